@@ -1,0 +1,1 @@
+"""Whole-graph GNN training across a Dask cluster."""

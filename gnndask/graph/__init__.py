@@ -1,0 +1,1 @@
+"""The graph, its store on disk, node order, partitions and halos."""

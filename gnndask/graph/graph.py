@@ -1,0 +1,66 @@
+"""A prepared graph: nodes renumbered for locality, edges merged and sorted."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+SPLITS = ("train", "val", "test")
+TRAIN, VAL, TEST, NO_SPLIT = range(4)
+NO_LABEL = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Adjacency:
+    """Each node's neighbours in ascending order, with no repeats and no self loops."""
+
+    offsets: np.ndarray  # int64 [nodes + 1], from 0
+    neighbours: np.ndarray  # int32 [edges]
+    weights: np.ndarray | None  # float32 [edges]; None where every weight is 1
+
+    def rows(self, start: int, stop: int) -> Adjacency:
+        """The nodes from `start` to `stop`. Neighbours keep their numbers in the whole graph."""
+        offsets = np.asarray(self.offsets[start : stop + 1])
+        edges = slice(int(offsets[0]), int(offsets[-1]))
+        weights = None if self.weights is None else self.weights[edges]
+        return Adjacency(offsets - offsets[0], self.neighbours[edges], weights)
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """A graph ready for training. Every node array is in the locality order, not the user's."""
+
+    incoming: Adjacency  # the sources of each node's in-edges
+    outgoing: Adjacency  # the targets of its out-edges; `incoming` itself in a symmetric graph
+    loops: np.ndarray  # float32 [nodes]: the weight of the node's self loop, NaN if it has none
+    features: np.ndarray | csr_array  # float32 [nodes, width]; sparse if mostly zeros
+    labels: np.ndarray  # int32 [nodes]: an index into `class_names`, or NO_LABEL
+    splits: np.ndarray  # uint8 [nodes, stored splits]: TRAIN, VAL, TEST or NO_SPLIT
+    input_rows: np.ndarray  # int32 [nodes]: the node's row in the user's input
+    class_names: tuple[str, ...]
+    fingerprint: str  # a digest of the content, the same in memory and in a store
+    notes: tuple[str, ...] = ()  # what was merged, dropped or assumed, as sentences
+    location: str | None = None  # the store that holds exactly this graph
+
+    @property
+    def nodes(self) -> int:
+        return len(self.labels)
+
+    @property
+    def edges(self) -> int:
+        """Directed edges after merging, self loops not counted."""
+        return len(self.incoming.neighbours)
+
+    @property
+    def symmetric(self) -> bool:
+        return self.outgoing is self.incoming
+
+    @property
+    def weighted(self) -> bool:
+        """Whether any edge or self loop has a weight other than 1."""
+        return self.incoming.weights is not None
