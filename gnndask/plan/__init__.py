@@ -1,0 +1,1 @@
+"""Turns a model and the statistics of a graph into a plan."""
