@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
+
+    from gnndask.graph.texts import Texts
 
 SPLITS = ("train", "val", "test")
 TRAIN, VAL, TEST, NO_SPLIT = range(4)
@@ -33,7 +35,10 @@ class Adjacency:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """A graph ready for training. Every node array is in the locality order, not the user's."""
+    """A graph ready for training. Node arrays but `ids` are in the locality order.
+
+    A graph with no labels has no classes, and one stored split that holds no node.
+    """
 
     incoming: Adjacency  # the sources of each node's in-edges
     outgoing: Adjacency  # the targets of its out-edges; `incoming` itself in a symmetric graph
@@ -46,6 +51,9 @@ class Graph:
     fingerprint: str  # a digest of the content, the same in memory and in a store
     notes: tuple[str, ...] = ()  # what was merged, dropped or assumed, as sentences
     location: str | None = None  # the store that holds exactly this graph
+    ids: np.ndarray | Texts | None = None  # by input row, not by node; None means row numbers
+    feature_names: tuple[str, ...] | None = None
+    feature_recipe: dict[str, Any] = field(default_factory=dict)  # JSON; see recipe.py
 
     @property
     def nodes(self) -> int:

@@ -1,0 +1,45 @@
+"""A graph as named arrays, and the digest of them that tells one graph from another."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from typing import Any
+
+import numpy as np
+
+from gnndask.graph.graph import Graph
+from gnndask.graph.rows import row_blocks
+from gnndask.graph.texts import Texts
+
+
+def named_arrays(graph: Graph) -> dict[str, Any]:
+    """Every array of the graph, under the name that its file has in a store."""
+    arrays: dict[str, Any] = {}
+    for side in ("incoming",) if graph.symmetric else ("incoming", "outgoing"):
+        for part in ("offsets", "neighbours", "weights"):
+            arrays[f"{side}.{part}"] = getattr(getattr(graph, side), part)
+    for name in ("loops", "labels", "splits", "input_rows"):
+        arrays[f"node.{name}"] = getattr(graph, name)
+    if hasattr(graph.features, "indptr"):
+        for part in ("indptr", "indices", "data"):
+            arrays[f"node.features.{part}"] = getattr(graph.features, part)
+    else:
+        arrays["node.features"] = graph.features
+    if isinstance(graph.ids, Texts):
+        arrays |= {"ids.offsets": graph.ids.offsets, "ids.utf8": graph.ids.utf8}
+    else:
+        arrays["ids"] = graph.ids
+    return {name: array for name, array in arrays.items() if array is not None}
+
+
+def fingerprint(graph: Graph) -> str:
+    """Covers all that training sees; ids and feature names change no result and are left out."""
+    arrays = {name: a for name, a in named_arrays(graph).items() if not name.startswith("ids")}
+    shapes = {name: [int(size) for size in array.shape] for name, array in arrays.items()}
+    width = int(graph.features.shape[1])
+    digest = hashlib.sha256(json.dumps([shapes, width, graph.class_names]).encode())
+    for array in arrays.values():
+        for block in row_blocks(array.shape):
+            digest.update(np.ascontiguousarray(array[block]).data)
+    return digest.hexdigest()[:32]

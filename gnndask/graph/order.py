@@ -1,0 +1,120 @@
+"""The locality order: neighbours close together at every scale, for caches and for cuts.
+
+Nodes are grouped into clusters, the clusters are lined up by recursive bisection, and inside a
+cluster the nodes of highest degree, whose rows are read most, come first.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.sparse import coo_array, csr_array
+
+from gnndask.graph.bisection import line_up, metis_parts
+from gnndask.graph.rows import row_blocks
+
+SAMPLED_NEIGHBOURS = 16  # per node: enough to tell its cluster, and it bounds the work
+SMALL_CLUSTER = 64  # nodes; nothing is gained by finer ones
+MOST_CLUSTERS = 8192  # about; lining up takes a call of METIS for each
+SMALL_GRAPH = 100_000  # nodes plus edges; below it METIS is done before Numba has loaded
+SCALE_STEP = 4
+
+
+def locality_order(incoming: csr_array, outgoing: csr_array) -> np.ndarray:
+    """The input row of each new node number. The same edges always give the same order."""
+    degrees = np.diff(incoming.indptr).astype(np.int64) + np.diff(outgoing.indptr)
+    connected = np.flatnonzero(degrees)
+    place = np.full(len(degrees), len(degrees))  # isolated nodes go last
+    clusters = np.zeros(len(degrees), np.int64)
+    if len(connected) > 2 * SMALL_CLUSTER:
+        graph = _sample(incoming)
+        if outgoing is not incoming:
+            graph = graph + _sample(outgoing)
+        graph = (graph + graph.T).tocsr()
+        if len(connected) < len(degrees):
+            graph = graph[connected][:, connected]
+        graph.data = np.ones(graph.nnz, np.float32)
+        clusters[connected], place[connected] = _clusters_and_places(graph)
+    return np.lexsort((-degrees, clusters, place)).astype(np.int32)
+
+
+def _sample(edges: csr_array) -> csr_array:
+    """Evenly spaced neighbours of each node, from a start that differs from node to node."""
+    degrees = np.diff(edges.indptr).astype(np.int64)
+    kept = np.minimum(degrees, SAMPLED_NEIGHBOURS)
+    offsets = np.concatenate([[0], np.cumsum(kept)])
+    neighbours = np.empty(offsets[-1], np.int32)
+    for block in row_blocks((len(degrees), SAMPLED_NEIGHBOURS)):
+        rows = np.repeat(np.arange(block.start, block.stop), kept[block])
+        slots = np.arange(offsets[block.start], offsets[block.stop])
+        degree = degrees[rows]
+        picks = ((slots - offsets[rows]) * degree + rows * 2654435761 % degree) // kept[rows]
+        neighbours[slots] = edges.indices[edges.indptr[rows] + picks]
+    offsets = offsets.astype(edges.indptr.dtype)
+    return csr_array((np.ones(len(neighbours), bool), neighbours, offsets), shape=edges.shape)
+
+
+def _clusters_and_places(graph: csr_array) -> tuple[np.ndarray, np.ndarray]:
+    nodes = graph.shape[0]
+    least_size = max(SMALL_CLUSTER, nodes // MOST_CLUSTERS)
+    if nodes + graph.nnz < SMALL_GRAPH:
+        clusters = np.unique(metis_parts(graph, nodes // least_size), return_inverse=True)[1]
+        links = _contract(graph, clusters)
+    else:
+        clusters, links = _natural_clusters(graph, least_size)
+    bundles = _bundle_small(links, np.bincount(clusters), least_size // 2)
+    places = line_up(_contract(links, bundles), np.bincount(bundles[clusters]))
+    return clusters, places[bundles[clusters]]
+
+
+def _natural_clusters(graph: csr_array, least_size: int) -> tuple[np.ndarray, csr_array]:
+    """Grow clusters scale by scale, and keep the scale at which edges are shortest.
+
+    Each step lets whole clusters join, then single nodes change sides. Growing slowly finishes
+    a community before it can merge with the next.
+    """
+    from gnndask.graph.propagation import propagate
+
+    nodes = graph.shape[0]
+    scale = min(float(graph.nnz), SCALE_STEP**2 * least_size * graph.nnz / nodes)
+    clusters = propagate(graph, np.arange(nodes), scale, rounds=4)
+    links = _contract(graph, clusters)
+    best, shortest = (clusters, links), np.inf
+    while True:
+        joined = propagate(links, np.arange(links.shape[0]), scale, rounds=8)
+        clusters = propagate(graph, joined[clusters], scale, rounds=3)
+        links = _contract(graph, clusters)
+        length = _edge_length(links, np.bincount(clusters), least_size)
+        if length > shortest:
+            return best
+        best, shortest = (clusters, links), length
+        if scale >= graph.nnz:
+            return best
+        scale = min(float(graph.nnz), scale * SCALE_STEP)
+
+
+def _edge_length(links: csr_array, sizes: np.ndarray, least_size: int) -> float:
+    """Bits to name an edge's far end: within the cluster if it is there, else within the graph."""
+    inside = links.diagonal().astype(np.float64)
+    outside = links.sum(dtype=np.float64) - inside.sum()
+    bits_inside = (inside * np.log2(np.maximum(sizes, least_size))).sum()
+    return float(bits_inside + outside * np.log2(sizes.sum()))
+
+
+def _contract(graph: csr_array, clusters: np.ndarray) -> csr_array:
+    """The graph of clusters, with the weight inside each on the diagonal."""
+    nodes, index = len(clusters), graph.indices.dtype
+    ends = clusters.astype(index), np.arange(nodes, dtype=index)
+    members = coo_array((np.ones(nodes, np.float32), ends)).tocsr()
+    parts = graph.data, ends[0][graph.indices], graph.indptr
+    return members @ csr_array(parts, shape=(nodes, members.shape[0]))
+
+
+def _bundle_small(links: csr_array, sizes: np.ndarray, least_size: int) -> np.ndarray:
+    """Bundle crumbs, such as tiny components, with others that lean on the same cluster."""
+    small = np.flatnonzero(sizes < least_size)
+    bundles = np.arange(len(sizes))
+    if len(small):
+        leaning = (links[small] * (sizes >= least_size)).tocsr().argmax(axis=1)
+        small = small[np.argsort(leaning, kind="stable")]
+        bundles[small] = len(sizes) + np.cumsum(sizes[small]) // least_size
+    return np.unique(bundles, return_inverse=True)[1]

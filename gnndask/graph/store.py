@@ -1,0 +1,179 @@
+"""A prepared graph on disk: a folder with one `.npy` file per array and a JSON manifest."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from gnndask.errors import InputError
+from gnndask.graph.fingerprint import named_arrays
+from gnndask.graph.graph import NO_LABEL, NO_SPLIT, Adjacency, Graph
+from gnndask.graph.rows import row_blocks
+from gnndask.graph.store_files import LocalFiles, StoreFiles, Values
+from gnndask.graph.texts import Texts
+
+MANIFEST = "gnndask-store.json"
+STORE_VERSION = 1
+
+log = logging.getLogger(__name__)
+
+
+def is_url(location: str | Path) -> bool:
+    return "://" in str(location)
+
+
+def is_store(location: str | Path) -> bool:
+    """Anything behind a URL is taken for a store, since nothing else is read that way."""
+    return is_url(location) or (Path(location) / MANIFEST).is_file()
+
+
+def check_free(path: str | Path) -> None:
+    if is_url(path):
+        raise InputError(f"Cannot write to {path}. Write the store to a folder and upload that.")
+    if os.path.lexists(path) and not (Path(path).is_dir() and not any(Path(path).iterdir())):
+        raise InputError(f"{path} already exists, and is never overwritten. Choose another name.")
+
+
+def write_store(graph: Graph, path: str | Path) -> Graph:
+    """Write the store whole or not at all, and return the graph as opened from it."""
+    arrays = named_arrays(graph)
+    manifest = {
+        "version": STORE_VERSION,
+        "nodes": graph.nodes,
+        "edges": graph.edges,
+        "features": int(graph.features.shape[1]),
+        "arrays": list(arrays),
+        "fingerprint": graph.fingerprint,
+        "class_names": graph.class_names,
+        "feature_names": graph.feature_names,
+        "feature_recipe": graph.feature_recipe,
+        "notes": graph.notes,
+    }
+    log.info("Writing %s", path)
+    try:
+        check_free(path)
+        with _staged(Path(path).resolve()) as folder:
+            for name, array in arrays.items():
+                with _durable(folder / f"{name}.npy") as file:
+                    _write_array(file, array)
+            with _durable(folder / MANIFEST) as file:  # last: it is what makes a folder a store
+                file.write(json.dumps(manifest, indent=1).encode())
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None
+    return open_store(path)
+
+
+def open_store(location: str | Path) -> Graph:
+    """Open a folder or an fsspec URL. Edges and dense features are not read until sliced.
+
+    Whatever serves as an index is checked, except the neighbours in a local store.
+    """
+    files: StoreFiles
+    if is_url(location):
+        from gnndask.graph.remote import RemoteFiles
+
+        files = RemoteFiles(str(location))
+    else:
+        files = LocalFiles(Path(location).resolve())
+    try:
+        manifest = json.loads(files.read(MANIFEST))
+        if manifest["version"] != STORE_VERSION:
+            raise InputError(
+                f"{location} is a store of version {manifest['version']}, and this release reads "
+                f"version {STORE_VERSION}. Prepare it again."
+            )
+        return _open_graph(files, manifest)
+    except InputError:
+        raise
+    except FileNotFoundError as error:
+        missing = error.filename or error
+        raise InputError(f"{location} is not a whole store: {missing} is missing.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read the store {location}: {error}") from None
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{location}/{MANIFEST} is damaged: {error!r}.") from None
+
+
+def _open_graph(files: StoreFiles, manifest: dict[str, Any]) -> Graph:
+    nodes, edges, width = (int(manifest[count]) for count in ("nodes", "edges", "features"))
+    names, class_names = manifest["arrays"], tuple(map(str, manifest["class_names"]))
+
+    def adjacency(side: str) -> Adjacency:
+        weighted = "incoming.weights" in names
+        return Adjacency(
+            files.array(f"{side}.offsets", (nodes + 1,), "i8", Values(0, edges, offsets=True)),
+            files.array(f"{side}.neighbours", (edges,), "i4"),
+            files.array(f"{side}.weights", (edges,), "f4") if weighted else None,
+        )
+
+    ids: Any = None
+    if "ids" in names:
+        ids = files.array("ids", (nodes,), "i8")
+    elif "ids.utf8" in names:
+        utf8 = files.array("ids.utf8", (None,), "u1")
+        ends = Values(0, len(utf8), offsets=True)
+        ids = Texts(files.array("ids.offsets", (nodes + 1,), "i8", ends), utf8)
+
+    if "node.features" in names:
+        features = files.array("node.features", (nodes, width), "f4")
+    else:
+        values = files.array("node.features.data", (None,), "f4")
+        index, ends = "i4" if len(values) < 2**31 else "i8", Values(0, len(values), offsets=True)
+        columns = files.array("node.features.indices", values.shape, index, Values(0, width - 1))
+        offsets = files.array("node.features.indptr", (nodes + 1,), index, ends)
+        features = files.sparse(values, columns, offsets, width)
+
+    incoming, feature_names = adjacency("incoming"), manifest["feature_names"]
+    return Graph(
+        incoming=incoming,
+        outgoing=adjacency("outgoing") if "outgoing.offsets" in names else incoming,
+        loops=files.array("node.loops", (nodes,), "f4"),
+        features=features,
+        labels=files.array("node.labels", (nodes,), "i4", Values(NO_LABEL, len(class_names) - 1)),
+        splits=files.array("node.splits", (nodes, None), "u1", Values(0, NO_SPLIT)),
+        input_rows=files.array("node.input_rows", (nodes,), "i4", Values(0, nodes - 1)),
+        class_names=class_names,
+        fingerprint=str(manifest["fingerprint"]),
+        notes=tuple(map(str, manifest["notes"])),
+        location=files.location,
+        ids=ids,
+        feature_names=None if feature_names is None else tuple(map(str, feature_names)),
+        feature_recipe=dict(manifest["feature_recipe"]),
+    )
+
+
+@contextmanager
+def _staged(path: Path) -> Iterator[Path]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    folder = path.with_name(f".{path.name}.partial-{secrets.token_hex(4)}")
+    folder.mkdir()
+    try:
+        yield folder
+        folder.rename(path)  # fails if another writer has filled `path` meanwhile
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _durable(path: Path) -> Iterator[IO[bytes]]:
+    with path.open("xb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _write_array(file: IO[bytes], array: Any) -> None:
+    dtype, shape = array.dtype.newbyteorder("<"), tuple(map(int, array.shape))
+    header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file, header)
+    for block in row_blocks(shape):
+        file.write(np.ascontiguousarray(array[block], dtype).data)

@@ -1,0 +1,1 @@
+"""One reader per input format. `load` recognises the format from the path."""

@@ -1,0 +1,19 @@
+"""A folder of `.npy` files, or one `.npz`, with PyG's names."""
+
+from __future__ import annotations
+
+from gnndask.graph.graph import SPLITS
+from gnndask.graph.raw import RawGraph
+from gnndask.readers.array_files import ArrayFiles
+from gnndask.readers.arrays import read_arrays
+
+
+def read_array_folder(files: ArrayFiles) -> RawGraph:
+    return read_arrays(
+        str(files.path),
+        files["edge_index"],
+        files.get("x"),
+        files.get("y"),
+        masks=[files.get(f"{split}_mask") for split in SPLITS],
+        edge_weight=files.get("edge_weight"),
+    )

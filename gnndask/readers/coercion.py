@@ -1,0 +1,84 @@
+"""NumPy and SciPy arrays from whatever users hold: lists, tensors, data frames."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import coo_array, csr_array, issparse
+
+from gnndask.errors import InputError
+
+
+def as_array(values: Any, origin: str) -> np.ndarray:
+    if hasattr(values, "detach"):  # a PyTorch tensor, on any device
+        values = values.detach().cpu()
+        if values.is_floating_point() and values.element_size() < 4:  # NumPy has no bfloat16
+            values = values.float()
+    try:
+        array = np.asarray(values)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{origin} is not an array with rows of one length: {error}") from None
+    if array.ndim == 0:
+        raise InputError(f"{origin} should be an array, not one {type(values).__name__}.")
+    return array
+
+
+def as_numbers(values: Any, origin: str) -> np.ndarray:
+    """An array of real numbers, not copied if it already is one."""
+    array = as_array(values, origin)
+    if array.dtype.kind in "biuf":
+        return array
+    if array.dtype.kind in "OSU":
+        try:
+            return array.astype(np.float64)
+        except (ValueError, TypeError, OverflowError):
+            for index, value in np.ndenumerate(array):
+                if not _is_number(value):
+                    place = ", column ".join(map(str, index))
+                    raise InputError(
+                        f"{origin} holds {str(value)!r} in row {place}, which is not a number."
+                    ) from None
+    raise InputError(f"{origin} holds {array.dtype}, not real numbers.")
+
+
+def as_sparse(values: Any, origin: str) -> csr_array | None:
+    """None for anything that is not a SciPy or PyTorch sparse matrix."""
+    if str(getattr(values, "layout", "")).startswith("torch.sparse"):
+        entries = values.detach().cpu().to_sparse_coo().coalesce()
+        data, ends = as_numbers(entries.values(), origin), tuple(np.asarray(entries.indices()))
+        values = coo_array((data, ends), shape=tuple(values.shape))
+    if not issparse(values):
+        return None
+    if values.dtype.kind not in "biuf" or values.ndim != 2:
+        raise InputError(f"{origin} holds {values.dtype} {values.shape}, not a real matrix.")
+    return csr_array(values)
+
+
+def checked_csr(data: Any, indices: Any, indptr: Any, shape: Any, origin: str) -> csr_array:
+    """A matrix from a file's parts. SciPy's own routines would trust its indices."""
+    data = as_numbers(data, origin)
+    indices, indptr, shape = (as_array(part, origin) for part in (indices, indptr, shape))
+    if not (
+        all(part.dtype.kind in "iu" and part.ndim == 1 for part in (indices, indptr, shape))
+        and len(shape) == 2
+        and shape.min() >= 0
+        and len(indptr) == int(shape[0]) + 1
+        and indptr[0] == 0
+        and np.all(indptr[:-1] <= indptr[1:])
+        and data.shape == indices.shape == (indptr[-1],)
+        and (len(indices) == 0 or 0 <= indices.min() <= indices.max() < shape[1])
+    ):
+        raise InputError(
+            f"{origin} is not a sound sparse matrix: its data, indices, indptr and shape disagree."
+        )
+    data = data.astype(np.promote_types(data.dtype, np.float32), copy=False)
+    return csr_array((data, indices, indptr), shape=(int(shape[0]), int(shape[1])))
+
+
+def _is_number(value: Any) -> bool:
+    try:
+        float(value)
+    except (ValueError, TypeError, OverflowError):
+        return False
+    return True
