@@ -1,0 +1,189 @@
+"""Aggregation: each row's sum stays in vector registers until its epilogue has been applied."""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gnndask.backends.cpu.jit import NO_MATRIX, Matrix, address, inlined, kernel, matrix
+from gnndask.backends.cpu.pointwise import Table, finish
+from gnndask.backends.cpu.rows import read, write_stored
+from gnndask.backends.cpu.threads import Lanes
+from gnndask.backends.cpu.vector import (
+    LANES,
+    Vector,
+    convert,
+    element_bytes,
+    load,
+    multiply_add,
+    peek,
+    prefetch,
+    splat,
+    widen,
+)
+from gnndask.graph.graph import Adjacency
+
+PREFETCH_EDGES = 24  # how far ahead to ask for a source row
+CACHE_LINE = 64
+# The edge list is cut into segments of this length. One that lies within a single row is summed
+# beforehand, so that a hub is shared among the threads and its rounding stays small.
+SEGMENT = 1 << 14
+PIECES_PER_LANE = 16
+SMALLEST_PIECE = 50_000  # edges; less is not worth waking a thread for
+
+Lists = tuple[int, int, int, int]  # addresses of offsets, sources and weights; number of edges
+
+
+class CpuEdges(NamedTuple):
+    adjacency: Adjacency
+    lists: Lists
+    segment_offsets: np.ndarray
+    hub_segments: np.ndarray  # the segments that lie within a single row
+
+
+def encode(adjacency: Adjacency, dtype: np.dtype) -> CpuEdges:
+    offsets = np.ascontiguousarray(adjacency.offsets, np.int64)
+    sources = np.ascontiguousarray(adjacency.neighbours, np.int32)
+    weights = None if adjacency.weights is None else np.ascontiguousarray(adjacency.weights, dtype)
+    lists = address(offsets), address(sources), address(weights), len(sources)
+    bounds = np.arange(0, len(sources) + 1, SEGMENT, dtype=np.int64)
+    row_ends = offsets[np.searchsorted(offsets, bounds[:-1], "right")]
+    hub_segments = np.flatnonzero(row_ends >= bounds[1:])
+    return CpuEdges(Adjacency(offsets, sources, weights), lists, bounds, hub_segments)
+
+
+def _row_sum(lanes: int, bfloat16: bool) -> Callable[..., Any]:
+    """The inner loops, with the slab's width and type as constants."""
+
+    def row_sum(zero: float, slab: int, lists: Lists, first: int, last: int) -> Vector:
+        _, sources, weights, edges = lists
+        total = splat(zero, lanes)
+        stored = splat(np.uint16(0), lanes) if bfloat16 else total
+        row_bytes = lanes * element_bytes(stored)
+        # The last few edges look nowhere ahead, so as not to read past the list.
+        ahead = sources + (4 * PREFETCH_EDGES if last + PREFETCH_EDGES <= edges else 0)
+        for edge in range(first, last):
+            upcoming = slab + peek(np.int32, ahead, edge) * row_bytes
+            for line in range(0, row_bytes, CACHE_LINE):
+                prefetch(upcoming + line)
+            row = convert(load(stored, slab + peek(np.int32, sources, edge) * row_bytes), zero)
+            if weights:
+                total = multiply_add(splat(peek(zero, weights, edge), lanes), row, total)
+            else:
+                total = total + row
+        return widen(total)
+
+    return inlined(row_sum)
+
+
+def _slab_sum(bfloat16: bool) -> Callable[..., Any]:
+    sum16, sum32, sum48, sum64 = (_row_sum(lanes, bfloat16) for lanes in (16, 32, 48, 64))
+
+    def slab_sum(zero: float, slab: int, width: int, lists: Lists, first: int, last: int) -> Vector:
+        if width == 64:
+            return sum64(zero, slab, lists, first, last)
+        if width == 48:
+            return sum48(zero, slab, lists, first, last)
+        if width == 32:
+            return sum32(zero, slab, lists, first, last)
+        return sum16(zero, slab, lists, first, last)
+
+    return inlined(slab_sum)
+
+
+sum_floats, sum_bfloat16 = _slab_sum(False), _slab_sum(True)
+
+
+@kernel
+def aggregate_rows(
+    zero: float,
+    lists: Lists,
+    slab: Matrix,
+    segment_sums: Matrix,
+    out: Matrix,
+    rows: tuple[int, int],
+    column: int,
+    count: int,
+    table: Table,
+    salt: int,
+    start: int,
+) -> None:
+    """Write `count` columns from `column` on, for a range of the rows of `out`."""
+    width = slab[1] // slab[2]
+    for row in range(rows[0], rows[1]):
+        first = peek(np.int64, lists[0], start + row)
+        end = peek(np.int64, lists[0], start + row + 1)
+        total = splat(zero, LANES)
+        while first < end:
+            last = min(end, (first | (SEGMENT - 1)) + 1)
+            if last - first == SEGMENT and segment_sums[0]:
+                total = total + read(zero, segment_sums, first // SEGMENT, column, count)
+            elif slab[2] == 2:
+                total = total + sum_bfloat16(zero, slab[0], width, lists, first, last)
+            else:
+                total = total + sum_floats(zero, slab[0], width, lists, first, last)
+            first = last
+        total = finish(zero, total, table, salt, start, row, column, count)
+        write_stored(total, out, row, column, count)
+
+
+def aggregate(
+    lanes: Lanes,
+    zero: np.floating,
+    edges: CpuEdges,
+    slabs: np.ndarray,
+    out: np.ndarray,
+    table: Table,
+    salt: int,
+    start: int,
+) -> None:
+    rows, width = out.shape
+    slab_width = slabs.shape[2]
+
+    def share_out(
+        lists: Lists, sums: Matrix, target: Matrix, spans: list[Any], table: Table, start: int
+    ) -> None:
+        # Slab by slab, so that all threads keep the same slab in the shared cache.
+        sources = [matrix(slab) for slab in slabs[: -(-width // slab_width)]]
+
+        def run(piece: int, _: int) -> None:
+            slab, span = divmod(piece, len(spans))
+            column = slab * slab_width
+            count = min(slab_width, width - column)
+            aggregate_rows(
+                zero,
+                lists,
+                sources[slab],
+                sums,
+                target,
+                spans[span],
+                column,
+                count,
+                table,
+                salt,
+                start,
+            )
+
+        lanes.run(run, len(sources) * len(spans))
+
+    offsets = edges.adjacency.offsets[start : start + rows + 1]
+    first, last = np.searchsorted(edges.hub_segments * SEGMENT, offsets[[0, -1]])
+    hubs = edges.hub_segments[first:last].tolist()
+    segment_sums = NO_MATRIX
+    if hubs:
+        sums = np.empty((hubs[-1] + 1, width), zero.dtype)  # only the hubs' pages are touched
+        segment_sums = matrix(sums)
+        segments = (address(edges.segment_offsets), *edges.lists[1:])
+        share_out(segments, NO_MATRIX, segment_sums, [(hub, hub + 1) for hub in hubs], (0, 0), 0)
+    spans = list(pairwise(_balanced_cuts(offsets, PIECES_PER_LANE * lanes.count)))
+    share_out(edges.lists, segment_sums, matrix(out), spans, table, start)
+
+
+def _balanced_cuts(offsets: np.ndarray, pieces: int) -> list[int]:
+    """Cut rows into runs, none of which has too many edges or too many rows."""
+    rows = len(offsets) - 1
+    pieces = min(pieces, 1 + int(offsets[-1] - offsets[0] + 4 * rows) // SMALLEST_PIECE)
+    by_edges = np.searchsorted(offsets, np.linspace(offsets[0], offsets[-1], pieces + 1)[1:-1])
+    by_rows = [rows * piece // pieces for piece in range(pieces + 1)]
+    return sorted({*by_edges.tolist(), *by_rows})

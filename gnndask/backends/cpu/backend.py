@@ -1,0 +1,231 @@
+"""The CPU's side of the backend protocol."""
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import AbstractContextManager
+
+import numpy as np
+import psutil
+from numpy.typing import DTypeLike
+from scipy.sparse import csr_array
+
+from gnndask.backends import dropout
+from gnndask.backends.cpu import aggregate, blas, loss, norms, pointwise, sparse_features
+from gnndask.backends.cpu.aggregate import CpuEdges
+from gnndask.backends.cpu.jit import NO_MATRIX, address, matrix
+from gnndask.backends.cpu.pointwise import CpuEpilogue
+from gnndask.backends.cpu.sparse_features import CpuSparse
+from gnndask.backends.cpu.threads import Lanes, serial_blas
+from gnndask.backends.epilogue import Stage
+from gnndask.graph.graph import Adjacency
+
+ALIGNMENT = 256
+
+
+class CpuBackend:
+    name = "cpu"
+    batch_rows = 256  # a batch's intermediate rows stay in the second-level cache
+
+    def __init__(self, threads: int = 1, dtype: DTypeLike = np.float32) -> None:
+        self.dtype = np.dtype(dtype)
+        self.lanes = threads
+        self.chunks = max(32, 4 * threads)
+        self._lanes = Lanes(threads)
+        self._zero = self.dtype.type(0)
+        self._salt = 0
+
+    def active(self) -> AbstractContextManager[object]:
+        return serial_blas()
+
+    def free_bytes(self) -> int:
+        return psutil.virtual_memory().available
+
+    def allocate(self, nbytes: int) -> np.ndarray:
+        memory = np.empty(nbytes + ALIGNMENT, np.uint8)  # NumPy asks for huge pages
+        skip = -address(memory) % ALIGNMENT
+        return memory[skip : skip + nbytes]
+
+    def upload(self, host: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(host)
+
+    def write(self, array: np.ndarray, host: np.ndarray) -> None:
+        array[...] = host
+
+    def read(self, array: np.ndarray) -> np.ndarray:
+        return array.copy()
+
+    def zero(self, array: np.ndarray) -> None:
+        array.fill(0)
+
+    def run_chunks(self, run: Callable[[int, int], None], chunks: int) -> None:
+        self._lanes.run(run, chunks)
+
+    def mark(self) -> float:
+        return time.perf_counter()
+
+    def seconds(self, first: float, second: float) -> float:
+        return second - first
+
+    def staging(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def stage_out(self, array: np.ndarray, staging: np.ndarray) -> Future[None]:
+        done: Future[None] = Future()
+        done.set_result(None)
+        return done
+
+    def stage_in(self, array: np.ndarray, staging: np.ndarray) -> None:
+        """The network has written straight into the array."""
+
+    def epilogue(self, stages: Sequence[Stage]) -> CpuEpilogue:
+        return pointwise.encode(stages)
+
+    def edges(self, adjacency: Adjacency, sources: int) -> CpuEdges:
+        return aggregate.encode(adjacency, self.dtype)
+
+    def sparse(self, matrix: csr_array, input_rows: np.ndarray, transposed: bool) -> CpuSparse:
+        return sparse_features.encode(matrix, input_rows, transposed, self.dtype)
+
+    def begin_pass(self, salt: int) -> None:
+        self._salt = int(np.uint64(salt).view(np.int64))  # one integer type for the kernels
+
+    def map(
+        self,
+        source: np.ndarray,
+        out: np.ndarray,
+        epilogue: CpuEpilogue,
+        start: int,
+        index: np.ndarray | None = None,
+    ) -> None:
+        width = source.shape[1]
+        slabs = (len(out), out.shape[2], out.strides[0]) if out.ndim == 3 else (1, width, 0)
+        pointwise.map_rows(
+            self._zero,
+            matrix(source),
+            address(index),
+            matrix(out),
+            slabs,
+            out.shape[-2],
+            width,
+            epilogue.table,
+            self._salt,
+            start,
+        )
+
+    def aggregate(
+        self, edges: CpuEdges, slabs: np.ndarray, out: np.ndarray, epilogue: CpuEpilogue, start: int
+    ) -> None:
+        aggregate.aggregate(
+            self._lanes, self._zero, edges, slabs, out, epilogue.table, self._salt, start
+        )
+
+    def matmul(self, x: np.ndarray, weight: np.ndarray, out: np.ndarray, transposed: bool) -> None:
+        blas.gemm(x, weight, out, transpose_b=transposed)
+
+    def add_outer(self, x: np.ndarray, y: np.ndarray, out: np.ndarray) -> None:
+        blas.gemm(x, y, out, transpose_a=True, accumulate=True)
+
+    def sparse_matmul(
+        self,
+        sparse: CpuSparse,
+        dense: np.ndarray,
+        out: np.ndarray,
+        start: int,
+        rate: float,
+        number: int,
+    ) -> None:
+        sparse_features.sparse_matmul(
+            self._zero,
+            sparse.entries,
+            sparse.transposed,
+            matrix(dense),
+            matrix(out),
+            start,
+            *out.shape,
+            (self._salt, number, dropout.threshold(rate)),
+            1 / (1 - rate),
+        )
+
+    def standardize(self, x: np.ndarray, out: np.ndarray, epsilon: float) -> None:
+        norms.standardize(self._zero, matrix(x), matrix(out), *x.shape, epsilon)
+
+    def standardize_gradient(
+        self, gradient: np.ndarray, x: np.ndarray, out: np.ndarray, epsilon: float
+    ) -> None:
+        norms.standardize_gradient(
+            self._zero, matrix(gradient), matrix(x), matrix(out), *x.shape, epsilon
+        )
+
+    def add_column_sums(self, x: np.ndarray, y: np.ndarray | None, out: np.ndarray) -> None:
+        other = NO_MATRIX if y is None else matrix(y)
+        norms.add_column_sums(self._zero, matrix(x), other, matrix(out), *x.shape)
+
+    def softmax_cross_entropy(
+        self,
+        logits: np.ndarray,
+        labels: np.ndarray,
+        splits: np.ndarray,
+        scale: float,
+        gradient: np.ndarray | None,
+        tally: np.ndarray,
+    ) -> None:
+        loss.softmax_cross_entropy(
+            self._zero,
+            matrix(logits),
+            address(labels),
+            address(splits),
+            float(scale),
+            NO_MATRIX if gradient is None else matrix(gradient),
+            matrix(tally),
+            *logits.shape,
+        )
+
+    # What follows is the size of the parameters, not of the graph, so NumPy is quick enough.
+    # A run that diverges is stopped by its loss, not by NumPy's warnings.
+
+    @np.errstate(all="ignore")
+    def sum_partials(self, partials: np.ndarray, out: np.ndarray, accumulate: bool) -> None:
+        total = partials.sum(axis=0)
+        out[...] = out + total if accumulate else total
+
+    @np.errstate(all="ignore")
+    def covariance(
+        self, sums: np.ndarray, other_sums: np.ndarray, count: int, out: np.ndarray
+    ) -> None:
+        out[0] = sums[0] / count
+        out[1] = (sums[1] - sums[0] * other_sums[0] / count) / count
+
+    @np.errstate(all="ignore")
+    def adam(
+        self,
+        parameters: np.ndarray,
+        gradient: np.ndarray,
+        moments: np.ndarray,
+        step_size: float,
+        correction: float,
+        beta1: float,
+        beta2: float,
+        epsilon: float,
+        weight_decay: float,
+    ) -> None:
+        gradient = gradient + weight_decay * parameters
+        mean, square = moments
+        mean += (1 - beta1) * (gradient - mean)
+        square *= beta2
+        square += (1 - beta2) * gradient * gradient
+        parameters -= step_size * mean / (np.sqrt(square) / correction + epsilon)
+
+    @np.errstate(all="ignore")
+    def sgd(
+        self,
+        parameters: np.ndarray,
+        gradient: np.ndarray,
+        velocity: np.ndarray,
+        lr: float,
+        momentum: float,
+        weight_decay: float,
+    ) -> None:
+        velocity *= momentum
+        velocity += gradient + weight_decay * parameters
+        parameters -= lr * velocity

@@ -1,0 +1,41 @@
+"""How kernels are compiled, and how arrays reach them.
+
+Kernels take addresses, not arrays. Numba would otherwise compile each of them again for every
+mix of contiguous, strided, read-only and bfloat16 arguments. Their first argument, `zero`, is a
+scalar of the type to compute in, so each is compiled once per type.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+
+Matrix = tuple[int, int, int]  # address, bytes from row to row, bytes per element
+NO_MATRIX = (0, 0, 0)
+
+_NEWEST_SOURCE = max(path.stat().st_mtime for path in Path(__file__).parent.glob("*.py"))
+
+
+def matrix(array: np.ndarray) -> Matrix:
+    return array.ctypes.data, array.strides[-2], array.itemsize
+
+
+def address(array: np.ndarray | None) -> int:
+    return 0 if array is None else array.ctypes.data
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile on first use, release the GIL, and cache on disk."""
+    compiled = numba.njit(nogil=True, cache=True, error_model="numpy")(function)
+    # Numba dates a cache by the kernel's own file, and would miss a change in what it inlines.
+    compiled._cache._cache_file._source_stamp = _NEWEST_SOURCE
+    return compiled
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A part of kernels. LLVM inlines it, so that vectors stay in registers."""
+    return numba.njit(
+        forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
+    )(function)

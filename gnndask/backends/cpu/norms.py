@@ -1,0 +1,73 @@
+"""Kernels of layer norm and batch norm."""
+
+import math
+
+import numpy as np
+
+from gnndask.backends.cpu.jit import Matrix, inlined, kernel
+from gnndask.backends.cpu.rows import read, write
+from gnndask.backends.cpu.vector import LANES, convert, keep_first, lane_sum, multiply_add, splat
+
+
+@inlined
+def _mean_and_scale(
+    zero: float, x: Matrix, row: int, width: int, eps: float
+) -> tuple[float, float]:
+    zeros = splat(zero, LANES)
+    total = squares = zeros
+    for column in range(0, width, LANES):
+        total = total + read(zero, x, row, column, min(LANES, width - column))
+    mean = lane_sum(total) / width
+    for column in range(0, width, LANES):
+        count = min(LANES, width - column)
+        centred = keep_first(read(zero, x, row, column, count) - mean, count, zeros)
+        squares = multiply_add(centred, centred, squares)
+    return mean, 1 / math.sqrt(lane_sum(squares) / width + eps)
+
+
+@kernel
+def standardize(zero: float, x: Matrix, out: Matrix, rows: int, width: int, eps: float) -> None:
+    for row in range(rows):
+        mean, scale = _mean_and_scale(zero, x, row, width, eps)
+        for column in range(0, width, LANES):
+            count = min(LANES, width - column)
+            write((read(zero, x, row, column, count) - mean) * scale, out, row, column, count)
+
+
+@kernel
+def standardize_gradient(
+    zero: float, gradient: Matrix, x: Matrix, out: Matrix, rows: int, width: int, eps: float
+) -> None:
+    """With y the standardised row: (g − mean(g) − y · mean(g · y)) / √(variance + ε)."""
+    for row in range(rows):
+        mean, scale = _mean_and_scale(zero, x, row, width, eps)
+        total = products = splat(zero, LANES)
+        for column in range(0, width, LANES):
+            count = min(LANES, width - column)
+            g = read(zero, gradient, row, column, count)
+            total = total + g
+            products = multiply_add(g, read(zero, x, row, column, count) - mean, products)
+        shift, slope = lane_sum(total) / width, lane_sum(products) / width * scale * scale
+        for column in range(0, width, LANES):
+            count = min(LANES, width - column)
+            centred = read(zero, x, row, column, count) - mean
+            g = read(zero, gradient, row, column, count)
+            write((g - shift - centred * slope) * scale, out, row, column, count)
+
+
+@kernel
+def add_column_sums(zero: float, x: Matrix, y: Matrix, out: Matrix, rows: int, width: int) -> None:
+    """`y` has the address 0 where only Σx is wanted."""
+    wide = np.float64(0)
+    for column in range(0, width, LANES):
+        count = min(LANES, width - column)
+        total = products = splat(wide, LANES)
+        for row in range(rows):
+            left = convert(read(zero, x, row, column, count), wide)
+            total = total + left
+            if y[0]:
+                right = convert(read(zero, y, row, column, count), wide)
+                products = multiply_add(left, right, products)
+        write(read(wide, out, 0, column, count) + total, out, 0, column, count)
+        if y[0]:
+            write(read(wide, out, 1, column, count) + products, out, 1, column, count)

@@ -1,0 +1,81 @@
+"""Reading and writing up to LANES columns of a matrix's row, and arithmetic on them."""
+
+import math
+
+import numpy as np
+
+from gnndask.backends.cpu.jit import Matrix, inlined
+from gnndask.backends.cpu.vector import (
+    LANES,
+    Vector,
+    convert,
+    element_bytes,
+    load,
+    load_first,
+    multiply_add,
+    power_of_two,
+    splat,
+    store,
+    store_first,
+    to_bfloat16,
+    where_less,
+)
+
+# ln 2 in two parts; the first has so few bits that its product with an exponent is exact.
+LN2_HIGH = 0.693359375
+LN2_LOW = -2.1219444005469057e-4
+TAYLOR = tuple(1 / math.factorial(power) for power in range(14))
+
+
+@inlined
+def read(zero: float, rows: Matrix, row: int, column: int, count: int) -> Vector:
+    """`count` columns from `column` on. The other lanes are zero."""
+    at = rows[0] + row * rows[1] + column * rows[2]
+    zeros = splat(zero, LANES)
+    return load(zeros, at) if count == LANES else load_first(zeros, at, count)
+
+
+@inlined
+def write(value: Vector, rows: Matrix, row: int, column: int, count: int) -> None:
+    at = rows[0] + row * rows[1] + column * rows[2]
+    if count == LANES:
+        store(value, at)
+    else:
+        store_first(value, at, count)
+
+
+@inlined
+def read_stored(zero: float, rows: Matrix, row: int, column: int, count: int) -> Vector:
+    """As `read`, from a matrix that may hold bfloat16."""
+    if rows[2] == 2:
+        return convert(read(np.uint16(0), rows, row, column, count), zero)
+    return read(zero, rows, row, column, count)
+
+
+@inlined
+def write_stored(value: Vector, rows: Matrix, row: int, column: int, count: int) -> None:
+    if rows[2] == 2:
+        write(to_bfloat16(value), rows, row, column, count)
+    else:
+        write(value, rows, row, column, count)
+
+
+@inlined
+def exp(zero: float, x: Vector) -> Vector:
+    """eˣ = 2ⁿ·eʳ with |r| ≤ ½ ln 2. NaN stays NaN, and what would be tiny is exactly zero.
+
+    Cutting off early keeps subnormal numbers, which are slow, out of later products.
+    """
+    zeros = splat(zero, LANES)
+    double = element_bytes(zeros) == 8
+    high = zeros + (600.0 if double else 60.0)
+    low = zeros - high
+    bounded = where_less(high, x, high, x)
+    # Adding and removing 1.5 · 2^(mantissa bits) rounds to a whole number.
+    rounder = 6755399441055744.0 if double else 12582912.0
+    n = (where_less(low, bounded, bounded, low) * (1 / math.log(2)) + rounder) - rounder
+    r = bounded - n * LN2_HIGH - n * LN2_LOW
+    series = zeros
+    for power in range(13 if double else 7, -1, -1):
+        series = multiply_add(series, r, zeros + TAYLOR[power])
+    return where_less(x, low, zeros, series * power_of_two(n))

@@ -1,0 +1,308 @@
+"""A Numba type for a row's worth of numbers held in vector registers.
+
+It is an LLVM vector wider than any register. LLVM splits it over whatever the processor has:
+64 floats are four AVX-512 registers, eight of AVX2 or sixteen of NEON.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 64
+I32 = ir.IntType(32)
+
+
+class Vector(types.Type):
+    def __init__(self, element: types.Number, lanes: int) -> None:
+        self.element, self.lanes = element, lanes
+        super().__init__(f"Vector({element}, {lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.element).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def _broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
+    single = builder.insert_element(ir.VectorType(scalar.type, 1)(ir.Undefined), scalar, I32(0))
+    return builder.shuffle_vector(single, single, ir.VectorType(I32, lanes)([0] * lanes))
+
+
+def _suffix(vector: ir.VectorType) -> str:
+    return f"v{vector.count}{vector.element.intrinsic_name}"
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
+    positions = ir.VectorType(I32, lanes)(list(range(lanes)))
+    return builder.icmp_signed(
+        "<", positions, _broadcast(builder, builder.trunc(count, I32), lanes)
+    )
+
+
+@intrinsic(prefer_literal=True)
+def splat(_: Any, scalar: Any, lanes: Any) -> Any:
+    """`lanes`, a constant, copies of a scalar."""
+    element = types.unliteral(scalar)
+    result = Vector(element, lanes.literal_value)
+    return result(element, lanes), lambda _, b, __, args: _broadcast(b, args[0], result.lanes)
+
+
+@intrinsic
+def lane_numbers(_: Any) -> Any:
+    numbers = ir.VectorType(I32, LANES)(list(range(LANES)))
+    return Vector(types.uint32, LANES)(), lambda *_: numbers
+
+
+@intrinsic
+def load(_: Any, like: Any, address: Any) -> Any:
+    """A whole vector of the type of `like`."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return builder.load(builder.inttoptr(args[1], args[0].type.as_pointer()), align=2)
+
+    return like(like, types.int64), emit
+
+
+@intrinsic
+def store(_: Any, value: Any, address: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
+        builder.store(args[0], builder.inttoptr(args[1], args[0].type.as_pointer()), align=2)
+
+    return types.void(value, types.int64), emit
+
+
+@intrinsic
+def load_first(_: Any, fill: Any, address: Any, count: Any) -> Any:
+    """Read `count` lanes and touch no memory beyond them. The other lanes come from `fill`."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        kind = args[0].type
+        pointer = builder.inttoptr(args[1], kind.as_pointer())
+        mask = _first_lanes(builder, args[2], kind.count)
+        name = f"llvm.masked.load.{_suffix(kind)}.p0"
+        return _call(builder, name, kind, pointer, I32(2), mask, args[0])
+
+    return fill(fill, types.int64, types.int64), emit
+
+
+@intrinsic
+def store_first(_: Any, value: Any, address: Any, count: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
+        kind = args[0].type
+        pointer = builder.inttoptr(args[1], kind.as_pointer())
+        mask = _first_lanes(builder, args[2], kind.count)
+        name = f"llvm.masked.store.{_suffix(kind)}.p0"
+        _call(builder, name, ir.VoidType(), args[0], pointer, I32(2), mask)
+
+    return types.void(value, types.int64, types.int64), emit
+
+
+@intrinsic
+def keep_first(_: Any, value: Any, count: Any, fill: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return builder.select(_first_lanes(builder, args[1], value.lanes), args[0], args[2])
+
+    return value(value, types.int64, value), emit
+
+
+@intrinsic
+def peek(_: Any, kind: Any, address: Any, position: Any) -> Any:
+    """Element `position` of an array of `kind`: a NumPy scalar type, or a scalar of that type."""
+    element = getattr(kind, "instance_type", kind)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        pointer = builder.inttoptr(args[1], context.get_value_type(element).as_pointer())
+        return builder.load(builder.gep(pointer, [args[2]]))
+
+    return element(kind, types.int64, types.int64), emit
+
+
+@intrinsic
+def poke(_: Any, value: Any, address: Any, position: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
+        pointer = builder.inttoptr(args[1], args[0].type.as_pointer())
+        builder.store(args[0], builder.gep(pointer, [args[2]]))
+
+    return types.void(value, types.int64, types.int64), emit
+
+
+@intrinsic
+def prefetch(_: Any, address: Any) -> Any:
+    """Ask for a cache line. Any address is harmless."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
+        pointer = builder.inttoptr(args[0], cgutils.voidptr_t)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
+
+    return types.void(types.int64), emit
+
+
+@intrinsic
+def cast(_: Any, scalar: Any, like: Any) -> Any:
+    """A scalar in the type of another. Numba would widen mixed arithmetic to 64 bits."""
+    return like(scalar, like), lambda context, b, _, args: context.cast(b, args[0], scalar, like)
+
+
+@intrinsic
+def element_bytes(_: Any, vector: Any) -> Any:
+    size = vector.element.bitwidth // 8
+    return types.int64(vector), lambda *_: ir.IntType(64)(size)
+
+
+def _as_floats(builder: Any, value: Any, element: Any) -> Any:
+    kind = ir.VectorType(element, value.type.count)
+    if value.type == kind:
+        return value
+    widen = isinstance(element, ir.DoubleType)
+    return builder.fpext(value, kind) if widen else builder.fptrunc(value, kind)
+
+
+@intrinsic
+def convert(_: Any, value: Any, zero: Any) -> Any:
+    """Floats, or bfloat16 held as uint16, as floats of the type of `zero`."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        floats = args[0]
+        if value.element == types.uint16:
+            words = ir.VectorType(I32, value.lanes)
+            high = builder.shl(builder.zext(floats, words), words([16] * value.lanes))
+            floats = builder.bitcast(high, ir.VectorType(ir.FloatType(), value.lanes))
+        return _as_floats(builder, floats, args[1].type)
+
+    return Vector(zero, value.lanes)(value, zero), emit
+
+
+@intrinsic
+def to_bfloat16(_: Any, value: Any) -> Any:
+    """Round to nearest, ties to even. NaN stays NaN."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        floats = _as_floats(builder, args[0], ir.FloatType())
+        words = ir.VectorType(I32, value.lanes)
+        one, sixteen, half, nan = (words([n] * value.lanes) for n in (1, 16, 0x7FFF, 0x7FC0))
+        bits = builder.bitcast(floats, words)
+        odd = builder.and_(builder.lshr(bits, sixteen), one)
+        rounded = builder.lshr(builder.add(bits, builder.add(half, odd)), sixteen)
+        rounded = builder.select(builder.fcmp_unordered("uno", floats, floats), nan, rounded)
+        return builder.trunc(rounded, ir.VectorType(ir.IntType(16), value.lanes))
+
+    return Vector(types.uint16, value.lanes)(value), emit
+
+
+@intrinsic
+def widen(_: Any, value: Any) -> Any:
+    """A narrower vector as the first lanes of a full one; the rest are zero."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        picks = [min(lane, value.lanes) for lane in range(LANES)]
+        return builder.shuffle_vector(args[0], args[0].type(None), ir.VectorType(I32, LANES)(picks))
+
+    return Vector(value.element, LANES)(value), emit
+
+
+@intrinsic
+def where_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    """`then` in the lanes where left < right, which NaN never is."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        floats = isinstance(left.element, types.Float)
+        compare = builder.fcmp_ordered if floats else builder.icmp_unsigned
+        return builder.select(compare("<", args[0], args[1]), args[2], args[3])
+
+    return then(left, right, then, otherwise), emit
+
+
+@intrinsic
+def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return _call(builder, f"llvm.fmuladd.{_suffix(args[0].type)}", args[0].type, *args)
+
+    return left(left, right, addend), emit
+
+
+@intrinsic
+def sqrt(_: Any, value: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return _call(builder, f"llvm.sqrt.{_suffix(args[0].type)}", args[0].type, *args)
+
+    return value(value), emit
+
+
+@intrinsic
+def power_of_two(_: Any, exponent: Any) -> Any:
+    """2ⁿ, for whole numbers n in the normal range, held as floats."""
+    bits = exponent.element.bitwidth
+    bias, mantissa = {32: (127, 23), 64: (1023, 52)}[bits]
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        words = ir.VectorType(ir.IntType(bits), exponent.lanes)
+        biased = builder.add(builder.fptosi(args[0], words), words([bias] * exponent.lanes))
+        field = builder.shl(biased, words([mantissa] * exponent.lanes))
+        return builder.bitcast(field, args[0].type)
+
+    return exponent(exponent), emit
+
+
+def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Any:
+    @intrinsic
+    def reduce(_: Any, value: Any) -> Any:
+        def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+            vector = args[0]
+            while (half := vector.type.count // 2) > 0:
+                low, high = (
+                    builder.shuffle_vector(vector, vector, ir.VectorType(I32, half)(list(lanes)))
+                    for lanes in (range(half), range(half, 2 * half))
+                )
+                vector = combine(builder, low, high)
+            return builder.extract_element(vector, I32(0))
+
+        return value.element(value), emit
+
+    return reduce
+
+
+lane_sum = _reduction(lambda builder, a, b: builder.fadd(a, b))
+lane_max = _reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+
+
+def _define_operator(function: Any, for_floats: str | None, for_integers: str | None) -> None:
+    """The right side may be a scalar, which is cast to the vector's element type."""
+
+    @intrinsic
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        name = for_floats if isinstance(left.element, types.Float) else for_integers
+
+        def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+            other = args[1]
+            if not isinstance(right, Vector):
+                scalar = context.cast(builder, other, right, left.element)
+                other = _broadcast(builder, scalar, left.lanes)
+            return getattr(builder, str(name))(args[0], other)
+
+        return left(left, right), emit
+
+    @overload(function, jit_options={"forceinline": True})
+    def _(left, right):  # type: ignore[no-untyped-def]  # Numba compares this with the lambda's
+        if isinstance(left, Vector):
+            return lambda left, right: apply(left, right)
+        return None
+
+
+_define_operator(operator.add, "fadd", "add")
+_define_operator(operator.sub, "fsub", "sub")
+_define_operator(operator.mul, "fmul", "mul")
+_define_operator(operator.truediv, "fdiv", None)
+_define_operator(operator.xor, None, "xor")
+_define_operator(operator.rshift, None, "lshr")
