@@ -14,6 +14,10 @@ import numpy as np
 from gnndask.errors import InputError
 
 
+class PickledArrayError(InputError):
+    """An array of Python objects."""
+
+
 @dataclass(frozen=True)
 class NpyHeader:
     shape: tuple[int, ...]
@@ -37,7 +41,7 @@ def read_header(file: IO[bytes], size: int, origin: str) -> NpyHeader:
     except (ValueError, SyntaxError, TypeError, TokenError) as error:
         raise InputError(f"{origin} is not a NumPy array, or is damaged: {error}") from None
     if header.dtype.hasobject:
-        raise InputError(
+        raise PickledArrayError(
             f"{origin} holds pickled Python objects, which are never loaded because that can run "
             "code. Save it as an array of numbers or strings."
         )

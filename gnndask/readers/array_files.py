@@ -12,9 +12,10 @@ import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.graph.limits import check_limit, check_memory
-from gnndask.graph.npy import map_npy, read_header
+from gnndask.graph.npy import PickledArrayError, map_npy, read_header
 
 READ_BYTES = 1 << 24
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError)
 
 
 class ArrayFiles:
@@ -31,6 +32,13 @@ class ArrayFiles:
 
     def get(self, name: str) -> np.ndarray | None:
         return self[name] if name in self.names else None
+
+    def is_pickled(self, name: str) -> bool:
+        try:
+            self[name]
+        except PickledArrayError:
+            return True
+        return False
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self:
@@ -53,6 +61,8 @@ class ArrayFiles:
 @contextmanager
 def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
     """An archive within the size limit. Damage found while reading it is an `InputError`."""
+    if not path.is_file():
+        raise InputError(f"{path} is missing.")
     with path.open("rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
@@ -61,5 +71,5 @@ def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
                 yield archive
         except InputError:
             raise
-        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+        except _DAMAGE as error:
             raise InputError(f"{path} is cut off, damaged or not a zip archive: {error}") from None

@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 
 from gnndask.errors import InputError
 from gnndask.graph.build import build_graph
@@ -117,7 +116,7 @@ def read_arrays(
         ids=ids,
         feature_names=_feature_names(feature_names, features, origin),
     )
-    return replace(raw, splits=_splits(masks, raw))
+    return replace(raw, splits=splits_from_masks(masks, raw))
 
 
 def _edge_ends(edge_index: Any, origin: str) -> tuple[np.ndarray, np.ndarray]:
@@ -170,8 +169,8 @@ def _weights(values: Any, sources: np.ndarray, targets: np.ndarray, origin: str)
 
 
 def _features(x: Any, origin: str) -> Any:
-    features = as_sparse(x, origin)
-    if not issparse(features):
+    features: Any = as_sparse(x, origin)
+    if features is None:
         features = as_numbers(x, origin)
     if features.ndim > 2:
         raise InputError(f"{origin} has shape {features.shape}; it should be (nodes, width).")
@@ -227,7 +226,7 @@ def _feature_names(names: Any, features: Any, origin: str) -> tuple[str, ...] | 
     return names
 
 
-def _splits(masks: Sequence[np.ndarray | None], raw: RawGraph) -> np.ndarray | None:
+def splits_from_masks(masks: Sequence[np.ndarray | None], raw: RawGraph) -> np.ndarray | None:
     columns = {
         code: _mask_columns(mask, raw.nodes, f"{raw.origin}: {SPLITS[code]}_mask")
         for code, mask in enumerate(masks)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,33 +12,63 @@ from gnndask.graph.graph import Graph
 from gnndask.graph.raw import RawGraph
 from gnndask.graph.recipe import Recipe, check_recipe, check_same_features
 from gnndask.graph.store import is_store, open_store
-from gnndask.readers.array_files import ArrayFiles
-from gnndask.readers.array_folder import read_array_folder
 from gnndask.readers.demo import read_demo
-from gnndask.readers.planetoid import read_planetoid
+from gnndask.readers.formats import is_input, read_path
+from gnndask.readers.public import PUBLIC, fetch
+from gnndask.readers.tables.roles import TableOptions
+
+log = logging.getLogger(__name__)
 
 
 def load(data: str | Path, *, undirected: bool = False, recipe: Recipe | None = None) -> Graph:
-    if is_store(data):
-        graph = open_store(data)
-        if recipe is not None:
-            check_recipe(recipe)
+    """A graph from `demo`, a public data set's name, a store's path or URL, or a file or folder.
+
+    Args:
+        undirected: add the reverse of every edge. A directed store is then rebuilt in memory.
+        recipe: a trained model's `feature_recipe`, to make the features as they were for it.
+            A store is used as it is, and refused if its features were made in another way.
+    """
+    if not is_store(data):
+        return build_graph(read_raw(data, recipe=recipe), undirected=undirected, recipe=recipe)
+    graph = open_store(data)
+    rebuild = False
+    if recipe is not None:
+        check_recipe(recipe)
+        undirected = undirected or recipe["undirected"]
+        rebuild = recipe["kind"] == "degrees" != graph.feature_recipe["kind"]
+        if not rebuild:
             check_same_features(graph.feature_recipe, recipe, str(data))
-            undirected = undirected or recipe["undirected"]
-        if not undirected:
-            return graph
-        if graph.symmetric:
-            return replace(graph, feature_recipe=graph.feature_recipe | {"undirected": True})
-        return build_graph(unbuild_graph(graph, str(data)), undirected=True)
-    return build_graph(read_raw(data), undirected=undirected, recipe=recipe)
+    if rebuild or (undirected and not graph.symmetric):
+        return build_graph(unbuild_graph(graph, str(data)), undirected=undirected, recipe=recipe)
+    if undirected:
+        return replace(graph, feature_recipe=graph.feature_recipe | {"undirected": True})
+    return graph
 
 
-def read_raw(data: str | Path) -> RawGraph:
-    path = Path(data)
-    if str(data) == "demo":
-        return read_demo()
-    if not path.exists():
-        raise InputError(f"{data} does not exist.")
-    for file in path.glob("ind.*.graph"):
-        return read_planetoid(file.with_suffix(""))
-    return read_array_folder(ArrayFiles(path))
+def read_raw(
+    data: str | Path, options: TableOptions | None = None, recipe: Recipe | None = None
+) -> RawGraph:
+    """A file or folder of that name comes before `demo` and the public data sets."""
+    options, path, name = options or TableOptions(), Path(data).expanduser(), str(data).lower()
+    try:
+        if is_store(data) or not (data and is_input(path)):
+            if options != TableOptions():
+                raise InputError(
+                    f"{data} is not a folder of tables, so it has no columns to choose."
+                )
+            if is_store(data):
+                return unbuild_graph(open_store(data), str(data))
+            if name == "demo":
+                return read_demo()
+            if name.replace("_", "-") not in PUBLIC:
+                raise InputError(
+                    f"{str(data)!r} is not a file or folder, nor one of the names demo, "
+                    f"{', '.join(PUBLIC)}."
+                )
+            path = fetch(name.replace("_", "-"))
+        log.info("Reading %s", path)
+        return read_path(path, options, recipe)
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {error.filename or data}: {error.strerror or error}."
+        ) from None

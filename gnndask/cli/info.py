@@ -1,0 +1,70 @@
+"""`gnndask info`: what a graph holds, and what was done to it on the way in."""
+
+import json
+from typing import Annotated, Any
+
+import typer
+
+MOST_CLASSES, MOST_SPLITS = 12, 3  # shown; --json has them all
+
+
+def info(
+    data: Annotated[
+        str, typer.Argument(help="demo, a public data set, a store, or a file or folder.")
+    ],
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    undirected: Annotated[
+        bool, typer.Option("--undirected", help="Add the reverse of every edge first.")
+    ] = False,
+) -> None:
+    """Show a graph's size, degrees, classes and splits, and what was merged or dropped."""
+    from gnndask.graph.summary import summarize
+    from gnndask.readers.load import load
+
+    summary = summarize(load(data, undirected=undirected))
+    print(json.dumps(summary, indent=2) if as_json else format_summary(summary))
+
+
+def format_summary(summary: dict[str, Any]) -> str:
+    kind = "symmetric" if summary["symmetric"] else "directed"
+    kind += ", weighted" if summary["weighted"] else ""
+    rows = [
+        ("Nodes", f"{summary['nodes']:,} ({summary['isolated_nodes']:,} isolated)"),
+        ("Edges", f"{summary['edges']:,} ({kind}); self loops: {summary['self_loops']:,}"),
+    ]
+    sides = {"In-degree": "in_degree", "Out-degree": "out_degree"}
+    for title, side in ({"Degree": "in_degree"} if summary["symmetric"] else sides).items():
+        spread = "min {min:,}, median {median:,g}, mean {mean:,.1f}, max {max:,}"
+        rows.append((title, spread.format_map(summary[side])))
+    storage = "sparse" if summary["sparse_features"] else "dense"
+    rows.append(("Features", f"{summary['features']:,} ({storage})"))
+    rows.append(
+        ("Classes", f"{summary['classes']:,}; unlabelled nodes: {summary['unlabelled_nodes']:,}")
+    )
+    rows += [("", line) for line in _class_lines(summary["class_sizes"])]
+
+    splits = summary["splits"] if summary["classes"] else []
+    for index, sizes in enumerate(splits[:MOST_SPLITS]):
+        counts = ", ".join(f"{name} {size:,}" for name, size in sizes.items())
+        rows.append(("Split" if len(splits) == 1 else f"Split {index}", counts))
+    if len(splits) > MOST_SPLITS:
+        rows.append(("", f"and {len(splits) - MOST_SPLITS} more; choose one with --split"))
+    rows += [("" if index else "Notes", note) for index, note in enumerate(summary["notes"])]
+    return "\n".join(f"{title:<12}{printable(text)}" for title, text in rows)
+
+
+def printable(text: str) -> str:
+    """Users' text with control characters spelled out, so that it cannot steer the terminal."""
+    return "".join(sign if sign.isprintable() else ascii(sign)[1:-1] for sign in text)
+
+
+def _class_lines(sizes: dict[str, int]) -> list[str]:
+    total = max(1, sum(sizes.values()))
+    largest = sorted(sizes.items(), key=lambda item: -item[1])
+    width = len(f"{total:,}")
+    lines = [
+        f"{size:>{width},} {size / total:6.1%}  {name}" for name, size in largest[:MOST_CLASSES]
+    ]
+    if rest := largest[MOST_CLASSES:]:
+        lines.append(f"and {len(rest):,} more, the smallest of size {rest[-1][1]:,}")
+    return lines

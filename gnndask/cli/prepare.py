@@ -1,0 +1,135 @@
+"""`gnndask prepare`: write a store once, so that later runs start at once."""
+
+import logging
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Annotated, Any
+
+import typer
+
+from gnndask.cli.info import format_summary, printable
+from gnndask.errors import InputError
+
+
+def _table_option(text: str, *names: str, metavar: str | None = "COLUMN") -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel="Tables")
+
+
+def prepare(
+    out: Annotated[str, typer.Option(metavar="STORE", help="The folder to create.")],
+    data: Annotated[
+        str | None, typer.Argument(help="demo, a public data set, or a file or folder.")
+    ] = None,
+    undirected: Annotated[
+        bool, typer.Option("--undirected", help="Add the reverse of every edge.")
+    ] = False,
+    edges: Annotated[
+        str | None, _table_option("The edge table, or a quoted glob.", metavar="FILE")
+    ] = None,
+    nodes: Annotated[
+        str | None, _table_option("The node table, or a quoted glob.", metavar="FILE")
+    ] = None,
+    id: Annotated[
+        str | None, _table_option("The nodes' ids. A column is a name, or a number from 0.")
+    ] = None,
+    label: Annotated[str | None, _table_option("The class to predict.")] = None,
+    split_column: Annotated[str | None, _table_option("train, val, test or empty.")] = None,
+    features: Annotated[
+        str | None, _table_option("By default, all other numeric columns.", metavar="A,B,C")
+    ] = None,
+    categorical: Annotated[
+        str | None, _table_option("Columns to turn into a feature per value.", metavar="A,B,C")
+    ] = None,
+    standardize: Annotated[
+        bool, _table_option("Scale numbers to mean 0, deviation 1.", "--standardize", metavar=None)
+    ] = False,
+    source: Annotated[str | None, _table_option("Where an edge starts.")] = None,
+    target: Annotated[str | None, _table_option("Where an edge ends.")] = None,
+    weight: Annotated[str | None, _table_option("An edge's weight.")] = None,
+    drop_unknown_edges: Annotated[
+        bool,
+        _table_option("Drop edges to ids with no node.", "--drop-unknown-edges", metavar=None),
+    ] = False,
+) -> None:
+    """Write a graph as a store, from DATA or from --edges and --nodes."""
+    if [data is None] * 2 != [edges is not None, nodes is not None]:
+        raise InputError("Give either DATA, or both --edges and --nodes.")
+
+    from gnndask.graph.build import build_graph
+    from gnndask.graph.store import check_free, write_store
+    from gnndask.graph.summary import summarize
+    from gnndask.readers.load import read_raw
+    from gnndask.readers.tables.read import read_tables
+    from gnndask.readers.tables.roles import TableOptions
+
+    options = TableOptions(
+        id=id,
+        label=label,
+        split_column=split_column,
+        features=None if features is None else _columns(features),
+        categorical=_columns(categorical or ""),
+        standardize=standardize,
+        source=source,
+        target=target,
+        weight=weight,
+        drop_unknown_edges=drop_unknown_edges,
+    )
+    check_free(out)
+    with _unwinding_on_sigterm(), _showing_steps():
+        graph = build_graph(
+            read_tables(edges, nodes, options, None) if data is None else read_raw(data, options),
+            undirected=undirected,
+            lazy_features=True,
+        )
+        graph = write_store(graph, out)
+    print(format_summary(summarize(graph)))
+    print(f"Wrote {printable(out)}")
+
+
+def _columns(listing: str) -> tuple[str, ...]:
+    return tuple(name.strip() for name in listing.split(",") if name.strip())
+
+
+@contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """So that a job's time limit removes scratch files, as Ctrl-C does."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+@contextmanager
+def _showing_steps() -> Iterator[None]:
+    """A line for each step as it starts, and on a terminal a clock while it runs."""
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
+
+    started = time.monotonic()
+
+    class Steps(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            step = printable(record.getMessage())
+            print(f"[{time.monotonic() - started:6.1f} s] {step}", file=sys.stderr, flush=True)
+
+    console = Console(stderr=True)
+    clock = Progress(SpinnerColumn(), TimeElapsedColumn(), console=console, transient=True)
+    clock.add_task("", total=None)
+    logger, steps = logging.getLogger("gnndask"), Steps()
+    level = logger.level
+    logger.addHandler(steps)
+    logger.setLevel(logging.INFO)
+    try:
+        with clock if console.is_terminal else nullcontext():
+            yield
+    finally:
+        logger.removeHandler(steps)
+        logger.setLevel(level)

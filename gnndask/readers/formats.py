@@ -1,0 +1,110 @@
+"""Recognises a format from its path, and hands the path to that format's reader."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from gnndask.errors import InputError
+from gnndask.graph.raw import RawGraph
+from gnndask.graph.recipe import Recipe
+from gnndask.readers.array_files import ArrayFiles
+from gnndask.readers.array_folder import read_array_folder
+from gnndask.readers.csr_npz import read_csr_npz
+from gnndask.readers.heterophily import read_heterophily
+from gnndask.readers.ogb import is_ogb, read_ogb
+from gnndask.readers.planetoid import read_planetoid
+from gnndask.readers.reddit import read_reddit
+from gnndask.readers.roc import LUX_SUFFIX, read_roc
+from gnndask.readers.tables.read import read_tables
+from gnndask.readers.tables.roles import TableOptions, listed
+
+_PREPARE = "gnndask prepare --edges FILE --nodes FILE --out STORE"
+_TABLE_FILE = r".*\.(csv|tsv|txt|tab|edgelist|edges|nodes|parquet|pq)(\.gz)?"
+_TABLE_WORDS = {"edge": ("edge", "link"), "node": ("node", "vert", "label")}
+
+
+def is_input(path: Path) -> bool:
+    """Whether `path` is a file, a folder, or the prefix of ROC's or Planetoid's files."""
+    return any(Path(f"{path}{suffix}").exists() for suffix in ("", LUX_SUFFIX, ".graph"))
+
+
+def read_path(path: Path, options: TableOptions, recipe: Recipe | None) -> RawGraph:
+    raw = _read_arrays(path)
+    if raw is None:
+        return read_tables(_table(path, "edge"), _table(path, "node"), options, recipe)
+    if options != TableOptions():
+        raise InputError(f"{path} is not a pair of tables, so options on columns do not apply.")
+    return raw
+
+
+def _read_arrays(path: Path) -> RawGraph | None:
+    """None for a folder that can only hold tables."""
+    if Path(f"{path}{LUX_SUFFIX}").exists():
+        return read_roc(path)
+    if not path.is_dir():
+        return _read_file(path)
+    if (path / "edge_index.npy").exists():
+        return read_array_folder(ArrayFiles(path))
+    if is_ogb(path):
+        return read_ogb(path)
+    for folder in (path, path / "raw"):  # PyG downloads into raw/
+        for pattern in ("ind.*.graph", f"*{LUX_SUFFIX}", "reddit_graph.npz"):
+            files = sorted(folder.glob(pattern))
+            if len(files) > 1:
+                names = listed([file.name for file in files])
+                raise InputError(f"{folder} holds several graphs. Name one of the files {names}.")
+            if files:
+                return _read_file(files[0])
+    return None
+
+
+def _read_file(path: Path) -> RawGraph:
+    if path.name.endswith(LUX_SUFFIX):
+        return read_roc(path.with_name(path.name.removesuffix(LUX_SUFFIX)))
+    if planetoid := re.match(r"ind\.[^.]+", path.name):
+        whole = path.name.removesuffix(".graph")
+        known = path.with_name(f"{whole}.graph").exists()
+        return read_planetoid(path.with_name(whole if known else planetoid[0]))
+    if path.name in ("reddit_graph.npz", "reddit_data.npz"):
+        return read_reddit(path.parent)
+    if path.suffix.lower() == ".npz":
+        files = ArrayFiles(path)
+        readers = {
+            "edge_index": read_array_folder,
+            "edges": read_heterophily,
+            "adj_indptr": read_csr_npz,
+        }
+        for array, reader in readers.items():
+            if array in files:
+                return reader(files)
+        raise InputError(
+            f"{path} has no array named edge_index, edges or adj_indptr. It holds "
+            f"{listed(sorted(files.names)) or 'nothing'}."
+        )
+    if re.fullmatch(_TABLE_FILE, path.name.lower()):
+        raise InputError(
+            f"{path} is one table, and a graph needs two. Name a folder that holds edges.csv and "
+            f"nodes.csv, or run: {_PREPARE}"
+        )
+    raise InputError(f"{path} is in no format that gnndask reads; docs/data.md lists them.")
+
+
+def _table(folder: Path, kind: str) -> Path:
+    """The file, or the folder of part files, that is named for its kind."""
+
+    def kind_of(path: Path) -> str | None:
+        name = path.name.lower()
+        if path.is_dir():
+            return next((k for k in _TABLE_WORDS if name in (f"{k}s", f"{k}s.parquet")), None)
+        if name.startswith(".") or not re.fullmatch(_TABLE_FILE, name):
+            return None
+        return next((k for k, words in _TABLE_WORDS.items() if any(w in name for w in words)), None)
+
+    found = sorted(path for path in folder.iterdir() if kind_of(path) == kind)
+    if len(found) == 1:
+        return found[0]
+    problem = f"has several {kind} tables: {listed([path.name for path in found])}"
+    if not found:
+        problem = f"is in no format that gnndask reads, and has no table named like {kind}s.csv"
+    raise InputError(f"{folder} {problem}. For tables, run: {_PREPARE}")

@@ -1,0 +1,65 @@
+"""SQL that reads a cell as text or as a number, whatever type its column has."""
+
+from __future__ import annotations
+
+import re
+
+TEXT = "TEXT"  # a text file's cells, which may be padded; VARCHAR is a typed table's exact text
+_PADDING = "' ' || chr(9) || chr(160)"
+BOOLEAN_WORDS = "('true', 'false', 'yes', 'no')"
+
+
+def is_whole(kind: str) -> bool:
+    """Whether the type is an integer that int64 holds."""
+    return re.fullmatch(r"U?(TINYINT|SMALLINT|INTEGER)|BIGINT", kind) is not None
+
+
+def is_numeric(kind: str) -> bool:
+    return re.fullmatch(r"\w*INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)", kind) is not None
+
+
+def is_list(kind: str) -> bool:
+    item = re.fullmatch(r"(.*)\[\d*\]", kind)
+    return item is not None and (is_numeric(item[1]) or item[1] == "BOOLEAN")
+
+
+def text(cell: str, kind: str) -> str:
+    """Never NULL. A float that is whole loses its '.0', since pandas turns ints into such."""
+    if kind == TEXT:
+        # Trimming is slow, and few cells need it.
+        padded = " OR ".join(f"suffix({cell}, chr({code}))" for code in (32, 9, 160))
+        bare = f"{cell} >= '!' AND {cell} < '~' AND NOT ({padded})"
+        return f"CASE WHEN {bare} THEN {cell} ELSE coalesce(trim({cell}, {_PADDING}), '') END"
+    written = f"CAST({cell} AS VARCHAR)"
+    if kind in ("FLOAT", "DOUBLE") or kind.startswith("DECIMAL"):
+        written = rf"regexp_replace({written}, '\.0+$', '')"
+    return f"coalesce({written}, '')"
+
+
+def number(cell: str, kind: str, decimal_comma: bool) -> str:
+    """NULL unless the cell is a number, or true or false."""
+    if is_numeric(kind) or kind == "BOOLEAN":
+        return f"CAST({cell} AS DOUBLE)"
+    written = text(cell, kind)
+    digits = f"translate({written}, ',.', '.,')" if decimal_comma else written
+    return f"""coalesce(TRY_CAST({digits} AS DOUBLE), CASE WHEN lower({written}) IN {BOOLEAN_WORDS}
+        THEN CAST(lower({written}) IN ('true', 'yes') AS DOUBLE) END)"""
+
+
+def is_decimal_comma(written: str) -> str:
+    """True of 0,25 and 1,5, but not of 1,234, whose comma may separate thousands."""
+    return rf"""(contains({written}, ',')
+        AND regexp_full_match({written}, '[-+]?\d*,\d+([eE][-+]?\d+)?')
+        AND NOT regexp_full_match({written}, '[-+]?[1-9]\d{{0,2}},\d{{3}}'))"""
+
+
+def why_not_a_number(written: str, decimal_comma: bool) -> str:
+    if not written:
+        return "is empty or NaN"
+    found = f"holds {written[:60]!r}"
+    if re.fullmatch(r"[-+]?[\d.,]*\d", written):
+        if decimal_comma and "." in written:
+            return f"{found}, while other numbers in the table have a decimal comma"
+        if "," in written:
+            return f"{found}, where a comma may mark decimals or thousands: write 1234.5"
+    return f"{found}, which is not a finite float32 number"

@@ -1,0 +1,85 @@
+"""A private DuckDB database that spills to a scratch folder."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gnndask.errors import InputError
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+WORKING_BYTES = 1 << 30
+MOST_THREADS = 4  # each takes a share of the working memory
+
+
+class Database:
+    """Users' text reaches SQL as parameters only; columns are named by position."""
+
+    def __init__(self, connection: DuckDBPyConnection, scratch: Path) -> None:
+        self.connection, self.scratch = connection, scratch
+
+    def run(self, query: str, *parameters: Any) -> DuckDBPyConnection:
+        return self.connection.execute(query, parameters)
+
+    def first(self, query: str, *parameters: Any) -> Any:
+        """The first row, or None."""
+        return self.run(f"{query} LIMIT 1", *parameters).fetchone()
+
+    def allow_memory(self, extra_bytes: int) -> None:
+        self.run(f"SET memory_limit = '{WORKING_BYTES + extra_bytes} bytes'")
+
+
+@contextmanager
+def open_database() -> Iterator[Database]:
+    import duckdb
+
+    with tempfile.TemporaryDirectory(prefix="gnndask-") as scratch:
+        settings: dict[str, Any] = {
+            "temp_directory": scratch,
+            "autoinstall_known_extensions": False,
+            "python_enable_replacements": False,
+        }
+        with closing(duckdb.connect(config=settings)) as connection:
+            database = Database(connection, Path(scratch))
+            (threads,) = database.first("SELECT current_setting('threads')")
+            database.run(f"SET threads = {min(threads, MOST_THREADS)}")
+            database.run("SET enable_progress_bar = false")
+            # Joins stay as written: a text file's size is guessed too badly to choose sides by.
+            database.run("SET disabled_optimizers = 'join_order,build_side_probe_side'")
+            yield database
+
+
+@contextmanager
+def reading(origin: str) -> Iterator[None]:
+    """Turns DuckDB's errors into messages about the file, without its advice on its own options."""
+    import duckdb
+
+    try:
+        yield
+    except RuntimeError as error:
+        if isinstance(error.__cause__, KeyboardInterrupt | SystemExit):
+            raise error.__cause__ from None
+        raise
+    except (duckdb.Error, UnicodeDecodeError) as error:  # DuckDB's message may quote bad bytes
+        raise InputError(f"Cannot read {origin}: {_cause(str(error))}") from None
+
+
+def _cause(message: str) -> str:
+    line = re.search(r"Error on Line: (\d+)", message)
+    place = f"line {line[1]}" if line else "a line"
+    if "Expected Number of Columns" in message:
+        return f"{place} has too many cells. A cell that holds the separator needs quotes."
+    if "unterminated quote" in message:
+        return f"{place} has a quote that is not closed, or text after a closing quote."
+    if "Invalid unicode" in message or "codec can't decode" in message:
+        return f"{place} is not UTF-8 text. Save the file as UTF-8."
+    if "state machine reached an invalid state" in message:
+        return "it mixes kinds of line ending, or has a stray quote."
+    summary = re.split(r"Possible (?:fixes|Solution)|\nLINE \d", message, flags=re.I)[0]
+    return " ".join(summary.split())[:400]

@@ -1,0 +1,71 @@
+"""Settles whether the first row of a text table is a header."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gnndask.errors import InputError
+from gnndask.readers.tables.database import Database
+from gnndask.readers.tables.layout import heads_numbers, is_number
+from gnndask.readers.tables.roles import (
+    TableOptions,
+    is_position,
+    is_row_number,
+    listed,
+    plain,
+)
+from gnndask.readers.tables.table import IsHeader
+
+
+def nodes_have_header(header_words: set[str]) -> IsHeader:
+    def decide(rows: list[list[str]]) -> bool:
+        # A word such as 'class' may be a value too, but then its column tends to repeat it.
+        named = any(
+            plain(cell) in header_words
+            and all(row[index : index + 1] != [cell] for row in rows[1:3])
+            for index, cell in enumerate(rows[0])
+        )
+        return named or rows[0][0] == "" or bool(heads_numbers(rows))
+
+    return decide
+
+
+def edges_have_header(
+    database: Database, header_words: set[str], options: TableOptions
+) -> IsHeader:
+    """A row that names a node in the table `ids` is an edge."""
+
+    def decide(rows: list[list[str]]) -> bool:
+        first = rows[0]
+        if sum(plain(cell) in header_words for cell in first) >= 2 or first[0] == "":
+            return True
+        ends = []
+        for default, column in enumerate((options.source, options.target)):
+            if column is not None and not is_position(column):
+                return True
+            position = default if column is None else int(column)
+            if -len(first) <= position < len(first):
+                ends.append(first[position])
+        if heads_numbers(rows):
+            return not all(_is_id(database, end) for end in ends) or len(first) > 2
+        return not any(is_number(end) or _is_id(database, end) for end in ends)
+
+    return decide
+
+
+def edge_ends(names: Sequence[str], roles: dict[str, int], origin: str) -> dict[str, int]:
+    """`roles` with the first free columns for a source and a target that no name gave."""
+    missing = [role for role in ("source", "target") if role not in roles]
+    free = [c for c, name in enumerate(names) if c not in roles.values()]
+    if len(free) > len(missing):
+        free = [c for c in free if not is_row_number(names[c]) and plain(names[c]) != "id"]
+    if len(free) < len(missing):
+        raise InputError(
+            f"{origin} needs a source and a target column, and has {listed(names)}. Cells are "
+            "separated by commas, semicolons, tabs, bars or spaces."
+        )
+    return roles | dict(zip(missing, free, strict=False))
+
+
+def _is_id(database: Database, cell: str) -> bool:
+    return database.first("SELECT 1 FROM ids WHERE id = $1", cell) is not None

@@ -1,0 +1,117 @@
+"""Finds a text table's separator and first row from its opening lines.
+
+DuckDB's own sniffer is not used, because it skips data rows until the rest look regular, and
+splits `x;1,5` at the comma.
+"""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gnndask.errors import InputError
+from gnndask.readers.tables.roles import plain
+
+HEAD_LINES = 200
+PREAMBLE_ROWS = 20  # a header is looked for this far down, comments aside
+SEPARATORS = ("\t", ";", "|", ",")  # on a tie the earlier wins, since commas also mark decimals
+COMMENT = r"\s*[#%]+(\s|$)"
+
+
+class _Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str | None  # None is any run of spaces and tabs
+    skipped_lines: int
+    titles: list[str]  # the skipped lines that are neither blank nor comments
+    rows: list[list[str]]  # the opening rows, of which the first may be a header
+
+
+def find_layout(lines: Sequence[str], header_words: set[str], origin: str) -> Layout:
+    body = ["\n" if re.match(COMMENT, line) else line for line in lines]
+    try:
+        separator = _separator(body)
+        rows = _split(body, separator)
+        if not rows:
+            raise InputError(f"{origin} is empty.")
+        rows = rows[_first_row(rows, header_words) :]
+        # NumPy and SNAP write the header as a comment.
+        above = rows[0].line - 1
+        if above >= 0 and body[above] != lines[above] and not _score(rows[0], header_words):
+            for row in _split([lines[above].lstrip("#% \t")], separator):
+                named = _score(row, header_words) >= min(2, len(row.cells))
+                if named and len(row.cells) == len(rows[0].cells) and separator is not None:
+                    rows.insert(0, _Row(above, row.cells))
+    except csv.Error as error:
+        raise InputError(f"{origin} is not a table: {error}. Is a quote left open?") from None
+    titles = [line.strip() for line in body[: rows[0].line] if re.search(r"\w", line)]
+    return Layout(separator, rows[0].line, titles, [row.cells for row in rows])
+
+
+def is_number(cell: str) -> bool:
+    return re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", cell) is not None
+
+
+def heads_numbers(rows: Sequence[Sequence[str]]) -> bool | None:
+    """Whether the first row is text above every column of numbers; None if there are none."""
+    tops = []
+    for index, top in enumerate(rows[0]):
+        below = [row[index] for row in rows[1:] if index < len(row) and row[index]]
+        if top and (2 * sum(map(is_number, below)) > len(below) or is_number(top)):
+            tops.append(top)
+    return not any(map(is_number, tops)) if tops else None
+
+
+def _separator(lines: Sequence[str]) -> str | None:
+    def regular_rows(separator: str) -> int:
+        widths = Counter(len(row.cells) for row in _split(lines, separator))
+        split = [count for width, count in widths.items() if width > 1]
+        return max(split) if 2 * sum(split) >= widths.total() > 0 else 0
+
+    best = max(SEPARATORS, key=regular_rows)
+    if regular_rows(best):
+        return best
+    return " " if any(re.search(r'(^|\s)"', line) for line in lines) else None
+
+
+def _split(lines: Sequence[str], separator: str | None) -> list[_Row]:
+    if separator is None:
+        return [_Row(number, line.split()) for number, line in enumerate(lines) if line.strip()]
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")
+    rows, start = [], 0
+    for cells in reader:
+        rows.append(_Row(start, [cell.strip() for cell in cells]))
+        start = reader.line_num
+    return [row for row in rows if row.filled]
+
+
+def _score(row: _Row, header_words: set[str]) -> int:
+    return len({plain(cell) for cell in row.cells} & header_words)
+
+
+def _first_row(rows: list[_Row], header_words: set[str]) -> int:
+    """Rows are passed over only when they cannot be data."""
+    scores = [_score(row, header_words) for row in rows[:PREAMBLE_ROWS]]
+    best = scores.index(max(scores))
+    header = rows[best]
+    like_data = sum(len(row.cells) == len(header.cells) and row.filled > 1 for row in rows[:best])
+    if scores[best] and like_data <= (scores[best] > 1):
+        return best
+    width = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
+    for index, row in enumerate(rows[:PREAMBLE_ROWS]):
+        if row.filled > 1 and not (row.cells[0][:1] in ("#", "%") and len(row.cells) != width):
+            titled = heads_numbers([row.cells for row in rows[index:]])
+            return index if titled or all(len(r.cells) != width for r in rows[:index]) else 0
+    return 0

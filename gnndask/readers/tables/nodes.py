@@ -1,0 +1,144 @@
+"""The node table's ids, labels and split."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gnndask.errors import InputError
+from gnndask.graph.graph import NO_SPLIT, SPLITS, TEST, TRAIN, VAL
+from gnndask.graph.limits import check_limit
+from gnndask.graph.raw import counted
+from gnndask.graph.texts import Texts
+from gnndask.readers.labels import MISSING_AMONG_NUMBERS, Classes, name_classes
+from gnndask.readers.tables import cells
+from gnndask.readers.tables.database import Database, reading
+from gnndask.readers.tables.table import Table
+
+BYTES_PER_COLUMN = 1 << 20  # DuckDB holds a few blocks of each in memory while it appends
+SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training"), TRAIN),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), VAL),
+    **dict.fromkeys(("test", "testing"), TEST),
+    **dict.fromkeys(("", "nan", "unlabeled", "unlabelled", *MISSING_AMONG_NUMBERS), NO_SPLIT),
+}
+
+
+@dataclass(frozen=True)
+class NodeTable:
+    """The table `nodes` in the database, whose `rowid` is the node's row."""
+
+    database: Database
+    table: Table
+    id_column: int
+    count: int
+
+    def text(self, column: int) -> str:
+        return cells.text(f"c{column}", self.table.types[column])
+
+    def place(self, node: int) -> str:
+        """The file, row and id of a node, for a message."""
+        query = f"SELECT part, row, {self.text(self.id_column)} FROM nodes WHERE rowid = $1"
+        part, row, name = self.database.first(query, int(node))
+        return f"{self.table.parts[part].origin}, data row {row:,} (node {name!r})"
+
+    def distinct(self, column: int) -> tuple[np.ndarray, list[str]]:
+        """Each node's index into the column's distinct values, and those values, sorted."""
+        value = self.text(column)
+        self.database.run(f"""CREATE OR REPLACE TABLE choices AS
+            SELECT value, row_number() OVER (ORDER BY value) - 1 AS code
+            FROM (SELECT DISTINCT {value} AS value FROM nodes)""")
+        found = self.database.run(f"""SELECT nodes.rowid AS node, code
+            FROM nodes JOIN choices ON {value} = value""").fetchnumpy()
+        codes = np.empty(self.count, np.int64)
+        codes[found["node"]] = found["code"]
+        values = self.database.run("SELECT value FROM choices ORDER BY code").fetchall()
+        return codes, [value for (value,) in values]
+
+
+def load_nodes(database: Database, table: Table, id_column: int) -> NodeTable:
+    """Also makes the table `ids`, of each node's `id` and number."""
+    database.allow_memory(BYTES_PER_COLUMN * len(table.names))
+    for index, part in enumerate(table.parts):
+        into = "INSERT INTO nodes" if index else "CREATE TABLE nodes AS"
+        with reading(part.origin):
+            database.run(f"{into} SELECT *, {index} AS part FROM ({part.query})", *part.parameters)
+    (count,) = database.first("SELECT count(*) FROM nodes")
+    if count == 0:
+        raise InputError(f"{table.origin} has no rows.")
+    check_limit("nodes", count, table.origin)
+    nodes = NodeTable(database, table, id_column, count)
+
+    if ragged := database.first("SELECT rowid FROM nodes WHERE ragged ORDER BY rowid"):
+        raise InputError(
+            f"{nodes.place(ragged[0])} does not have the table's {len(table.names)} cells. Is the "
+            "file cut off, or does a cell hold the separator without quotes?"
+        )
+    database.run(f"""CREATE TABLE ids AS
+        SELECT {nodes.text(id_column)} AS id, CAST(rowid AS INTEGER) AS node FROM nodes""")
+    name = table.names[id_column]
+    if empty := database.first("SELECT node FROM ids WHERE id = '' ORDER BY node"):
+        raise InputError(f"{nodes.place(empty[0])}: the id in column {name!r} is empty.")
+    repeat, repeats = database.first("""SELECT min(last), count(*)
+        FROM (SELECT max(node) AS last FROM ids GROUP BY id HAVING count(*) > 1)""")
+    if repeats:
+        raise InputError(
+            f"{nodes.place(repeat)}: the id in column {name!r} is in an earlier row too "
+            f"({counted(repeats, 'repeated id')})."
+        )
+    return nodes
+
+
+def read_ids(nodes: NodeTable) -> np.ndarray | Texts:
+    if cells.is_whole(nodes.table.types[nodes.id_column]):
+        query = f"SELECT CAST(c{nodes.id_column} AS BIGINT) AS id FROM nodes"
+        return np.asarray(nodes.database.run(query).fetchnumpy()["id"])
+
+    def names() -> Iterator[str]:
+        result = nodes.database.run("SELECT id FROM ids")
+        while rows := result.fetchmany(1 << 16):
+            yield from (name for (name,) in rows)
+
+    return Texts.of(names())
+
+
+def read_labels(nodes: NodeTable, column: int) -> Classes:
+    origin = f"The label column {nodes.table.names[column]!r}"
+    codes, texts = nodes.distinct(column)
+    return name_classes(codes, texts, origin, nodes.place)
+
+
+def read_split(nodes: NodeTable, column: int) -> np.ndarray | None:
+    """None if the column is empty throughout."""
+    codes, words = nodes.distinct(column)
+    splits = np.array([SPLIT_WORDS.get(word.strip().lower(), -1) for word in words])[codes]
+    if len(bad := np.flatnonzero(splits < 0)):
+        raise InputError(
+            f"{nodes.place(bad[0])}: the split column {nodes.table.names[column]!r} holds "
+            f"{words[codes[bad[0]]]!r} ({counted(len(bad), 'such row')}). Write train, val or "
+            "test, or leave it empty."
+        )
+    return splits.astype(np.uint8)[:, None] if np.any(splits != NO_SPLIT) else None
+
+
+def read_masks(nodes: NodeTable, columns: dict[int, int]) -> np.ndarray:
+    """The split from a column of true or false for each of train, val and test."""
+    splits = np.full(nodes.count, NO_SPLIT, np.uint8)
+    answers = {"1": 1, "true": 1, "yes": 1, "0": 0, "false": 0, "no": 0, "": 0}
+    for split, column in columns.items():
+        codes, words = nodes.distinct(column)
+        mask = np.array([answers.get(word.lower(), -1) for word in words])[codes]
+        if len(bad := np.flatnonzero(mask < 0)):
+            raise InputError(
+                f"{nodes.place(bad[0])}: the mask column {nodes.table.names[column]!r} holds "
+                f"{words[codes[bad[0]]]!r}, not true or false."
+            )
+        if len(both := np.flatnonzero((mask == 1) & (splits != NO_SPLIT))):
+            raise InputError(
+                f"{nodes.place(both[0])} is in both the {SPLITS[splits[both[0]]]} and the "
+                f"{SPLITS[split]} split ({counted(len(both), 'such node')})."
+            )
+        splits[mask == 1] = split
+    return splits[:, None]

@@ -1,0 +1,178 @@
+"""Which column is the id, the label, the source and so on."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from gnndask.errors import InputError
+from gnndask.graph.graph import TRAIN
+
+Column = str | int  # a name, or a number from 0 with -1 the last
+
+NODE_ROLES = ("id", "label", "split_column")
+EDGE_ROLES = ("source", "target", "weight")
+
+# Each role's usual names as `plain` spells them. A later group counts only if no earlier one does.
+USUAL_NAMES = {
+    "id": ("id nodeid vertexid", "node nodes vertex"),
+    "label": ("label labels class classlabel classname nodelabel", "target y", "category"),
+    "split_column": ("split splits", "mask subset set"),
+    "source": ("source src from sourceid srcid fromid fromnode fromnodeid sourcenode node1 u",),
+    "target": (
+        "target dst dest to targetid dstid toid tonode tonodeid targetnode node2 v",
+        "destination",
+    ),
+    "weight": ("weight weights edgeweight",),
+}
+MASK_NAMES = (
+    "train trainmask istrain",
+    "val valid validation valmask validmask isval isvalid",
+    "test testmask istest",
+)
+_ROW_NUMBER_NAMES = ("", "index", "unnamed0", "indexlevel0")
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """The user's choices. A column left as None is found by its name."""
+
+    id: Column | None = None
+    label: Column | None = None
+    split_column: Column | None = None
+    features: Sequence[Column] | None = None
+    categorical: Sequence[Column] = ()
+    standardize: bool = False
+    source: Column | None = None
+    target: Column | None = None
+    weight: Column | None = None
+    drop_unknown_edges: bool = False
+
+
+def plain(name: str) -> str:
+    """'Node ID', 'node_id' and 'nodeId' are one name."""
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def is_row_number(name: str) -> bool:
+    """Whether pandas or R gives this name to the index that it saves with a table."""
+    return plain(name) in _ROW_NUMBER_NAMES
+
+
+def header_words(
+    roles: Sequence[str], options: TableOptions, earlier: Mapping[str, str]
+) -> set[str]:
+    """Words that mark a row as the header."""
+    words = {word for role in roles for group in USUAL_NAMES[role] for word in group.split()}
+    chosen = [*(getattr(options, role) for role in roles), *(earlier.get(role) for role in roles)]
+    if "id" in roles:
+        chosen += [*(options.features or ()), *options.categorical]
+    words |= {plain(name) for name in chosen if isinstance(name, str)}
+    return {word for word in words if word not in ("", "u", "v", "y") and not word.isdecimal()}
+
+
+def find_column(names: Sequence[str], column: Column, by_position: bool = True) -> int | None:
+    """By the exact name, else by position, else by the name in another case or spacing."""
+    if column in names:
+        return names.index(column)
+    if is_position(column):
+        inside = by_position and -len(names) <= int(column) < len(names)
+        return int(column) % len(names) if inside else None
+    matches = [index for index, name in enumerate(names) if plain(name) == plain(str(column))]
+    return matches[0] if len(matches) == 1 else None
+
+
+def is_position(column: Column) -> bool:
+    return re.fullmatch(r"-?\d+", str(column)) is not None
+
+
+def require_column(names: Sequence[str], column: Column, option: str, origin: str) -> int:
+    index = find_column(names, column)
+    if index is None:
+        raise InputError(
+            f"{origin} has no column {column!r} for {flag(option)}. Its columns are "
+            f"{listed(names)}."
+        )
+    return index
+
+
+def assign_roles(
+    names: Sequence[str],
+    roles: Sequence[str],
+    options: TableOptions,
+    earlier: Mapping[str, str],
+    origin: str,
+) -> dict[str, int]:
+    """By the options, else as in `earlier` (the model's own table), else by the usual names."""
+    found: dict[str, int] = {}
+    for role in roles:
+        if (column := getattr(options, role)) is not None:
+            index = require_column(names, column, role, origin)
+            if clash := [other for other in found if found[other] == index]:
+                raise InputError(
+                    f"{origin}: {flag(clash[0])} and {flag(role)} both name column {column!r}."
+                )
+            found[role] = index
+    features = _asked_features(names, options) if "id" in roles else set()
+    for role in [role for role in roles if role not in found]:
+        groups = [group.split() for group in USUAL_NAMES[role]]
+        if role in earlier:
+            groups.insert(0, [plain(earlier[role])])
+        free = [i for i in range(len(names)) if i not in found.values() and i not in features]
+        for group in groups:
+            matches = [i for i in free if plain(names[i]) in group]
+            if len(matches) > 1:
+                raise InputError(
+                    f"{origin}: any of the columns {listed([names[i] for i in matches])} could be "
+                    f"the {role.removesuffix('_column')}. Choose one with {flag(role)}."
+                )
+            if matches:
+                found[role] = matches[0]
+                break
+    return found
+
+
+def mask_columns(
+    names: Sequence[str], roles: Mapping[str, int], options: TableOptions
+) -> dict[int, int]:
+    """The column of each split, where the table has masks in place of a split column."""
+    taken = {*roles.values(), *_asked_features(names, options)}
+    masks = {
+        split: column
+        for split, group in enumerate(MASK_NAMES)
+        for column, name in enumerate(names)
+        if plain(name) in group.split() and column not in taken
+    }
+    return masks if TRAIN in masks else {}
+
+
+def reserved_columns(names: Sequence[str]) -> set[int]:
+    """Columns that are never features by default, in case they give the answer away."""
+    groups = (*USUAL_NAMES["id"], *USUAL_NAMES["label"][:2], *USUAL_NAMES["split_column"][:1])
+    words = {word for group in groups for word in group.split()} | {"fold", *_ROW_NUMBER_NAMES}
+    words |= {word for group in MASK_NAMES for word in group.split() if word.endswith("mask")}
+    if "x" in map(plain, names):
+        words.remove("y")  # a coordinate
+    return {column for column, name in enumerate(names) if plain(name) in words}
+
+
+def _asked_features(names: Sequence[str], options: TableOptions) -> set[int | None]:
+    return {find_column(names, c) for c in (*(options.features or ()), *options.categorical)}
+
+
+def describe_roles(names: Sequence[str], found: Mapping[str, int]) -> str:
+    return ", ".join(
+        f"{role.removesuffix('_column')} from column {names[found[role]]!r}"
+        for role in (*NODE_ROLES, *EDGE_ROLES)
+        if role in found
+    )
+
+
+def flag(option: str) -> str:
+    return "--" + option.replace("_", "-")
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(repr(name[:60]) for name in names[:most]) + more
