@@ -19,7 +19,7 @@ from gnndask.graph.fingerprint import fingerprint
 from gnndask.graph.graph import NO_LABEL, Graph
 from gnndask.graph.limits import check_limit, check_memory
 from gnndask.graph.merge import as_adjacency, merge_edges, renumber
-from gnndask.graph.order import locality_order
+from gnndask.graph.order import locality_order, sample_edges
 from gnndask.graph.raw import RawGraph
 from gnndask.graph.recipe import RECIPE_VERSION, Recipe, check_recipe, check_same_features
 from gnndask.graph.rows import ReorderedRows
@@ -47,18 +47,22 @@ def build_graph(
     log.info("Merging %s edges", f"{len(raw.sources):,}")
     edges = merge_edges(raw, own_recipe["undirected"] or raw.undirected)
     outgoing, loops, symmetric = edges.outgoing, edges.loops, edges.incoming is edges.outgoing
+    in_degrees, out_degrees = np.diff(edges.incoming.indptr), np.diff(outgoing.indptr)
     notes, feature_names = [*raw.notes, *edges.notes, *split_notes], raw.feature_names
     if features is None:
-        features = degree_features(np.diff(edges.incoming.indptr), np.diff(outgoing.indptr))
-        feature_names = DEGREE_FEATURE_NAMES
+        features, feature_names = degree_features(in_degrees, out_degrees), DEGREE_FEATURE_NAMES
         reason = "There are no features" if raw.features is None else "As for the model"
         notes.append(f"{reason}: made {len(feature_names)} features from each node's degrees.")
 
+    # Each copy of the edges is let go as soon as it has served, to keep the peak memory low.
+    raw = replace(raw, sources=np.empty(0), targets=np.empty(0), weights=None)
     log.info("Ordering %s nodes", f"{raw.nodes:,}")
-    order = np.arange(raw.nodes, dtype=np.int32)
-    if reorder:
-        order = locality_order(edges.incoming, outgoing)
+    sample = sample_edges(edges.incoming, outgoing) if reorder else None
     del edges
+    order = np.arange(raw.nodes, dtype=np.int32)
+    if sample is not None:
+        order = locality_order(sample, in_degrees.astype(np.int64) + out_degrees)
+    del sample
     log.info("Renumbering the edges")
     renumbered = renumber(outgoing, order)
     del outgoing

@@ -28,7 +28,7 @@ class MergedEdges:
 def merge_edges(raw: RawGraph, undirected: bool) -> MergedEdges:
     """Repeats add their weights; an undirected edge keeps the larger of its two directions."""
     outgoing = _sum_repeats(raw)
-    notes = []
+    notes = [] if len(raw.sources) else ["There are no edges."]
     if repeats := len(raw.sources) - outgoing.nnz:
         how = "" if raw.weights is None else ", adding up their weights"
         notes.append(f"Merged {counted(repeats, 'repeated edge')}{how}.")
@@ -51,8 +51,8 @@ def merge_edges(raw: RawGraph, undirected: bool) -> MergedEdges:
         notes.append(note + ".")
     elif (share := _reversed_share(outgoing, incoming)) < FEW_REVERSED:
         notes.append(
-            f"Only {share:.0%} of edges have a reverse, and messages go from source to target "
-            "alone. If the edges have no direction, pass --undirected."
+            f"Few edges have a reverse ({share:.0%}), and messages go only from source to target. "
+            "If the edges have no direction, pass --undirected."
         )
     return MergedEdges(outgoing, incoming, loops, tuple(notes))
 

@@ -19,31 +19,36 @@ SMALL_GRAPH = 100_000  # nodes plus edges; below it METIS is done before Numba h
 SCALE_STEP = 4
 
 
-def locality_order(incoming: csr_array, outgoing: csr_array) -> np.ndarray:
+def sample_edges(incoming: csr_array, outgoing: csr_array) -> csr_array:
+    """A symmetric graph of bounded size, which is all that the order is chosen from."""
+    if outgoing is incoming:
+        sample = _sample(incoming, SAMPLED_NEIGHBOURS)
+    else:
+        each_way = SAMPLED_NEIGHBOURS // 2
+        sample = _sample(incoming, each_way) + _sample(outgoing, each_way)
+    return (sample + sample.T).tocsr()
+
+
+def locality_order(sample: csr_array, degrees: np.ndarray) -> np.ndarray:
     """The input row of each new node number. The same edges always give the same order."""
-    degrees = np.diff(incoming.indptr).astype(np.int64) + np.diff(outgoing.indptr)
     connected = np.flatnonzero(degrees)
     place = np.full(len(degrees), len(degrees))  # isolated nodes go last
     clusters = np.zeros(len(degrees), np.int64)
     if len(connected) > 2 * SMALL_CLUSTER:
-        graph = _sample(incoming)
-        if outgoing is not incoming:
-            graph = graph + _sample(outgoing)
-        graph = (graph + graph.T).tocsr()
         if len(connected) < len(degrees):
-            graph = graph[connected][:, connected]
-        graph.data = np.ones(graph.nnz, np.float32)
-        clusters[connected], place[connected] = _clusters_and_places(graph)
+            sample = sample[connected][:, connected]
+        parts = np.ones(sample.nnz, np.float32), sample.indices, sample.indptr
+        clusters[connected], place[connected] = _clusters_and_places(csr_array(parts, sample.shape))
     return np.lexsort((-degrees, clusters, place)).astype(np.int32)
 
 
-def _sample(edges: csr_array) -> csr_array:
+def _sample(edges: csr_array, most: int) -> csr_array:
     """Evenly spaced neighbours of each node, from a start that differs from node to node."""
     degrees = np.diff(edges.indptr).astype(np.int64)
-    kept = np.minimum(degrees, SAMPLED_NEIGHBOURS)
+    kept = np.minimum(degrees, most)
     offsets = np.concatenate([[0], np.cumsum(kept)])
     neighbours = np.empty(offsets[-1], np.int32)
-    for block in row_blocks((len(degrees), SAMPLED_NEIGHBOURS)):
+    for block in row_blocks((len(degrees), most)):
         rows = np.repeat(np.arange(block.start, block.stop), kept[block])
         slots = np.arange(offsets[block.start], offsets[block.stop])
         degree = degrees[rows]
@@ -78,16 +83,15 @@ def _natural_clusters(graph: csr_array, least_size: int) -> tuple[np.ndarray, cs
     scale = min(float(graph.nnz), SCALE_STEP**2 * least_size * graph.nnz / nodes)
     clusters = propagate(graph, np.arange(nodes), scale, rounds=4)
     links = _contract(graph, clusters)
-    best, shortest = (clusters, links), np.inf
+    shortest = np.inf
     while True:
         joined = propagate(links, np.arange(links.shape[0]), scale, rounds=8)
         clusters = propagate(graph, joined[clusters], scale, rounds=3)
         links = _contract(graph, clusters)
         length = _edge_length(links, np.bincount(clusters), least_size)
-        if length > shortest:
-            return best
-        best, shortest = (clusters, links), length
-        if scale >= graph.nnz:
+        if length <= shortest:
+            best, shortest = (clusters, links), length
+        if length > shortest or scale >= graph.nnz:
             return best
         scale = min(float(graph.nnz), scale * SCALE_STEP)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 import numpy as np
 
 from gnndask.errors import InputError
@@ -21,6 +23,9 @@ def settle_splits(raw: RawGraph) -> tuple[np.ndarray, list[str]]:
     notes = []
     if count := int(unlabelled.sum()):
         notes.append(f"Found {counted(count, 'node')} with no label, kept to pass messages.")
+    spellings = Counter(name.casefold() for name in raw.class_names)
+    if alike := [name for name in raw.class_names if spellings[name.casefold()] > 1]:
+        notes.append(f"Kept as separate classes, though only letter case differs: {alike[:12]}.")
     if raw.splits is None:
         notes.append(
             f"There is no split: drew {1 - 2 * HELD_OUT:.0%} of each class for training, "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from unicodedata import normalize
 
 import numpy as np
 
@@ -46,6 +47,9 @@ def name_classes(
         names = {code: spellings[number] for code, number in numbers.items()}
         class_names = tuple(spellings[number] for number in sorted(spellings))
     else:
+        # An accent may be stored as one character or two, and looks the same.
+        forms = {normalize("NFC", name): name for name in names.values()}
+        names = {code: forms[normalize("NFC", name)] for code, name in names.items()}
         class_names = tuple(sorted(set(names.values())))
     check_limit("classes", len(class_names), origin)
     class_of_name = {name: index for index, name in enumerate(class_names)}
