@@ -1,0 +1,1 @@
+"""The CUDA backend: CuPy for memory and streams, cuBLAS, and the kernels under `kernels/`."""

@@ -1,0 +1,96 @@
+"""The structs that kernels take by value. CuPy passes a NumPy array of one element as its bytes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gnndask.backends.dropout import threshold
+from gnndask.backends.epilogue import MAX_STAGES, Code, Spread, Stage
+from gnndask.backends.protocol import BFLOAT16, Array
+
+
+def _struct(**fields: object) -> np.dtype:
+    return np.dtype(list(fields.items()), align=True)
+
+
+POINTER = np.uint64
+MATRIX = _struct(data=POINTER, stride=np.int64, is_bfloat16=np.int32, aligned=np.int32)
+DROPOUT = _struct(input_rows=POINTER, number=np.uint32, threshold=np.uint32, scale=np.float32)
+STAGE = _struct(
+    code=np.int32,
+    spread=np.int32,
+    constant=np.float32,
+    operand=MATRIX,
+    index=POINTER,
+    dropout=DROPOUT,
+)
+EPILOGUE = _struct(count=np.int32, stages=(STAGE, (MAX_STAGES,)))
+EDGES = _struct(
+    sources=POINTER, weights=POINTER, piece_rows=POINTER, dropout=DROPOUT, transposed=np.int32
+)
+
+
+@dataclass(frozen=True, eq=False)
+class PackedEpilogue:
+    struct: np.ndarray
+    stages: tuple[Stage, ...]  # keeps alive the arrays that the struct points to
+
+
+def pack_epilogue(stages: Sequence[Stage]) -> PackedEpilogue:
+    if len(stages) > MAX_STAGES:
+        raise ValueError(f"an epilogue has at most {MAX_STAGES} stages, not {len(stages)}")
+    struct = np.zeros((), EPILOGUE)
+    struct["count"] = len(stages)
+    for position, stage in enumerate(stages):
+        packed = struct["stages"][position]
+        packed["code"], packed["spread"] = stage.code, stage.spread
+        packed["constant"] = stage.constant
+        if stage.code == Code.DROPOUT:
+            packed["dropout"] = dropout(stage.index, stage.constant, stage.number)
+        elif stage.code in (Code.ADD, Code.MULTIPLY, Code.GATE):
+            packed["operand"] = matrix(stage.operand)
+            if stage.spread == Spread.FULL:
+                packed["index"] = address(stage.index, np.int32)
+    return PackedEpilogue(struct, tuple(stages))
+
+
+def matrix(array: Array) -> np.ndarray:
+    is_bfloat16 = array.dtype == BFLOAT16
+    if not is_bfloat16 and array.dtype != np.float32:
+        raise TypeError(f"expected float32 or bfloat16, not {array.dtype}")
+    pointer, stride = array.data.ptr, row_stride(array)
+    aligned = pointer % (4 * array.itemsize) == 0 and stride % 4 == 0
+    return np.array((pointer, stride, is_bfloat16, aligned), MATRIX)
+
+
+def dropout(input_rows: Array | None, rate: float, number: int) -> np.ndarray:
+    if input_rows is None and rate > 0:
+        raise ValueError("dropout needs each row's number in the input")
+    fields = (address(input_rows, np.int32), number, threshold(rate), 1 / (1 - rate))
+    return np.array(fields, DROPOUT)
+
+
+def row_stride(array: Array) -> int:
+    """In elements. The stride of an axis of length one means nothing, so it is not read."""
+    rows, width = array.shape
+    if width > 1 and rows > 0 and array.strides[1] != array.itemsize:
+        raise ValueError(f"a matrix needs unit column stride, but its strides are {array.strides}")
+    return array.strides[0] // array.itemsize if rows > 1 else width
+
+
+def contiguous(array: Array, dtype: type | np.dtype | None = None) -> Array:
+    """A kernel sees only an address, and would misread any other layout or type in silence."""
+    if not array.flags.c_contiguous:
+        raise ValueError(f"expected a contiguous array, but its strides are {array.strides}")
+    return array if dtype is None else typed(array, dtype)
+
+
+def typed(array: Array, dtype: type | np.dtype) -> Array:
+    if array.dtype != dtype:
+        raise TypeError(f"expected {np.dtype(dtype)}, not {array.dtype}")
+    return array
+
+
+def address(array: Array | None, dtype: type) -> int:
+    return 0 if array is None else contiguous(array, dtype).data.ptr

@@ -1,0 +1,126 @@
+"""One GPU's memory, streams and launches: all that the backend asks of CuPy, but for cuBLAS."""
+
+import math
+import socket
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from gnndask.backends.cuda.arguments import contiguous
+from gnndask.backends.cuda.devices import require_gpu
+from gnndask.backends.cuda.sources import OPTIONS, Kernel, read_source
+from gnndask.backends.protocol import Array, Mark
+from gnndask.errors import InputError
+
+
+class Gpu:
+    """The memory, scheduling and staging parts of `Backend`."""
+
+    def __init__(self, device: int) -> None:
+        gpus = require_gpu()
+        if not 0 <= device < gpus:
+            raise InputError(f"There is no GPU {device}: this process sees {gpus}, counted from 0.")
+        import cupy
+
+        self._cupy = cupy
+        self._cuda = cupy.cuda
+        self._device = self._cuda.Device(device)
+        with self._device:
+            self._work = self._cuda.Stream(non_blocking=True)
+            self._copies = self._cuda.Stream(non_blocking=True)
+        model = self._cuda.runtime.getDeviceProperties(device)["name"].decode()
+        # Unlike the device's number, its bus address does not depend on CUDA_VISIBLE_DEVICES.
+        self.name = f"{model} at {self._device.pci_bus_id} on {socket.gethostname()}"
+        self._copy_watcher = ThreadPoolExecutor(1, thread_name_prefix="gnndask-cuda-copies")
+        self._kernels: dict[Kernel, Any] = {}
+        self._scratch: Array | None = None
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with self._device, self._work:
+            yield
+
+    def free_bytes(self) -> int:
+        return int(self._device.mem_info[0])
+
+    def allocate(self, nbytes: int) -> Array:
+        # Not from CuPy's pool, which would keep a finished run's memory from the next run's
+        # stream, and from `free_bytes`. Nothing is allocated often enough to need a pool.
+        memory = self._cuda.Memory(max(nbytes, 1))
+        return self._cupy.ndarray((nbytes,), np.uint8, self._cuda.MemoryPointer(memory, 0))
+
+    def upload(self, host: np.ndarray) -> Array:
+        array = self.allocate(host.nbytes).view(host.dtype).reshape(host.shape)
+        self.write(array, host)
+        return array
+
+    def write(self, array: Array, host: np.ndarray) -> None:
+        # The driver has finished reading pageable memory by the time this returns.
+        if array.size:
+            contiguous(array).set(np.asarray(host, array.dtype).reshape(array.shape), self._work)
+
+    def read(self, array: Array) -> np.ndarray:
+        return contiguous(array).get(self._work)
+
+    def zero(self, array: Array) -> None:
+        contiguous(array).data.memset_async(0, array.nbytes, self._work)
+
+    def run_chunks(self, run: Callable[[int, int], None], chunks: int) -> None:
+        for chunk in range(chunks):
+            run(chunk, 0)
+
+    def mark(self) -> Mark:
+        return self._work.record(self._cuda.Event())
+
+    def seconds(self, first: Mark, second: Mark) -> float:
+        second.synchronize()
+        return float(self._cuda.get_elapsed_time(first, second)) / 1000
+
+    def staging(self, array: Array) -> np.ndarray:
+        # Not from CuPy's pinned pool, which rounds sizes up to a power of two and keeps them.
+        memory = self._cuda.PinnedMemory(max(array.nbytes, 1))
+        pinned: Any = self._cuda.PinnedMemoryPointer(memory, 0)
+        return np.frombuffer(pinned, array.dtype, array.size).reshape(array.shape)
+
+    def stage_out(self, array: Array, staging: np.ndarray) -> Future[None]:
+        self._copies.wait_event(self._work.record(self._cuda.Event(disable_timing=True)))
+        if array.size:
+            contiguous(array).get(self._copies, out=staging, blocking=False)
+        copied = self._copies.record(self._cuda.Event(block=True, disable_timing=True))
+        return self._copy_watcher.submit(self._await_copy, copied, array, staging)
+
+    def _await_copy(self, copied: Any, *in_use: object) -> None:
+        with self._device:  # or this thread would open a context on GPU 0
+            copied.synchronize()
+
+    def stage_in(self, array: Array, staging: np.ndarray) -> None:
+        # It comes after all earlier work and before all later work, so a second stream would have
+        # nothing to run beside it.
+        if array.size:
+            contiguous(array).set(staging, self._work)
+            self._work.synchronize()
+
+    def scratch(self, shape: tuple[int, ...], dtype: type) -> Array:
+        """Memory for one call's partial sums. It grows in the first epoch, and then stays."""
+        nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+        if self._scratch is None or self._scratch.nbytes < nbytes:
+            if self._scratch is not None:
+                self._work.synchronize()  # earlier kernels may still be using it
+                self._scratch = None
+            self._scratch = self.allocate(max(nbytes, 2**22))
+        return self._scratch[:nbytes].view(dtype).reshape(shape)
+
+    def launch(self, kernel: Kernel, grid: tuple[int, ...], threads: int, *arguments: Any) -> None:
+        """Compiles the kernel on first use. An empty grid does nothing."""
+        if 0 in grid:
+            return
+        function = self._kernels.get(kernel)
+        if function is None:
+            module = self._cupy.RawModule(
+                code=read_source(kernel.file), options=OPTIONS, name_expressions=(kernel.name,)
+            )
+            function = self._kernels[kernel] = module.get_function(kernel.name)
+        function(grid, (threads,), arguments)

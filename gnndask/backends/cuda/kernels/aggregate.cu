@@ -1,0 +1,213 @@
+// out[r] = epilogue(sum of weight * input[source] over the edges of row start + r).
+//
+// GROUP lanes share a task, which is a row or a piece of a long one (see schedule.py). They load
+// the task's sources together and pass them round by shuffle, and each lane sums its own columns
+// in registers, in edge order. blockIdx.y picks a tile of columns, so that the device sweeps the
+// graph once per tile and only that tile competes for the L2 cache.
+#include "epilogue.cuh"
+
+// Mirrored by TASK in schedule.py.
+struct alignas(16) Task {
+    int64 first;
+    int count;
+    int target;  // a row, or ~piece
+};
+
+enum EdgeKind { UNWEIGHTED, WEIGHTED, FEATURES };
+
+// Mirrored by EDGES in arguments.py.
+struct Edges {
+    const int* sources;
+    const float* weights;
+    const int* piece_rows;
+    Dropout dropout;  // of FEATURES, whose rows are nodes unless they are transposed
+    int transposed;
+};
+
+struct Edge {
+    int source;  // negative where there is nothing to add
+    float weight;
+};
+
+template <EdgeKind KIND>
+__device__ __forceinline__ Edge fetch_edge(
+    const Edges& edges, const Task& task, int position, int row, uint64 salt) {
+    if (position >= task.count) return {-1, 0.0f};
+    // Edges are read once per tile: a streaming load leaves the cache to the input.
+    Edge edge{__ldcs(edges.sources + task.first + position), 1.0f};
+    if (KIND != UNWEIGHTED) edge.weight = __ldcs(edges.weights + task.first + position);
+    if (KIND == FEATURES && edges.dropout.threshold > 0) {
+        const int node = edges.transposed ? edge.source : row;
+        const int feature = edges.transposed ? row : edge.source;
+        const unsigned key = dropout_key(edges.dropout, salt, node);
+        if (!is_kept(edges.dropout, key, feature)) return {-1, 0.0f};
+        edge.weight *= edges.dropout.scale;
+    }
+    return edge;
+}
+
+// Sixteen bytes of a row, as they are loaded, in each of the three forms that the input takes.
+struct Float32Vector {
+    using Element = float;
+    static constexpr int QUADS = 1;
+    float4 values;
+
+    __device__ __forceinline__ void load(const float* from, int) {
+        values = __ldg(reinterpret_cast<const float4*>(from));
+    }
+    __device__ __forceinline__ Quad quad(int) const {
+        return {{values.x, values.y, values.z, values.w}};
+    }
+};
+
+struct Bfloat16Vector {
+    using Element = bfloat16;
+    static constexpr int QUADS = 2;
+    uint4 pairs;
+
+    __device__ __forceinline__ void load(const bfloat16* from, int) {
+        pairs = __ldg(reinterpret_cast<const uint4*>(from));
+    }
+    __device__ __forceinline__ Quad quad(int which) const {
+        const unsigned first = which ? pairs.z : pairs.x, second = which ? pairs.w : pairs.y;
+        return {{low_half(first), high_half(first), low_half(second), high_half(second)}};
+    }
+};
+
+// For rows that are not padded or not aligned, such as a weight matrix's.
+struct RaggedVector {
+    using Element = float;
+    static constexpr int QUADS = 1;
+    Quad values;
+
+    __device__ __forceinline__ void load(const float* from, int columns_left) {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+            if (i < columns_left) values.at[i] = __ldg(from + i);
+        }
+    }
+    __device__ __forceinline__ Quad quad(int) const { return values; }
+};
+
+// A lane holds VECTORS vectors of a row, and asks for IN_FLIGHT rows before it adds the first.
+template <typename Vector, EdgeKind KIND, int GROUP, int VECTORS, int IN_FLIGHT>
+__global__ void __launch_bounds__(MAX_THREADS) aggregate(
+    const Task* tasks, int task_count, const Edges edges, const typename Vector::Element* input,
+    int input_stride, const Matrix pieces, const Matrix out, int start, int rows, int width,
+    const IN_CONSTANT_BANK Epilogue epilogue, uint64 salt) {
+    constexpr int COLUMNS = 4 * Vector::QUADS;
+    constexpr int HELD = (IN_FLIGHT + GROUP - 1) / GROUP;  // edges that a lane fetches at once
+    constexpr int FETCHED = HELD * GROUP;
+    static_assert(FETCHED % IN_FLIGHT == 0, "GROUP and IN_FLIGHT are powers of two");
+
+    const int lane = threadIdx.x % GROUP;
+    const int first_column = (blockIdx.y * VECTORS * GROUP + lane) * COLUMNS;
+    const int64 task_number = thread_in_grid() / GROUP;
+
+    Task task{};
+    int row = -1;
+    if (task_number < task_count) {
+        task = tasks[task_number];
+        row = task.target < 0 ? edges.piece_rows[~task.target] : task.target;
+    }
+    const bool wanted = row >= start && row - start < rows;
+    if (!wanted) task.count = 0;
+
+    // The warp's groups keep in step. Tasks are sorted by length, so few lanes idle for long.
+    int longest = task.count;
+#pragma unroll
+    for (int step = GROUP; step < WARP; step <<= 1) {
+        longest = max(longest, __shfl_xor_sync(WHOLE_WARP, longest, step));
+    }
+
+    Edge next[HELD];
+#pragma unroll
+    for (int h = 0; h < HELD; ++h) {
+        next[h] = fetch_edge<KIND>(edges, task, h * GROUP + lane, row, salt);
+    }
+
+    Quad sums[VECTORS][Vector::QUADS] = {};
+    const typename Vector::Element* const columns = input + first_column;
+#pragma unroll 1
+    for (int done = 0; done < longest; done += FETCHED) {
+        Edge held[HELD];
+#pragma unroll
+        for (int h = 0; h < HELD; ++h) {
+            held[h] = next[h];
+            next[h] = fetch_edge<KIND>(edges, task, done + FETCHED + h * GROUP + lane, row, salt);
+        }
+#pragma unroll 1
+        for (int k = 0; k < FETCHED && done + k < longest; k += IN_FLIGHT) {
+            Vector loaded[IN_FLIGHT][VECTORS] = {};
+#pragma unroll
+            for (int e = 0; e < IN_FLIGHT; ++e) {
+                const int source = __shfl_sync(WHOLE_WARP, held[e / GROUP].source, k + e, GROUP);
+#pragma unroll
+                for (int v = 0; v < VECTORS; ++v) {
+                    const int offset = v * GROUP * COLUMNS;
+                    const int columns_left = width - first_column - offset;
+                    if (source >= 0 && columns_left > 0) {
+                        loaded[e][v].load(
+                            columns + int64(source) * input_stride + offset, columns_left);
+                    }
+                }
+            }
+#pragma unroll
+            for (int e = 0; e < IN_FLIGHT; ++e) {
+                const float weight =
+                    KIND == UNWEIGHTED
+                        ? 1.0f
+                        : __shfl_sync(WHOLE_WARP, held[e / GROUP].weight, k + e, GROUP);
+#pragma unroll
+                for (int v = 0; v < VECTORS; ++v) {
+#pragma unroll
+                    for (int q = 0; q < Vector::QUADS; ++q) {
+                        const Quad term = loaded[e][v].quad(q);
+                        update(sums[v][q], [&](float s, int i) { return s + weight * term.at[i]; });
+                    }
+                }
+            }
+        }
+    }
+
+    if (!wanted) return;
+#pragma unroll
+    for (int v = 0; v < VECTORS; ++v) {
+#pragma unroll
+        for (int q = 0; q < Vector::QUADS; ++q) {
+            const Place place{start, row - start, first_column + v * GROUP * COLUMNS + 4 * q, width};
+            if (place.column >= width) continue;
+            if (task.target < 0) {
+                store_quad(pieces, ~task.target, place.column, width, sums[v][q]);
+            } else {
+                apply_epilogue(epilogue, salt, place, sums[v][q]);
+                store_quad(out, place.row, place.column, width, sums[v][q]);
+            }
+        }
+    }
+}
+
+// Finishes the long rows. Here a task counts pieces, and a thread sums one quad of them in order.
+__global__ void __launch_bounds__(MAX_THREADS) join_pieces(
+    const Task* tasks, int task_count, const Matrix pieces, const Matrix out, int start, int width,
+    const IN_CONSTANT_BANK Epilogue epilogue, uint64 salt) {
+    const int quads = (width + 3) / 4;
+    const int64 task_number = thread_in_grid() / quads;
+    if (task_number >= task_count) return;
+    const Task task = tasks[task_number];
+    const Place place{start, task.target - start, int(thread_in_grid() % quads) * 4, width};
+
+    // Rows of `pieces` are padded to whole quads, and what is summed there is never stored.
+    const float* piece =
+        static_cast<const float*>(pieces.data) + task.first * pieces.stride + place.column;
+    Quad sum{};
+#pragma unroll 8
+    for (int p = 0; p < task.count; ++p, piece += pieces.stride) {
+        Float32Vector loaded;
+        loaded.load(piece, 4);
+        const Quad term = loaded.quad(0);
+        update(sum, [&](float s, int i) { return s + term.at[i]; });
+    }
+    apply_epilogue(epilogue, salt, place, sum);
+    store_quad(out, place.row, place.column, width, sum);
+}

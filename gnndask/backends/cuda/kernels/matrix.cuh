@@ -1,0 +1,98 @@
+// Row-major matrices of float32 or bfloat16, read and written four columns at a time.
+#pragma once
+
+using int64 = long long;
+using uint64 = unsigned long long;
+using bfloat16 = unsigned short;
+
+constexpr int WARP = 32;
+constexpr int MAX_THREADS = 256;  // in a block
+
+// Every shuffle is made by the whole warp: masks that differ within a warp run one after another.
+constexpr unsigned WHOLE_WARP = 0xffffffffu;
+
+struct Quad {
+    float at[4];
+};
+
+// Mirrored by MATRIX in arguments.py.
+struct Matrix {
+    void* data;
+    int64 stride;  // in elements
+    int is_bfloat16;
+    int aligned;  // whether every row starts on a multiple of four elements
+};
+
+__device__ __forceinline__ float low_half(unsigned pair) { return __uint_as_float(pair << 16); }
+
+__device__ __forceinline__ float high_half(unsigned pair) {
+    return __uint_as_float(pair & 0xffff0000u);
+}
+
+// To nearest even. NaN is set apart because the carry could turn it into infinity or zero.
+__device__ __forceinline__ unsigned to_bfloat16(float value) {
+    const unsigned bits = __float_as_uint(value);
+    return value != value ? 0x7fc0u : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
+}
+
+__device__ __forceinline__ float load_one(const Matrix& matrix, int64 offset) {
+    return matrix.is_bfloat16 ? low_half(static_cast<const bfloat16*>(matrix.data)[offset])
+                              : static_cast<const float*>(matrix.data)[offset];
+}
+
+// `column` is a multiple of four. Columns from `width` on are not touched, and read as zero.
+__device__ __forceinline__ Quad load_quad(const Matrix& matrix, int64 row, int column, int width) {
+    const int64 offset = row * matrix.stride + column;
+    if (matrix.aligned && column + 4 <= width) {
+        if (matrix.is_bfloat16) {
+            const uint2 pairs = static_cast<const uint2*>(matrix.data)[offset >> 2];
+            return {{low_half(pairs.x), high_half(pairs.x), low_half(pairs.y), high_half(pairs.y)}};
+        }
+        const float4 values = static_cast<const float4*>(matrix.data)[offset >> 2];
+        return {{values.x, values.y, values.z, values.w}};
+    }
+    Quad quad;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+        quad.at[i] = column + i < width ? load_one(matrix, offset + i) : 0.0f;
+    }
+    return quad;
+}
+
+__device__ __forceinline__ void store_quad(
+    const Matrix& matrix, int64 row, int column, int width, const Quad& quad) {
+    const int64 offset = row * matrix.stride + column;
+    if (matrix.aligned && column + 4 <= width) {
+        if (matrix.is_bfloat16) {
+            static_cast<uint2*>(matrix.data)[offset >> 2] =
+                uint2{to_bfloat16(quad.at[0]) | to_bfloat16(quad.at[1]) << 16,
+                      to_bfloat16(quad.at[2]) | to_bfloat16(quad.at[3]) << 16};
+        } else {
+            static_cast<float4*>(matrix.data)[offset >> 2] =
+                float4{quad.at[0], quad.at[1], quad.at[2], quad.at[3]};
+        }
+        return;
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+        if (column + i >= width) break;
+        if (matrix.is_bfloat16) {
+            static_cast<bfloat16*>(matrix.data)[offset + i] = bfloat16(to_bfloat16(quad.at[i]));
+        } else {
+            static_cast<float*>(matrix.data)[offset + i] = quad.at[i];
+        }
+    }
+}
+
+__device__ __forceinline__ int64 thread_in_grid() {
+    return int64(blockIdx.x) * blockDim.x + threadIdx.x;
+}
+
+// The sum over each `group` neighbouring lanes, a power of two. All of them get the same bits.
+template <typename Value>
+__device__ __forceinline__ Value group_sum(Value value, int group) {
+    for (int step = group >> 1; step > 0; step >>= 1) {
+        value += __shfl_xor_sync(WHOLE_WARP, value, step);
+    }
+    return value;
+}

@@ -1,0 +1,67 @@
+"""Cuts the rows of a sparse matrix into tasks of bounded and similar length.
+
+A long row becomes several pieces, whose sums are joined in order afterwards. Within each window
+of neighbouring rows, tasks are sorted by length: the rows that share a warp or a block then end
+together, and the locality of the node order is kept.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gnndask.backends.cuda.tuning import Tuning, blocks_for
+
+TASK = np.dtype([("first", np.int64), ("count", np.int32), ("target", np.int32)])
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    tasks: np.ndarray  # TASK: a run of edges, and the row or ~piece that takes their sum
+    joins: np.ndarray  # TASK: a run of pieces, and the long row that takes their sum
+    piece_rows: np.ndarray  # int32 [pieces]
+    window: int
+    window_starts: np.ndarray  # [windows + 1]: each window's first task
+
+
+def schedule_rows(offsets: np.ndarray, tuning: Tuning) -> Schedule:
+    offsets = np.asarray(offsets, dtype=np.int64)
+    lengths = np.diff(offsets)
+    # The share bounds the number of pieces, and so the memory that holds their sums.
+    limit = max(tuning.split_edges, int(lengths.sum()) // tuning.split_share)
+    short_rows = np.flatnonzero(lengths <= limit)
+    long_rows = np.flatnonzero(lengths > limit)
+
+    # Joining is serial too, so a hub gets no more pieces than each piece has edges.
+    long_lengths = lengths[long_rows]
+    piece_counts = np.minimum(-(-long_lengths // limit), np.ceil(np.sqrt(long_lengths)))
+    piece_counts = piece_counts.astype(np.int64)
+    first_pieces = np.cumsum(piece_counts) - piece_counts
+
+    owner = np.repeat(np.arange(len(long_rows)), piece_counts)
+    pieces = np.arange(len(owner))
+    position = pieces - first_pieces[owner]
+    begins = long_lengths[owner] * position // piece_counts[owner]
+    ends = long_lengths[owner] * (position + 1) // piece_counts[owner]
+    piece_rows = long_rows[owner]
+
+    tasks = _tasks(
+        first=np.concatenate([offsets[short_rows], offsets[piece_rows] + begins]),
+        count=np.concatenate([lengths[short_rows], ends - begins]),
+        target=np.concatenate([short_rows, ~pieces]),
+    )
+    windows = np.concatenate([short_rows, piece_rows]) // tuning.sort_window
+    order = np.argsort((windows << 32) - tasks["count"], kind="stable")
+    window_sizes = np.bincount(windows, minlength=blocks_for(len(lengths), tuning.sort_window))
+    return Schedule(
+        tasks=tasks[order],
+        joins=_tasks(first_pieces, piece_counts, long_rows),
+        piece_rows=piece_rows.astype(np.int32),
+        window=tuning.sort_window,
+        window_starts=np.concatenate([[0], np.cumsum(window_sizes)]),
+    )
+
+
+def _tasks(first: np.ndarray, count: np.ndarray, target: np.ndarray) -> np.ndarray:
+    tasks = np.empty(len(first), TASK)
+    tasks["first"], tasks["count"], tasks["target"] = first, count, target
+    return tasks

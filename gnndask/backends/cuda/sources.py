@@ -1,0 +1,37 @@
+"""The kernels' source text, and the names under which they are compiled."""
+
+import re
+from functools import cache
+from importlib.resources import files
+from typing import NamedTuple
+
+import numpy as np
+
+OPTIONS = ("--std=c++17",)
+C_TYPES = {np.dtype(np.float32): "float", np.dtype(np.float64): "double"}
+
+
+class Kernel(NamedTuple):
+    file: str
+    name: str  # with its template arguments
+
+
+@cache
+def read_source(file: str) -> str:
+    """A file with its headers written in, since CuPy's cache would miss a change to one of them."""
+    seen: set[str] = set()
+
+    def expand(name: str) -> str:
+        if name in seen:
+            return ""
+        seen.add(name)
+        text = (files("gnndask.backends.cuda") / "kernels" / name).read_text(encoding="utf-8")
+        lines = [f'#line 1 "{name}"']
+        for number, line in enumerate(text.splitlines(), start=1):
+            if header := re.fullmatch(r'#include "(.+)"', line):
+                lines += [expand(header[1]), f'#line {number + 1} "{name}"']
+            else:
+                lines.append("" if line == "#pragma once" else line)
+        return "\n".join(lines)
+
+    return expand(file) + "\n"

@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+from scipy.special import log_softmax
+
+from gnndask.backends.protocol import TALLY_HEAD
+from gnndask.graph.graph import NO_LABEL, NO_SPLIT, TEST, TRAIN, VAL
+from tests.backends.matrices import LAYOUTS, WIDTHS, Placed, assert_close, poisoned
+
+SCALE = 0.25
+
+
+def reference(logits, labels, splits):
+    classes = logits.shape[1]
+    tally, gradient = np.zeros((3, TALLY_HEAD + 3 * classes)), np.zeros(logits.shape)
+    for split in (TRAIN, VAL, TEST):
+        rows = splits == split
+        logs = log_softmax(logits[rows], axis=1)
+        labelled = np.eye(classes)[labels[rows]]
+        predicted = np.eye(classes)[logits[rows].argmax(axis=1)]
+        correct = labelled * predicted
+        head = [-(logs * labelled).sum(), correct.sum(), rows.sum()]
+        tally[split] = np.concatenate([head, correct.sum(0), predicted.sum(0), labelled.sum(0)])
+        if split == TRAIN:
+            gradient[rows] = SCALE * (np.exp(logs) - labelled)
+    return tally, gradient
+
+
+def run(backend, logits, labels, splits, layout="contiguous", with_gradient=True, tally=None):
+    rows, classes = np.shape(logits)
+    tally = np.zeros((3, TALLY_HEAD + 3 * classes)) if tally is None else tally
+    tally, gradient = (
+        Placed(backend, tally, dtype=np.float64),
+        poisoned(backend, rows, classes, layout),
+    )
+    backend.softmax_cross_entropy(
+        Placed(backend, logits, layout).array,
+        backend.upload(np.asarray(labels, np.int32)),
+        backend.upload(np.asarray(splits, np.uint8)),
+        SCALE,
+        gradient.array if with_gradient else None,
+        tally.array,
+    )
+    return tally.read(), gradient.read()
+
+
+def random_rows(rng, rows, classes):
+    logits = 3 * rng.normal(size=(rows, classes))
+    labels, splits = rng.integers(0, classes, rows), rng.integers(0, 4, rows)
+    logits[np.arange(0, rows, 2), labels[::2]] += 12
+    labels[(splits == NO_SPLIT) & (rng.random(rows) < 0.5)] = NO_LABEL
+    return logits.astype(np.float32).astype(np.float64), labels, splits
+
+
+def assert_same_tally(actual, expected):
+    np.testing.assert_allclose(actual[:, 0], expected[:, 0], rtol=1e-6, atol=1e-6)
+    np.testing.assert_array_equal(actual[:, 1:], expected[:, 1:])
+
+
+@pytest.mark.parametrize("classes", (2, *WIDTHS))
+def test_loss_counts_and_gradient(backend, rng, classes):
+    for layout in LAYOUTS:
+        rows = random_rows(rng, 75, classes)
+        tally, gradient = run(backend, *rows, layout)
+        expected_tally, expected_gradient = reference(*rows)
+        assert_same_tally(tally, expected_tally)
+        assert_close(gradient, expected_gradient, scale=SCALE)
+
+
+def test_adds_to_the_tally_and_needs_no_gradient(backend, rng):
+    rows = random_rows(rng, 75, 41)
+    before = rng.integers(0, 9, (3, TALLY_HEAD + 3 * 41)).astype(np.float64)
+    tally, _ = run(backend, *rows, with_gradient=False, tally=before)
+    assert_same_tally(tally, before + reference(*rows)[0])
+
+
+def test_many_rows_repeat_bit_for_bit(backend, rng):
+    rows = random_rows(rng, 17_001, 130)
+    first, second = run(backend, *rows), run(backend, *rows)
+    assert_same_tally(first[0], reference(*rows)[0])
+    assert [part.tobytes() for part in first] == [part.tobytes() for part in second]
+
+
+def test_logits_of_ten_thousand(backend):
+    logits = np.array([[1e4, -1e4, 0], [1e4, -1e4, 0], [-1e4, -1e4, -1e4], [1e4, 1e4, 1e4]])
+    rows = logits, np.array([0, 1, 2, 1]), np.array([TRAIN, TRAIN, TRAIN, VAL])
+    tally, gradient = run(backend, *rows)
+    assert_same_tally(tally, reference(*rows)[0])
+    assert_close(gradient, reference(*rows)[1])
+
+
+@pytest.mark.parametrize("classes", [7, 41, 300])
+def test_a_tie_goes_to_the_first_largest_logit(backend, rng, classes):
+    _, labels, splits = random_rows(rng, 75, classes)
+    rows = (rng.random((75, classes)) < 3 / classes).astype(np.float64), labels, splits
+    assert_same_tally(run(backend, *rows)[0], reference(*rows)[0])
+
+
+@pytest.mark.parametrize("columns", [0, 17, 40, slice(None)])
+def test_nan_spoils_the_loss_of_its_own_split(backend, rng, columns):
+    logits = rng.normal(size=(4, 41))
+    logits[1, columns] = logits[3, columns] = np.nan
+    tally, gradient = run(backend, logits, [3, 3, 3, 3], [TRAIN, VAL, TEST, NO_SPLIT])
+    assert np.isnan(tally[:, 0]).tolist() == [False, True, False]
+    assert tally[:, 2].tolist() == [1, 1, 1]
+    assert not gradient[1:].any()
+
+
+def test_no_rows(backend):
+    tally, gradient = run(backend, np.zeros((0, 7)), [], [])
+    assert not tally.any()
+    assert gradient.shape == (0, 7)

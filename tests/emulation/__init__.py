@@ -1,0 +1,55 @@
+"""Emulation: the CUDA backend's own kernels and launch code, run on the CPU.
+
+It checks logic, addresses and argument types. It says nothing of speed, and it is not a GPU.
+"""
+
+import sys
+from contextlib import contextmanager
+from functools import partial
+from types import ModuleType, SimpleNamespace
+
+from tests.emulation import arrays, kernels, machine
+from tests.emulation.build import missing_requirement
+
+__all__ = ["emulated_cupy", "install", "missing_requirement"]
+
+GPUS = 8
+
+
+def install(gpus=GPUS):
+    """Makes `import cupy` give the stand-in from now on, and returns its live `Counts`."""
+    host = machine.Machine(gpus)
+    cupy = ModuleType("cupy")
+    cupy.counts = host.counts
+    cupy.ndarray = arrays.DeviceArray
+    cupy.RawModule = partial(kernels.RawModule, host)
+    cupy.cuda = SimpleNamespace(
+        Device=partial(machine.Device, host),
+        Stream=partial(machine.Stream, host),
+        Event=machine.Event,
+        get_elapsed_time=machine.get_elapsed_time,
+        Memory=partial(arrays.Memory, host),
+        MemoryPointer=arrays.MemoryPointer,
+        PinnedMemory=partial(arrays.PinnedMemory, host),
+        PinnedMemoryPointer=arrays.pinned_memory_pointer,
+        cublas=kernels.Cublas(host),
+        runtime=SimpleNamespace(
+            getDeviceCount=lambda: gpus,
+            getDeviceProperties=lambda device: {"name": b"Emulated GPU"},
+        ),
+    )
+    sys.modules["cupy"] = cupy
+    return host.counts
+
+
+@contextmanager
+def emulated_cupy(gpus=GPUS):
+    """Inside this, every thread's `CudaBackend()` and `count_gpus()` use emulation."""
+    before = sys.modules.get("cupy")
+    try:
+        yield install(gpus)
+    finally:
+        if before is None:
+            del sys.modules["cupy"]
+        else:
+            sys.modules["cupy"] = before

@@ -1,0 +1,189 @@
+"""Stand-ins for CuPy's devices, streams and events, and the counts that tests assert on.
+
+Kernels run at once. Copies to and from pinned memory land only when the host waits for them, so
+code that forgets to wait reads stale values.
+"""
+
+import os
+import threading
+import time
+import weakref
+from dataclasses import dataclass
+
+import numpy as np
+
+DEVICE_BYTES = 16 * 2**30
+
+
+@dataclass
+class Counts:
+    synchronisations: int = 0  # waits by a thread that is launching work
+    background_waits: int = 0  # waits by any other thread
+    allocated_bytes: int = 0  # on the device, ever
+    live_bytes: int = 0
+    pinned_bytes: int = 0
+    launches: int = 0  # kernels and cuBLAS calls
+
+
+class _Current(threading.local):
+    def __init__(self):
+        self.devices = [0]
+        self.streams = []
+
+
+class Machine:
+    def __init__(self, gpus):
+        self.gpus = gpus
+        self.counts = Counts()
+        self.current = _Current()
+        self.lock = threading.RLock()
+        self._allocations = weakref.WeakSet()
+        self._pinned = weakref.WeakValueDictionary()
+
+    def current_device(self):
+        return self.current.devices[-1]
+
+    def current_stream(self):
+        if not self.current.streams:
+            raise RuntimeError("work on the default stream: is this outside backend.active()?")
+        return self.current.streams[-1]
+
+    def note_launch(self):
+        self.current_stream().note_work()
+        with self.lock:
+            self.counts.launches += 1
+
+    def note_wait(self):
+        with self.lock:
+            if self.current.streams:
+                self.counts.synchronisations += 1
+            else:
+                self.counts.background_waits += 1
+
+    def note_allocation(self, memory):
+        self.current_stream()
+        with self.lock:
+            self.counts.allocated_bytes += memory.size
+            self.counts.live_bytes += memory.size
+            self._allocations.add(memory)
+
+    def note_release(self, size):
+        with self.lock:
+            self.counts.live_bytes -= size
+
+    def note_pinning(self, host):
+        with self.lock:
+            self.counts.pinned_bytes += host.nbytes
+            self._pinned[id(host)] = host
+
+    def is_pinned(self, host):
+        with self.lock:
+            return any(np.may_share_memory(host, pinned) for pinned in self._pinned.values())
+
+    def device_bytes(self, address, nbytes):
+        with self.lock:
+            for memory in self._allocations:
+                if memory.ptr <= address and address + nbytes <= memory.ptr + memory.size:
+                    return memory.bytes[address - memory.ptr :][:nbytes]
+        raise RuntimeError(f"{nbytes} bytes at {address:#x} are not in one device allocation")
+
+
+class Device:
+    def __init__(self, machine, device):
+        if not 0 <= device < machine.gpus:
+            raise RuntimeError("cudaErrorInvalidDevice: invalid device ordinal")
+        self._machine = machine
+        self.id = device
+
+    def __enter__(self):
+        self._machine.current.devices.append(self.id)
+        return self
+
+    def __exit__(self, *error):
+        self._machine.current.devices.pop()
+
+    @property
+    def mem_info(self):
+        return DEVICE_BYTES - self._machine.counts.live_bytes, DEVICE_BYTES
+
+    @property
+    def pci_bus_id(self):
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[self.id :]
+        bus = int(visible[0]) if visible and visible[0].isdigit() else self.id
+        return f"0000:{bus:02X}:00.0"
+
+
+class Event:
+    def __init__(self, block=False, disable_timing=False):
+        self.timed = not disable_timing
+        self.stream = self.time = self.work = None
+
+    def synchronize(self):
+        self.stream.synchronize()
+
+
+def get_elapsed_time(start_event, end_event):
+    if not (start_event.timed and end_event.timed):
+        raise RuntimeError("cudaErrorInvalidResourceHandle: an event has no timing")
+    return 1000 * (end_event.time - start_event.time)
+
+
+class Stream:
+    def __init__(self, machine, non_blocking=False):
+        self._machine = machine
+        self._device = machine.current_device()
+        self._work = 0
+        self._follows = {}  # how much of each other stream's work this one has waited for
+        self._in_flight = []
+
+    def __enter__(self):
+        if self._machine.current_device() != self._device:
+            raise RuntimeError(f"This stream was not created on the current device {self._device}")
+        self._machine.current.streams.append(self)
+        return self
+
+    def __exit__(self, *error):
+        self._machine.current.streams.pop()
+
+    def record(self, event):
+        event.stream, event.time, event.work = self, time.perf_counter(), self._work
+        return event
+
+    def wait_event(self, event):
+        self._follows[event.stream] = event.work
+
+    def synchronize(self):
+        self._machine.note_wait()
+        self._land_copies()
+
+    def note_work(self):
+        self._land_copies()
+        self._work += 1
+
+    def copy_to_device(self, device, host):
+        self._check_order()
+        self.note_work()
+        if self._machine.is_pinned(host):
+            self._in_flight.append((device, host))
+        else:
+            device[...] = host
+
+    def copy_to_host(self, host, device, blocking):
+        self._check_order()
+        if blocking or not self._machine.is_pinned(host):
+            self.synchronize()
+            host[...] = device
+        else:
+            with self._machine.lock:
+                self._in_flight.append((host, device.copy()))
+
+    def _check_order(self):
+        working = self._machine.current_stream()
+        if working is not self and self._follows.get(working, 0) < working._work:
+            raise RuntimeError("a copy races with earlier work on another stream")
+
+    def _land_copies(self):
+        with self._machine.lock:
+            for target, source in self._in_flight:
+                target[...] = source
+            self._in_flight.clear()
