@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 from types import ModuleType, SimpleNamespace
 
-from tests.emulation import arrays, kernels, machine
+from tests.emulation import arrays, cusparse, kernels, machine
 from tests.emulation.build import missing_requirement
 
 __all__ = ["emulated_cupy", "install", "missing_requirement"]
@@ -33,7 +33,9 @@ def install(gpus=GPUS):
         PinnedMemory=partial(arrays.PinnedMemory, host),
         PinnedMemoryPointer=arrays.pinned_memory_pointer,
         cublas=kernels.Cublas(host),
+        cusparse=cusparse.Cusparse(host),
         runtime=SimpleNamespace(
+            CUDA_R_32F=cusparse.CUDA_R_32F,
             getDeviceCount=lambda: gpus,
             getDeviceProperties=lambda device: {"name": b"Emulated GPU"},
         ),

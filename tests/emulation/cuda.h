@@ -4,7 +4,7 @@
 #define __global__
 #define __device__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __shared__ static __thread  // an operating-system thread runs one block at a time
 
 struct alignas(8) uint2 { unsigned x, y; };
@@ -29,7 +29,7 @@ inline To same_bits(From from) {
 }
 
 template <typename T>
-inline T __shfl_sync(unsigned mask, T value, int lane, int width = 32, int line = __builtin_LINE()) {
+inline T __shfl_sync(unsigned mask, T value, int lane, int width, int line = __builtin_LINE()) {
     const unsigned source = (threadIdx.x % 32 & ~(width - 1)) | (lane & (width - 1));
     return same_bits<T>(
         emulation::exchange(mask, same_bits<unsigned long long>(value), source, line));

@@ -77,7 +77,7 @@ void fibre_main() {
     ucontext_t context;
     getcontext(&context);
     context.uc_stack.ss_sp = block->stacks + number * STACK_BYTES;
-    context.uc_stack.ss_size = STACK_BYTES - number % 64 * 64;  // so that the tops share no cache set
+    context.uc_stack.ss_size = STACK_BYTES - number % 64 * 64;  // spreads the tops over the cache
     context.uc_link = nullptr;
     makecontext(&context, fibre_main, 0);
     threadIdx = {number, 0, 0};

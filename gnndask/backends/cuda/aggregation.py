@@ -150,7 +150,7 @@ def multiply_rows(
         np.int32(end_task - first_task),
         np.array(edges, arguments.EDGES),
         dense,
-        np.int32(row_stride(dense)),
+        np.uint32(row_stride(dense) * dense.itemsize),
         pieces,
         target,
         np.int32(start),

@@ -26,8 +26,8 @@ class Blas:
             self._cublas = cupy.cuda.cublas
         except (ImportError, RuntimeError) as error:
             raise InputError(
-                f"CuPy cannot load cuBLAS ({error}). Install the CUDA toolkit, or its wheels "
-                "with pip install 'cupy-cuda12x[ctk]' or pip install 'cupy-cuda13x[ctk]'."
+                "CuPy cannot load cuBLAS. Install the CUDA toolkit, or its wheels with "
+                "pip install 'cupy-cuda12x[ctk]' or pip install 'cupy-cuda13x[ctk]'."
             ) from error
         self._handle = self._cublas.create()
         weakref.finalize(self, self._cublas.destroy, self._handle).atexit = False

@@ -93,6 +93,7 @@ class Gpu:
         return self._copy_watcher.submit(self._await_copy, copied, array, staging)
 
     def _await_copy(self, copied: Any, *in_use: object) -> None:
+        """Holding `in_use` keeps both ends of the copy from being freed under it."""
         with self._device:  # or this thread would open a context on GPU 0
             copied.synchronize()
 

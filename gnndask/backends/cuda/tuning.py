@@ -7,7 +7,6 @@ timings. A shape changes a result only by rounding.
 from dataclasses import dataclass
 
 WARP = 32
-MAX_THREADS = 256  # the kernels' launch bound
 
 
 @dataclass(frozen=True)

@@ -52,8 +52,8 @@ struct Float32Vector {
     static constexpr int QUADS = 1;
     float4 values;
 
-    __device__ __forceinline__ void load(const float* from, int) {
-        values = __ldg(reinterpret_cast<const float4*>(from));
+    __device__ __forceinline__ void load(const void* from, int) {
+        values = __ldg(static_cast<const float4*>(from));
     }
     __device__ __forceinline__ Quad quad(int) const {
         return {{values.x, values.y, values.z, values.w}};
@@ -65,8 +65,8 @@ struct Bfloat16Vector {
     static constexpr int QUADS = 2;
     uint4 pairs;
 
-    __device__ __forceinline__ void load(const bfloat16* from, int) {
-        pairs = __ldg(reinterpret_cast<const uint4*>(from));
+    __device__ __forceinline__ void load(const void* from, int) {
+        pairs = __ldg(static_cast<const uint4*>(from));
     }
     __device__ __forceinline__ Quad quad(int which) const {
         const unsigned first = which ? pairs.z : pairs.x, second = which ? pairs.w : pairs.y;
@@ -80,21 +80,25 @@ struct RaggedVector {
     static constexpr int QUADS = 1;
     Quad values;
 
-    __device__ __forceinline__ void load(const float* from, int columns_left) {
+    __device__ __forceinline__ void load(const void* from, int columns_left) {
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-            if (i < columns_left) values.at[i] = __ldg(from + i);
+            values.at[i] = __ldg(static_cast<const float*>(from) + min(i, columns_left - 1));
         }
     }
     __device__ __forceinline__ Quad quad(int) const { return values; }
 };
 
+// Left to itself, ptxas saves registers by waiting for one load before it issues the next. This
+// allows it 64 of them, or 128 or more where the loads need it.
+__device__ constexpr int resident_blocks(int loads) { return loads <= 4 ? 4 : loads <= 16 ? 2 : 1; }
+
 // A lane holds VECTORS vectors of a row, and asks for IN_FLIGHT rows before it adds the first.
 template <typename Vector, EdgeKind KIND, int GROUP, int VECTORS, int IN_FLIGHT>
-__global__ void __launch_bounds__(MAX_THREADS) aggregate(
+__global__ void __launch_bounds__(MAX_THREADS, resident_blocks(VECTORS * IN_FLIGHT)) aggregate(
     const Task* tasks, int task_count, const Edges edges, const typename Vector::Element* input,
-    int input_stride, const Matrix pieces, const Matrix out, int start, int rows, int width,
-    const IN_CONSTANT_BANK Epilogue epilogue, uint64 salt) {
+    unsigned input_row_bytes, const Matrix pieces, const Matrix out, int start, int rows,
+    int width, const IN_CONSTANT_BANK Epilogue epilogue, uint64 salt) {
     constexpr int COLUMNS = 4 * Vector::QUADS;
     constexpr int HELD = (IN_FLIGHT + GROUP - 1) / GROUP;  // edges that a lane fetches at once
     constexpr int FETCHED = HELD * GROUP;
@@ -126,8 +130,19 @@ __global__ void __launch_bounds__(MAX_THREADS) aggregate(
         next[h] = fetch_edge<KIND>(edges, task, h * GROUP + lane, row, salt);
     }
 
+    // No load is conditional, so that all are issued together. A lane with no columns reads the
+    // tile's first, and one with no edge reads row 0: both are in the cache, and neither is kept.
+    const char* columns[VECTORS];
+    int columns_left[VECTORS];
+#pragma unroll
+    for (int v = 0; v < VECTORS; ++v) {
+        const int own = first_column + v * GROUP * COLUMNS;
+        const int column = own < width ? own : blockIdx.y * VECTORS * GROUP * COLUMNS;
+        columns[v] = reinterpret_cast<const char*>(input + column);
+        columns_left[v] = width - column;
+    }
+
     Quad sums[VECTORS][Vector::QUADS] = {};
-    const typename Vector::Element* const columns = input + first_column;
 #pragma unroll 1
     for (int done = 0; done < longest; done += FETCHED) {
         Edge held[HELD];
@@ -138,18 +153,18 @@ __global__ void __launch_bounds__(MAX_THREADS) aggregate(
         }
 #pragma unroll 1
         for (int k = 0; k < FETCHED && done + k < longest; k += IN_FLIGHT) {
-            Vector loaded[IN_FLIGHT][VECTORS] = {};
+            int sources[IN_FLIGHT];
+            Vector loaded[IN_FLIGHT][VECTORS];
 #pragma unroll
             for (int e = 0; e < IN_FLIGHT; ++e) {
-                const int source = __shfl_sync(WHOLE_WARP, held[e / GROUP].source, k + e, GROUP);
+                sources[e] = __shfl_sync(WHOLE_WARP, held[e / GROUP].source, k + e, GROUP);
+            }
+#pragma unroll
+            for (int e = 0; e < IN_FLIGHT; ++e) {
+                const uint64 offset = uint64(unsigned(max(sources[e], 0))) * input_row_bytes;
 #pragma unroll
                 for (int v = 0; v < VECTORS; ++v) {
-                    const int offset = v * GROUP * COLUMNS;
-                    const int columns_left = width - first_column - offset;
-                    if (source >= 0 && columns_left > 0) {
-                        loaded[e][v].load(
-                            columns + int64(source) * input_stride + offset, columns_left);
-                    }
+                    loaded[e][v].load(columns[v] + offset, columns_left[v]);
                 }
             }
 #pragma unroll
@@ -163,7 +178,10 @@ __global__ void __launch_bounds__(MAX_THREADS) aggregate(
 #pragma unroll
                     for (int q = 0; q < Vector::QUADS; ++q) {
                         const Quad term = loaded[e][v].quad(q);
-                        update(sums[v][q], [&](float s, int i) { return s + weight * term.at[i]; });
+                        update(sums[v][q], [&](float sum, int i) {
+                            const float added = sum + weight * term.at[i];
+                            return sources[e] < 0 ? sum : added;
+                        });
                     }
                 }
             }
@@ -175,8 +193,9 @@ __global__ void __launch_bounds__(MAX_THREADS) aggregate(
     for (int v = 0; v < VECTORS; ++v) {
 #pragma unroll
         for (int q = 0; q < Vector::QUADS; ++q) {
-            const Place place{start, row - start, first_column + v * GROUP * COLUMNS + 4 * q, width};
-            if (place.column >= width) continue;
+            const int column = first_column + v * GROUP * COLUMNS + 4 * q;
+            if (column >= width) continue;
+            const Place place{start, row - start, column, width};
             if (task.target < 0) {
                 store_quad(pieces, ~task.target, place.column, width, sums[v][q]);
             } else {

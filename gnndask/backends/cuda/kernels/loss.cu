@@ -109,7 +109,8 @@ __global__ void __launch_bounds__(MAX_THREADS) softmax_cross_entropy(
     }
     for (int slot = threadIdx.x; slot < shared_slots; slot += blockDim.x) {
         for (int s = 0; s < SPLITS; ++s) {
-            if (counts[s][slot]) atomicAdd(tally + s * tally_stride + slot, double(counts[s][slot]));
+            const int counted = counts[s][slot];
+            if (counted) atomicAdd(tally + s * tally_stride + slot, double(counted));
         }
     }
 }

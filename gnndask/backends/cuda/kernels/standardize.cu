@@ -20,7 +20,8 @@ struct Share {
     __device__ __forceinline__ float mean(const Matrix& a, const Matrix& b, Term term) const {
         float sum = 0.0f;
         for (int column = first_column; column < end; column += 4 * group) {
-            const Quad left = load_quad(a, row, column, end), right = load_quad(b, row, column, end);
+            const Quad left = load_quad(a, row, column, end);
+            const Quad right = load_quad(b, row, column, end);
 #pragma unroll
             for (int i = 0; i < 4; ++i) {
                 if (column + i < end) sum += term(left.at[i], right.at[i]);
@@ -33,7 +34,8 @@ struct Share {
     __device__ __forceinline__ void write(
         const Matrix& a, const Matrix& b, const Matrix& out, Result result) const {
         for (int column = first_column; column < end; column += 4 * group) {
-            const Quad left = load_quad(a, row, column, end), right = load_quad(b, row, column, end);
+            const Quad left = load_quad(a, row, column, end);
+            const Quad right = load_quad(b, row, column, end);
             Quad quad;
 #pragma unroll
             for (int i = 0; i < 4; ++i) quad.at[i] = result(left.at[i], right.at[i]);

@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+
+from gnndask.backends.cuda.schedule import schedule_rows
+from gnndask.backends.cuda.tuning import Tuning
+
+
+def offsets_of(lengths):
+    return np.cumsum([0, *lengths], dtype=np.int64)
+
+
+def rows_of(schedule):
+    rows = schedule.tasks["target"].copy()
+    rows[rows < 0] = schedule.piece_rows[~rows[rows < 0]]
+    return rows
+
+
+@pytest.mark.parametrize("window", [1, 64, 5000])
+def test_every_edge_is_in_one_task_of_its_own_row_and_window(rng, window):
+    lengths = np.minimum(rng.zipf(1.5, 1000) - 1, 5000)
+    schedule = schedule_rows(offsets_of(lengths), Tuning(split_edges=64, sort_window=window))
+    tasks, rows = schedule.tasks, rows_of(schedule)
+
+    owners = np.full(lengths.sum(), -1)
+    for (first, count, _), row in zip(tasks.tolist(), rows, strict=True):
+        owners[first : first + count] = row
+    assert tasks["count"].sum() == lengths.sum()
+    np.testing.assert_array_equal(owners, np.repeat(np.arange(1000), lengths))
+
+    written = [*tasks["target"][tasks["target"] >= 0], *schedule.joins["target"]]
+    assert sorted(written) == list(range(1000))
+
+    for number, (first, end) in enumerate(
+        zip(schedule.window_starts, schedule.window_starts[1:], strict=False)
+    ):
+        assert (rows[first:end] // window == number).all()
+        assert (np.diff(tasks["count"][first:end]) <= 0).all()
+
+
+def test_a_hub_is_shared_out():
+    schedule = schedule_rows(offsets_of([1, 1_000_000, 1]), Tuning())
+    assert schedule.tasks["count"].max() == 1000
+    assert schedule.joins.tolist() == [(0, 1000, 1)]
+
+
+def test_pieces_are_few_however_dense_the_graph(rng):
+    lengths = rng.integers(0, 40_000, 20_000)
+    tuning = Tuning()
+    assert 0 < len(schedule_rows(offsets_of(lengths), tuning).piece_rows) <= 2 * tuning.split_share
+
+
+def test_edges_past_two_to_the_thirty_one():
+    schedule = schedule_rows(offsets_of([2**31 - 1, 2**31 - 1, 5]), Tuning())
+    assert schedule.tasks["count"].sum(dtype=np.int64) == 2**32 + 3
+    assert schedule.tasks[schedule.tasks["target"] == 2].tolist() == [(2**32 - 2, 5, 2)]
