@@ -119,7 +119,8 @@ class Event:
         self.stream = self.time = self.work = None
 
     def synchronize(self):
-        self.stream.synchronize()
+        if not self.stream.has_passed(self):
+            self.stream.synchronize()
 
 
 def get_elapsed_time(start_event, end_event):
@@ -132,7 +133,7 @@ class Stream:
     def __init__(self, machine, non_blocking=False):
         self._machine = machine
         self._device = machine.current_device()
-        self._work = 0
+        self._work = self._awaited = 0
         self._follows = {}  # how much of each other stream's work this one has waited for
         self._in_flight = []
 
@@ -155,6 +156,12 @@ class Stream:
     def synchronize(self):
         self._machine.note_wait()
         self._land_copies()
+        self._awaited = self._work
+
+    def has_passed(self, event):
+        """Whether an earlier wait already covered the event, so that another costs nothing."""
+        with self._machine.lock:
+            return event.work <= self._awaited and not self._in_flight
 
     def note_work(self):
         self._land_copies()
