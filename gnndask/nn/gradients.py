@@ -1,0 +1,98 @@
+"""Gradient rules. Each takes a value and its gradient, and builds one gradient per input."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from gnndask.nn import batch_statistics, ops
+from gnndask.nn.value import Nodes, Op, Value
+
+Rule = Callable[[Any, Value, Value], Sequence[Value | None]]
+RULES: dict[type[Op], Rule] = {}
+
+
+def rule(*kinds: type[Op]) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(kinds, function))
+        return function
+
+    return register
+
+
+def _fold(gradient: Value, source: Value) -> Value:
+    """A row that was repeated collects the gradient of every repeat."""
+    return gradient if gradient.rows == source.rows else ops.ColumnSums()(gradient)
+
+
+def _nodes_of(value: Value) -> Nodes:
+    assert isinstance(value.rows, Nodes)
+    return value.rows
+
+
+@rule(ops.Add)
+def _add(op: ops.Add, value: Value, gradient: Value) -> list[Value]:
+    return [gradient, _fold(gradient, value.inputs[1])]
+
+
+@rule(ops.Multiply)
+def _multiply(op: ops.Multiply, value: Value, gradient: Value) -> list[Value]:
+    left, right = value.inputs
+    return [op(gradient, right), _fold(op(gradient, left), right)]
+
+
+@rule(ops.Scale, ops.Dropout)
+def _self_adjoint(op: Op, value: Value, gradient: Value) -> list[Value]:
+    return [op(gradient)]
+
+
+@rule(ops.Shift)
+def _shift(op: ops.Shift, value: Value, gradient: Value) -> list[Value]:
+    return [gradient]
+
+
+@rule(ops.Relu)
+def _relu(op: ops.Relu, value: Value, gradient: Value) -> list[Value]:
+    return [ops.Gate()(gradient, value)]
+
+
+@rule(ops.Sigmoid)
+def _sigmoid(op: ops.Sigmoid, value: Value, gradient: Value) -> list[Value]:
+    return [(1.0 - value) * value * gradient]
+
+
+@rule(ops.MatMul)
+def _matmul(op: ops.MatMul, value: Value, gradient: Value) -> list[Value]:
+    x, weight = value.inputs
+    factors = (gradient, x) if op.transposed else (x, gradient)
+    return [ops.MatMul(not op.transposed)(gradient, weight), ops.Outer()(*factors)]
+
+
+@rule(ops.FeatureMatMul)
+def _feature_matmul(op: ops.FeatureMatMul, value: Value, gradient: Value) -> list[Value]:
+    return [replace(op, transposed=not op.transposed)(gradient)]
+
+
+@rule(ops.Aggregate)
+def _aggregate(op: ops.Aggregate, value: Value, gradient: Value) -> list[Value]:
+    return [ops.Aggregate(op.kind, _nodes_of(value.inputs[0]), not op.transposed)(gradient)]
+
+
+@rule(ops.Take)
+def _take(op: ops.Take, value: Value, gradient: Value) -> list[Value]:
+    return [ops.Take(_nodes_of(value.inputs[0]))(gradient)]
+
+
+@rule(ops.Standardize)
+def _standardize(op: ops.Standardize, value: Value, gradient: Value) -> list[Value]:
+    return [ops.StandardizeGradient(op.epsilon)(gradient, *value.inputs)]
+
+
+@rule(ops.BatchNorm)
+def _batch_norm(op: ops.BatchNorm, value: Value, gradient: Value) -> list[Value | None]:
+    x, weight, *_ = value.inputs
+    return [
+        ops.BatchNormGradient(op.epsilon)(gradient, x, weight),
+        *batch_statistics.parameter_gradients(gradient, x, op.epsilon),
+        None,
+        None,
+    ]

@@ -1,0 +1,237 @@
+"""The ops of models and of their gradients. Every value is a matrix."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gnndask.nn.value import ALL_NODES, Nodes, Op, Shape, Value
+
+Aggregation = Literal["sum", "mean", "gcn"]
+
+
+@dataclass(frozen=True)
+class Features(Op):
+    width: int
+
+    def shape(self, *inputs: Value) -> Shape:
+        return Shape(ALL_NODES, self.width)
+
+
+@dataclass(frozen=True)
+class Parameter(Op):
+    """Starts uniform in centre ± spread. One that is not trained is a running statistic."""
+
+    name: str
+    rows: int
+    width: int
+    centre: float = 0.0
+    spread: float = 0.0
+    trained: bool = True
+
+    def shape(self, *inputs: Value) -> Shape:
+        return Shape(self.rows, self.width)
+
+
+@dataclass(frozen=True)
+class Filled(Op):
+    rows: int
+    width: int
+    constant: float
+
+    def shape(self, *inputs: Value) -> Shape:
+        return Shape(self.rows, self.width)
+
+
+@dataclass(frozen=True)
+class Pointwise(Op):
+    """A second input has the shape of the first, or is a single row or column that repeats."""
+
+
+@dataclass(frozen=True)
+class Add(Pointwise):
+    pass
+
+
+@dataclass(frozen=True)
+class Multiply(Pointwise):
+    pass
+
+
+@dataclass(frozen=True)
+class Gate(Pointwise):
+    """The first input where the second is positive, and zero elsewhere."""
+
+
+@dataclass(frozen=True)
+class Scale(Pointwise):
+    constant: float
+
+
+@dataclass(frozen=True)
+class Shift(Pointwise):
+    constant: float
+
+
+@dataclass(frozen=True)
+class Relu(Pointwise):
+    pass
+
+
+@dataclass(frozen=True)
+class Sigmoid(Pointwise):
+    pass
+
+
+@dataclass(frozen=True)
+class Rsqrt(Pointwise):
+    pass
+
+
+@dataclass(frozen=True)
+class Dropout(Pointwise):
+    rate: float
+    number: int  # its place among the dropouts of the model as written, which seeds its mask
+
+
+@dataclass(frozen=True)
+class MatMul(Op):
+    """x · W, or x · Wᵀ."""
+
+    transposed: bool = False
+
+    def shape(self, *inputs: Value) -> Shape:
+        x, weight = inputs
+        assert isinstance(weight.rows, int)
+        return Shape(x.rows, weight.rows if self.transposed else weight.width)
+
+
+@dataclass(frozen=True)
+class Outer(Op):
+    """xᵀ · y, over this worker's rows."""
+
+    def shape(self, *inputs: Value) -> Shape:
+        return Shape(inputs[0].width, inputs[1].width)
+
+
+@dataclass(frozen=True)
+class FeatureMatMul(Op):
+    """dropout(X) · W for sparse features X on the nodes `rows`; or transposed, dropout(X)ᵀ · y."""
+
+    features: int
+    rows: Nodes = ALL_NODES
+    rate: float = 0.0
+    number: int = 0
+    transposed: bool = False
+
+    def shape(self, *inputs: Value) -> Shape:
+        return Shape(self.features if self.transposed else self.rows, inputs[0].width)
+
+
+@dataclass(frozen=True)
+class ColumnSums(Op):
+    """Σx over this worker's rows; given y too, [Σx, Σx·y] side by side, in float64."""
+
+    def shape(self, *inputs: Value) -> Shape:
+        return Shape(1, inputs[0].width * len(inputs))
+
+
+@dataclass(frozen=True)
+class AllSum(Op):
+    """The sum of the workers' shares."""
+
+
+@dataclass(frozen=True)
+class Covariance(Op):
+    """From [Σx, Σx·y] and [Σy, …] over all nodes: [mean of x, covariance of x and y]."""
+
+
+@dataclass(frozen=True)
+class TimesNodes(Op):
+    """The input times the number of nodes in the graph."""
+
+
+@dataclass(frozen=True)
+class Aggregate(Op):
+    """A · x or Aᵀ · x, on the nodes `rows`. Row v of A covers the edges u → v.
+
+    sum   A[v, u] = 1, and the user's self loops are edges
+    mean  the same, divided by v's number of in-edges
+    gcn   A[v, u] = weight / √(d(u)·d(v)), with exactly one self loop on each node, and d the
+          sum of a node's in-weights
+    """
+
+    kind: Aggregation
+    rows: Nodes = ALL_NODES
+    transposed: bool = False
+
+    def shape(self, *inputs: Value) -> Shape:
+        return Shape(self.rows, inputs[0].width)
+
+
+@dataclass(frozen=True)
+class Take(Op):
+    """The same values on another set of nodes, and zeros for those that the input lacks."""
+
+    rows: Nodes
+
+    def shape(self, *inputs: Value) -> Shape:
+        return Shape(self.rows, inputs[0].width)
+
+
+@dataclass(frozen=True)
+class Columns(Op):
+    start: int
+    stop: int
+
+    def shape(self, *inputs: Value) -> Shape:
+        return Shape(inputs[0].rows, self.stop - self.start)
+
+
+@dataclass(frozen=True)
+class Join(Op):
+    """The inputs side by side."""
+
+    def shape(self, *inputs: Value) -> Shape:
+        return Shape(inputs[0].rows, sum(part.width for part in inputs))
+
+
+@dataclass(frozen=True)
+class Standardize(Op):
+    """(x − mean) / √(variance + ε) along each row."""
+
+    epsilon: float
+
+
+@dataclass(frozen=True)
+class StandardizeGradient(Op):
+    """Of the result's gradient and x."""
+
+    epsilon: float
+
+
+@dataclass(frozen=True)
+class BatchNorm(Op):
+    """Of x, weight, bias, running mean and running variance. See `batch_statistics.py`."""
+
+    epsilon: float
+    momentum: float
+
+
+@dataclass(frozen=True)
+class BatchNormGradient(Op):
+    """The gradient of x, from the result's gradient, x and the weight."""
+
+    epsilon: float
+
+
+@dataclass(frozen=True)
+class SoftmaxCrossEntropy(Op):
+    """Tallies the loss and the counts of each split.
+
+    Its value is the seed of the backward pass: scale · (softmax − one-hot) on training nodes and
+    zero elsewhere. With no scale it only tallies, and has no columns.
+    """
+
+    scale: float | None
+
+    def shape(self, *inputs: Value) -> Shape:
+        return Shape(inputs[0].rows, 0 if self.scale is None else inputs[0].width)

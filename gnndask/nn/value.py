@@ -1,0 +1,88 @@
+"""A model is a graph of values, each the result of an op. Nothing here computes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """The nodes with a path of at most `hops` edges to a training node, or else all of them."""
+
+    hops: int | None = None
+
+    def __str__(self) -> str:
+        return {None: "nodes", 0: "train"}.get(self.hops, f"train+{self.hops}")
+
+
+ALL_NODES = Nodes()
+
+# Rows that are nodes are shared out among the workers. A matrix with a plain number of rows, such
+# as a weight, is whole on each. The gradient of one is a share: the workers' shares add up to it.
+Rows = Nodes | int
+
+
+class Shape(NamedTuple):
+    rows: Rows
+    width: int
+
+
+@dataclass(frozen=True)
+class Op:
+    """Calling an op on values gives a value. Ops with equal fields are the same op."""
+
+    def shape(self, *inputs: Value) -> Shape:
+        return Shape(inputs[0].rows, inputs[0].width)
+
+    def __call__(self, *inputs: Value) -> Value:
+        return Value(self, inputs, *self.shape(*inputs))
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    op: Op
+    inputs: tuple[Value, ...] = field(repr=False)
+    rows: Rows
+    width: int
+
+    @property
+    def per_node(self) -> bool:
+        return isinstance(self.rows, Nodes)
+
+    def __add__(self, other: Value | float) -> Value:
+        from gnndask.nn.functional import add
+
+        return add(self, other)
+
+    def __mul__(self, other: Value | float) -> Value:
+        from gnndask.nn.functional import multiply
+
+        return multiply(self, other)
+
+    def __sub__(self, other: Value | float) -> Value:
+        return self + other * -1.0
+
+    def __rsub__(self, other: float) -> Value:
+        return self * -1.0 + other
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+def in_order(roots: Iterable[Value], known: Iterable[Value] = ()) -> list[Value]:
+    """All that the roots depend on, each after its inputs, stopping at `known` values."""
+    seen = set(known)
+    order: list[Value] = []
+    # No recursion: a deep model's backward pass is longer than Python's stack.
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        value, ready = stack.pop()
+        if ready:
+            order.append(value)
+        elif value not in seen:
+            seen.add(value)
+            stack.append((value, True))
+            stack.extend((source, False) for source in reversed(value.inputs))
+    return order

@@ -1,0 +1,109 @@
+"""A setting is declared once, for its flag, TOML key, keyword, default, limits and help."""
+
+import difflib
+import math
+import operator
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import Field, dataclass, field, fields
+from numbers import Integral, Real
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, Literal, get_args, get_origin
+
+from gnndask.errors import InputError
+
+
+@dataclass(frozen=True)
+class Option:
+    group: str
+    help: str
+    least: float | None = None
+    most: float | None = None
+    below: float | None = None
+
+
+def option(default: Any, group: str, help: str, **limits: float) -> Any:
+    """A field of a dataclass that derives from `Options`."""
+    return field(default=default, metadata={"option": Option(group, help, **limits)})
+
+
+@dataclass(frozen=True)
+class Options:
+    """Checks each option against its type and limits, and converts it to the plain type."""
+
+    def __post_init__(self) -> None:
+        for declared in declared_options(type(self)):
+            object.__setattr__(
+                self, declared.name, _checked(declared, getattr(self, declared.name))
+            )
+
+
+def declared_options(*owners: type) -> list[Field[Any]]:
+    return [each for owner in owners for each in fields(owner) if "option" in each.metadata]
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def value_type(declared: Field[Any]) -> Any:
+    """The declared type, less any `| None`."""
+    kind: Any = declared.type
+    return get_args(kind)[0] if isinstance(kind, UnionType) else kind
+
+
+def pick(values: Mapping[str, Any], owner: type) -> dict[str, Any]:
+    return {each.name: values[each.name] for each in declared_options(owner) if each.name in values}
+
+
+def refuse_unknown(names: Iterable[str], *owners: type, where: str = "") -> None:
+    known = [each.name for each in declared_options(*owners)]
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, 1)
+            advice = f"Did you mean {close[0]}?" if close else f"There are {', '.join(known)}."
+            raise InputError(f"There is no setting {name!r}{where}. {advice}")
+
+
+def _checked(declared: Field[Any], value: Any) -> Any:
+    kind, name = value_type(declared), flag(declared.name)
+    if value is None and NoneType in get_args(declared.type):
+        return None
+    if get_origin(kind) is Literal:
+        if str(value).lower() not in get_args(kind):
+            raise InputError(f"{name} is one of {', '.join(get_args(kind))}, not {value!r}.")
+        return str(value).lower()
+    if get_origin(kind) is Sequence:
+        return tuple(_number(declared, int, item) for item in _items(value, name))
+    if kind in (int, float):
+        return _number(declared, kind, value)
+    if kind is bool and not isinstance(value, bool):
+        raise InputError(f"{name} is true or false, not {value!r}.")
+    if kind in (str, Path) and not (isinstance(value, str | os.PathLike) and str(value)):
+        raise InputError(f"{name} is a {'path' if kind is Path else 'text'}, not {value!r}.")
+    return Path(value).expanduser() if kind is Path else value
+
+
+def _items(value: Any, name: str) -> Iterable[Any]:
+    if not isinstance(value, str):
+        return value if isinstance(value, Iterable) else [value]
+    try:
+        return [int(item) for item in value.replace(",", " ").split()]
+    except ValueError:
+        raise InputError(f"{name} is whole numbers with commas between, not {value!r}.") from None
+
+
+def _number(declared: Field[Any], kind: type, value: Any) -> Any:
+    name, limits = flag(declared.name), declared.metadata["option"]
+    wanted = Integral if kind is int else Real
+    if isinstance(value, bool) or not isinstance(value, wanted) or not abs(value) < math.inf:
+        raise InputError(f"{name} is a {'whole ' * (kind is int)}number, not {value!r}.")
+    for words, limit, holds in (
+        ("at least", limits.least, operator.ge),
+        ("at most", limits.most, operator.le),
+        ("below", limits.below, operator.lt),
+    ):
+        if limit is not None and not holds(value, limit):
+            raise InputError(f"{name} is {words} {limit:,}, not {value}.")
+    return kind(value)
