@@ -1,0 +1,41 @@
+"""Partitions are ranges of the node order, and each worker holds a run of them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gnndask.graph.graph import Graph
+
+# A node's share of the dense work takes about as long as aggregating this many edges.
+EDGES_PER_NODE = 50
+
+
+@dataclass(frozen=True)
+class Partitioning:
+    cuts: tuple[int, ...]  # partition p holds the nodes from cuts[p] up to cuts[p + 1]
+    firsts: tuple[int, ...]  # worker w holds the partitions from firsts[w] up to firsts[w + 1]
+
+    @property
+    def workers(self) -> int:
+        return len(self.firsts) - 1
+
+    @property
+    def bounds(self) -> tuple[int, ...]:
+        """Worker w holds the nodes from bounds[w] up to bounds[w + 1]."""
+        return tuple(self.cuts[first] for first in self.firsts)
+
+    def partitions_of(self, worker: int) -> range:
+        return range(self.firsts[worker], self.firsts[worker + 1])
+
+    def cuts_of(self, worker: int) -> tuple[int, ...]:
+        return self.cuts[self.firsts[worker] : self.firsts[worker + 1] + 1]
+
+
+def partition(graph: Graph, partitions: int, workers: int = 1) -> Partitioning:
+    """Cut so that the workers have equal work, and so have the partitions of each."""
+    edges = (np.asarray(graph.incoming.offsets) + np.asarray(graph.outgoing.offsets)) / 2
+    work = edges + EDGES_PER_NODE * np.arange(graph.nodes + 1)
+    firsts = [partitions * worker // workers for worker in range(workers + 1)]
+    shares = np.interp(np.arange(partitions + 1), firsts, np.linspace(0, work[-1], workers + 1))
+    cuts = np.searchsorted(work, shares - EDGES_PER_NODE / 2)
+    return Partitioning(tuple(cuts.tolist()), tuple(firsts))

@@ -1,0 +1,95 @@
+"""A shard is the range of nodes that one worker holds: all its partitions together."""
+
+from __future__ import annotations
+
+import mmap
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from gnndask.graph.graph import Adjacency, Graph
+
+
+@dataclass(frozen=True, eq=False)
+class Shard:
+    """The fields are those of `Graph`, cut to the range, and `splits` is one stored split."""
+
+    incoming: Adjacency
+    outgoing: Adjacency
+    loops: np.ndarray
+    features: np.ndarray | csr_array
+    labels: np.ndarray
+    splits: np.ndarray
+    input_rows: np.ndarray
+
+    @classmethod
+    def cut(cls, graph: Graph, start: int, stop: int, split: int) -> Shard:
+        incoming = graph.incoming.rows(start, stop)
+        return cls(
+            incoming,
+            incoming if graph.symmetric else graph.outgoing.rows(start, stop),
+            graph.loops[start:stop],
+            graph.features[start:stop],
+            graph.labels[start:stop],
+            np.ascontiguousarray(graph.splits[start:stop][:, split]),
+            graph.input_rows[start:stop],
+        )
+
+    def normalized(self) -> Shard:
+        """With each node's features divided by the sum of their sizes, unless that is zero."""
+        features = self.features
+        sums = np.asarray(abs(features).sum(axis=1, dtype=np.float64))
+        scales = (1 / np.where(sums > 0, sums, 1)).astype(np.float32)
+        if isinstance(features, csr_array):
+            values = features.data * np.repeat(scales, np.diff(features.indptr))
+            scaled = csr_array((values, features.indices, features.indptr), features.shape)
+        else:
+            scaled = features * scales[:, None]
+            release_pages(features)
+        return replace(self, features=scaled)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """Bare arrays, which Dask sends without pickling."""
+        arrays = {name: getattr(self, name) for name in _NODE_ARRAYS}
+        for side in ("incoming",) if self.outgoing is self.incoming else ("incoming", "outgoing"):
+            parts = vars(getattr(self, side)).items()
+            arrays |= {f"{side}.{name}": part for name, part in parts if part is not None}
+        if isinstance(self.features, csr_array):
+            arrays |= {name: getattr(self.features, name) for name in _SPARSE_PARTS}
+        else:
+            arrays["features"] = self.features
+        return {name: np.asarray(array) for name, array in arrays.items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Shard:
+        sides = [
+            Adjacency(
+                arrays[f"{side}.offsets"],
+                arrays[f"{side}.neighbours"],
+                arrays.get(f"{side}.weights"),
+            )
+            for side in ("incoming", "outgoing")
+            if f"{side}.offsets" in arrays
+        ]
+        features = arrays.get("features")
+        if features is None:
+            *parts, shape = (arrays[name] for name in _SPARSE_PARTS)
+            features = csr_array(tuple(parts), tuple(shape))
+        nodes = {name: arrays[name] for name in _NODE_ARRAYS}
+        return cls(sides[0], sides[-1], features=features, **nodes)
+
+
+_NODE_ARRAYS = ("loops", "labels", "splits", "input_rows")
+_SPARSE_PARTS = ("data", "indices", "indptr", "shape")
+
+
+def release_pages(array: Any) -> None:
+    """Take a store's file out of the resident memory. It is read again if it is touched."""
+    while isinstance(array, np.ndarray):
+        array = array.base
+    if isinstance(array, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        with memoryview(array) as view:
+            if view.readonly:
+                array.madvise(mmap.MADV_DONTNEED)
