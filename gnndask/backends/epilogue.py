@@ -6,6 +6,10 @@ A chain is data, not generated code, so one compiled kernel serves every model.
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+from gnndask.plan.kernel_ops import MAX_STAGES
+
+__all__ = ["MAX_STAGES", "Code", "Spread", "Stage"]
+
 
 class Code(IntEnum):
     """What a stage does to the value `v`. NaN passes through RELU."""
@@ -39,6 +43,3 @@ class Stage(NamedTuple):
     index: Any = None
     constant: float = 0.0
     number: int = 0  # which of the model's dropouts this is
-
-
-MAX_STAGES = 12

@@ -29,7 +29,7 @@ Mark = Any
 BFLOAT16 = np.dtype(np.uint16)
 
 # A tally is float64 [3 splits, TALLY_HEAD + 3 · classes]. A split's row holds its summed loss,
-# correct nodes and nodes; then per class its correct, its predicted and its labelled nodes.
+# correct nodes and nodes; then three blocks, of each class's correct, predicted and labelled nodes.
 TALLY_HEAD = 3
 
 
@@ -77,7 +77,10 @@ class Backend(Protocol):
         """Host memory of a contiguous array's shape and dtype: the array itself, or pinned."""
 
     def stage_out(self, array: Array, staging: np.ndarray) -> Future[None]:
-        """Copy what the work so far leaves in `array`, beside later work. Never waits."""
+        """Copy what the work so far leaves in `array`, beside later work. Never waits.
+
+        `array` must not be written until the future is done.
+        """
 
     def stage_in(self, array: Array, staging: np.ndarray) -> None:
         """Copy, after the work so far, for later work. `staging` is free again on return."""
@@ -91,7 +94,7 @@ class Backend(Protocol):
         """Row r of `adjacency` lists the rows, below `sources`, that are summed into row r."""
 
     def sparse(self, matrix: csr_array, input_rows: np.ndarray, transposed: bool) -> Sparse:
-        """A [nodes, features] matrix or its transpose. `input_rows` keys its dropout."""
+        """A [nodes, features] matrix, used as it is or transposed. `input_rows` keys dropout."""
 
     # Kernels
 

@@ -4,13 +4,13 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
+from typing import Any
 
 import numpy as np
-import psutil
 from numpy.typing import DTypeLike
 from scipy.sparse import csr_array
 
-from gnndask.backends import dropout
+from gnndask.backends import dropout, host_memory
 from gnndask.backends.cpu import aggregate, blas, loss, norms, pointwise, sparse_features
 from gnndask.backends.cpu.aggregate import CpuEdges
 from gnndask.backends.cpu.jit import NO_MATRIX, address, matrix
@@ -32,14 +32,14 @@ class CpuBackend:
         self.lanes = threads
         self.chunks = max(32, 4 * threads)
         self._lanes = Lanes(threads)
-        self._zero = self.dtype.type(0)
+        self._zero: Any = self.dtype.type(0)
         self._salt = 0
 
     def active(self) -> AbstractContextManager[object]:
         return serial_blas()
 
     def free_bytes(self) -> int:
-        return psutil.virtual_memory().available
+        return host_memory.available_bytes()
 
     def allocate(self, nbytes: int) -> np.ndarray:
         memory = np.empty(nbytes + ALIGNMENT, np.uint8)  # NumPy asks for huge pages

@@ -11,6 +11,7 @@ from gnndask.backends.cpu.rows import exp, read_stored, write_stored
 from gnndask.backends.cpu.vector import (
     LANES,
     Vector,
+    convert,
     keep_first,
     lane_numbers,
     peek,
@@ -70,13 +71,16 @@ def _operand(zero: float, stage: int, start: int, row: int, column: int, count: 
     base, stride = peek(np.int64, stage, ADDRESS), peek(np.int64, stage, STRIDE)
     if spread != Spread.BATCH:
         row += start
+    item = peek(np.int64, stage, ITEM)
     if spread == Spread.PER_ROW:
+        if item == 2:
+            return convert(splat(peek(np.uint16, base + row * stride, 0), LANES), zero)
         return splat(peek(zero, base + row * stride, 0), LANES)
     if index:
         row = peek(np.int32, index, row)
         if row < 0:
             return splat(zero, LANES)
-    return read_stored(zero, (base, stride, peek(np.int64, stage, ITEM)), row, column, count)
+    return read_stored(zero, (base, stride, item), row, column, count)
 
 
 @inlined

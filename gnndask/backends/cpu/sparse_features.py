@@ -25,7 +25,7 @@ def encode(
 ) -> CpuSparse:
     if transposed:
         matrix = matrix.T.tocsr()
-    arrays = (
+    arrays: tuple[np.ndarray, ...] = (
         np.ascontiguousarray(matrix.indptr, np.int64),
         np.ascontiguousarray(matrix.indices, np.int32),
         np.ascontiguousarray(matrix.data, dtype),

@@ -9,23 +9,28 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
+
+# An intrinsic is called without its first parameter, which type checkers cannot follow.
+intrinsic: Any = extending.intrinsic
+
+Vector = Any  # in the signatures of kernels
 
 LANES = 64
 I32 = ir.IntType(32)
 
 
-class Vector(types.Type):
+class VectorType(types.Type):
     def __init__(self, element: types.Number, lanes: int) -> None:
         self.element, self.lanes = element, lanes
         super().__init__(f"Vector({element}, {lanes})")
 
 
-@register_model(Vector)
+@register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: Vector) -> None:
+    def __init__(self, manager: Any, vector: VectorType) -> None:
         element = manager.lookup(vector.element).get_value_type()
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
@@ -55,14 +60,14 @@ def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
 def splat(_: Any, scalar: Any, lanes: Any) -> Any:
     """`lanes`, a constant, copies of a scalar."""
     element = types.unliteral(scalar)
-    result = Vector(element, lanes.literal_value)
+    result = VectorType(element, lanes.literal_value)
     return result(element, lanes), lambda _, b, __, args: _broadcast(b, args[0], result.lanes)
 
 
 @intrinsic
 def lane_numbers(_: Any) -> Any:
     numbers = ir.VectorType(I32, LANES)(list(range(LANES)))
-    return Vector(types.uint32, LANES)(), lambda *_: numbers
+    return VectorType(types.uint32, LANES)(), lambda *_: numbers
 
 
 @intrinsic
@@ -181,7 +186,7 @@ def convert(_: Any, value: Any, zero: Any) -> Any:
             floats = builder.bitcast(high, ir.VectorType(ir.FloatType(), value.lanes))
         return _as_floats(builder, floats, args[1].type)
 
-    return Vector(zero, value.lanes)(value, zero), emit
+    return VectorType(zero, value.lanes)(value, zero), emit
 
 
 @intrinsic
@@ -198,7 +203,7 @@ def to_bfloat16(_: Any, value: Any) -> Any:
         rounded = builder.select(builder.fcmp_unordered("uno", floats, floats), nan, rounded)
         return builder.trunc(rounded, ir.VectorType(ir.IntType(16), value.lanes))
 
-    return Vector(types.uint16, value.lanes)(value), emit
+    return VectorType(types.uint16, value.lanes)(value), emit
 
 
 @intrinsic
@@ -209,7 +214,7 @@ def widen(_: Any, value: Any) -> Any:
         picks = [min(lane, value.lanes) for lane in range(LANES)]
         return builder.shuffle_vector(args[0], args[0].type(None), ir.VectorType(I32, LANES)(picks))
 
-    return Vector(value.element, LANES)(value), emit
+    return VectorType(value.element, LANES)(value), emit
 
 
 @intrinsic
@@ -286,7 +291,7 @@ def _define_operator(function: Any, for_floats: str | None, for_integers: str | 
 
         def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
             other = args[1]
-            if not isinstance(right, Vector):
+            if not isinstance(right, VectorType):
                 scalar = context.cast(builder, other, right, left.element)
                 other = _broadcast(builder, scalar, left.lanes)
             return getattr(builder, str(name))(args[0], other)
@@ -295,7 +300,7 @@ def _define_operator(function: Any, for_floats: str | None, for_integers: str | 
 
     @overload(function, jit_options={"forceinline": True})
     def _(left, right):  # type: ignore[no-untyped-def]  # Numba compares this with the lambda's
-        if isinstance(left, Vector):
+        if isinstance(left, VectorType):
             return lambda left, right: apply(left, right)
         return None
 

@@ -1,0 +1,27 @@
+"""What stays the same from epoch to epoch is computed once, and its halo moves once."""
+
+from gnndask.nn import ops
+from gnndask.nn.value import Value, in_order
+from gnndask.plan.kernel_ops import Fused, Map
+from gnndask.plan.program import Program, descendants
+
+_VARYING = ops.Parameter | ops.Dropout | ops.FeatureMatMul | ops.SoftmaxCrossEntropy
+
+
+def constant_values(program: Program) -> set[Value]:
+    def varies(value: Value) -> bool:
+        stages = value.op.stages if isinstance(value.op, Fused) else ()
+        return any(isinstance(op, _VARYING) for op in (value.op, *stages))
+
+    return set(in_order(program.values())) - descendants(program, varies)
+
+
+def hoisted_values(program: Program) -> set[Value]:
+    """The constants, but for mere selections of rows: those cost more to hold than to make."""
+
+    def selects(value: Value) -> bool:
+        op = value.op
+        plain_copy = isinstance(op, Map) and not op.stages and not op.packs
+        return value.width > 1 and (isinstance(op, ops.Take) or plain_copy)
+
+    return set(in_order(value for value in constant_values(program) if not selects(value)))

@@ -1,0 +1,61 @@
+"""Ops that only the planner makes. With those that it leaves alone, each is one kernel launch."""
+
+from dataclasses import dataclass
+
+from gnndask.graph.edges import EdgeSet
+from gnndask.nn.ops import Pointwise
+from gnndask.nn.value import ALL_NODES, Op, Rows, Shape, Value
+
+MAX_STAGES = 12
+
+
+@dataclass(frozen=True)
+class DegreeScale(Op):
+    """One column: d^-½ for GCN, else 1/d. Zero where d is."""
+
+    gcn: bool
+
+    def shape(self, *inputs: Value) -> Shape:
+        return Shape(ALL_NODES, 1)
+
+
+@dataclass(frozen=True)
+class Pack(Op):
+    """The same rows, laid out in slabs."""
+
+
+@dataclass(frozen=True)
+class SendHalo(Op):
+    """Starts the exchange of packed rows. Its value holds the halo once that has arrived."""
+
+    edges: EdgeSet
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fused(Op):
+    """Makes rows from its first input and passes them through `stages`, which take the others.
+
+    A per-node input that is on other nodes than the result is read as `Take` would read it.
+    """
+
+    rows: Rows
+    width: int
+    stages: tuple[Pointwise, ...] = ()
+
+    def shape(self, *inputs: Value) -> Shape:
+        return Shape(self.rows, self.width)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Map(Fused):
+    first_column: int = 0
+    packs: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gather(Fused):
+    """Sums packed rows over edges: those within the worker, or those from the halo."""
+
+    edges: EdgeSet
+    from_halo: bool = False
+    unfinished: bool = False  # the halo's part is still to be added

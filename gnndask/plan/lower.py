@@ -1,0 +1,57 @@
+"""Spell out the ops that have no kernel of their own."""
+
+from gnndask.graph.edges import EdgeSet
+from gnndask.nn import batch_statistics, ops
+from gnndask.nn.value import ALL_NODES, Nodes, Value
+from gnndask.plan.kernel_ops import DegreeScale, Gather, Pack, SendHalo
+from gnndask.plan.program import Program, merge_repeats, rewrite
+from gnndask.plan.request import Request
+
+
+def lower(program: Program, request: Request) -> Program:
+    def expand_batch_norm(_: Value, value: Value) -> Value | None:
+        match value.op:
+            case ops.BatchNorm():
+                statistics = batch_statistics.statistics(value.inputs[0])
+                return batch_statistics.normalise(value, *statistics)
+            case ops.BatchNormGradient(epsilon):
+                gradient, x, weight = value.inputs
+                return batch_statistics.input_gradient(gradient, x, weight, epsilon)
+        return None
+
+    def place(_: Value, value: Value) -> Value | None:
+        match value.op:
+            case ops.Aggregate() as op:
+                return _aggregate(op, value.inputs[0], request)
+            case ops.TimesNodes():
+                return value.inputs[0] * request.graph.nodes
+            case ops.AllSum() if not request.several_workers:
+                return value.inputs[0]
+        return None
+
+    return merge_repeats(rewrite(rewrite(program, expand_batch_norm), place))
+
+
+def _aggregate(op: ops.Aggregate, x: Value, request: Request) -> Value:
+    """Normalising is scaling rows before and after, so an unweighted graph needs no edge values."""
+    gcn = op.kind == "gcn"
+    if gcn or (op.kind == "mean" and op.transposed):
+        x = _scaled(x, gcn)
+    assert isinstance(x.rows, Nodes)
+    edges = EdgeSet(gcn, op.transposed and not request.graph.symmetric, x.rows.hops, op.rows.hops)
+    packed = Pack()(x)
+    several = request.several_workers
+    total = Gather(rows=op.rows, width=x.width, edges=edges, unfinished=several)(packed)
+    if several:
+        # The halo is the first input, so it is sent before the local edges are summed.
+        finish = Gather(
+            rows=op.rows, width=x.width, edges=edges, from_halo=True, stages=(ops.Add(),)
+        )
+        total = finish(SendHalo(edges)(packed), total)
+    return _scaled(total, gcn) if gcn or (op.kind == "mean" and not op.transposed) else total
+
+
+def _scaled(x: Value, gcn: bool) -> Value:
+    scale = DegreeScale(gcn)()
+    assert isinstance(x.rows, Nodes)
+    return ops.Multiply()(x, scale if x.rows == ALL_NODES else ops.Take(x.rows)(scale))

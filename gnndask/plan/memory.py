@@ -1,0 +1,186 @@
+"""Give every buffer its place, once: those whose lives don't overlap share memory."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from math import prod
+from typing import NamedTuple, Protocol, TypeVar
+
+from gnndask.graph.edges import EdgeSet
+from gnndask.nn import ops
+from gnndask.nn.value import Nodes, Rows
+from gnndask.plan.kernel_ops import Fused, Map, SendHalo
+from gnndask.plan.layout import round_up, slab_shape
+from gnndask.plan.plan import Buffer, Phase, Plan, Stage, Step
+from gnndask.plan.request import Rewrite
+from gnndask.plan.schedule import REDUCTIONS
+
+ALIGNMENT = 256
+MOST_PARTIAL_BYTES = 64 << 20
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+class Batching(Protocol):
+    """How a backend goes through rows."""
+
+    batch_rows: int
+    lanes: int
+    chunks: int
+
+
+@dataclass(frozen=True)
+class Extent:
+    """The sizes on one worker."""
+
+    cuts: Mapping[Nodes, tuple[int, ...]]  # for each set of nodes, where its partitions lie
+    halos: Mapping[EdgeSet, tuple[int, int]]  # rows sent, and rows received
+    itemsize: int
+    batching: Batching
+
+    def count(self, rows: Rows) -> int:
+        return self.cuts[rows][-1] if isinstance(rows, Nodes) else rows
+
+
+class Life(NamedTuple):
+    first: int
+    last: int
+    nbytes: int
+
+
+@dataclass(frozen=True)
+class MemoryMap:
+    stored: dict[Buffer | Step, int]  # offsets; a step stands for its partial sums, one per chunk
+    stored_bytes: int
+    batch: dict[Buffer, int]  # offsets in each lane's scratch
+    batch_bytes: int
+
+
+def shape_of(buffer: Buffer, plan: Plan, extent: Extent) -> tuple[int, ...]:
+    op, rows = buffer.op, extent.count(buffer.rows)
+    if isinstance(op, SendHalo):
+        rows = sum(extent.halos[op.edges])
+    if isinstance(op, SendHalo) or (isinstance(op, Map) and op.packs):
+        slabs, slab_width = slab_shape(plan.request.device, buffer.width)
+        return slabs, rows, slab_width
+    return min(rows, extent.batching.batch_rows) if buffer.place == "batch" else rows, buffer.width
+
+
+def itemsize_of(buffer: Buffer, extent: Extent) -> int:
+    return {"working": extent.itemsize, "float64": 8, "bfloat16": 2}[buffer.precision]
+
+
+def bytes_of(buffer: Buffer, plan: Plan, extent: Extent) -> int:
+    return prod(shape_of(buffer, plan, extent)) * itemsize_of(buffer, extent)
+
+
+def partial_bytes(step: Step, extent: Extent) -> int:
+    """What one chunk of a sweep sums into."""
+    itemsize = 8 if isinstance(step.op, ops.ColumnSums) else extent.itemsize
+    size = extent.count(step.output.rows) * step.output.width
+    return size * itemsize if isinstance(step.op, REDUCTIONS) else 0
+
+
+def chunks_of(stage: Stage, extent: Extent) -> int:
+    """The most chunks that a partition's rows are cut into for this sweep."""
+    partials = sum(partial_bytes(step, extent) for step in stage.steps)
+    affordable = max(extent.batching.lanes, MOST_PARTIAL_BYTES // max(1, partials))
+    return max(
+        1,
+        min(
+            extent.batching.chunks,
+            affordable,
+            -(-extent.count(stage.rows) // extent.batching.batch_rows),
+        ),
+    )
+
+
+def map_memory(plan: Plan, extent: Extent) -> MemoryMap:
+    reuse = Rewrite.REUSE in plan.request.rewrites
+    stored: dict[Buffer | Step, Life] = {}
+    batch: dict[Buffer, Life] = {}
+    last_stage, last_step = _last_uses(plan)
+    owners: dict[Buffer, Buffer] = {}
+    clock = 0
+    for time, stage in enumerate(plan.stages):
+        overwritten: set[Buffer] = set()
+        for position, step in enumerate(stage.steps):
+            out, nbytes = step.output, bytes_of(step.output, plan, extent)
+            if out.place == "batch":
+                batch[out] = Life(clock, last_step[out], nbytes)
+            else:
+                dead = (
+                    source
+                    for earlier in stage.steps[: position + 1]
+                    for source in earlier.inputs
+                    if last_stage[source] == time
+                    and last_step[source] < clock + isinstance(step.op, Fused)
+                    and source not in overwritten
+                    and _same_rows(source, out, plan, extent)
+                )
+                if reuse and (source := next(dead, None)):
+                    overwritten.add(source)
+                    owners[out] = owners.get(source, source)
+                    stored[owners[out]] = stored[owners[out]]._replace(last=last_stage[out])
+                else:
+                    stored[out] = Life(time, last_stage[out], nbytes)
+            if partials := partial_bytes(step, extent) * chunks_of(stage, extent):
+                stored[step] = Life(time, time, partials)
+            clock += 1
+    stored_offsets, stored_bytes = _pack(stored, reuse)
+    stored_offsets |= {buffer: stored_offsets[owner] for buffer, owner in owners.items()}
+    return MemoryMap(stored_offsets, stored_bytes, *_pack(batch, reuse))
+
+
+def _same_rows(source: Buffer, out: Buffer, plan: Plan, extent: Extent) -> bool:
+    """Whether each row of `out` could be written over the same row of `source`."""
+    shape = shape_of(out, plan, extent)
+    return (
+        source.place == "stored"
+        and isinstance(out.rows, Nodes)
+        and (source.rows, source.precision) == (out.rows, out.precision)
+        and len(shape) == 2
+        and shape == shape_of(source, plan, extent)
+    )
+
+
+def _last_uses(plan: Plan) -> tuple[dict[Buffer, int], dict[Buffer, int]]:
+    """The last stage that needs each buffer, and the last step, counted through the whole plan."""
+    last_stage: dict[Buffer, int] = {}
+    last_step: dict[Buffer, int] = {}
+    made_in: dict[Buffer, Phase] = {}
+    forever = set()
+    steps = ((time, stage, step) for time, stage in enumerate(plan.stages) for step in stage.steps)
+    for clock, (time, stage, step) in enumerate(steps):
+        made_in[step.output] = stage.phase
+        for buffer in (*step.inputs, step.output):
+            last_stage[buffer], last_step[buffer] = time, clock
+            if made_in.get(buffer) is Phase.CONSTANTS is not stage.phase:
+                forever.add(buffer)
+    # Results are read when their pass is over.
+    evaluation_ends = sum(stage.phase is not Phase.TRAIN for stage in plan.stages)
+    for result, buffer in plan.results.items():
+        if result.kind in ("gradient", "update") or made_in.get(buffer) is Phase.CONSTANTS:
+            forever.add(buffer)
+        elif result.kind == "output":
+            last_stage[buffer] = max(last_stage.get(buffer, 0), evaluation_ends)
+    return last_stage | dict.fromkeys(forever, len(plan.stages)), last_step
+
+
+def _pack(lives: dict[Key, Life], reuse: bool) -> tuple[dict[Key, int], int]:
+    """The largest first, each in the lowest gap that is free for all its life."""
+    offsets: dict[Key, int] = {}
+    taken: list[tuple[int, int, Life]] = []
+    for key, life in sorted(lives.items(), key=lambda item: -item[1].nbytes):
+        size, offset = round_up(life.nbytes, ALIGNMENT), 0
+        overlapping = (
+            (start, stop)
+            for start, stop, other in taken
+            if not reuse or (other.first <= life.last and life.first <= other.last)
+        )
+        for start, stop in sorted(overlapping):
+            if offset + size <= start:
+                break
+            offset = max(offset, stop)
+        offsets[key] = offset
+        taken.append((offset, offset + size, life))
+    return offsets, max((stop for _, stop, _ in taken), default=0)

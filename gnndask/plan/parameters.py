@@ -1,0 +1,53 @@
+"""All parameters lie in one flat array: one message carries them, and one kernel updates them."""
+
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gnndask.nn.ops import Parameter
+from gnndask.plan.layout import round_up
+
+ALIGNMENT = 16  # elements
+
+
+class ParameterLayout:
+    """The trained parameters come first, so that gradients and moments share their offsets."""
+
+    def __init__(self, parameters: Sequence[Parameter]) -> None:
+        self.parameters = {
+            op.name: op for op in sorted(parameters, key=lambda op: (not op.trained, op.name))
+        }
+        self.spans: dict[str, slice] = {}
+        self.size = self.trained_size = 0
+        for name, op in self.parameters.items():
+            self.spans[name] = slice(self.size, self.size + op.rows * op.width)
+            self.size += round_up(op.rows * op.width, ALIGNMENT)
+            if op.trained:
+                self.trained_size = self.size
+
+    def view(self, flat: Any, name: str) -> Any:
+        op = self.parameters[name]
+        return flat[self.spans[name]].reshape(op.rows, op.width)
+
+    def named(self, flat: np.ndarray) -> dict[str, np.ndarray]:
+        """Views of those parameters that the array reaches."""
+        return {
+            name: self.view(flat, name) for name, at in self.spans.items() if at.stop <= len(flat)
+        }
+
+    def flatten(self, named: dict[str, np.ndarray]) -> np.ndarray:
+        flat = np.zeros(self.size, np.result_type(*named.values()))
+        for name in self.parameters:
+            self.view(flat, name)[...] = named[name]
+        return flat
+
+    def initial(self, seed: int) -> np.ndarray:
+        """A parameter's start depends on the seed and its own name, and on no other parameter."""
+        named = {}
+        for name, op in self.parameters.items():
+            random = np.random.default_rng([seed, zlib.crc32(name.encode())])
+            values = op.centre + op.spread * random.uniform(-1, 1, (op.rows, op.width))
+            named[name] = values.astype(np.float32)
+        return self.flatten(named)

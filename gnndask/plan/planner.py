@@ -1,0 +1,118 @@
+"""The order of the rewrites, from a network to a plan."""
+
+from collections.abc import Callable
+
+from gnndask.nn import ops
+from gnndask.nn.network import Network
+from gnndask.nn.value import Value, in_order
+from gnndask.plan import linear_maps, passes
+from gnndask.plan.constants import constant_values, hoisted_values
+from gnndask.plan.fuse import fuse
+from gnndask.plan.kernel_ops import Map
+from gnndask.plan.lower import lower
+from gnndask.plan.parameters import ParameterLayout
+from gnndask.plan.plan import Buffer, Phase, Plan, Stage, Step
+from gnndask.plan.precision import store_in_bfloat16
+from gnndask.plan.program import Program, merge_repeats
+from gnndask.plan.recompute import free_to_recompute, recompute
+from gnndask.plan.request import Request, Rewrite
+from gnndask.plan.restrict import restrict_rows
+from gnndask.plan.schedule import BARRIERS, schedule, swept_rows
+from gnndask.plan.simplify import simplify
+
+# Which forward values to compute again, given the program and its hoisted values.
+RecomputePolicy = Callable[[Program, set[Value]], set[Value]]
+
+
+def make_plan(
+    network: Network, request: Request, recomputed: RecomputePolicy = free_to_recompute
+) -> Plan:
+    on = request.rewrites
+
+    def hoisted(program: Program) -> set[Value]:
+        return hoisted_values(program) if Rewrite.HOIST in on else set()
+
+    program = _optimise(passes.evaluation_forward(network, request), request)
+    if request.train:
+        program |= _optimise(passes.training_forward(network, request), request)
+    # Evaluation sees the weights that the next training pass starts from.
+    share = request.alternate and Rewrite.SHARE in on
+    program = merge_repeats(program, among=None if share else hoisted(program))
+    if request.train and Rewrite.RECOMPUTE in on:
+        program = recompute(program, recomputed(program, hoisted(program)))
+    program = fuse(program, hoisted(program), chains=Rewrite.FUSE in on)
+
+    stages, buffers = _stages(program, hoisted(program), Rewrite.BATCH in on)
+    results = {result: buffers[value] for result, value in program.items()}
+    if request.bfloat16:
+        stages = store_in_bfloat16(stages, results.values())
+    return Plan(request, ParameterLayout(network.parameters), tuple(stages), results)
+
+
+def _optimise(program: Program, request: Request) -> Program:
+    """One pass on its own: reorder the forward ops, differentiate, and tidy up."""
+    on, graph = request.rewrites, request.graph
+    tidy = simplify if Rewrite.SIMPLIFY in on else merge_repeats
+    sparse = graph.sparse_features and Rewrite.SPARSE in on
+    program = tidy(program)
+    if Rewrite.NARROW in on:
+        program = linear_maps.aggregate_on_narrower_side(program, Rewrite.HOIST in on, sparse)
+    if sparse:
+        program = linear_maps.multiply_sparse_features(program)
+    if passes.LOSS in program:
+        if Rewrite.RESTRICT in on:
+            constants = constant_values(program) if Rewrite.HOIST in on else set()
+            program = restrict_rows(program, len(graph.subset_sizes), constants)
+        program = tidy(passes.differentiate(merge_repeats(program), graph.nodes))
+    if Rewrite.MERGE in on:
+        program = linear_maps.merge_linear_maps(program)
+    return lower(program, request)
+
+
+def _stages(
+    program: Program, hoisted: set[Value], batches: bool
+) -> tuple[list[Stage], dict[Value, Buffer]]:
+    values = in_order(program.values())
+    trained = [value for result, value in program.items() if result.training]
+    evaluated = [value for result, value in program.items() if not result.training]
+    shared = set(in_order(trained)) & set(in_order(evaluated))
+
+    def frontier(inside: set[Value]) -> list[Value]:
+        read = {s for value in values if value not in inside for s in value.inputs}
+        read.update(program.values())
+        return [value for value in values if value in inside and value in read]
+
+    done: set[Value] = set()
+    roots = frontier(hoisted), frontier(shared | hoisted), evaluated, trained
+    groups = [
+        (phase, group)
+        for phase, wanted in zip(Phase, roots, strict=True)
+        for group in schedule(wanted, done)
+    ]
+
+    # The loss is a result for its tally, and nobody reads its rows afterwards.
+    escapes = {value for result, value in program.items() if result.kind not in ("loss", "tally")}
+    for _, group in groups:
+        escapes.update({source for value in group for source in value.inputs} - set(group))
+    buffers = {value: _buffer(value, batches and value not in escapes) for value in values}
+    stages = [
+        Stage(
+            phase,
+            swept_rows(group[0]),
+            tuple(Step(tuple(buffers[s] for s in value.inputs), buffers[value]) for value in group),
+        )
+        for phase, group in groups
+    ]
+    return stages, buffers
+
+
+def _buffer(value: Value, stays_in_sweep: bool) -> Buffer:
+    op = value.op
+    buffer = Buffer(value.rows, value.width, "stored" if value.inputs else "given", op)
+    # Kernels look up a single column, such as a scale for each row, by the row's own number.
+    whole = value.width == 1 or isinstance(op, BARRIERS) or (isinstance(op, Map) and op.packs)
+    if stays_in_sweep and value.inputs and value.per_node and not whole:
+        buffer.place = "batch"
+    if isinstance(op, ops.AllSum) or (isinstance(op, ops.ColumnSums) and len(value.inputs) == 2):
+        buffer.precision = "float64"
+    return buffer

@@ -1,0 +1,59 @@
+"""What the planner is asked for, and what it may know about the graph."""
+
+from dataclasses import dataclass
+from enum import Flag, auto
+
+import numpy as np
+from scipy.sparse import issparse
+
+from gnndask.graph.graph import TRAIN, Graph
+from gnndask.graph.reach import subset_sizes
+
+
+class Rewrite(Flag):
+    """Each is exact up to rounding, and can be turned off to test or to measure it."""
+
+    SIMPLIFY = auto()
+    HOIST = auto()
+    NARROW = auto()
+    SPARSE = auto()
+    MERGE = auto()
+    RESTRICT = auto()
+    RECOMPUTE = auto()
+    FUSE = auto()
+    BATCH = auto()
+    REUSE = auto()
+    CONTIGUOUS = auto()
+    SHARE = auto()
+
+
+ALL_REWRITES = ~Rewrite(0)
+
+
+@dataclass(frozen=True)
+class GraphFacts:
+    nodes: int
+    training_nodes: int
+    subset_sizes: tuple[int, ...]  # the nodes within 0, 1, … hops of a training node
+    symmetric: bool
+    sparse_features: bool
+
+    @classmethod
+    def of(cls, graph: Graph, split: int, hops: np.ndarray) -> "GraphFacts":
+        training_nodes = int(np.count_nonzero(graph.splits[:][:, split] == TRAIN))
+        sparse = issparse(graph.features[:0])
+        return cls(graph.nodes, training_nodes, subset_sizes(hops), graph.symmetric, sparse)
+
+
+@dataclass(frozen=True)
+class Request:
+    graph: GraphFacts
+    device: str = "cpu"
+    train: bool = True
+    evaluate: bool = True  # tally every split in a pass without dropout
+    outputs: tuple[str, ...] = ()  # "logits" or "embeddings", to be kept from that pass
+    alternate: bool = True  # every training pass is followed by an evaluation
+    summed_loss: bool = False  # the gradient of the loss's sum, not of its mean
+    several_workers: bool = False
+    bfloat16: bool = False
+    rewrites: Rewrite = ALL_REWRITES

@@ -1,0 +1,39 @@
+"""Local identities, applied until nothing changes."""
+
+from gnndask.nn import ops
+from gnndask.nn.value import Value
+from gnndask.plan.program import Program, merge_repeats, rewrite
+
+
+def simplify(program: Program) -> Program:
+    while (simpler := merge_repeats(rewrite(program, _simpler))) != program:
+        program = simpler
+    return program
+
+
+def _simpler(_: Value, value: Value) -> Value | None:
+    source = value.inputs[0] if value.inputs else value
+    match value.op, source.op:
+        case (ops.Dropout(rate=0) | ops.Scale(1) | ops.Shift(0), _) | (ops.Relu(), ops.Relu()):
+            return source
+        case ops.Scale(outer), ops.Scale(inner):
+            return source.inputs[0] * (outer * inner)
+        case ops.Shift(outer), ops.Shift(inner):
+            return source.inputs[0] + (outer + inner)
+        case ops.Take(rows), _ if rows == source.rows:
+            return source
+        case ops.Add(), _ if _is_zero(value.inputs[1]):
+            return source
+        case ops.Add(), _ if _is_zero(source):
+            return value.inputs[1] if value.inputs[1].rows == source.rows else None
+        case ops.ColumnSums(), ops.BatchNormGradient() if len(value.inputs) == 1:
+            # A bias that feeds batch norm has no gradient. Adam would turn its noise into steps.
+            return ops.Filled(1, value.width, 0.0)()
+        case ops.Gate(), ops.Dropout(rate) as dropout:
+            # What was dropped is zero after dropout too, so one value answers for both masks.
+            return ops.Gate()(source.inputs[0] * (1 / (1 - rate)), dropout(value.inputs[1]))
+    return None
+
+
+def _is_zero(value: Value) -> bool:
+    return isinstance(value.op, ops.Filled) and value.op.constant == 0
