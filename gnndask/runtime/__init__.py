@@ -1,0 +1,1 @@
+"""Runs a plan over the partitions that one process holds."""

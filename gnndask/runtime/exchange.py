@@ -1,0 +1,68 @@
+"""How a worker talks to the other workers of its run."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from typing import Protocol
+
+import numpy as np
+
+Messages = Mapping[int, Sequence[np.ndarray]]  # contiguous host arrays, by worker
+
+
+class Exchange(Protocol):
+    """All workers make the same transfers in the same order, which is how they are matched."""
+
+    worker: int
+    workers: int
+
+    def transfer(
+        self, sends: Messages, receives: Messages, ready: Future[None] | None = None
+    ) -> Future[None]:
+        """Send arrays, once `ready`, and fill others. None may be touched until it is done."""
+
+    def check(self) -> None:
+        """Raise if the run has been abandoned. Pending transfers fail then too."""
+
+
+class LocalExchange:
+    """For a run in one process, which has nobody to talk to."""
+
+    worker = 0
+    workers = 1
+
+    def transfer(
+        self, sends: Messages, receives: Messages, ready: Future[None] | None = None
+    ) -> Future[None]:
+        done: Future[None] = Future()
+        done.set_result(None)
+        return done
+
+    def check(self) -> None:
+        pass
+
+
+def all_sum(exchange: Exchange, *shares: np.ndarray) -> list[np.ndarray]:
+    """Each array summed over the workers, in their order, so that all get the same bits."""
+    gathered = _to_all(exchange, shares, [[share.shape for share in shares]] * exchange.workers)
+    with np.errstate(all="ignore"):
+        return [sum(parts[1:], parts[0]) for parts in zip(*gathered, strict=True)]
+
+
+def all_join(exchange: Exchange, *parts: np.ndarray) -> list[np.ndarray]:
+    """Each array joined with the other workers'. A worker's arrays are equally long."""
+    lengths = _to_all(exchange, [np.array([len(parts[0])])], [[(1,)]] * exchange.workers)
+    shapes = [[(int(length[0]), *part.shape[1:]) for part in parts] for (length,) in lengths]
+    return [np.concatenate(each) for each in zip(*_to_all(exchange, parts, shapes), strict=True)]
+
+
+def _to_all(
+    exchange: Exchange, own: Sequence[np.ndarray], shapes: Sequence[Sequence[tuple[int, ...]]]
+) -> list[Sequence[np.ndarray]]:
+    own = [np.ascontiguousarray(array) for array in own]
+    receives = {
+        peer: [np.empty(shape, array.dtype) for shape, array in zip(shapes[peer], own, strict=True)]
+        for peer in range(exchange.workers)
+        if peer != exchange.worker
+    }
+    exchange.transfer(dict.fromkeys(receives, own), receives).result()
+    return [receives.get(worker, own) for worker in range(exchange.workers)]

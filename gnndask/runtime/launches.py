@@ -1,0 +1,89 @@
+"""Each op's kernel, bound to its arrays. A launch does one step for one batch of rows."""
+
+from collections.abc import Callable
+
+from gnndask.backends.protocol import Array
+from gnndask.nn import ops
+from gnndask.plan.kernel_ops import Map
+from gnndask.plan.plan import Step
+from gnndask.runtime.workspace import Workspace
+
+Launch = Callable[[int, int, int], None]  # first row, last row + 1, chunk
+
+
+def bind(step: Step, space: Workspace, lane: int, partials: Array | None) -> Launch:
+    """A step that sums over rows adds into `partials[chunk]`."""
+    backend, op = space.backend, step.op
+    x, *others = (space.batches(source, lane) for source in step.inputs)
+    out = space.batches(step.output, lane)
+    match op:
+        case Map():
+            return _bind_map(step, op, space, lane)
+        case ops.MatMul(transposed):
+            weight = space.array(step.inputs[1])
+            return lambda a, b, _: backend.matmul(x(a, b), weight, out(a, b), transposed)
+        case ops.FeatureMatMul(_, rows, rate, number, transposed):
+            sparse, dense = space.sparse_features(rows, transposed), space.array(step.inputs[0])
+            return lambda a, b, _: backend.sparse_matmul(sparse, dense, out(a, b), a, rate, number)
+        case ops.Standardize(epsilon):
+            return lambda a, b, _: backend.standardize(x(a, b), out(a, b), epsilon)
+        case ops.StandardizeGradient(epsilon):
+            return lambda a, b, _: backend.standardize_gradient(
+                x(a, b), others[0](a, b), out(a, b), epsilon
+            )
+        case ops.Join():
+            return _bind_join(step, space, lane)
+        case ops.Covariance():
+            sums, other_sums, moments = (
+                space.array(buffer).reshape(2, -1) for buffer in (*step.inputs, step.output)
+            )
+            nodes = space.plan.request.graph.nodes
+            return lambda *_: backend.covariance(sums, other_sums, nodes, moments)
+    assert partials is not None
+    match op:
+        case ops.Outer():
+            return lambda a, b, chunk: backend.add_outer(x(a, b), others[0](a, b), partials[chunk])
+        case ops.ColumnSums():
+            sums = partials.reshape(len(partials), len(step.inputs), -1)
+            return lambda a, b, chunk: backend.add_column_sums(
+                x(a, b), others[0](a, b) if others else None, sums[chunk]
+            )
+        case ops.SoftmaxCrossEntropy(scale):
+            labels, splits = (
+                space.node_array(name, step.output.rows) for name in ("labels", "splits")
+            )
+            return lambda a, b, chunk: backend.softmax_cross_entropy(
+                x(a, b),
+                labels[a:b],
+                splits[a:b],
+                scale or 0.0,
+                None if scale is None else out(a, b),
+                partials[chunk],
+            )
+    raise AssertionError(f"{op} has no kernel")
+
+
+def _bind_map(step: Step, op: Map, space: Workspace, lane: int) -> Launch:
+    backend, source = space.backend, step.inputs[0]
+    out, epilogue = space.batches(step.output, lane), space.epilogue(step, lane)
+    columns = slice(op.first_column, op.first_column + op.width)
+    index = space.index(op.rows, source.rows)
+    if index is not None:
+        whole = space.array(source)[:, columns]
+        return lambda a, b, _: backend.map(whole, out(a, b), epilogue, a, index[a:b])
+    x = space.batches(source, lane)
+    return lambda a, b, _: backend.map(x(a, b)[:, columns], out(a, b), epilogue, a)
+
+
+def _bind_join(step: Step, space: Workspace, lane: int) -> Launch:
+    backend, out = space.backend, space.batches(step.output, lane)
+    parts = [(space.batches(part, lane), part.width) for part in step.inputs]
+    copy = backend.epilogue([])
+
+    def launch(a: int, b: int, _: int) -> None:
+        column = 0
+        for part, width in parts:
+            backend.map(part(a, b), out(a, b)[:, column : column + width], copy, a)
+            column += width
+
+    return launch

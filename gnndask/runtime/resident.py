@@ -1,0 +1,60 @@
+"""What a worker holds for the length of a run."""
+
+from functools import cached_property
+
+import numpy as np
+
+from gnndask.backends.protocol import Backend
+from gnndask.graph.partition import Partitioning
+from gnndask.graph.shard import Shard
+from gnndask.plan.plan import Phase
+from gnndask.runtime.exchange import Exchange
+from gnndask.runtime.executor import Executor
+from gnndask.runtime.footprint import Room, footprint
+from gnndask.runtime.job import Job, Report, State
+from gnndask.runtime.territory import Territory
+from gnndask.runtime.trainer import Trainer
+
+
+class Resident:
+    def __init__(
+        self,
+        job: Job,
+        shard: Shard,
+        hops: np.ndarray,
+        partitioning: Partitioning,
+        worker: int,
+        backend: Backend,
+        memory_limit: int | None = None,
+    ) -> None:
+        """`memory_limit` is what this process may hold in all, if less than the machine has."""
+        self._job, self._backend = job, backend
+        plan = job.plan(partitioning.workers)
+        shard = shard.normalized() if job.normalize_features else shard
+        territory = Territory(plan, shard, hops, partitioning, worker)
+        with backend.active():
+            room = Room.now(backend, memory_limit)
+            # Once before the edges take any memory, and again when the halos are known.
+            room.refuse_excess(footprint(job, plan, territory, backend))
+            territory.select_edges()
+            room.refuse_excess(footprint(job, plan, territory, backend))
+            self.executor = Executor(plan, territory, backend, job.network.logits.width)
+
+    @cached_property
+    def trainer(self) -> Trainer:
+        with self._backend.active():
+            return Trainer(self._job, self.executor)
+
+    def run_round(
+        self, state: State, epochs: int, exchange: Exchange
+    ) -> tuple[State, list[Report]]:
+        return self.trainer.run_round(state, epochs, exchange)
+
+    def infer(self, weights: np.ndarray, exchange: Exchange) -> dict[str, np.ndarray]:
+        """The outputs that the job asks for, on this worker's nodes."""
+        backend, executor = self._backend, self.executor
+        with backend.active():
+            backend.write(executor.space.weights, weights.astype(backend.dtype, copy=False))
+            for phase in (Phase.CONSTANTS, Phase.SHARED, Phase.EVALUATE):
+                executor.run(phase, exchange)
+            return {name: executor.output(name) for name in self._job.request.outputs}

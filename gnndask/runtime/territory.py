@@ -1,0 +1,75 @@
+"""One worker's part of the graph, in the forms that a plan reads."""
+
+import numpy as np
+from scipy.sparse import issparse
+
+from gnndask.graph.edges import EdgeSet, ShardEdges, check_neighbours, degrees, select_edges, within
+from gnndask.graph.partition import Partitioning
+from gnndask.graph.shard import Shard, release_pages
+from gnndask.nn.value import ALL_NODES, Nodes
+from gnndask.plan.memory import Batching, Extent
+from gnndask.plan.plan import Plan
+
+
+class Territory:
+    """Host arrays only. `hops` covers the whole graph; see `graph/reach.py`."""
+
+    def __init__(
+        self, plan: Plan, shard: Shard, hops: np.ndarray, partitioning: Partitioning, worker: int
+    ) -> None:
+        self.shard = shard
+        self.partitions = partitioning.partitions_of(worker)
+        cuts = np.array(partitioning.cuts_of(worker))
+        subsets = {step.output.rows for step in plan.steps} | {ALL_NODES}
+        self.members = {
+            rows: np.flatnonzero(within(hops[cuts[0] : cuts[-1]], rows.hops))
+            for rows in subsets
+            if isinstance(rows, Nodes)
+        }
+        self.cuts = {
+            rows: tuple(np.searchsorted(members, cuts - cuts[0]).tolist())
+            for rows, members in self.members.items()
+        }
+        self._hops, self._bounds, self._worker = hops, partitioning.bounds, worker
+        self._edge_sets = plan.edge_sets
+        self.edges: dict[EdgeSet, ShardEdges] = {}
+
+    def select_edges(self) -> None:
+        """Apart from the rest, because it is the first step that takes much memory."""
+        sides = {self.shard.incoming, self.shard.outgoing}
+        for side in sides:
+            check_neighbours(side.neighbours, len(self._hops))
+        for edge_set in self._edge_sets:
+            self.edges[edge_set] = select_edges(
+                self.shard, edge_set, self._hops, self._bounds, self._worker
+            )
+        for side in sides:
+            release_pages(side.neighbours)
+
+    def extent(self, batching: Batching, itemsize: int) -> Extent:
+        """Halos count as empty until the edges have been selected."""
+        halos = dict.fromkeys(self._edge_sets, (0, 0)) | {
+            edge_set: (sum(map(len, edges.sends)), int(edges.halo_counts.sum()))
+            for edge_set, edges in self.edges.items()
+        }
+        return Extent(self.cuts, halos, itemsize, batching)
+
+    def places(self, rows: Nodes, among: Nodes) -> np.ndarray:
+        """Where each node of one set is in another, or −1."""
+        places = np.full(len(self.shard.labels), -1, np.int32)
+        places[self.members[among]] = np.arange(len(self.members[among]))
+        return places[self.members[rows]]
+
+    def dense_features(self) -> np.ndarray:
+        features = self.shard.features
+        return features.toarray() if issparse(features) else features  # type: ignore[union-attr]
+
+    def degree_scale(self, gcn: bool) -> np.ndarray:
+        total = degrees(self.shard, gcn)
+        scale = np.power(total, -0.5 if gcn else -1.0, where=total > 0, out=np.zeros_like(total))
+        return scale[:, None]
+
+    def halo_rows_by_partition(self, edge_set: EdgeSet) -> np.ndarray:
+        """Each halo row is counted for the first partition that reads it."""
+        cuts = self.cuts[Nodes(edge_set.target_hops)]
+        return np.diff(np.searchsorted(np.sort(self.edges[edge_set].first_readers), cuts))

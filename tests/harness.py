@@ -1,0 +1,153 @@
+"""Runs the runtime on several workers that are threads of this process, with no Dask."""
+
+import itertools
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+
+from gnndask.backends.cpu.backend import CpuBackend
+from gnndask.graph.partition import partition
+from gnndask.graph.reach import hops_to_training
+from gnndask.graph.shard import Shard
+from gnndask.nn.network import Network
+from gnndask.nn.optimizers import Adam
+from gnndask.plan.parameters import ParameterLayout
+from gnndask.plan.plan import Phase
+from gnndask.plan.request import GraphFacts, Request
+from gnndask.runtime.job import Job, Schedule, State
+from gnndask.runtime.records import combine
+from gnndask.runtime.resident import Resident
+
+
+class Post:
+    """Joins each send with its receive, whichever comes first."""
+
+    def __init__(self):
+        self.lock, self.waiting, self.open, self.messages = threading.Lock(), {}, [], []
+
+    def meet(self, key, side, arrays):
+        done = Future()
+        with self.lock:
+            self.open.append(done)
+            sides = self.waiting.setdefault(key, {})
+            sides[side] = arrays, done
+            if len(sides) < 2:
+                return done
+            del self.waiting[key]
+        self.messages.append([array.shape for array in arrays])
+        for sent, received in zip(sides["send"][0], sides["receive"][0], strict=True):
+            assert (sent.shape, sent.dtype) == (received.shape, received.dtype)
+            received[...] = sent
+        for _, future in sides.values():
+            future.set_result(None)
+        return done
+
+
+class ThreadExchange:
+    def __init__(self, post, worker, workers):
+        self.post, self.worker, self.workers = post, worker, workers
+        self.numbers = itertools.count()
+
+    def transfer(self, sends, receives, ready=None):
+        number, me = next(self.numbers), self.worker
+        if ready:
+            ready.result()
+        parts = [self.post.meet((number, me, peer), "send", sends[peer]) for peer in sends]
+        parts += [
+            self.post.meet((number, peer, me), "receive", receives[peer]) for peer in receives
+        ]
+        return _AllOf(parts)
+
+    def check(self):
+        pass
+
+
+class _AllOf:
+    def __init__(self, parts):
+        self.parts = parts
+
+    def result(self):
+        for part in self.parts:
+            part.result(timeout=60)
+
+
+def make_job(model, graph, epochs=1, optimizer=None, seed=0, **request):
+    network = Network.trace(model, graph.features.shape[1], len(graph.class_names))
+    facts = GraphFacts.of(graph, 0, hops_to_training(graph, 0))
+    return Job(network, Request(facts, **request), optimizer or Adam(0.01), Schedule(epochs), seed)
+
+
+def moved_weights(job, seed=0):
+    """Float64 weights by name, away from the zeros and ones that would hide a mistake."""
+    layout, random = ParameterLayout(job.network.parameters), np.random.default_rng(seed)
+    named = layout.named(layout.initial(seed).astype(np.float64))
+    return {name: array + random.uniform(0.02, 0.2, array.shape) for name, array in named.items()}
+
+
+class Team:
+    def __init__(self, job, graph, partitions=1, workers=1, dtype=np.float64, batch_rows=16):
+        """Small batches, so that even a tiny graph has several batches and chunks."""
+        self.job, self.post = job, Post()
+        self.layout = ParameterLayout(job.network.parameters)
+        placed = partitions if not isinstance(partitions, int) else None
+        placed = placed or partition(graph, partitions, workers)
+        hops = hops_to_training(graph, 0)
+        self.residents, self.exchanges = [], []
+        for worker in range(placed.workers):
+            cpu = job.request.device == "cpu"
+            backend = CpuBackend(2, dtype) if cpu else job.open_backend(1)
+            backend.batch_rows = batch_rows
+            shard = Shard.cut(graph, *placed.bounds[worker : worker + 2], 0)
+            self.residents.append(Resident(job, shard, hops, placed, worker, backend))
+            self.exchanges.append(ThreadExchange(self.post, worker, placed.workers))
+
+    def on_each(self, function):
+        with ThreadPoolExecutor(len(self.residents)) as pool:
+            return list(pool.map(function, self.residents, self.exchanges))
+
+    def gradients(self, weights, passes=0):
+        """The mean training loss, and the gradients by name."""
+
+        def run(resident, exchange):
+            trainer, backend = resident.trainer, resident.executor.backend
+            with backend.active():
+                backend.write(trainer.weights, self.layout.flatten(weights).astype(backend.dtype))
+                resident.executor.run(Phase.CONSTANTS, exchange)
+                _, loss = trainer.compute_gradient(passes, exchange)
+                return loss, backend.read(trainer.gradient)
+
+        (loss, gradient), *others = self.on_each(run)
+        for other_loss, other_gradient in others:
+            assert other_loss == loss
+            np.testing.assert_array_equal(other_gradient, gradient)
+        return loss / self.job.request.graph.training_nodes, self.layout.named(gradient)
+
+    def train(self, weights=None, round_epochs=10**6):
+        """The last state, and a record per epoch."""
+        state, records = State.initial(self.job), []
+        if weights:
+            state = state._replace(weights=self.layout.flatten(weights))
+        while not state.ending:
+            results = self.on_each(
+                lambda resident, exchange, state=state: resident.run_round(
+                    state, round_epochs, exchange
+                )
+            )
+            state, names = results[0][0], [str(worker) for worker in range(len(results))]
+            for reports in zip(*(reports for _, reports in results), strict=True):
+                records.append(combine(reports, names, self.job.schedule.metric))
+        return state, records
+
+
+def with_request(job, **changes):
+    return replace(job, request=replace(job.request, **changes))
+
+
+def assert_close(actual, expected, tolerance):
+    """Relative to the largest of all the arrays, since some gradients are zero but for rounding."""
+    assert actual.keys() == expected.keys()
+    size = max(np.abs(array).max() for array in expected.values())
+    for name, array in expected.items():
+        np.testing.assert_allclose(actual[name], array, 0, tolerance * size + 1e-14, err_msg=name)

@@ -1,0 +1,93 @@
+"""Every rewrite leaves the loss and the gradients unchanged, for any model, graph and placement."""
+
+import numpy as np
+import pytest
+
+from gnndask.nn.value import in_order
+from gnndask.plan import planner
+from gnndask.plan.request import ALL_REWRITES, Rewrite
+from gnndask.readers.arrays import from_arrays
+from gnndask.runtime import job as jobs
+from tests.harness import Team, assert_close, make_job, moved_weights, with_request
+from tests.reference import dense
+from tests.samples import RandomModel, random_arrays, symmetric
+
+
+def random_case(seed, **request):
+    random = np.random.default_rng([seed, 1])
+    arrays = random_arrays(
+        seed,
+        nodes=int(random.integers(8, 70)),
+        degree=random.choice([0.7, 1.5, 5]),
+        train=random.choice([0.05, 0.3, 0.9]),
+        weighted=random.random() < 0.5,
+        sparse=random.random() < 0.3,
+    )
+    arrays = symmetric(arrays) if random.random() < 0.3 else arrays
+    graph = from_arrays(**arrays)
+    workers = int(random.integers(1, 4))
+    place = {"workers": workers, "partitions": workers + int(random.integers(3))}
+    job = make_job(RandomModel(seed), graph, epochs=2, seed=seed, **request)
+    return arrays, graph, job, moved_weights(job, seed), place
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_the_plan_agrees_with_dense_numpy_and_finite_differences(seed):
+    arrays, graph, job, weights, place = random_case(seed, alternate=seed % 2 == 0)
+    team = Team(job, graph, **place)
+    loss, gradients = team.gradients(weights, passes=3)
+
+    def reference(weights):
+        return dense.training_loss(job.network, arrays, weights, seed, passes=3)
+
+    assert loss == pytest.approx(reference(weights), rel=1e-9)
+    assert gradients.keys() == {op.name for op in job.network.parameters if op.trained}
+    random = np.random.default_rng(seed)
+    for name, gradient in gradients.items():
+        direction = random.standard_normal(gradient.shape)
+        expected = dense.slope(reference, weights, name, direction, step=1e-7)
+        assert np.sum(gradient * direction) == pytest.approx(
+            expected, rel=1e-4, abs=1e-7 * (1 + loss)
+        )
+
+    state, records = team.train(weights)
+    logits = dense.forward(job.network, arrays, team.layout.named(state.weights))
+    expected = dense.cross_entropy(logits, arrays, "val_mask")
+    assert records[-1]["val"]["loss"] == pytest.approx(expected, rel=1e-8)
+
+
+@pytest.mark.parametrize("seed", range(200, 230))
+def test_each_rewrite_alone_and_each_left_out_changes_nothing(seed):
+    _, graph, job, weights, place = random_case(seed)
+    plain_loss, plain = Team(with_request(job, rewrites=Rewrite(0)), graph).gradients(weights)
+    for rewrites in [*Rewrite, *(ALL_REWRITES ^ rewrite for rewrite in Rewrite)]:
+        team = Team(with_request(job, rewrites=rewrites), graph, **place)
+        loss, gradients = team.gradients(weights)
+        assert loss == pytest.approx(plain_loss, rel=1e-10), rewrites
+        assert_close(gradients, plain, 1e-9)
+
+
+@pytest.mark.parametrize("seed", range(300, 330))
+def test_any_forward_value_can_be_recomputed(seed, monkeypatch):
+    _, graph, job, weights, place = random_case(seed)
+    _, kept = Team(with_request(job, rewrites=~Rewrite.RECOMPUTE), graph, **place).gradients(
+        weights
+    )
+
+    def policy(program, hoisted):
+        values, random = in_order(program.values()), np.random.default_rng(seed)
+        return {value for value in values if random.random() < 0.7} - hoisted
+
+    monkeypatch.setattr(jobs, "make_plan", lambda *plan: planner.make_plan(*plan, policy))
+    assert_close(Team(job, graph, **place).gradients(weights)[1], kept, 1e-12)
+
+
+@pytest.mark.parametrize("seed", range(400, 412))
+def test_every_device_agrees_with_float64(seed, device):
+    _, graph, job, weights, place = random_case(seed)
+    exact_loss, exact = Team(job, graph).gradients(weights)
+    for bfloat16, tolerance in ((False, 2e-4), (True, 0.2)):
+        on_device = with_request(job, device=device, bfloat16=bfloat16)
+        loss, gradients = Team(on_device, graph, dtype=np.float32, **place).gradients(weights)
+        assert loss == pytest.approx(exact_loss, rel=tolerance / 5)
+        assert_close(gradients, exact, tolerance)

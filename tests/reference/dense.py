@@ -1,0 +1,87 @@
+"""A network's forward pass in dense float64 NumPy, on the arrays as the user gave them."""
+
+import numpy as np
+from scipy.special import expit, log_softmax
+
+from tests.reference.dropout import keep_mask
+
+
+def aggregation_matrix(arrays, kind):
+    nodes = len(arrays["y"])
+    source, target = arrays["edge_index"]
+    linked = np.zeros((nodes, nodes))
+    linked[target, source] = 1
+    if kind == "sum":
+        return linked
+    if kind == "mean":
+        return linked / np.maximum(linked.sum(1, keepdims=True), 1)
+    weights = linked.copy()
+    if "edge_weight" in arrays:
+        weights[:] = 0
+        np.add.at(weights, (target, source), arrays["edge_weight"])
+    weights += np.diag(1 - np.diag(linked))
+    degree = weights.sum(1)
+    scale = np.where(degree > 0, np.maximum(degree, 1e-300) ** -0.5, 0)
+    return scale[:, None] * weights * scale
+
+
+def forward(network, arrays, weights, seed=0, passes=None):
+    """The logits. `passes` counts the training passes so far; None evaluates."""
+    values = []
+    for entry in network.to_data():
+        x, *others = [values[place] for place in entry["inputs"]] or [None]
+        match entry["op"]:
+            case "features":
+                value = np.asarray(arrays["x"], np.float32).astype(np.float64)
+            case "parameter":
+                value = weights[entry["name"]].astype(np.float64)
+            case "filled":
+                value = np.full((entry["rows"], entry["width"]), entry["constant"])
+            case "add":
+                value = x + others[0]
+            case "multiply":
+                value = x * others[0]
+            case "scale":
+                value = x * entry["constant"]
+            case "shift":
+                value = x + entry["constant"]
+            case "relu":
+                value = np.maximum(x, 0)
+            case "sigmoid":
+                value = expit(x)
+            case "dropout":
+                value, rate = x, entry["rate"]
+                if passes is not None:
+                    rows = np.arange(len(x))
+                    value = x * keep_mask(seed, passes, entry["number"], rows, x.shape[1], rate)
+                    value /= 1 - rate
+            case "matmul":
+                value = x @ others[0]
+            case "aggregate":
+                value = aggregation_matrix(arrays, entry["kind"]) @ x
+            case "standardize":
+                centred = x - x.mean(1, keepdims=True)
+                value = centred / np.sqrt(x.var(1, keepdims=True) + entry["epsilon"])
+            case "batch_norm":
+                weight, bias, *running = others
+                mean, variance = running if passes is None else (x.mean(0), x.var(0))
+                value = (x - mean) / np.sqrt(variance + entry["epsilon"]) * weight + bias
+        values.append(value)
+    return values[-1]
+
+
+def cross_entropy(logits, arrays, mask="train_mask"):
+    rows = np.flatnonzero(arrays[mask])
+    return -log_softmax(logits[rows], axis=1)[np.arange(len(rows)), arrays["y"][rows]].mean()
+
+
+def training_loss(network, arrays, weights, seed=0, passes=0):
+    return cross_entropy(forward(network, arrays, weights, seed, passes), arrays)
+
+
+def slope(loss, weights, name, direction, step=1e-6):
+    """The central difference of `loss(weights)` as one parameter moves in a direction."""
+    ahead, behind = (
+        loss(weights | {name: weights[name] + sign * step * direction}) for sign in (1, -1)
+    )
+    return (ahead - behind) / (2 * step)
