@@ -1,1 +1,60 @@
 """Whole-graph GNN training across a Dask cluster."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from gnndask import nn
+from gnndask.errors import InputError, TrainingError
+from gnndask.nn.models import GCN, GraphSAGE
+from gnndask.version import __version__
+
+if TYPE_CHECKING:
+    from gnndask.graph.graph import Graph
+    from gnndask.readers.arrays import from_arrays
+    from gnndask.readers.load import load
+    from gnndask.readers.pyg import from_pyg
+    from gnndask.readers.scipy_matrix import from_scipy
+    from gnndask.readers.tables.read import from_tables
+    from gnndask.training.run import Run, load_run
+    from gnndask.training.train import train
+
+# Imported on first use, so that `--help` is instant and a worker loads only what it needs.
+_LAZY = {
+    "Graph": "graph.graph",
+    "Run": "training.run",
+    "from_arrays": "readers.arrays",
+    "from_pyg": "readers.pyg",
+    "from_scipy": "readers.scipy_matrix",
+    "from_tables": "readers.tables.read",
+    "load": "readers.load",
+    "load_run": "training.run",
+    "train": "training.train",
+}
+
+__all__ = [
+    "GCN",
+    "Graph",
+    "GraphSAGE",
+    "InputError",
+    "Run",
+    "TrainingError",
+    "__version__",
+    "from_arrays",
+    "from_pyg",
+    "from_scipy",
+    "from_tables",
+    "load",
+    "load_run",
+    "nn",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'gnndask' has no attribute {name!r}")
+    return getattr(import_module(f"gnndask.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

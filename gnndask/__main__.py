@@ -1,0 +1,3 @@
+from gnndask.cli.main import main
+
+main()

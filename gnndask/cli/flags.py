@@ -1,0 +1,108 @@
+"""Gives a command a flag for each declared option, and reads them from `--config` too."""
+
+import inspect
+import tomllib
+from collections.abc import Callable, Sequence
+from dataclasses import Field, dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import typer
+
+from gnndask.errors import InputError
+from gnndask.nn.models import MODELS, Stack
+from gnndask.options import (
+    Options,
+    declared_options,
+    flag,
+    option,
+    pick,
+    refuse_unknown,
+    value_type,
+)
+from gnndask.training.settings import Place, Settings
+
+Command = Callable[..., None]
+Data = Annotated[str, typer.Argument(help="demo, a public data set, a store, or a file or folder.")]
+
+
+@dataclass(frozen=True)
+class ModelChoice(Options):
+    model: Literal["gcn", "sage"] = option("gcn", "Model", "GCN, or GraphSAGE with the mean.")
+
+
+@dataclass(frozen=True)
+class Config(Options):
+    config: Path | None = option(None, "Run", "A TOML file of these options. Flags win.")
+
+
+TRAIN_OPTIONS = (ModelChoice, Stack, Settings, Place, Config)
+
+
+def with_flags(*owners: type) -> Callable[[Command], Command]:
+    """The command's `**options` gets those that were given, by flag or by file."""
+
+    def decorate(command: Command) -> Command:
+        declared = declared_options(*owners)
+
+        def run(**arguments: Any) -> None:
+            flags = {each.name: arguments.pop(each.name) for each in declared}
+            given = {name: value for name, value in flags.items() if value is not None}
+            if config := given.pop("config", None):
+                given = (
+                    _read_config(config, [each for each in owners if each is not Config]) | given
+                )
+            command(**arguments, **given)
+
+        *own, _ = inspect.signature(command).parameters.values()
+        parameters = [*own, *map(_parameter, declared)]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        run.__name__, run.__doc__ = command.__name__, command.__doc__
+        return run
+
+    return decorate
+
+
+def split_model(options: dict[str, Any]) -> tuple[Stack, dict[str, Any]]:
+    """The model that the options describe, and the other options."""
+    model = MODELS[ModelChoice(**pick(options, ModelChoice)).model](**pick(options, Stack))
+    return model, pick(options, Settings) | pick(options, Place)
+
+
+def _parameter(declared: Field[Any]) -> inspect.Parameter:
+    kind, described, default = value_type(declared), declared.metadata["option"], declared.default
+    name, metavar = flag(declared.name), {int: "N", float: "X", str: "TEXT"}.get(kind)
+    if get_origin(kind) is Literal:
+        kind, metavar = str, "|".join(get_args(kind))
+    elif get_origin(kind) is Sequence:
+        kind, metavar, default = str, "N,N", ",".join(map(str, default))
+    elif kind is bool:
+        name, default = f"{name}/--no-{name[2:]}", None
+    text = described.help + ("" if default is None else f" Default: {default}.")
+    # None stands for "not given", so that a value from --config is not overruled by a default.
+    info = typer.Option(
+        name, help=text, metavar=metavar, show_default=False, rich_help_panel=described.group
+    )
+    annotation = Annotated[kind | None, info]  # type: ignore[valid-type]
+    return inspect.Parameter(
+        declared.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
+
+
+def _read_config(path: Path, owners: list[type]) -> dict[str, Any]:
+    """Keys are the flags' names, with - or _, at the top or under headings such as [model]."""
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise InputError(f"Cannot read the config {path}: {cause}.") from None
+    values: dict[str, Any] = {}
+    for heading, entry in document.items():
+        for key, value in entry.items() if isinstance(entry, dict) else [(heading, entry)]:
+            name = key.strip().lower().replace("-", "_")
+            if name in values:
+                raise InputError(f"{path} sets {name} twice.")
+            values[name] = value
+    refuse_unknown(values, *owners, where=f" in {path}")
+    return values

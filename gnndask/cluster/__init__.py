@@ -1,0 +1,1 @@
+"""All that imports Dask: tasks, the exchange between workers, and local clusters."""

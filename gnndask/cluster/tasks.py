@@ -1,0 +1,92 @@
+"""The functions that run on workers."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from distributed import get_worker, secede
+
+from gnndask.cluster import internals
+from gnndask.cluster.exchange import Abandoned, WorkerExchange
+from gnndask.cluster.plugin import Hosted, RunsPlugin
+from gnndask.errors import InputError
+from gnndask.graph.partition import Partitioning
+from gnndask.graph.shard import Shard
+from gnndask.graph.store import open_store
+from gnndask.runtime.job import Job, Metric, Report, State
+from gnndask.runtime.records import Record, combine
+from gnndask.runtime.resident import Resident
+
+
+class Assignment(NamedTuple):
+    run: str
+    job: Job
+    partitioning: Partitioning
+    addresses: tuple[str, ...]
+    store: str | None  # None where the client sends the shard
+    memory_limit: int | None
+
+
+def sees_store(location: str, fingerprint: str) -> bool:
+    try:
+        return open_store(location).fingerprint == fingerprint
+    except (InputError, ImportError):
+        return False
+
+
+def load_partitions(assignment: Assignment, names: Sequence[str], *arrays: np.ndarray) -> str:
+    """`arrays` are the hops, and the shard if it is sent. Gives the name of the device."""
+    worker, job, partitioning = get_worker(), assignment.job, assignment.partitioning
+    exchange = WorkerExchange(worker, assignment.run, assignment.addresses)
+    hosted = _plugin().runs[assignment.run] = Hosted(worker.get_current_task(), exchange)
+    sent = dict(zip(names, arrays, strict=True))
+    if assignment.store:
+        start, stop = partitioning.bounds[exchange.worker : exchange.worker + 2]
+        shard = Shard.cut(open_store(assignment.store), start, stop, job.split)
+    else:
+        shard = Shard.from_arrays(sent)
+    backend = job.open_backend(internals.threads_of(worker))
+    limit = assignment.memory_limit or internals.memory_limit_of(worker)
+    hosted.resident = Resident(
+        job, shard, sent["hops"], partitioning, exchange.worker, backend, limit
+    )
+    return backend.name
+
+
+def train_partitions(
+    run: str, state: State | None, epochs: int
+) -> tuple[State | None, list[Report]]:
+    """One round, from the state given or else from where the last round ended."""
+    hosted, resident = _join(run)
+    state = state or hosted.state
+    assert state is not None
+    hosted.state, reports = resident.run_round(state, epochs, hosted.exchange)
+    return hosted.state if hosted.exchange.worker == 0 else None, reports
+
+
+def gather_metrics(
+    names: Sequence[str], metric: Metric, *rounds: tuple[State | None, list[Report]]
+) -> tuple[State | None, list[Record]]:
+    epochs = zip(*(reports for _, reports in rounds), strict=True)
+    return rounds[0][0], [combine(reports, names, metric) for reports in epochs]
+
+
+def predict_partitions(run: str, weights: np.ndarray) -> dict[str, np.ndarray]:
+    hosted, resident = _join(run)
+    return resident.infer(weights, hosted.exchange)
+
+
+def _plugin() -> RunsPlugin:
+    plugin = get_worker().plugins[RunsPlugin.name]
+    assert isinstance(plugin, RunsPlugin)
+    return plugin
+
+
+def _join(run: str) -> tuple[Hosted, Resident]:
+    # A round's tasks wait for each other. If they kept their slots, two runs that each had one
+    # worker's only slot would wait for ever.
+    secede()
+    hosted = _plugin().hosted(run)
+    if hosted.resident is None:
+        raise Abandoned
+    return hosted, hosted.resident

@@ -1,0 +1,66 @@
+"""Opens the workers that the settings ask for, and hands them a job."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from gnndask.backends import host_memory
+from gnndask.errors import InputError
+from gnndask.graph.graph import Graph
+from gnndask.graph.partition import partition
+from gnndask.runtime.job import Job
+from gnndask.runtime.team import LocalTeam, Team, gpus_here, usable_cores
+from gnndask.training.settings import Place
+
+
+@contextmanager
+def open_team(place: Place, client: object | None) -> Iterator[Team]:
+    if client is None and not place.cluster_flags:
+        yield LocalTeam()
+        return
+
+    from gnndask.cluster import connect
+    from gnndask.cluster.team import ClusterTeam
+
+    with ExitStack() as stack:
+        memory_limit = None
+        if client is not None:
+            if place.cluster_flags:
+                raise InputError(
+                    f"client and {place.cluster_flags[0]} each name a cluster. Give one."
+                )
+        elif place.workers:
+            gpus = 0 if place.device == "cpu" else gpus_here(required=place.device == "cuda")
+            memory_limit = host_memory.available_bytes() // place.workers
+            client = stack.enter_context(
+                connect.local_cluster(place.workers, threads_each(place), gpus)
+            )
+        else:
+            client = stack.enter_context(
+                connect.existing_cluster(place.scheduler, place.scheduler_file)
+            )
+        team = ClusterTeam(connect.check_client(client), place.partitions, memory_limit)
+        stack.callback(team.close)
+        yield team
+
+
+def threads_each(place: Place) -> int:
+    """For workers on this machine."""
+    return place.threads or max(1, usable_cores() // (place.workers or 1))
+
+
+def placed(job: Job, team: Team, place: Place) -> Job:
+    """The job with its device, precision and threads."""
+    on_gpu = place.device != "cpu" and team.count_gpus(required=place.device == "cuda") > 0
+    request = replace(
+        job.request, device="cuda" if on_gpu else "cpu", bfloat16=place.precision == "bfloat16"
+    )
+    return replace(job, request=request, threads=place.threads)
+
+
+def load_job(team: Team, job: Job, graph: Graph, hops: np.ndarray, place: Place) -> Job:
+    job = placed(job, team, place)
+    team.load(job, graph, hops, partition(graph, place.partitions or team.workers, team.workers))
+    return job
