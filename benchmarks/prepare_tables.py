@@ -1,9 +1,9 @@
-"""Time and peak memory of `gnndask prepare` on CSV tables with text ids, at two sizes.
+"""Time and peak memory of `gnndask prepare` on CSV tables with text ids, as they grow.
 
     python benchmarks/prepare_tables.py [--edges 100000000] [--work FOLDER]
 
-The larger graph has ten times the nodes and edges of the smaller. Edges are directed and in no
-order, and 70 % of them stay inside groups of 500 nodes.
+The full graph is set beside two with a tenth of its edges: one with the same nodes, and one with a
+tenth of them. Edges are directed and in no order, and 70 % stay inside groups of 500 nodes.
 """
 
 import argparse
@@ -21,8 +21,7 @@ WRITE = "import duckdb, sys; duckdb.execute('SET enable_progress_bar = false;' +
 PREPARE = "from gnndask.cli.main import main; main()"
 
 
-def write_tables(folder: Path, edges: int) -> None:
-    nodes = max(1, edges // EDGES_PER_NODE // GROUP) * GROUP
+def write_tables(folder: Path, nodes: int, edges: int) -> None:
     features = ", ".join(f"hash(n, {k}) % 1000 / 1000 AS f{k}" for k in range(FEATURES))
     statements = f"""
         CREATE MACRO name(n) AS printf('user-%016x', hash(CAST(n AS BIGINT)));
@@ -37,11 +36,11 @@ def write_tables(folder: Path, edges: int) -> None:
     subprocess.run([sys.executable, "-c", WRITE, statements], cwd=folder, check=True)
 
 
-def measure(work: Path, edges: int) -> tuple[float, float, float]:
+def measure(work: Path, nodes: int, edges: int) -> tuple[float, float, float]:
     """Seconds, peak resident GB with mapped pages, and the edge table's GB."""
     with tempfile.TemporaryDirectory(dir=work) as name:
         folder = Path(name)
-        write_tables(folder, edges)
+        write_tables(folder, nodes, edges)
         tables = ["--edges", "edges.csv", "--nodes", "nodes.csv"]
         command = [sys.executable, "-c", PREPARE, "prepare", *tables, "--out", "store"]
         started = time.perf_counter()
@@ -56,20 +55,26 @@ def measure(work: Path, edges: int) -> tuple[float, float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--edges", type=int, default=100_000_000, help="of the larger graph")
+    parser.add_argument("--edges", type=int, default=100_000_000, help="of the full graph")
     parser.add_argument("--work", type=Path, default=Path(__file__).parent / "work")
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
 
-    measure(options.work, 250_000)  # fills Numba's cache
-    results = {
-        edges: measure(options.work, edges) for edges in (options.edges // 10, options.edges)
-    }
-    print("| Edges | CSV | Time | Peak memory |\n|---|---|---|---|")
-    for edges, (seconds, peak, size) in results.items():
-        print(f"| {edges:,} | {size:.1f} GB | {seconds:.1f} s | {peak:.2f} GB |")
-    small, large = (seconds for seconds, _, _ in results.values())
-    print(f"Ten times the edges took {large / small:.1f} times as long.")
+    measure(options.work, 10 * GROUP, 250_000)  # fills Numba's cache
+    tenth = max(1, options.edges // 10 // EDGES_PER_NODE // GROUP) * GROUP
+    sizes = [
+        (tenth, options.edges // 10),
+        (10 * tenth, options.edges // 10),
+        (10 * tenth, options.edges),
+    ]
+    results = [measure(options.work, nodes, edges) for nodes, edges in sizes]
+    print("| Nodes | Edges | Edge table | Time | Peak memory | Full graph's time ÷ this |")
+    print("|---|---|---|---|---|---|")
+    for (nodes, edges), (seconds, peak, size) in zip(sizes, results, strict=True):
+        figures = (
+            f"{size:.1f} GB | {seconds:.1f} s | {peak:.2f} GB | {results[-1][0] / seconds:.1f}"
+        )
+        print(f"| {nodes:,} | {edges:,} | {figures} |")
 
 
 if __name__ == "__main__":

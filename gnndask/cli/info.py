@@ -16,11 +16,17 @@ def info(
     undirected: Annotated[
         bool, typer.Option("--undirected", help="Add the reverse of every edge first.")
     ] = False,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Read all of a store to check that it is unchanged.")
+    ] = False,
 ) -> None:
     """Show a graph's size, degrees, classes and splits, and what was merged or dropped."""
+    from gnndask.graph.store import verify_store
     from gnndask.graph.summary import summarize
     from gnndask.readers.load import load
 
+    if verify:
+        verify_store(data)
     summary = summarize(load(data, undirected=undirected))
     print(json.dumps(summary, indent=2) if as_json else format_summary(summary))
 

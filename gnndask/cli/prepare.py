@@ -96,11 +96,11 @@ def _columns(listing: str) -> tuple[str, ...]:
 
 @contextmanager
 def _unwinding_on_sigterm() -> Iterator[None]:
-    """So that a job's time limit removes scratch files, as Ctrl-C does."""
+    """SIGTERM acts as Ctrl-C does, so that a job's time limit removes the scratch files."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
     finally:

@@ -82,17 +82,18 @@ def _natural_clusters(graph: csr_array, least_size: int) -> tuple[np.ndarray, cs
     nodes = graph.shape[0]
     scale = min(float(graph.nnz), SCALE_STEP**2 * least_size * graph.nnz / nodes)
     clusters = propagate(graph, np.arange(nodes), scale, rounds=4)
-    links = _contract(graph, clusters)
-    shortest = np.inf
+    links, shortest = _contract(graph, clusters), np.inf
     while True:
         joined = propagate(links, np.arange(links.shape[0]), scale, rounds=8)
-        clusters = propagate(graph, joined[clusters], scale, rounds=3)
-        links = _contract(graph, clusters)
-        length = _edge_length(links, np.bincount(clusters), least_size)
-        if length <= shortest:
-            best, shortest = (clusters, links), length
-        if length > shortest or scale >= graph.nnz:
-            return best
+        length = _edge_length(_contract(links, joined), np.bincount(joined[clusters]), least_size)
+        if length > shortest:
+            return clusters, links
+        if length < shortest:
+            clusters = propagate(graph, joined[clusters], scale, rounds=3)
+            links = _contract(graph, clusters)
+            shortest = _edge_length(links, np.bincount(clusters), least_size)
+        if scale >= graph.nnz:
+            return clusters, links
         scale = min(float(graph.nnz), scale * SCALE_STEP)
 
 
@@ -109,7 +110,10 @@ def _contract(graph: csr_array, clusters: np.ndarray) -> csr_array:
     nodes, index = len(clusters), graph.indices.dtype
     ends = clusters.astype(index), np.arange(nodes, dtype=index)
     members = coo_array((np.ones(nodes, np.float32), ends)).tocsr()
-    parts = graph.data, ends[0][graph.indices], graph.indptr
+    far_ends = np.empty_like(graph.indices)
+    for block in row_blocks(far_ends.shape):
+        np.take(ends[0], graph.indices[block], out=far_ends[block], mode="clip")
+    parts = graph.data, far_ends, graph.indptr
     return members @ csr_array(parts, shape=(nodes, members.shape[0]))
 
 

@@ -24,10 +24,11 @@ def propagate(graph: csr_array, labels: np.ndarray, scale: float, rounds: int) -
     neighbours = graph.indices.astype(np.int32, copy=False)
     weights = graph.data.astype(np.float32, copy=False)
     pull = np.zeros(len(cluster_volumes), np.float32)
-    candidates = np.empty(np.diff(offsets).max() + 1, np.int32)
+    candidates = np.empty(np.diff(offsets).max(), np.int32)
+    scratch = pull, candidates, np.empty(len(candidates))
     for _ in range(rounds):
         moved = _sweep(
-            offsets, neighbours, weights, volumes, labels, cluster_volumes, scale, pull, candidates
+            offsets, neighbours, weights, volumes, labels, cluster_volumes, scale, *scratch
         )
         if moved <= SETTLED * len(labels):
             break
@@ -45,26 +46,29 @@ def _sweep(
     scale: float,
     pull: np.ndarray,
     candidates: np.ndarray,
+    costs: np.ndarray,
 ) -> int:
     moved = 0
     for node in range(len(labels)):
-        found = 0
-        for edge in range(offsets[node], offsets[node + 1]):
-            if neighbours[edge] != node:
-                cluster = labels[neighbours[edge]]
-                candidates[found] = cluster
-                found += pull[cluster] == 0
-                pull[cluster] += weights[edge]
+        start, degree = offsets[node], offsets[node + 1] - offsets[node]
         own = best = labels[node]
         cluster_volumes[own] -= volumes[node]
         penalty = volumes[node] / scale
+        # A loop for each scattered read lets its cache misses overlap.
+        for index in range(degree):
+            candidates[index] = labels[neighbours[start + index]]
+        for index in range(degree):
+            costs[index] = penalty * cluster_volumes[candidates[index]]
+        for index in range(degree):
+            if neighbours[start + index] != node:
+                pull[candidates[index]] += weights[start + index]
         best_gain = pull[own] - penalty * cluster_volumes[own]
-        for index in range(found):
-            cluster = candidates[index]
-            gain = pull[cluster] - penalty * cluster_volumes[cluster]
-            if gain > best_gain and cluster != own:
-                best, best_gain = cluster, gain
-            pull[cluster] = 0
+        for index in range(degree):
+            gain = pull[candidates[index]] - costs[index]
+            if gain > best_gain:
+                best, best_gain = candidates[index], gain
+        for index in range(degree):
+            pull[candidates[index]] = 0
         cluster_volumes[best] += volumes[node]
         labels[node] = best
         moved += best != own

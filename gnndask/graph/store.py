@@ -15,7 +15,7 @@ from typing import IO, Any
 import numpy as np
 
 from gnndask.errors import InputError
-from gnndask.graph.fingerprint import named_arrays
+from gnndask.graph.fingerprint import fingerprint, named_arrays
 from gnndask.graph.graph import NO_LABEL, NO_SPLIT, Adjacency, Graph
 from gnndask.graph.rows import row_blocks
 from gnndask.graph.store_files import LocalFiles, StoreFiles, Values
@@ -41,6 +41,9 @@ def check_free(path: str | Path) -> None:
         raise InputError(f"Cannot write to {path}. Write the store to a folder and upload that.")
     if os.path.lexists(path) and not (Path(path).is_dir() and not any(Path(path).iterdir())):
         raise InputError(f"{path} already exists, and is never overwritten. Choose another name.")
+    parent = next(folder for folder in Path(path).resolve().parents if folder.exists())
+    if not (parent.is_dir() and os.access(parent, os.W_OK)):
+        raise InputError(f"Cannot write {path}: {parent} is not a folder that you may write to.")
 
 
 def write_store(graph: Graph, path: str | Path) -> Graph:
@@ -103,6 +106,13 @@ def open_store(location: str | Path) -> Graph:
         raise InputError(f"{location}/{MANIFEST} is damaged: {error!r}.") from None
 
 
+def verify_store(location: str | Path) -> None:
+    """Read the whole store, and refuse it if it no longer matches its fingerprint."""
+    graph = open_store(location)
+    if fingerprint(graph) != graph.fingerprint:
+        raise InputError(f"{location} has changed since it was written. Prepare it again.")
+
+
 def _open_graph(files: StoreFiles, manifest: dict[str, Any]) -> Graph:
     nodes, edges, width = (int(manifest[count]) for count in ("nodes", "edges", "features"))
     names, class_names = manifest["arrays"], tuple(map(str, manifest["class_names"]))
@@ -140,7 +150,7 @@ def _open_graph(files: StoreFiles, manifest: dict[str, Any]) -> Graph:
         features=features,
         labels=files.array("node.labels", (nodes,), "i4", Values(NO_LABEL, len(class_names) - 1)),
         splits=files.array("node.splits", (nodes, None), "u1", Values(0, NO_SPLIT)),
-        input_rows=files.array("node.input_rows", (nodes,), "i4", Values(0, nodes - 1)),
+        input_rows=files.array("node.input_rows", (nodes,), "i4", Values(0, nodes - 1, once=True)),
         class_names=class_names,
         fingerprint=str(manifest["fingerprint"]),
         notes=tuple(map(str, manifest["notes"])),

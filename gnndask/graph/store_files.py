@@ -21,6 +21,7 @@ class Values:
     least: int
     most: int
     offsets: bool = False
+    once: bool = False  # each value of the range appears once; checked by their sum
 
     def check(self, values: np.ndarray, origin: str, first: bool = True, last: bool = True) -> None:
         """`first` and `last` say whether `values` reach the ends of the whole array."""
@@ -31,8 +32,10 @@ class Values:
             sound &= bool(np.all(values[:-1] <= values[1:]))
             sound &= not (first and values[0] != self.least)
             sound &= not (last and values[-1] != self.most)
+        if self.once and first and last:
+            sound &= 2 * int(values.sum(dtype=np.int64)) == (self.least + self.most) * len(values)
         if not sound:
-            rule = "ascend" if self.offsets else "lie in the range"
+            rule = "ascend" if self.offsets else "run" if self.once else "lie in the range"
             raise InputError(
                 f"{origin} is damaged: its values should {rule} from {self.least:,} to "
                 f"{self.most:,}. Prepare the store again."

@@ -15,6 +15,7 @@ from gnndask.graph.limits import check_limit, check_memory
 from gnndask.graph.npy import PickledArrayError, map_npy, read_header
 
 READ_BYTES = 1 << 24
+_DIRECTORY_ENTRY = b"PK\x01\x02"
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError)
 
 
@@ -68,8 +69,17 @@ def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
             with zipfile.ZipFile(file) as archive:
                 size = sum(member.file_size for member in archive.infolist())
                 check_limit("unpacked bytes", size, str(path))
+                _check_directory(archive)
                 yield archive
         except InputError:
             raise
         except _DAMAGE as error:
             raise InputError(f"{path} is cut off, damaged or not a zip archive: {error}") from None
+
+
+def _check_directory(archive: zipfile.ZipFile) -> None:
+    """The directory has no checksum, and damage to it would make an optional array vanish."""
+    for member in archive.infolist():
+        archive.open(member).close()  # compares the name with the member's own header
+        if _DIRECTORY_ENTRY in member.comment + member.extra:
+            raise zipfile.BadZipFile("one entry of its directory runs into the next")

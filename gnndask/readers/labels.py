@@ -11,8 +11,8 @@ from gnndask.errors import InputError
 from gnndask.graph.graph import NO_LABEL
 from gnndask.graph.limits import check_limit
 
-MISSING_TEXTS = ("", "nan", "-1", "-1.0")
-MISSING_AMONG_NUMBERS = ("na", "n/a", "#n/a", "null", "none", "<na>", "\\n", "?")
+MISSING_TEXTS = ("", "nan", "<na>", "-1", "-1.0")
+MISSING_AMONG_NUMBERS = ("na", "n/a", "#n/a", "null", "none", "\\n", "?")
 
 Classes = tuple[np.ndarray, tuple[str, ...]]
 

@@ -30,16 +30,22 @@ def load(data: str | Path, *, undirected: bool = False, recipe: Recipe | None = 
     """
     if not is_store(data):
         return build_graph(read_raw(data, recipe=recipe), undirected=undirected, recipe=recipe)
-    graph = open_store(data)
+    return fit_to_recipe(open_store(data), recipe, str(data), undirected)
+
+
+def fit_to_recipe(
+    graph: Graph, recipe: Recipe | None, origin: str, undirected: bool = False
+) -> Graph:
+    """A prepared graph with the recipe's edges and features, rebuilt where that can give them."""
     rebuild = False
     if recipe is not None:
         check_recipe(recipe)
         undirected = undirected or recipe["undirected"]
         rebuild = recipe["kind"] == "degrees" != graph.feature_recipe["kind"]
         if not rebuild:
-            check_same_features(graph.feature_recipe, recipe, str(data))
+            check_same_features(graph.feature_recipe, recipe, origin)
     if rebuild or (undirected and not graph.symmetric):
-        return build_graph(unbuild_graph(graph, str(data)), undirected=undirected, recipe=recipe)
+        return build_graph(unbuild_graph(graph, origin), undirected=undirected, recipe=recipe)
     if undirected:
         return replace(graph, feature_recipe=graph.feature_recipe | {"undirected": True})
     return graph

@@ -68,6 +68,8 @@ def _edges(path: Path) -> tuple[int, list[list[int]]]:
     lists = read_pickle(path)
     if not isinstance(lists, dict) or not all(isinstance(ends, list) for ends in lists.values()):
         raise InputError(f"{path} does not hold a list of neighbours for each node.")
+    if sum(map(len, lists.values())) > path.stat().st_size:  # a pickle can repeat one long list
+        raise InputError(f"{path} claims more edges than it has bytes.")
     sources = [node for node, ends in lists.items() for _ in ends]
     targets = [end for ends in lists.values() for end in ends]
     if not all(isinstance(node, int) for node in (*lists, *targets)):

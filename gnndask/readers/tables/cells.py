@@ -7,6 +7,7 @@ import re
 TEXT = "TEXT"  # a text file's cells, which may be padded; VARCHAR is a typed table's exact text
 _PADDING = "' ' || chr(9) || chr(160)"
 BOOLEAN_WORDS = "('true', 'false', 'yes', 'no')"
+WHY_RAGGED = "Is the file cut off, a quote left open, or a separator inside a cell without quotes?"
 
 
 def is_whole(kind: str) -> bool:

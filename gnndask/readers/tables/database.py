@@ -52,7 +52,13 @@ def open_database() -> Iterator[Database]:
             database.run("SET enable_progress_bar = false")
             # Joins stay as written: a text file's size is guessed too badly to choose sides by.
             database.run("SET disabled_optimizers = 'join_order,build_side_probe_side'")
-            yield database
+            try:
+                yield database
+            except RuntimeError as error:
+                if str(error) != "Query interrupted":  # what DuckDB makes of a signal
+                    raise
+                connection.interrupt()
+                raise KeyboardInterrupt from None
 
 
 @contextmanager
@@ -62,10 +68,6 @@ def reading(origin: str) -> Iterator[None]:
 
     try:
         yield
-    except RuntimeError as error:
-        if isinstance(error.__cause__, KeyboardInterrupt | SystemExit):
-            raise error.__cause__ from None
-        raise
     except (duckdb.Error, UnicodeDecodeError) as error:  # DuckDB's message may quote bad bytes
         raise InputError(f"Cannot read {origin}: {_cause(str(error))}") from None
 

@@ -53,8 +53,7 @@ def read_edges(
     if (ragged := sources == RAGGED).any():
         raise InputError(
             f"{cell(int(ragged.argmax()), 'source')[0]} does not have the table's "
-            f"{len(table.names)} cells. Is the file cut off, or does a cell hold the separator "
-            "without quotes?"
+            f"{len(table.names)} cells. {cells.WHY_RAGGED}"
         )
     unknown = (sources == UNKNOWN) | (targets == UNKNOWN)
     strays = int(np.count_nonzero(unknown))

@@ -193,13 +193,16 @@ def _take_census(nodes: NodeTable, columns: Sequence[int]) -> dict[int, _Census]
 
 def _numbers(nodes: NodeTable, columns: list[int], decimal_comma: bool) -> Iterator[np.ndarray]:
     """Each column as float64 [nodes, 1], with NaN where a cell is not a number."""
+    types = nodes.table.types
     for batch in _batches(nodes, columns):
-        picks = ", ".join(
-            f"{cells.number(f'c{column}', nodes.table.types[column], decimal_comma)} AS n{column}"
-            for column in batch
-        )
-        for values in nodes.database.run(f"SELECT {picks} FROM nodes").fetchnumpy().values():
-            yield np.ma.filled(values, np.nan)[:, None]
+        # The long expression for text is written once: planning it per column is slow.
+        if types[batch[0]] == cells.TEXT:
+            items, value = [f"c{c}" for c in batch], cells.number("cell", cells.TEXT, decimal_comma)
+        else:
+            items, value = [cells.number(f"c{c}", types[c], decimal_comma) for c in batch], "cell"
+        query = f"SELECT {value} AS n FROM (SELECT unnest([{', '.join(items)}]) AS cell FROM nodes)"
+        values = np.ma.filled(nodes.database.run(query).fetchnumpy()["n"], np.nan)
+        yield from np.ascontiguousarray(values.reshape(-1, len(batch)).T)[:, :, None]
 
 
 def _list_length(nodes: NodeTable, column: int) -> int:

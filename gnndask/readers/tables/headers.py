@@ -46,9 +46,10 @@ def edges_have_header(
             position = default if column is None else int(column)
             if -len(first) <= position < len(first):
                 ends.append(first[position])
-        if heads_numbers(rows):
-            return not all(_is_id(database, end) for end in ends) or len(first) > 2
-        return not any(is_number(end) or _is_id(database, end) for end in ends)
+        if any(_is_id(database, end) for end in ends):
+            others = [cell for cell in first if cell not in ends]
+            return any(plain(cell) in header_words for cell in others)
+        return not any(map(is_number, ends))
 
     return decide
 

@@ -75,13 +75,16 @@ def heads_numbers(rows: Sequence[Sequence[str]]) -> bool | None:
 
 
 def _separator(lines: Sequence[str]) -> str | None:
-    def regular_rows(separator: str) -> int:
+    def regular_rows(separator: str | None) -> int:
         widths = Counter(len(row.cells) for row in _split(lines, separator))
         split = [count for width, count in widths.items() if width > 1]
         return max(split) if 2 * sum(split) >= widths.total() > 0 else 0
 
     best = max(SEPARATORS, key=regular_rows)
-    if regular_rows(best):
+    blanks_mixed = best == "\t" and regular_rows(best) < regular_rows(None) == len(
+        _split(lines, None)
+    )
+    if regular_rows(best) and not blanks_mixed:
         return best
     return " " if any(re.search(r'(^|\s)"', line) for line in lines) else None
 
@@ -106,8 +109,9 @@ def _first_row(rows: list[_Row], header_words: set[str]) -> int:
     scores = [_score(row, header_words) for row in rows[:PREAMBLE_ROWS]]
     best = scores.index(max(scores))
     header = rows[best]
-    like_data = sum(len(row.cells) == len(header.cells) and row.filled > 1 for row in rows[:best])
-    if scores[best] and like_data <= (scores[best] > 1):
+    full = header.filled if scores[best] > 1 else 2
+    like_data = any(len(r.cells) == len(header.cells) and r.filled >= full for r in rows[:best])
+    if scores[best] and not like_data:
         return best
     width = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
     for index, row in enumerate(rows[:PREAMBLE_ROWS]):

@@ -22,7 +22,9 @@ SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), VAL),
     **dict.fromkeys(("test", "testing"), TEST),
-    **dict.fromkeys(("", "nan", "unlabeled", "unlabelled", *MISSING_AMONG_NUMBERS), NO_SPLIT),
+    **dict.fromkeys(
+        ("", "nan", "<na>", "unlabeled", "unlabelled", *MISSING_AMONG_NUMBERS), NO_SPLIT
+    ),
 }
 
 
@@ -73,8 +75,8 @@ def load_nodes(database: Database, table: Table, id_column: int) -> NodeTable:
 
     if ragged := database.first("SELECT rowid FROM nodes WHERE ragged ORDER BY rowid"):
         raise InputError(
-            f"{nodes.place(ragged[0])} does not have the table's {len(table.names)} cells. Is the "
-            "file cut off, or does a cell hold the separator without quotes?"
+            f"{nodes.place(ragged[0])} does not have the table's {len(table.names)} cells. "
+            + cells.WHY_RAGGED
         )
     database.run(f"""CREATE TABLE ids AS
         SELECT {nodes.text(id_column)} AS id, CAST(rowid AS INTEGER) AS node FROM nodes""")

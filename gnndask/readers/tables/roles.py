@@ -65,11 +65,12 @@ def header_words(
 ) -> set[str]:
     """Words that mark a row as the header."""
     words = {word for role in roles for group in USUAL_NAMES[role] for word in group.split()}
+    words -= {"u", "v", "y", "set", "subset", "mask"}  # as likely to be values
     chosen = [*(getattr(options, role) for role in roles), *(earlier.get(role) for role in roles)]
     if "id" in roles:
         chosen += [*(options.features or ()), *options.categorical]
     words |= {plain(name) for name in chosen if isinstance(name, str)}
-    return {word for word in words if word not in ("", "u", "v", "y") and not word.isdecimal()}
+    return {word for word in words if word and not word.isdecimal()}
 
 
 def find_column(names: Sequence[str], column: Column, by_position: bool = True) -> int | None:

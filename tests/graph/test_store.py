@@ -1,0 +1,153 @@
+import errno
+import json
+import os
+
+import numpy as np
+import pytest
+
+from gnndask.errors import InputError
+from gnndask.graph.store import MANIFEST, is_store, open_store, verify_store, write_store
+from gnndask.readers.arrays import from_arrays
+from gnndask.readers.load import load
+from tests.graph.content import content, damaged_copies, random_arrays
+
+KINDS = {
+    "directed": {},
+    "symmetric": {"undirected": True},
+    "no edges": {"edge_index": []},
+    "no features or labels": {"x": None, "y": None},
+    "integer ids": {"ids": np.arange(30) * 10**11},
+    "no non-zero feature": {"x": np.zeros((30, 64))},
+    "everything": {
+        "edge_index": np.random.default_rng(0).integers(30, size=(2, 90)),
+        "x": np.eye(30, 80),
+        "edge_weight": np.arange(90),
+        "ids": [f"é{row}" * (row % 3) + str(row) for row in range(30)],
+    },
+}
+
+
+def make(kind):
+    return from_arrays(**random_arrays(0) | KINDS[kind])
+
+
+@pytest.mark.parametrize("prefix", ["", "file://"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_store_gives_back_the_graph(kind, prefix, tmp_path):
+    graph = make(kind)
+    write_store(graph, tmp_path / "store")
+    stored = open_store(f"{prefix}{tmp_path}/store")
+    assert content(stored) == content(graph)
+    for field in ("fingerprint", "notes", "symmetric", "feature_names", "feature_recipe"):
+        assert getattr(stored, field) == getattr(graph, field)
+
+
+def test_a_store_is_read_only_plain_npy_at_an_absolute_location(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    stored = write_store(make("directed"), "new/store")
+    assert stored.location == str(tmp_path.resolve() / "new/store")
+    assert not stored.features.flags.writeable
+    assert np.array_equal(np.load("new/store/node.features.npy"), stored.features)
+
+
+def test_nothing_is_overwritten(tmp_path):
+    first = write_store(make("directed"), tmp_path / "store")
+    (tmp_path / "file").write_text("mine")
+    for name in ("store", "file"):
+        with pytest.raises(InputError, match="already exists"):
+            write_store(make("symmetric"), tmp_path / name)
+    assert open_store(tmp_path / "store").fingerprint == first.fingerprint
+    assert (tmp_path / "file").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("fault", "raised"),
+    [
+        (OSError(errno.ENOSPC, "No space left"), InputError),
+        (KeyboardInterrupt(), KeyboardInterrupt),
+    ],
+)
+def test_a_failed_write_leaves_nothing(fault, raised, tmp_path, monkeypatch):
+    synced = []
+
+    def sync(descriptor):
+        assert not any(is_store(path) for path in tmp_path.iterdir())
+        synced.append(descriptor)
+        if len(synced) == 4:
+            raise fault
+
+    monkeypatch.setattr(os, "fsync", sync)
+    with pytest.raises(raised):
+        write_store(make("directed"), tmp_path / "store")
+    assert not list(tmp_path.iterdir())
+
+
+def test_another_version_is_refused(tmp_path):
+    write_store(make("directed"), tmp_path)
+    manifest = json.loads((tmp_path / MANIFEST).read_text())
+    (tmp_path / MANIFEST).write_text(json.dumps(manifest | {"version": 2}))
+    with pytest.raises(InputError, match="version 2"):
+        open_store(tmp_path)
+
+
+@pytest.mark.parametrize("prefix", ["", "file://"])
+def test_a_missing_or_cut_file_is_refused(prefix, tmp_path):
+    write_store(make("everything"), tmp_path)
+    for path in list(tmp_path.iterdir()):
+        data = path.read_bytes()
+        path.unlink()
+        for length in (None, 0, 50, len(data) - 1):
+            if length is not None:
+                path.write_bytes(data[:length])
+            with pytest.raises(InputError, match=path.name):
+                open_store(f"{prefix}{tmp_path}")
+        path.write_bytes(data)
+
+
+def test_an_altered_store_is_refused_or_still_safe_to_index_with(tmp_path):
+    write_store(make("everything"), tmp_path)
+    refused = 0
+    for seed, path in enumerate(sorted(tmp_path.iterdir())):
+        data = path.read_bytes()
+        for damaged in damaged_copies(data, seed, 24):
+            path.write_bytes(damaged)
+            try:
+                graph = open_store(tmp_path)
+            except InputError:
+                refused += 1
+                continue
+            for side in (graph.incoming, graph.outgoing):
+                assert np.all(np.diff(side.offsets) >= 0)
+                assert (side.offsets[0], side.offsets[-1]) == (0, len(side.neighbours))
+            graph.features.check_format(full_check=True)
+            assert -1 <= graph.labels.min() <= graph.labels.max() < len(graph.class_names)
+            assert sorted(graph.input_rows) == list(range(30))
+            assert len(np.asarray(graph.ids)) == 30
+        path.write_bytes(data)
+    assert refused > 200
+
+
+@pytest.mark.parametrize("prefix", ["", "file://"])
+def test_verifying_finds_any_altered_value_that_training_sees(prefix, tmp_path):
+    write_store(make("everything"), tmp_path)
+    verify_store(f"{prefix}{tmp_path}")
+    for path in set(tmp_path.glob("*.npy")) - set(tmp_path.glob("ids*")):
+        data = path.read_bytes()
+        path.write_bytes(data[:-4] + bytes([data[-4] ^ 1]) + data[-3:])
+        with pytest.raises(InputError, match="again"):
+            verify_store(f"{prefix}{tmp_path}")
+        path.write_bytes(data)
+
+
+@pytest.mark.parametrize("kind", ["directed", "everything", "no features or labels"])
+def test_undirected_on_a_store_equals_undirected_on_its_input(kind, tmp_path):
+    write_store(make(kind), tmp_path)
+    graph = load(tmp_path, undirected=True)
+    expected = from_arrays(**random_arrays(0) | KINDS[kind], undirected=True)
+    assert graph.location is None
+    assert (content(graph), graph.fingerprint) == (content(expected), expected.fingerprint)
+
+
+def test_a_symmetric_store_is_not_rebuilt(tmp_path):
+    write_store(make("symmetric"), tmp_path)
+    assert load(tmp_path, undirected=True).location is not None
