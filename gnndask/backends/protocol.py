@@ -119,8 +119,10 @@ class Backend(Protocol):
         whole partition, outside `run_chunks`, and shares out its own work.
         """
 
-    def matmul(self, x: Array, weight: Array, out: Array, transposed: bool) -> None:
-        """out = x · weight, or x · weightᵀ."""
+    def matmul(
+        self, x: Array, weight: Array, out: Array, transposed: bool, wanted: Array | None = None
+    ) -> None:
+        """out = x · weight, or x · weightᵀ. Where `wanted` is zero, `out` may be anything."""
 
     def add_outer(self, x: Array, y: Array, out: Array) -> None:
         """out += xᵀ · y, where `out` is contiguous."""

@@ -28,7 +28,8 @@ def statistics(x: Value) -> tuple[Value, Value]:
 def normalise(norm: Value, mean: Value, variance: Value) -> Value:
     assert isinstance(norm.op, ops.BatchNorm)
     x, weight, bias, *_ = norm.inputs
-    return (x - mean) * (ops.Rsqrt()(variance + norm.op.epsilon) * weight) + bias
+    scale = ops.Rsqrt()(variance + norm.op.epsilon) * weight
+    return x * scale + (bias - mean * scale)
 
 
 def input_gradient(gradient: Value, x: Value, weight: Value, epsilon: float) -> Value:
@@ -36,7 +37,7 @@ def input_gradient(gradient: Value, x: Value, weight: Value, epsilon: float) -> 
     inverse = ops.Rsqrt()(variance + epsilon)
     gradient_mean, covariance = _moments(ops.AllSum()(ops.ColumnSums()(gradient, x)), x)
     slope = covariance * inverse * inverse * -1.0
-    return ((x - mean) * slope - gradient_mean + gradient) * (inverse * weight)
+    return (x * slope - (mean * slope + gradient_mean) + gradient) * (inverse * weight)
 
 
 def parameter_gradients(gradient: Value, x: Value, epsilon: float) -> tuple[Value, Value]:

@@ -43,21 +43,26 @@ class Filled(Op):
 
 @dataclass(frozen=True)
 class Pointwise(Op):
-    """A second input has the shape of the first, or is a single row or column that repeats."""
-
-
-@dataclass(frozen=True)
-class Add(Pointwise):
     pass
 
 
 @dataclass(frozen=True)
-class Multiply(Pointwise):
+class Binary(Pointwise):
+    """The second input has the shape of the first, or is a single row or column that repeats."""
+
+
+@dataclass(frozen=True)
+class Add(Binary):
     pass
 
 
 @dataclass(frozen=True)
-class Gate(Pointwise):
+class Multiply(Binary):
+    pass
+
+
+@dataclass(frozen=True)
+class Gate(Binary):
     """The first input where the second is positive, and zero elsewhere."""
 
 
@@ -94,12 +99,12 @@ class Dropout(Pointwise):
 
 @dataclass(frozen=True)
 class MatMul(Op):
-    """x · W, or x · Wᵀ."""
+    """x · W, or x · Wᵀ. The planner may add a third input, zero where the result is unwanted."""
 
     transposed: bool = False
 
     def shape(self, *inputs: Value) -> Shape:
-        x, weight = inputs
+        x, weight, *_ = inputs
         assert isinstance(weight.rows, int)
         return Shape(x.rows, weight.rows if self.transposed else weight.width)
 

@@ -8,6 +8,7 @@ from gnndask.nn.value import Value, in_order
 from gnndask.plan import linear_maps, passes
 from gnndask.plan.constants import constant_values, hoisted_values
 from gnndask.plan.fuse import fuse
+from gnndask.plan.gates import skip_gated_results
 from gnndask.plan.kernel_ops import Map
 from gnndask.plan.lower import lower
 from gnndask.plan.parameters import ParameterLayout
@@ -41,6 +42,8 @@ def make_plan(
     if request.train and Rewrite.RECOMPUTE in on:
         program = recompute(program, recomputed(program, hoisted(program)))
     program = fuse(program, hoisted(program), chains=Rewrite.FUSE in on)
+    if request.device == "cpu" and Rewrite.GATES in on:  # cuBLAS cannot skip results
+        program = skip_gated_results(program)
 
     stages, buffers = _stages(program, hoisted(program), Rewrite.BATCH in on)
     results = {result: buffers[value] for result, value in program.items()}

@@ -21,6 +21,7 @@ class Rewrite(Flag):
     RESTRICT = auto()
     RECOMPUTE = auto()
     FUSE = auto()
+    GATES = auto()
     BATCH = auto()
     REUSE = auto()
     CONTIGUOUS = auto()

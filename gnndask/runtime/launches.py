@@ -21,7 +21,9 @@ def bind(step: Step, space: Workspace, lane: int, partials: Array | None) -> Lau
             return _bind_map(step, op, space, lane)
         case ops.MatMul(transposed):
             weight = space.array(step.inputs[1])
-            return lambda a, b, _: backend.matmul(x(a, b), weight, out(a, b), transposed)
+            return lambda a, b, _: backend.matmul(
+                x(a, b), weight, out(a, b), transposed, *(wanted(a, b) for wanted in others[1:])
+            )
         case ops.FeatureMatMul(_, rows, rate, number, transposed):
             sparse, dense = space.sparse_features(rows, transposed), space.array(step.inputs[0])
             return lambda a, b, _: backend.sparse_matmul(sparse, dense, out(a, b), a, rate, number)

@@ -79,7 +79,7 @@ class Workspace:
             if isinstance(op, ops.Dropout):
                 rows = self.node_array("input_rows", out.rows)
                 stage = Stage(Code.DROPOUT, index=rows, constant=op.rate, number=op.number)
-            elif isinstance(op, ops.Add | ops.Multiply | ops.Gate):
+            elif isinstance(op, ops.Binary):
                 operand = next(operands)
                 array, index = self.array(operand, lane), self.index(out.rows, operand.rows)
                 stage = Stage(stage.code, array, _spread(operand, out), index)

@@ -34,6 +34,56 @@ def test_add_outer(backend, rng, layout):
         assert_close(out.read(), out.values + x.values.T @ y.values, scale=3 * (rows + 1) ** 0.5)
 
 
+MOSTLY_ZERO_SHAPES = [(70, 256, 256), (64, 130, 47), (131, 47, 100), (33, 602, 65), (32, 96, 32)]
+
+
+def mostly_zeros(rng, shape):
+    """As after ReLU and dropout, but with a row of zeros and a row with none."""
+    present = rng.random(shape) < 0.2
+    present[1], present[2] = False, True
+    return rng.normal(size=shape) * present
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("transposed", [False, True])
+def test_matmul_of_mostly_zeros(backend, rng, transposed, layout):
+    for rows, inner, width in MOSTLY_ZERO_SHAPES:
+        x = Placed(backend, mostly_zeros(rng, (rows, inner)), layout)
+        shape = (width, inner) if transposed else (inner, width)
+        weight = Placed(backend, rng.normal(size=shape), layout)
+        out = poisoned(backend, rows, width, layout)
+        backend.matmul(x.array, weight.array, out.array, transposed)
+        expected = x.values @ (weight.values.T if transposed else weight.values)
+        assert_close(out.read(), expected, scale=3 * inner**0.5)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_matmul_gives_the_results_that_are_wanted(backend, rng, layout):
+    for rows, inner, width in MOSTLY_ZERO_SHAPES:
+        x = Placed(backend, rng.normal(size=(rows, inner)), layout)
+        weight = Placed(backend, rng.normal(size=(width, inner)), layout)
+        wanted = Placed(backend, mostly_zeros(rng, (rows, width)), layout)
+        out = poisoned(backend, rows, width, layout)
+        backend.matmul(x.array, weight.array, out.array, True, wanted.array)
+        asked = wanted.values != 0
+        assert_close(out.read()[asked], (x.values @ weight.values.T)[asked], scale=3 * inner**0.5)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("zeros_in", ["x", "y", "xy"])
+def test_add_outer_of_mostly_zeros(backend, rng, zeros_in, layout):
+    for rows, inner, width in MOSTLY_ZERO_SHAPES:
+        x, y = (
+            Placed(
+                backend, mostly_zeros(rng, at) if name in zeros_in else rng.normal(size=at), layout
+            )
+            for name, at in (("x", (rows, inner)), ("y", (rows, width)))
+        )
+        out = Placed(backend, rng.normal(size=(inner, width)))
+        backend.add_outer(x.array, y.array, out.array)
+        assert_close(out.read(), out.values + x.values.T @ y.values, scale=3 * (rows + 1) ** 0.5)
+
+
 def sparse_features(rng, nodes=300, features=280):
     """With an empty and a full row and column."""
     present = rng.random((nodes, features)) < 0.02

@@ -14,12 +14,12 @@ from gnndask.backends.cpu.vector import (
     LANES,
     Vector,
     convert,
-    element_bytes,
     load,
     multiply_add,
     peek,
     prefetch,
     splat,
+    vector_bytes,
     widen,
 )
 from gnndask.graph.graph import Adjacency
@@ -60,7 +60,7 @@ def _row_sum(lanes: int, bfloat16: bool) -> Callable[..., Any]:
         _, sources, weights, edges = lists
         total = splat(zero, lanes)
         stored = splat(np.uint16(0), lanes) if bfloat16 else total
-        row_bytes = lanes * element_bytes(stored)
+        row_bytes = vector_bytes(stored)
         # The last few edges look nowhere ahead, so as not to read past the list.
         ahead = sources + (4 * PREFETCH_EDGES if last + PREFETCH_EDGES <= edges else 0)
         for edge in range(first, last):

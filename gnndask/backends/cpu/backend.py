@@ -11,16 +11,15 @@ from numpy.typing import DTypeLike
 from scipy.sparse import csr_array
 
 from gnndask.backends import dropout, host_memory
-from gnndask.backends.cpu import aggregate, blas, loss, norms, pointwise, sparse_features
+from gnndask.backends.cpu import aggregate, loss, norms, pointwise, sparse_features
 from gnndask.backends.cpu.aggregate import CpuEdges
-from gnndask.backends.cpu.jit import NO_MATRIX, address, matrix
+from gnndask.backends.cpu.jit import NO_MATRIX, address, aligned_bytes, matrix
 from gnndask.backends.cpu.pointwise import CpuEpilogue
+from gnndask.backends.cpu.products import Products
 from gnndask.backends.cpu.sparse_features import CpuSparse
 from gnndask.backends.cpu.threads import Lanes, serial_blas
 from gnndask.backends.epilogue import Stage
 from gnndask.graph.graph import Adjacency
-
-ALIGNMENT = 256
 
 
 class CpuBackend:
@@ -34,6 +33,7 @@ class CpuBackend:
         self._lanes = Lanes(threads)
         self._zero: Any = self.dtype.type(0)
         self._salt = 0
+        self._products = Products(self.dtype)
 
     def active(self) -> AbstractContextManager[object]:
         return serial_blas()
@@ -42,9 +42,7 @@ class CpuBackend:
         return host_memory.available_bytes()
 
     def allocate(self, nbytes: int) -> np.ndarray:
-        memory = np.empty(nbytes + ALIGNMENT, np.uint8)  # NumPy asks for huge pages
-        skip = -address(memory) % ALIGNMENT
-        return memory[skip : skip + nbytes]
+        return aligned_bytes(nbytes)
 
     def upload(self, host: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(host)
@@ -120,11 +118,18 @@ class CpuBackend:
             self._lanes, self._zero, edges, slabs, out, epilogue.table, self._salt, start
         )
 
-    def matmul(self, x: np.ndarray, weight: np.ndarray, out: np.ndarray, transposed: bool) -> None:
-        blas.gemm(x, weight, out, transpose_b=transposed)
+    def matmul(
+        self,
+        x: np.ndarray,
+        weight: np.ndarray,
+        out: np.ndarray,
+        transposed: bool,
+        wanted: np.ndarray | None = None,
+    ) -> None:
+        self._products.matmul(x, weight, out, transposed, wanted)
 
     def add_outer(self, x: np.ndarray, y: np.ndarray, out: np.ndarray) -> None:
-        blas.gemm(x, y, out, transpose_a=True, accumulate=True)
+        self._products.add_outer(x, y, out)
 
     def sparse_matmul(
         self,

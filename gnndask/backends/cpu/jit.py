@@ -14,6 +14,7 @@ import numpy as np
 
 Matrix = tuple[int, int, int]  # address, bytes from row to row, bytes per element
 NO_MATRIX = (0, 0, 0)
+ALIGNMENT = 256
 
 _NEWEST_SOURCE = max(path.stat().st_mtime for path in Path(__file__).parent.glob("*.py"))
 
@@ -26,9 +27,15 @@ def address(array: np.ndarray | None) -> int:
     return 0 if array is None else array.ctypes.data
 
 
+def aligned_bytes(nbytes: int) -> np.ndarray:
+    memory = np.empty(nbytes + ALIGNMENT, np.uint8)  # NumPy asks for huge pages
+    skip = -address(memory) % ALIGNMENT
+    return memory[skip : skip + nbytes]
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first use, release the GIL, and cache on disk."""
-    compiled = numba.njit(nogil=True, cache=True, error_model="numpy")(function)
+    compiled: Any = numba.njit(nogil=True, cache=True, error_model="numpy")(function)
     # Numba dates a cache by the kernel's own file, and would miss a change in what it inlines.
     compiled._cache._cache_file._source_stamp = _NEWEST_SOURCE
     return compiled
@@ -36,6 +43,5 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def inlined(function: Callable[..., Any]) -> Any:
     """A part of kernels. LLVM inlines it, so that vectors stay in registers."""
-    return numba.njit(
-        forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
-    )(function)
+    unwrapped: Any = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}  # quicker to compile
+    return numba.njit(forceinline=True, error_model="numpy", **unwrapped)(function)

@@ -9,7 +9,6 @@ from gnndask.backends.cpu.vector import (
     LANES,
     Vector,
     convert,
-    element_bytes,
     load,
     load_first,
     multiply_add,
@@ -18,6 +17,7 @@ from gnndask.backends.cpu.vector import (
     store,
     store_first,
     to_bfloat16,
+    vector_bytes,
     where_less,
 )
 
@@ -67,7 +67,7 @@ def exp(zero: float, x: Vector) -> Vector:
     Cutting off early keeps subnormal numbers, which are slow, out of later products.
     """
     zeros = splat(zero, LANES)
-    double = element_bytes(zeros) == 8
+    double = vector_bytes(zeros) == 8 * LANES
     high = zeros + (600.0 if double else 60.0)
     low = zeros - high
     bounded = where_less(high, x, high, x)

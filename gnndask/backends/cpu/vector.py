@@ -19,6 +19,7 @@ intrinsic: Any = extending.intrinsic
 Vector = Any  # in the signatures of kernels
 
 LANES = 64
+SQUARE = 16
 I32 = ir.IntType(32)
 
 
@@ -161,8 +162,8 @@ def cast(_: Any, scalar: Any, like: Any) -> Any:
 
 
 @intrinsic
-def element_bytes(_: Any, vector: Any) -> Any:
-    size = vector.element.bitwidth // 8
+def vector_bytes(_: Any, vector: Any) -> Any:
+    size = vector.lanes * vector.element.bitwidth // 8
     return types.int64(vector), lambda *_: ir.IntType(64)(size)
 
 
@@ -311,3 +312,50 @@ _define_operator(operator.mul, "fmul", "mul")
 _define_operator(operator.truediv, "fdiv", None)
 _define_operator(operator.xor, None, "xor")
 _define_operator(operator.rshift, None, "lshr")
+
+
+@intrinsic
+def nonzero_lanes(_: Any, value: Any) -> Any:
+    """Bit i is set where lane i of a full vector is not zero."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        flags = builder.fcmp_unordered("!=", args[0], args[0].type(None))
+        return builder.bitcast(flags, ir.IntType(LANES))
+
+    return types.int64(value), emit
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    return bits(bits), lambda _, builder, __, args: builder.cttz(args[0], cgutils.true_bit)
+
+
+@intrinsic
+def count_bits(_: Any, bits: Any) -> Any:
+    return bits(bits), lambda _, builder, __, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def transpose_square(
+    _: Any, zero: Any, source: Any, source_stride: Any, target: Any, target_stride: Any
+) -> Any:
+    """Copy SQUARE × SQUARE elements, transposed, by interleaving rows in registers."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
+        def row(base: Any, stride: Any, number: int) -> Any:
+            at = builder.add(base, builder.mul(stride, stride.type(number)))
+            return builder.inttoptr(at, ir.VectorType(args[0].type, SQUARE).as_pointer())
+
+        half = SQUARE // 2
+        zips = [
+            ir.VectorType(I32, SQUARE)([first + n // 2 + SQUARE * (n % 2) for n in range(SQUARE)])
+            for first in (0, half)
+        ]
+        rows = [builder.load(row(args[1], args[2], n), align=4) for n in range(SQUARE)]
+        for _round in range(SQUARE.bit_length() - 1):
+            pairs = zip(rows[:half], rows[half:], strict=True)
+            rows = [builder.shuffle_vector(*pair, picks) for pair in pairs for picks in zips]
+        for number, value in enumerate(rows):
+            builder.store(value, row(args[3], args[4], number), align=4)
+
+    return types.void(zero, *[types.int64] * 4), emit

@@ -96,7 +96,9 @@ class CudaBackend(Gpu):
     ) -> None:
         multiply_rows(self, self.tuning, edges, _only_slab(slabs), out, start, epilogue, self._salt)
 
-    def matmul(self, x: Array, weight: Array, out: Array, transposed: bool) -> None:
+    def matmul(
+        self, x: Array, weight: Array, out: Array, transposed: bool, wanted: Array | None = None
+    ) -> None:
         self._blas.multiply(x, weight, out, transpose_b=transposed)
 
     def add_outer(self, x: Array, y: Array, out: Array) -> None:

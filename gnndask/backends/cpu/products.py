@@ -1,0 +1,84 @@
+"""Chooses, batch by batch, between BLAS and the products that skip zeros."""
+
+import threading
+
+import numpy as np
+
+from gnndask.backends.cpu import blas, skipping
+from gnndask.backends.cpu.jit import address, aligned_bytes, matrix
+
+# Skipping breaks even at a density of 0.8 on Zen 4. Processors that multiply twice as fast as they
+# load gain less, so the limit is set well below that.
+DENSEST = 0.58
+DENSEST_WANTED = 0.4
+SMALLEST = 32  # in any dimension; below it, setting up a tile costs more than skipping saves
+SMALLEST_WANTED_INNER = 96
+
+
+class Products:
+    def __init__(self, dtype: np.dtype) -> None:
+        self._zero = dtype.type(0)
+        self._thread = threading.local()
+
+    def matmul(
+        self,
+        x: np.ndarray,
+        weight: np.ndarray,
+        out: np.ndarray,
+        transposed: bool,
+        wanted: np.ndarray | None,
+    ) -> None:
+        sizes = (*x.shape, out.shape[1])
+        large = min(sizes) >= SMALLEST
+        if large and self._density(x) <= DENSEST:
+            self._skip(x, weight, out, sizes, (False, transposed), accumulate=False)
+        elif (
+            large
+            and transposed
+            and wanted is not None
+            and x.shape[1] >= SMALLEST_WANTED_INNER
+            and self._density(wanted) <= DENSEST_WANTED
+        ):
+            factors = map(matrix, (x, weight, wanted, out))
+            skipping.wanted_product(self._zero, *factors, sizes, self._scratch(out))
+        else:
+            blas.gemm(x, weight, out, transpose_b=transposed)
+
+    def add_outer(self, x: np.ndarray, y: np.ndarray, out: np.ndarray) -> None:
+        rows, columns = out.shape
+        large = min(len(x), rows, columns) >= SMALLEST
+        left, right = (self._density(x), self._density(y)) if large else (1, 1)
+        if min(left, right) > DENSEST:
+            blas.gemm(x, y, out, transpose_a=True, accumulate=True)
+        elif left <= DENSEST and left <= 1.25 * right:  # the other way round costs two transposes
+            self._skip(x, y, out, (rows, len(x), columns), (True, False), accumulate=True)
+        else:
+            turned = self._memory("turned", out.nbytes).view(out.dtype).reshape(columns, rows)
+            skipping.transpose(self._zero, matrix(out), matrix(turned), rows, columns)
+            self._skip(y, x, turned, (columns, len(x), rows), (True, False), accumulate=True)
+            skipping.transpose(self._zero, matrix(turned), matrix(out), columns, rows)
+
+    def _density(self, x: np.ndarray) -> float:
+        return skipping.density(self._zero, matrix(x), *x.shape)
+
+    def _skip(
+        self,
+        sparse: np.ndarray,
+        dense: np.ndarray,
+        out: np.ndarray,
+        sizes: tuple[int, ...],
+        transposed: tuple[bool, bool],
+        accumulate: bool,
+    ) -> None:
+        factors = map(matrix, (sparse, dense, out))
+        skipping.product(self._zero, *factors, sizes, transposed, accumulate, self._scratch(out))
+
+    def _scratch(self, out: np.ndarray) -> int:
+        return address(self._memory("scratch", skipping.scratch_bytes(len(out), out.itemsize)))
+
+    def _memory(self, name: str, nbytes: int) -> np.ndarray:
+        """This thread's own, and kept for its next batch."""
+        held = vars(self._thread)
+        if len(held.get(name, ())) < nbytes:
+            held[name] = aligned_bytes(nbytes)
+        return held[name][:nbytes]
