@@ -109,9 +109,14 @@ def _first_row(rows: list[_Row], header_words: set[str]) -> int:
     scores = [_score(row, header_words) for row in rows[:PREAMBLE_ROWS]]
     best = scores.index(max(scores))
     header = rows[best]
-    full = header.filled if scores[best] > 1 else 2
-    like_data = any(len(r.cells) == len(header.cells) and r.filled >= full for r in rows[:best])
-    if scores[best] and not like_data:
+
+    def like_data(row: _Row) -> bool:
+        if len(row.cells) != len(header.cells) or row.filled < 2:
+            return False
+        prose = row.filled < header.filled or any(" " in cell for cell in row.cells)
+        return not (prose and scores[best] > 1)
+
+    if scores[best] and not any(map(like_data, rows[:best])):
         return best
     width = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
     for index, row in enumerate(rows[:PREAMBLE_ROWS]):
