@@ -7,25 +7,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gnndask.backends.cpu.jit import NO_MATRIX, Matrix, address, inlined, kernel, matrix
-from gnndask.backends.cpu.pointwise import Table, finish
-from gnndask.backends.cpu.rows import read, write_stored
+from gnndask.backends.cpu.pointwise import Table, finish, prefetch_operands
+from gnndask.backends.cpu.rows import CACHE_LINE, prefetch_row, read, write_stored
 from gnndask.backends.cpu.threads import Lanes
 from gnndask.backends.cpu.vector import (
     LANES,
     Vector,
+    cast,
     convert,
     load,
     multiply_add,
     peek,
     prefetch,
+    prefetch_once,
     splat,
     vector_bytes,
     widen,
 )
 from gnndask.graph.graph import Adjacency
 
-PREFETCH_EDGES = 24  # how far ahead to ask for a source row
-CACHE_LINE = 64
+PREFETCH_EDGES = 128  # how far ahead to ask for a source row
+PREFETCH_ROWS = 8  # and for what the epilogue reads and writes
+LIST_PREFETCH_BYTES = 1024
 # The edge list is cut into segments of this length. One that lies within a single row is summed
 # beforehand, so that a hub is shared among the threads and its rounding stays small.
 SEGMENT = 1 << 14
@@ -56,23 +59,33 @@ def encode(adjacency: Adjacency, dtype: np.dtype) -> CpuEdges:
 def _row_sum(lanes: int, bfloat16: bool) -> Callable[..., Any]:
     """The inner loops, with the slab's width and type as constants."""
 
+    @inlined
+    def source_row(zero: float, slab: int, sources: int, ahead: int, edge: int) -> Vector:
+        stored = splat(np.uint16(0), lanes) if bfloat16 else splat(zero, lanes)
+        row_bytes = vector_bytes(stored)
+        upcoming = slab + peek(np.int32, ahead, edge) * row_bytes
+        for line in range(0, row_bytes, CACHE_LINE):
+            prefetch(upcoming + line)
+        return convert(load(stored, slab + peek(np.int32, sources, edge) * row_bytes), zero)
+
     def row_sum(zero: float, slab: int, lists: Lists, first: int, last: int) -> Vector:
         _, sources, weights, edges = lists
-        total = splat(zero, lanes)
-        stored = splat(np.uint16(0), lanes) if bfloat16 else total
-        row_bytes = vector_bytes(stored)
+        total = other = splat(zero, lanes)
         # The last few edges look nowhere ahead, so as not to read past the list.
         ahead = sources + (4 * PREFETCH_EDGES if last + PREFETCH_EDGES <= edges else 0)
+        # Two sums, four edges at a time, so that no addition waits for the one before.
+        while first + 4 <= last and not weights:
+            prefetch_once(ahead + 4 * first + LIST_PREFETCH_BYTES)
+            total = total + source_row(zero, slab, sources, ahead, first)
+            other = other + source_row(zero, slab, sources, ahead, first + 1)
+            total = total + source_row(zero, slab, sources, ahead, first + 2)
+            other = other + source_row(zero, slab, sources, ahead, first + 3)
+            first += 4
         for edge in range(first, last):
-            upcoming = slab + peek(np.int32, ahead, edge) * row_bytes
-            for line in range(0, row_bytes, CACHE_LINE):
-                prefetch(upcoming + line)
-            row = convert(load(stored, slab + peek(np.int32, sources, edge) * row_bytes), zero)
-            if weights:
-                total = multiply_add(splat(peek(zero, weights, edge), lanes), row, total)
-            else:
-                total = total + row
-        return widen(total)
+            weight = peek(zero, weights, edge) if weights else cast(1, zero)
+            row = source_row(zero, slab, sources, ahead, edge)
+            total, other = other, multiply_add(splat(weight, lanes), row, total)
+        return widen(total + other)
 
     return inlined(row_sum)
 
@@ -114,6 +127,8 @@ def aggregate_rows(
     for row in range(rows[0], rows[1]):
         first = peek(np.int64, lists[0], start + row)
         end = peek(np.int64, lists[0], start + row + 1)
+        prefetch_row(out, row + PREFETCH_ROWS, column, count)
+        prefetch_operands(table, start + row + PREFETCH_ROWS, column, count)
         total = splat(zero, LANES)
         while first < end:
             last = min(end, (first | (SEGMENT - 1)) + 1)

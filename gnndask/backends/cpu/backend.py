@@ -24,7 +24,7 @@ from gnndask.graph.graph import Adjacency
 
 class CpuBackend:
     name = "cpu"
-    batch_rows = 256  # a batch's intermediate rows stay in the second-level cache
+    batch_rows = 512  # a batch's intermediate rows stay in the cache
 
     def __init__(self, threads: int = 1, dtype: DTypeLike = np.float32) -> None:
         self.dtype = np.dtype(dtype)

@@ -7,7 +7,7 @@ import numpy as np
 
 from gnndask.backends import dropout
 from gnndask.backends.cpu.jit import Matrix, address, inlined, kernel, matrix
-from gnndask.backends.cpu.rows import exp, read_stored, write_stored
+from gnndask.backends.cpu.rows import exp, prefetch_row, read_stored, write_stored
 from gnndask.backends.cpu.vector import (
     LANES,
     Vector,
@@ -124,6 +124,19 @@ def finish(
         else:
             value = (zeros + 1) / sqrt(value)
     return value
+
+
+@inlined
+def prefetch_operands(table: Table, row: int, column: int, count: int) -> None:
+    for position in range(table[1]):
+        stage = table[0] + position * FIELDS * 8
+        if peek(np.int64, stage, STRIDE) > 8 and not peek(np.int64, stage, INDEX):
+            operand = (
+                peek(np.int64, stage, ADDRESS),
+                peek(np.int64, stage, STRIDE),
+                peek(np.int64, stage, ITEM),
+            )
+            prefetch_row(operand, row, column, count)
 
 
 @kernel

@@ -13,6 +13,7 @@ from gnndask.backends.cpu.vector import (
     load_first,
     multiply_add,
     power_of_two,
+    prefetch,
     splat,
     store,
     store_first,
@@ -20,6 +21,8 @@ from gnndask.backends.cpu.vector import (
     vector_bytes,
     where_less,
 )
+
+CACHE_LINE = 64
 
 # ln 2 in two parts; the first has so few bits that its product with an exponent is exact.
 LN2_HIGH = 0.693359375
@@ -58,6 +61,13 @@ def write_stored(value: Vector, rows: Matrix, row: int, column: int, count: int)
         write(to_bfloat16(value), rows, row, column, count)
     else:
         write(value, rows, row, column, count)
+
+
+@inlined
+def prefetch_row(rows: Matrix, row: int, column: int, count: int) -> None:
+    at = rows[0] + row * rows[1] + column * rows[2]
+    for line in range(0, count * rows[2], CACHE_LINE):
+        prefetch(at + line)
 
 
 @inlined

@@ -31,8 +31,8 @@ TILE_BYTES = 2 * LANES * LANES * 8
 
 
 def scratch_bytes(rows: int, itemsize: int) -> int:
-    """A tile, and for each row of the result a mask and a transposed strip."""
-    return TILE_BYTES + rows * (LANES * itemsize + 8)
+    """A tile, and for each row of the result a transposed strip, a padded tail and a mask."""
+    return TILE_BYTES + rows * (2 * LANES * itemsize + 8)
 
 
 @kernel
@@ -89,7 +89,13 @@ def product(
     zeros, item = splat(zero, LANES), out[2]
     line = vector_bytes(zeros)
     tile, turned = (scratch, line, item), (scratch + TILE_BYTES, line, item)
-    masks = turned[0] + rows * line
+    # A last, partial vector is summed apart. In place, each row's masked store would overlap the
+    # next row's load, and hold it up.
+    tail, tail_column = (turned[0] + rows * line, line, item), columns // LANES * LANES
+    masks = tail[0] + rows * line
+    for row in range(rows if accumulate and tail_column < columns else 0):
+        write(read(zero, out, row, tail_column, columns - tail_column), tail, row, 0, LANES)
+
     for first in range(0, inner, LANES):
         depth = min(LANES, inner - first)
         strip = _corner(sparse, 0, first)
@@ -108,15 +114,19 @@ def product(
             else:
                 for step in range(depth):
                     store(read(zero, dense, first + step, column, count), scratch + step * line)
+            sums = _corner(out, 0, column) if count == LANES else tail
             for row in range(rows):
-                total = read(zero, out, row, column, count) if first or accumulate else zeros
+                total = load(zeros, sums[0] + row * sums[1]) if first or accumulate else zeros
                 bits, values = peek(np.int64, masks, row), strip[0] + row * strip[1]
                 while bits:
                     step = lowest_bit(bits)
                     bits &= bits - 1
                     factor = splat(peek(zero, values, step), LANES)
                     total = multiply_add(factor, load(zeros, scratch + step * line), total)
-                write(total, out, row, column, count)
+                store(total, sums[0] + row * sums[1])
+
+    for row in range(rows if tail_column < columns else 0):
+        write(read(zero, tail, row, 0, LANES), out, row, tail_column, columns - tail_column)
 
 
 @kernel

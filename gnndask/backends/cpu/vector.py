@@ -144,15 +144,23 @@ def poke(_: Any, value: Any, address: Any, position: Any) -> Any:
     return types.void(value, types.int64, types.int64), emit
 
 
-@intrinsic
-def prefetch(_: Any, address: Any) -> Any:
-    """Ask for a cache line. Any address is harmless."""
+def _prefetch(locality: int) -> Any:
+    @intrinsic
+    def ask(_: Any, address: Any) -> Any:
+        def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
+            pointer = builder.inttoptr(args[0], cgutils.voidptr_t)
+            hints = I32(0), I32(locality), I32(1)
+            _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, *hints)
 
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
-        pointer = builder.inttoptr(args[0], cgutils.voidptr_t)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
+        return types.void(types.int64), emit
 
-    return types.void(types.int64), emit
+    return ask
+
+
+# Each asks for a cache line, and any address is harmless. The second-level cache can have many
+# more requests under way than the first, which makes aggregation a third faster.
+prefetch = _prefetch(locality=2)
+prefetch_once = _prefetch(locality=0)  # for a line that should not push others out
 
 
 @intrinsic
@@ -218,6 +226,12 @@ def widen(_: Any, value: Any) -> Any:
     return VectorType(value.element, LANES)(value), emit
 
 
+def _halves(builder: Any, vector: Any) -> list[Any]:
+    half = vector.type.count // 2
+    picks = (ir.VectorType(I32, half)(list(range(first, first + half))) for first in (0, half))
+    return [builder.shuffle_vector(vector, vector, lanes) for lanes in picks]
+
+
 @intrinsic
 def where_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
     """`then` in the lanes where left < right, which NaN never is."""
@@ -266,12 +280,8 @@ def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Any:
     def reduce(_: Any, value: Any) -> Any:
         def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
             vector = args[0]
-            while (half := vector.type.count // 2) > 0:
-                low, high = (
-                    builder.shuffle_vector(vector, vector, ir.VectorType(I32, half)(list(lanes)))
-                    for lanes in (range(half), range(half, 2 * half))
-                )
-                vector = combine(builder, low, high)
+            while vector.type.count > 1:
+                vector = combine(builder, *_halves(builder, vector))
             return builder.extract_element(vector, I32(0))
 
         return value.element(value), emit

@@ -1,0 +1,26 @@
+"""The kernels are one source for every processor. These tests build them for others than this."""
+
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+# Without masked loads and stores, as on Arm, LLVM splits them into single lanes.
+PROCESSORS = {"haswell": "+avx2,+fma,+bmi,+popcnt", "x86-64": ""}
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="builds for other x86 processors")
+@pytest.mark.parametrize("processor", PROCESSORS)
+def test_the_kernels_meet_their_contract_on_a_lesser_processor(processor):
+    environment = os.environ | {
+        "NUMBA_CPU_NAME": processor,
+        "NUMBA_CPU_FEATURES": PROCESSORS[processor],
+    }
+    command = [sys.executable, "-m", "pytest", "-q", "-k", "cpu", "-p", "no:cacheprovider"]
+    files = [HERE.parent / f"test_{name}.py" for name in ("aggregate", "loss", "norms", "products")]
+    done = subprocess.run([*command, *files], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-3000:]
