@@ -8,13 +8,16 @@ import typer
 
 from gnndask.cli.export import export
 from gnndask.cli.info import info
+from gnndask.cli.predict import predict
+from gnndask.cli.plan import plan
 from gnndask.cli.prepare import prepare
+from gnndask.cli.roc import roc
 from gnndask.cli.train import train
 from gnndask.errors import InputError, TrainingError
 from gnndask.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (train, prepare, info, export):
+for command in (train, prepare, info, plan, predict, export, roc):
     app.command()(command)
 
 

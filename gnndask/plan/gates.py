@@ -21,7 +21,7 @@ def skip_gated_results(program: Program) -> Program:
                 alike = len({(each.rows, each.width) for each in (source, gate, value)}) == 1
                 if source.op == ops.MatMul(transposed=True) and uses[source] == 1 and alike:
                     gates[source] = gate
-    # A gate's operand comes from the forward pass, which has no such products, so it stays as it is.
+    # A gate's operand is from the forward pass, which has no such products, so it is unchanged.
     return rewrite(
         program, lambda old, value: value.op(*value.inputs, gates[old]) if old in gates else None
     )

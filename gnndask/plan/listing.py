@@ -3,7 +3,7 @@
 import re
 
 from gnndask.nn import ops
-from gnndask.nn.value import Op, Value, in_order
+from gnndask.nn.value import Op, Value
 from gnndask.plan.kernel_ops import DegreeScale, Fused, Gather, Map
 from gnndask.plan.plan import Buffer, Plan
 
@@ -30,10 +30,10 @@ def op_name(op: Op) -> str:
     return name
 
 
-def list_values(roots: list[Value]) -> list[str]:
+def list_values(values: list[Value]) -> list[str]:
     names: dict[Value, str] = {}
     lines: list[str] = []
-    for value in in_order(roots):
+    for value in values:
         names[value] = f"v{len(lines)}" if value.inputs else op_name(value.op)
         if value.inputs:
             lines.append(_line(names[value], value, [names[source] for source in value.inputs]))

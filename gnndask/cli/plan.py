@@ -1,0 +1,77 @@
+"""`gnndask plan`."""
+
+import json
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Annotated, Any
+
+import typer
+
+from gnndask.cli.flags import TRAIN_OPTIONS, Data, split_model, with_flags
+from gnndask.options import pick
+from gnndask.training.settings import Place, Settings
+
+PHASES = {
+    "constants": "Once, before the first epoch",
+    "shared": "Each epoch, for both evaluation and the next training pass",
+    "evaluate": "Evaluation",
+    "train": "Training",
+}
+MOST_BUFFERS, MOST_PARTITIONS = 12, 16  # shown; --json has them all
+
+
+@with_flags(*TRAIN_OPTIONS)
+def plan(
+    data: Data,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    **options: Any,
+) -> None:
+    """Show what train would run with these options, and predict its memory and time."""
+    model, options = split_model(options)
+    settings, place = Settings(**pick(options, Settings)), Place(**pick(options, Place))
+
+    from gnndask.training.forecast import forecast
+    from gnndask.training.jobs import make_job, open_graph
+
+    graph = open_graph(data, settings.undirected)
+    job, hops = make_job(model, graph, settings)
+    report = forecast(job, graph, hops, place)
+    print(json.dumps(report, indent=2) if as_json else "\n".join(_lines(report)))
+
+
+def _lines(report: dict[str, Any]) -> Iterator[str]:
+    from gnndask.runtime.footprint import size_text
+
+    yield f"As written, with gradients: {len(report['ops_before'])} ops"
+    yield from (f"    {line}" for line in report["ops_before"])
+    for phase, group in groupby(report["ops_after"], lambda stage: stage["phase"]):
+        stages = [stage["steps"] for stage in group]
+        yield f"\n{PHASES[phase]}: {sum(map(len, stages))} kernels in {len(stages)} stages"
+        for number, steps in enumerate(stages, 1):
+            yield from (f"{'' if at else number:>3} {step}" for at, step in enumerate(steps))
+
+    buffers = sorted(report["buffers"], key=lambda buffer: -buffer["bytes"])
+    arena = max((buffer["offset"] + buffer["bytes"] for buffer in buffers), default=0)
+    apart = sum(buffer["bytes"] for buffer in buffers)
+    shared = f"{len(buffers)} share {size_text(arena)}"
+    yield f"\nBuffers: {shared}; apart they would take {size_text(apart)}"
+    for buffer in buffers[:MOST_BUFFERS]:
+        size, offset = size_text(buffer["bytes"]), size_text(buffer["offset"])
+        yield f"    {buffer['name']:<5}{size:>11} at {offset}"
+
+    yield f"\n{'Partition':>9}{'Worker':>8}{'Nodes':>14}{'Edges':>16}{'Halo':>12}"
+    for entry in report["partitions"][:MOST_PARTITIONS]:
+        counts = "{partition:>9}{worker:>8}{nodes:>14,}{edges:>16,}".format_map(entry)
+        yield f"{counts}{size_text(entry['halo_bytes']):>12}"
+    if more := report["partitions"][MOST_PARTITIONS:]:
+        yield f"and {len(more):,} more"
+
+    parts = ", ".join(
+        f"{name} {size_text(size)}" for name, size in report["memory"].items() if size
+    )
+    evaluation = f", and {report['eval_seconds']:.3g} s to evaluate" * bool(report["eval_seconds"])
+    yield f"\nHalos        {size_text(report['halo_bytes'])} in each training pass"
+    yield f"Peak memory  {size_text(report['peak_memory_bytes'])} per worker ({parts})"
+    yield f"Epoch        about {report['epoch_seconds']:.3g} s on {report['device']}{evaluation}"
+    if report["refusal"]:
+        yield f"\n{report['refusal']}"

@@ -1,0 +1,106 @@
+"""The work in each stage of a plan, and the time that it takes at given rates."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gnndask.nn import ops
+from gnndask.plan.kernel_ops import Fused, Gather, SendHalo
+from gnndask.plan.memory import Extent, bytes_of, itemsize_of, shape_of
+from gnndask.plan.plan import Buffer, Plan, Stage, Step
+
+SKIPPING_EFFICIENCY = 0.6  # of the CPU's products that skip zeros, beside BLAS
+CACHED_SPEEDUP = 4.0  # of a pass over a batch that is in the cache, beside one over memory
+
+
+@dataclass(frozen=True)
+class Rates:
+    """Of one worker, per second."""
+
+    flops: float
+    streamed: float  # bytes read and written in order
+    gathered: float  # bytes of source rows that aggregation reads
+    sent: float = 1e9  # about what TCP carries over loopback or 10 Gbit/s
+
+
+@dataclass
+class Work:
+    flops: float = 0.0  # of dense products
+    skipping_flops: float = 0.0  # on the non-zeros, where zeros are skipped
+    streamed: float = 0.0  # each stored input read once, and each stored output written once
+    cached: float = 0.0
+    gathered: float = 0.0
+    sent: float = 0.0
+
+    def seconds(self, rates: Rates) -> float:
+        flops = self.flops + self.skipping_flops / SKIPPING_EFFICIENCY
+        streamed = (self.streamed + self.cached / CACHED_SPEEDUP) / rates.streamed
+        gathered = self.gathered / rates.gathered
+        return flops / rates.flops + max(streamed, gathered) + self.sent / rates.sent
+
+    def floor(self, rates: Rates) -> float:
+        """If arithmetic ran at BLAS's rate, all reuse hit the cache, and the two overlapped."""
+        additions = self.gathered / 4  # each takes the place of a multiply-add
+        flops = self.flops + self.skipping_flops + 2 * additions
+        return max(flops / rates.flops, self.streamed / rates.streamed)
+
+
+def stage_work(
+    plan: Plan, extent: Extent, edges_of: Callable[[Gather], int], feature_density: float
+) -> dict[Stage, Work]:
+    works = {}
+    for stage in plan.stages:
+        work = works[stage] = Work()
+        rows = extent.count(stage.rows)
+        touched = {buffer for step in stage.steps for buffer in (*step.inputs, step.output)}
+        work.streamed = sum(
+            bytes_of(each, plan, extent) for each in touched if each.place != "batch"
+        )
+        for step in stage.steps:
+            op, source, out = step.op, step.inputs[0], step.output
+            if isinstance(op, ops.MatMul | ops.Outer):
+                flops = 2.0 * rows * source.width * out.width
+                density = _product_density(step) if plan.request.device == "cpu" else 1.0
+                if density < SKIPPING_EFFICIENCY:
+                    work.skipping_flops += flops * density
+                else:
+                    work.flops += flops
+            elif isinstance(op, ops.FeatureMatMul):
+                entries = extent.count(op.rows) * op.features * feature_density
+                work.gathered += entries * (1 - op.rate) * out.width * extent.itemsize
+            elif isinstance(op, Gather):
+                slabs, _, slab_width = shape_of(source, plan, extent)
+                work.gathered += edges_of(op) * slabs * slab_width * itemsize_of(source, extent)
+                work.streamed += 4 * edges_of(op)
+            elif isinstance(op, SendHalo):
+                work.sent += halo_bytes(step, plan, extent)
+            else:
+                passes = 2 + len(op.stages) / 2 if isinstance(op, Fused) else 3
+                work.cached += passes * rows * source.width * extent.itemsize
+    return works
+
+
+def halo_bytes(step: Step, plan: Plan, extent: Extent) -> int:
+    """What one exchange brings to the worker."""
+    assert isinstance(step.op, SendHalo)
+    slabs, _, slab_width = shape_of(step.output, plan, extent)
+    return extent.halos[step.op.edges][1] * slabs * slab_width * itemsize_of(step.output, extent)
+
+
+def _product_density(step: Step) -> float:
+    return min(_density(source) for source in step.inputs)
+
+
+def _density(buffer: Buffer) -> float:
+    """The share of non-zeros to expect, taking ReLU to zero half of what it sees."""
+    density = 1.0
+    for stage in buffer.op.stages if isinstance(buffer.op, Fused) else ():
+        match stage:
+            case ops.Relu():
+                density /= 2
+            case ops.Gate():
+                density /= 4  # as after ReLU and dropout at the usual rate
+            case ops.Dropout(rate):
+                density *= 1 - rate
+            case ops.Add() | ops.Shift() | ops.Sigmoid():
+                density = 1.0
+    return density

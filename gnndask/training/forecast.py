@@ -1,0 +1,151 @@
+"""What a run would do and cost, without training."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from gnndask.backends import host_memory
+from gnndask.backends.protocol import Backend
+from gnndask.graph.edges import check_neighbours
+from gnndask.graph.graph import Graph
+from gnndask.graph.partition import Partitioning, partition
+from gnndask.graph.shard import Shard, release_pages
+from gnndask.nn.value import in_order
+from gnndask.plan import listing, passes
+from gnndask.plan.cost import Rates, halo_bytes, stage_work
+from gnndask.plan.kernel_ops import Gather, SendHalo
+from gnndask.plan.memory import Extent, bytes_of, map_memory
+from gnndask.plan.plan import Phase, Plan
+from gnndask.plan.program import merge_repeats
+from gnndask.runtime.footprint import Room, footprint
+from gnndask.runtime.job import Job
+from gnndask.runtime.rates import measure_rates
+from gnndask.runtime.team import LocalTeam
+from gnndask.runtime.territory import Territory
+from gnndask.training.settings import Place
+from gnndask.training.teams import open_team, placed, threads_each
+
+DASK_BYTES = 40 << 20  # what a worker's process holds beyond this one's
+TRAINING = (Phase.SHARED, Phase.TRAIN)
+
+
+def forecast(job: Job, graph: Graph, hops: np.ndarray, place: Place) -> dict[str, Any]:
+    """As plain data. Rates are this machine's, and no local cluster is started."""
+    remote = bool(place.cluster_flags) and not place.workers
+    if remote:
+        with open_team(place, None) as team:
+            job, workers = placed(job, team, place), team.workers
+    else:
+        job, workers = placed(job, LocalTeam(), place), place.workers or 1
+    partitioning = partition(graph, place.partitions or workers, workers)
+    plan = job.plan(workers)
+
+    backend = job.open_backend(threads_each(place))
+    first = graph.incoming.rows(0, partitioning.bounds[1] or 1)
+    check_neighbours(first.neighbours, graph.nodes)
+    rates = measure_rates(backend, job.request.device, first, graph.nodes)
+    release_pages(first.neighbours)
+    on_cpu = job.request.device == "cpu"
+    process = host_memory.resident_bytes() + DASK_BYTES * bool(place.cluster_flags)
+    if not graph.location and isinstance(graph.features, np.ndarray):
+        process -= graph.features.nbytes  # they are in memory already, and are counted below
+    with backend.active():
+        room = Room.now(backend, host_memory.available_bytes() // workers if workers > 1 else None)
+
+    each = [
+        _worker(job, plan, graph, hops, partitioning, worker, backend, rates)
+        for worker in range(workers)
+    ]
+    largest = max(each, key=lambda worker: worker["footprint"].total)
+    needed = largest["footprint"]
+    written = passes.differentiate(
+        merge_repeats(passes.training_forward(job.network, job.request)), graph.nodes
+    )
+    return {
+        "device": job.request.device,
+        "workers": workers,
+        "ops_before": listing.list_values(in_order(written.values())),
+        "ops_after": [
+            {"phase": stage.phase.value, "rows": str(stage.rows), "steps": steps}
+            for stage, steps in zip(plan.stages, listing.list_stages(plan), strict=True)
+        ],
+        "buffers": _buffers(plan, largest["extent"]),
+        "partitions": [entry for worker in each for entry in worker["partitions"]],
+        "halo_bytes": sum(worker["halo_bytes"] for worker in each),
+        "memory": {**vars(needed), "process": process * on_cpu},
+        "peak_memory_bytes": needed.total + process * on_cpu,
+        "refusal": None if remote else room.refusal(needed),
+        "rates": vars(rates),
+        **{
+            name: max(worker[name] for worker in each)
+            for name in ("epoch_seconds", "eval_seconds", "floor_seconds")
+        },
+    }
+
+
+def _worker(
+    job: Job,
+    plan: Plan,
+    graph: Graph,
+    hops: np.ndarray,
+    partitioning: Partitioning,
+    worker: int,
+    backend: Backend,
+    rates: Rates,
+) -> dict[str, Any]:
+    start, stop = partitioning.bounds[worker : worker + 2]
+    shard = Shard.cut(graph, start, stop, job.split)
+    territory = Territory(plan, shard, hops, partitioning, worker)
+    territory.select_edges()
+    extent = territory.extent(backend, 4)
+
+    def edges_of(op: Gather) -> int:
+        edges = territory.edges[op.edges]
+        return len((edges.remote if op.from_halo else edges.local).neighbours)
+
+    density = shard.features.size / max(1, np.prod(shard.features.shape))
+    works = stage_work(plan, extent, edges_of, float(density))
+
+    def total(phases: Sequence[Phase], cost: str) -> float:
+        chosen = (work for stage, work in works.items() if stage.phase in phases)
+        return sum(getattr(work, cost)(rates) for work in chosen)
+
+    received = np.zeros(len(territory.partitions))
+    for stage in plan.stages:
+        step = stage.steps[0]
+        if isinstance(step.op, SendHalo) and stage.phase in TRAINING:
+            rows = territory.halo_rows_by_partition(step.op.edges)
+            received += rows * (halo_bytes(step, plan, extent) / max(1, rows.sum()))
+    offsets = graph.incoming.offsets
+    cuts = pairwise(partitioning.cuts_of(worker))
+    return {
+        "extent": extent,
+        "footprint": footprint(job, plan, territory, backend),
+        "halo_bytes": int(received.sum()),
+        "partitions": [
+            {
+                "partition": number,
+                "worker": worker,
+                "nodes": stop - start,
+                "edges": int(offsets[stop] - offsets[start]),
+                "halo_bytes": int(nbytes),
+            }
+            for number, (start, stop), nbytes in zip(
+                territory.partitions, cuts, received, strict=True
+            )
+        ],
+        "epoch_seconds": total(TRAINING, "seconds"),
+        "eval_seconds": total([Phase.EVALUATE], "seconds"),
+        "floor_seconds": total(TRAINING, "floor"),
+    }
+
+
+def _buffers(plan: Plan, extent: Extent) -> list[dict[str, Any]]:
+    names, offsets = listing.buffer_names(plan), map_memory(plan, extent).stored
+    return [
+        {"name": names[out], "bytes": bytes_of(out, plan, extent), "offset": offsets[out]}
+        for out in (step.output for step in plan.steps)
+        if out.place == "stored"
+    ]

@@ -1,0 +1,72 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import gnndask as gd
+from gnndask.backends import host_memory
+from gnndask.graph.store import write_store
+from gnndask.runtime.team import LocalTeam
+
+PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+"""
+
+
+def gnndask(*arguments, through=()):
+    command = [*through, sys.executable, "-m", "gnndask", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def test_plan_shows_each_part_and_writes_nothing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = gnndask("plan", "demo", "--workers", 2, "--device", "cpu")
+    for part in ("As written", "Training:", "send_halo", "Buffers", "Partition", "Peak memory"):
+        assert part in text
+    assert not any(tmp_path.iterdir())
+
+
+def test_the_predicted_halo_bytes_are_those_that_training_sends(tmp_path):
+    options = ["demo", "--model", "sage", "--workers", 2, "--partitions", 3, "--eval-every", 0]
+    planned = json.loads(gnndask("plan", *options, "--json"))
+    gnndask("train", *options, "--epochs", 1, "--out", tmp_path)
+    sent = [entry["halo_bytes"] for entry in gd.load_run(tmp_path).history[0]["partitions"]]
+    assert [entry["halo_bytes"] for entry in planned["partitions"]] == sent
+    assert planned["halo_bytes"] == sum(sent) > 0
+    assert sum(entry["nodes"] for entry in planned["partitions"]) == gd.load("demo").nodes
+
+
+def test_the_predicted_peak_is_within_15_per_cent(tmp_path):
+    random, nodes = np.random.default_rng(0), 100_000
+    x, y = random.standard_normal((nodes, 128), np.float32), random.integers(8, size=nodes)
+    graph = gd.from_arrays(random.integers(nodes, size=(2, 20 * nodes)), x, y, reorder=False)
+    options = [write_store(graph, tmp_path / "store").location, "--hidden", "256,256"]
+    options += ["--norm", "batch", "--epochs", 1, "--device", "cpu"]
+    for number in range(2):  # the first time may compile kernels, which takes memory too
+        planned = json.loads(gnndask("plan", *options, "--json"))["peak_memory_bytes"]
+        out = tmp_path / f"run{number}"
+        peak = gnndask("train", *options, "--out", out, through=[sys.executable, "-c", PEAK])
+    assert planned == pytest.approx(int(peak), rel=0.15)
+
+
+def test_a_run_that_cannot_fit_is_refused_before_it_starts(tmp_path, monkeypatch):
+    monkeypatch.setattr(host_memory, "available_bytes", lambda: 30 << 20)
+    monkeypatch.setattr(LocalTeam, "run_round", lambda *_: pytest.fail("it started"))
+    with pytest.raises(gd.InputError, match=r"needs at least .* 30 MiB is free.*workers.*bfloat16"):
+        gd.train(gd.GCN([2048]), "demo", device="cpu", out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_control_group_limits_the_free_memory(tmp_path, monkeypatch):
+    (tmp_path / "job" / "step").mkdir(parents=True)
+    (tmp_path / "job" / "step" / "memory.max").write_text("max\n")
+    (tmp_path / "job" / "memory.max").write_text("5000\n")
+    (tmp_path / "membership").write_text("0::/job/step\n")
+    monkeypatch.setattr(host_memory, "CGROUPS", tmp_path)
+    monkeypatch.setattr(host_memory, "MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(host_memory, "resident_bytes", lambda: 1000)
+    assert host_memory.available_bytes() == 4000

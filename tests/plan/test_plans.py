@@ -1,0 +1,173 @@
+"""What the rewrites make of the usual models: counts and sizes, not answers."""
+
+import numpy as np
+import pytest
+
+import gnndask as gd
+from gnndask import nn
+from gnndask.nn import ops
+from gnndask.nn.network import Network
+from gnndask.nn.value import ALL_NODES, Nodes
+from gnndask.plan.kernel_ops import Fused, Gather, SendHalo
+from gnndask.plan.memory import Extent, map_memory
+from gnndask.plan.plan import Phase
+from gnndask.plan.planner import make_plan
+from gnndask.plan.program import Result
+from gnndask.plan.request import ALL_REWRITES, GraphFacts, Request, Rewrite
+from tests.samples import Written
+
+NODES, TRAINING_NODES, FEATURES, CLASSES = 100_000, 8_000, 100, 40
+ACTIVATION = NODES * 256 * 4
+
+
+class Batching:
+    batch_rows, lanes, chunks = 512, 2, 2
+
+
+def plan_of(model, without=None, sparse=False, symmetric=False, **request):
+    facts = GraphFacts(NODES, TRAINING_NODES, (TRAINING_NODES,), symmetric, sparse)
+    rewrites = ALL_REWRITES ^ without if without else ALL_REWRITES
+    request = Request(facts, rewrites=rewrites, **{"evaluate": False} | request)
+    return make_plan(Network.trace(model, FEATURES, CLASSES), request)
+
+
+def steps(plan, kind=object, phase=Phase.TRAIN):
+    stages = (stage for stage in plan.stages if stage.phase is phase)
+    return [step for stage in stages for step in stage.steps if isinstance(step.op, kind)]
+
+
+def widths(plan, kind, phase=Phase.TRAIN):
+    return [step.output.width for step in steps(plan, kind, phase)]
+
+
+def activations(plan):
+    """The plan's memory, in matrices of width 256."""
+    cuts = {ALL_NODES: (0, NODES), Nodes(0): (0, TRAINING_NODES)}
+    return map_memory(plan, Extent(cuts, {}, 4, Batching)).stored_bytes / ACTIVATION
+
+
+def test_identities_and_repeats_are_gone():
+    def plain(x, classes):
+        return nn.linear(nn.relu(nn.linear(x, 8, name="first")), classes)
+
+    def padded(x, classes):
+        hidden = nn.linear(nn.dropout(x, 0) * 4 * 0.25 + 0, 8, name="first")
+        nn.sigmoid(nn.linear(hidden, 3, name="unused"))
+        return nn.linear(nn.relu(nn.relu(hidden)), classes)
+
+    expected, simplified = (steps(plan_of(Written(model))) for model in (plain, padded))
+    assert [step.op for step in simplified] == [step.op for step in expected]
+
+
+def test_the_features_get_no_gradient():
+    plan = plan_of(gd.GCN([256], input_dropout=0.5))
+    transposed = [step for step in steps(plan, ops.MatMul) if step.op.transposed]
+    assert [step.output.width for step in transposed] == [256]
+
+
+def test_a_bias_before_batch_norm_has_a_gradient_of_exactly_zero():
+    plan = plan_of(gd.GraphSAGE([256], norm="batch"))
+    assert plan.results[Result("gradient", "convs.0.lin_l.bias")].op == ops.Filled(1, 256, 0.0)
+
+
+def test_the_first_aggregation_and_its_halo_are_hoisted():
+    plan = plan_of(gd.GCN([16]), several_workers=True)
+    assert widths(plan, SendHalo, Phase.CONSTANTS) == [FEATURES]
+    assert widths(plan, SendHalo) == [16, 16]
+    dropped = plan_of(gd.GCN([16], input_dropout=0.5), several_workers=True)
+    assert widths(dropped, SendHalo, Phase.CONSTANTS) == []
+    assert widths(dropped, SendHalo) == [16] * 4
+
+
+@pytest.mark.parametrize("model", [gd.GCN, gd.GraphSAGE])
+def test_aggregation_is_on_the_narrower_side(model):
+    plan = plan_of(model([256, 16, 64], input_dropout=0.5))
+    assert widths(plan, Gather) == [FEATURES, 16, 16, CLASSES, CLASSES, 16, 16]
+
+
+def test_sparse_features_cost_no_dense_product():
+    plan = plan_of(gd.GraphSAGE([256], input_dropout=0.5), sparse=True)
+    assert not any(isinstance(s.op, ops.Features) for step in plan.steps for s in step.inputs)
+    assert {step.op.rate for step in steps(plan, ops.FeatureMatMul)} == {0.5}
+
+
+def test_linear_maps_of_one_input_are_merged():
+    model = gd.GraphSAGE([16], input_dropout=0.5)
+    assert widths(plan_of(model, sparse=True), ops.FeatureMatMul) == [32, 32]
+    assert widths(plan_of(model, Rewrite.MERGE, sparse=True), ops.FeatureMatMul) == [16] * 4
+
+
+def test_the_last_layer_is_computed_on_training_rows_alone():
+    plan = plan_of(gd.GCN([256]))
+    forward, backward = (step.op.edges for step in steps(plan, Gather))
+    assert (forward.source_hops, forward.target_hops) == (None, 0)
+    assert (backward.source_hops, backward.target_hops) == (0, None)
+    assert steps(plan, ops.SoftmaxCrossEntropy)[0].output.rows == Nodes(0)
+
+
+def test_a_layer_is_finished_by_the_kernel_that_aggregates_it():
+    first = steps(plan_of(gd.GCN([64], input_dropout=0.5)), Gather)[0]
+    assert [type(op) for op in first.op.stages] == [ops.Multiply, ops.Add, ops.Relu, ops.Dropout]
+
+
+def test_a_product_is_told_what_the_gate_will_zero():
+    (backward,) = (s for s in steps(plan_of(gd.GCN([256])), ops.MatMul) if s.op.transposed)
+    assert isinstance(backward.inputs[2].op.stages[-1], ops.Dropout)
+
+
+def test_a_symmetric_graph_needs_one_list_of_edges():
+    model = gd.GCN([256, 256])
+    assert len(plan_of(model, Rewrite.RESTRICT, symmetric=True).edge_sets) == 1
+    assert len(plan_of(model, Rewrite.RESTRICT).edge_sets) == 2
+
+
+def test_memory_is_a_few_activations():
+    model = gd.GCN([256, 256], norm="batch")
+    assert activations(plan_of(model)) < 4.5
+    for rewrite in (Rewrite.REUSE, Rewrite.RECOMPUTE):
+        assert activations(plan_of(model, rewrite)) > activations(plan_of(model)) + 0.5
+    assert activations(plan_of(model, Rewrite.BATCH)) > activations(plan_of(model))
+    assert activations(plan_of(model, bfloat16=True)) < 0.55 * activations(plan_of(model))
+
+
+def test_each_further_layer_keeps_one_activation():
+    shallow, deep = (activations(plan_of(gd.GCN([256] * n, norm="batch"))) for n in (4, 12))
+    assert deep - shallow == pytest.approx(8, abs=0.1)
+
+
+def test_evaluation_shares_the_first_layer_with_the_next_training_pass():
+    plan = plan_of(gd.GCN([256]), evaluate=True)
+    assert widths(plan, ops.MatMul, Phase.SHARED) == [256]
+    assert widths(plan, ops.MatMul, Phase.EVALUATE) == [CLASSES]
+    rarely = plan_of(gd.GCN([256]), evaluate=True, alternate=False)
+    assert steps(rarely, phase=Phase.SHARED) == []
+
+
+def test_local_edges_are_summed_between_sending_a_halo_and_reading_it():
+    plan = plan_of(gd.GraphSAGE([64, 64]), several_workers=True)
+    order = [getattr(step.op, "from_halo", "send") for step in steps(plan, Gather | SendHalo)]
+    assert order == ["send", False, True] * 4
+
+
+def test_in_bfloat16_halos_are_narrow_and_sums_are_not():
+    plan = plan_of(gd.GCN([256, 256]), several_workers=True, bfloat16=True)
+    assert {step.output.precision for step in steps(plan, SendHalo)} == {"bfloat16"}
+    for step in plan.steps:
+        if not isinstance(step.op, Fused | SendHalo):
+            assert "bfloat16" not in {each.precision for each in (*step.inputs, step.output)}
+        if getattr(step.op, "unfinished", False):
+            assert step.output.precision == "working"
+
+
+def test_parameters_are_views_of_one_array():
+    layout = plan_of(gd.GCN([5], norm="batch")).parameters
+    flat = np.zeros(layout.size)
+    for number, view in enumerate(layout.named(flat).values(), 1):
+        assert not view.any()
+        view[...] = number
+    assert np.count_nonzero(flat) == 100 * 5 + 5 * 40 + 40 + 5 * 5
+    assert all("running" not in name for name in layout.named(flat[: layout.trained_size]))
+
+
+def test_a_very_deep_model_is_planned():
+    assert len(steps(plan_of(gd.GCN([8] * 100, norm="batch")), Gather)) == 200
