@@ -1,5 +1,6 @@
 """`model.safetensors`: the weights, and the op graph and all else that prediction needs."""
 
+import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from safetensors.numpy import save
 
 from gnndask.errors import InputError
 from gnndask.nn.network import Network
+from gnndask.runs import model_checks as checks
 from gnndask.runs.files import whole_file
 
 MODEL_VERSION = 1
@@ -28,36 +30,66 @@ class TrainedModel:
 
 
 _DESCRIBED = ("kind", "epochs", "class_names", "feature_recipe", "normalize_features")
+# What plain data of the wrong form raises on its way to becoming a model.
+_MALFORMED = (AssertionError, AttributeError, LookupError, OverflowError, RecursionError, TypeError)
 
 
 def write_model(model: TrainedModel, path: Path) -> None:
     description = {"version": MODEL_VERSION, "network": model.network.to_data()}
     description |= {name: getattr(model, name) for name in _DESCRIBED}
+    description["checksum"] = checksum(description, model.weights)
     with whole_file(path) as scratch:
         # One key, because safetensors writes several in an order that differs from run to run.
         scratch.write_bytes(save(model.weights, {"gnndask": json.dumps(description)}))
 
 
 def read_model(path: Path) -> TrainedModel:
+    """The checksum finds damage. Anyone can compute one, so the content is checked as well."""
     try:
-        with safe_open(path, "numpy") as file:
-            description = json.loads(file.metadata()["gnndask"])
-            weights = {name: file.get_tensor(name) for name in list(file.keys())}
-        if description["version"] != MODEL_VERSION:
-            raise InputError(
-                f"{path} is a model of version {description['version']}, and this release reads "
-                f"version {MODEL_VERSION}. Upgrade gnndask."
-            )
-        network = Network.from_data(description["network"])
-        described = {name: description[name] for name in _DESCRIBED}
-        described["class_names"] = tuple(described["class_names"])
-        shapes = {op.name: (op.rows, op.width) for op in network.parameters}
-        if shapes != {name: array.shape for name, array in weights.items()}:
-            raise ValueError("its weights are not those of its layers")
-        if len(described["class_names"]) != network.logits.width:
-            raise ValueError("its classes are not those of its last layer")
-        return TrainedModel(network, weights, **described)
+        description, weights = _read_parts(path)
+        stored = description.pop("checksum")
+        checks.require(stored == checksum(description, weights), "it changed after it was saved")
+        return _checked_model(description, weights)
     except InputError:
         raise
-    except (OSError, SafetensorError, LookupError, TypeError, ValueError) as error:
+    except (OSError, SafetensorError, ValueError) as error:
         raise InputError(f"{path} is not a whole gnndask model: {error}.") from None
+    except _MALFORMED as error:
+        raise InputError(f"{path} is not a whole gnndask model: {error!r}.") from None
+
+
+def checksum(description: dict[str, Any], weights: dict[str, np.ndarray]) -> str:
+    digest = hashlib.sha256(json.dumps(description).encode())
+    for name in sorted(weights):
+        digest.update(np.ascontiguousarray(weights[name]).data)
+    return digest.hexdigest()
+
+
+def _read_parts(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    with safe_open(path, "numpy") as file:
+        metadata, names = file.metadata() or {}, list(file.keys())
+        checks.require("gnndask" in metadata, "it has weights and no description")
+        description = json.loads(metadata["gnndask"])
+        if description["version"] != MODEL_VERSION:
+            raise InputError(
+                f"{path} is a model of version {description['version']!r}, and this release reads "
+                f"version {MODEL_VERSION}. Upgrade gnndask."
+            )
+        kinds = {file.get_slice(name).get_dtype() for name in names}
+        checks.require(kinds == {"F32"}, "its weights are not float32")
+        return description, {name: file.get_tensor(name) for name in names}
+
+
+def _checked_model(description: dict[str, Any], weights: dict[str, np.ndarray]) -> TrainedModel:
+    kind, epochs, classes, recipe, normalize = (description[name] for name in _DESCRIBED)
+    counted = type(epochs) is int and 0 <= epochs < 2**63
+    checks.require(
+        counted and isinstance(kind, str | None) and isinstance(normalize, bool),
+        "a setting has the wrong type",
+    )
+    checks.require(checks.are_distinct_texts(classes), "its classes do not have a name each")
+    checks.check_feature_recipe(recipe)
+    network = Network.from_data(description["network"])
+    checks.check_network(network, recipe["width"], len(classes))
+    checks.check_weights(network, weights)
+    return TrainedModel(network, weights, kind, epochs, tuple(classes), recipe, normalize)

@@ -1,0 +1,185 @@
+import copy
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from safetensors import safe_open
+from safetensors.numpy import save_file
+
+import gnndask as gd
+from gnndask.nn.network import SAVED_OPS, Network
+from gnndask.plan.parameters import ParameterLayout
+from gnndask.runs.model_file import TrainedModel, checksum, read_model, write_model
+from gnndask.training.predict import predict
+from gnndask.training.settings import Place
+from tests.graph.content import EXAMPLE
+from tests.reference import dense
+from tests.samples import RandomModel, random_arrays
+
+ARRAYS = random_arrays(0, nodes=20)
+RECIPE = {"version": 1, "kind": "given", "width": 6, "undirected": False}
+ODD_VALUES = [-1, 0, 1, 2, 3, 5, 6, 9, 2**32, 10**400, 0.5, 1.0, -0.5, float("nan"), float("inf")]
+ODD_VALUES += [True, None, "", "gcn", "max", [], [0], [1, 1], {}, {"hops": 0}]
+
+
+def model_of(seed):
+    network = Network.trace(RandomModel(seed), 6, 3)
+    layout = ParameterLayout(network.parameters)
+    weights = layout.named(layout.initial(seed))
+    return TrainedModel(network, weights, None, 4, ("a", "b", "c"), RECIPE, False)
+
+
+def parts_of(model, path):
+    write_model(model, path)
+    with safe_open(path, "numpy") as file:
+        description = json.loads(file.metadata()["gnndask"])
+    del description["checksum"]
+    return description, dict(model.weights)
+
+
+def save_with_checksum(description, weights, path):
+    sealed = description | {"checksum": checksum(description, weights)}
+    save_file(weights, path, {"gnndask": json.dumps(sealed)})
+    return path
+
+
+def content(model):
+    weights = {name: array.tolist() for name, array in model.weights.items()}
+    return vars(model) | {"network": model.network.to_data(), "weights": weights}
+
+
+def test_every_model_that_can_be_written_is_read_back(tmp_path):
+    seen = set()
+    for seed in range(150):
+        write_model(model_of(seed), tmp_path / "model")
+        read = read_model(tmp_path / "model")
+        assert content(read) == content(model_of(seed))
+        seen |= {entry["op"] for entry in read.network.to_data()}
+    assert seen == set(SAVED_OPS)  # so that a new op cannot lack its check
+
+
+def test_a_cut_or_altered_file_is_read_rightly_or_refused(tmp_path):
+    random, path, model = np.random.default_rng(0), tmp_path / "model", model_of(3)
+    write_model(model, path)
+    whole, refused = path.read_bytes(), 0
+    for trial in range(900):
+        damaged, place = bytearray(whole), random.integers(len(whole))
+        if trial % 3:
+            damaged[place] ^= 1 << random.integers(8)
+        else:
+            del damaged[place:]
+        path.write_bytes(damaged)
+        try:
+            assert content(read_model(path)) == content(model)
+        except gd.InputError:
+            refused += 1
+    assert refused > 880
+
+
+def alter(entries, random):
+    def pick(choices):
+        return choices[random.integers(len(choices))]
+
+    entry = pick(entries)
+    match random.integers(6):
+        case 0:
+            entry["op"] = pick(list(SAVED_OPS))
+        case 1:
+            entry["inputs"] = random.integers(-1, len(entries), random.integers(4)).tolist()
+        case 2 if entry["inputs"]:
+            earlier = int(random.integers(entries.index(entry)))
+            entry["inputs"][random.integers(len(entry["inputs"]))] = earlier
+        case 3:
+            entries.remove(entry)
+        case _:
+            entry[pick([*entry, *entry, "transposed", "rows"])] = pick(ODD_VALUES)
+
+
+def test_an_altered_op_graph_is_refused_or_computes_what_it_says(tmp_path):
+    random, path = np.random.default_rng(1), tmp_path / "model"
+    graph, accepted = gd.from_arrays(**ARRAYS), 0
+    for seed in range(40):
+        original, weights = parts_of(model_of(seed), path)
+        for _ in range(40):
+            description = copy.deepcopy(original)
+            alter(description["network"], random)
+            try:
+                model = read_model(save_with_checksum(description, weights, path))
+            except gd.InputError:
+                continue
+            if model.network.to_data() == original["network"]:
+                continue
+            accepted += 1
+            logits = dense.forward(model.network, ARRAYS, weights)
+            if not np.abs(logits).max() < 50:  # too large, or NaN, for a tolerance to mean anything
+                continue
+            found = np.log(predict(model, graph, None, Place(), None, False).probabilities)
+            expected = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
+            np.testing.assert_allclose(found, expected, atol=2e-3)
+    assert 30 < accepted < 400
+
+
+def entry(description, op):
+    return next(entry for entry in description["network"] if entry["op"] == op)
+
+
+def column(description, name):
+    return next(c for c in description["feature_recipe"]["columns"] if c["name"] == name)
+
+
+FAULTS = {
+    "wider features": lambda d, w: entry(d, "features").update(width=9),
+    "a rate of one": lambda d, w: entry(d, "dropout").update(rate=1.0),
+    "a rate as text": lambda d, w: entry(d, "dropout").update(rate="0.5"),
+    "a transposed map": lambda d, w: entry(d, "matmul").update(transposed=True),
+    "a map of two maps": lambda d, w: entry(d, "matmul")["inputs"].reverse(),
+    "an unknown aggregation": lambda d, w: entry(d, "aggregate").update(kind="max"),
+    "a counted aggregation": lambda d, w: entry(d, "aggregate").update(rows=10**6),
+    "an unknown op": lambda d, w: entry(d, "relu").update(op="eval"),
+    "a negative epsilon": lambda d, w: entry(d, "batch_norm").update(epsilon=-1.0),
+    "a norm without statistics": lambda d, w: entry(d, "batch_norm")["inputs"].pop(),
+    "no ops": lambda d, w: d["network"].clear(),
+    "a missing weight": lambda d, w: w.popitem(),
+    "a cut weight": lambda d, w: w.update({"convs.0.lin.weight": w["convs.0.lin.weight"][1:]}),
+    "float64": lambda d, w: w.update({"convs.0.bias": w["convs.0.bias"].astype(float)}),
+    "integers": lambda d, w: w.update({"convs.0.bias": w["convs.0.bias"].view(np.int32)}),
+    "one class fewer": lambda d, w: d["class_names"].pop(),
+    "a class twice": lambda d, w: d.update(class_names=["a", "b", "a"]),
+    "classes as one text": lambda d, w: d.update(class_names="abc"),
+    "epochs as text": lambda d, w: d.update(epochs="4"),
+    "no recipe": lambda d, w: d.update(feature_recipe=None),
+    "a category fewer": lambda d, w: column(d, "region")["categories"].pop(),
+    "no deviation": lambda d, w: column(d, "km_per_week").update(deviation=[0.0]),
+    "two means": lambda d, w: column(d, "km_per_week").update(mean=[0.0, 1.0]),
+    "a role as a number": lambda d, w: d["feature_recipe"]["roles"].update(id=3),
+}
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    out, tables = tmp_path_factory.mktemp("run"), (EXAMPLE / "edges.csv", EXAMPLE / "nodes.csv")
+    graph = gd.from_tables(*tables, categorical="region", standardize=True)
+    gd.train(gd.GCN(hidden=[4], norm="batch"), graph, epochs=0, out=out)
+    return read_model(out / "model.safetensors")
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_an_inconsistent_model_is_refused_whatever_its_checksum(fault, trained, tmp_path):
+    description, weights = parts_of(trained, tmp_path / "model")
+    assert read_model(save_with_checksum(description, weights, tmp_path / "model")).kind == "gcn"
+    FAULTS[fault](description, weights)
+    with pytest.raises(gd.InputError, match="not a whole gnndask model"):
+        read_model(save_with_checksum(description, weights, tmp_path / "model"))
+
+
+def test_other_files_are_named_for_what_they_are(trained, tmp_path):
+    description, weights = parts_of(replace(trained, kind=None), tmp_path / "model")
+    with pytest.raises(gd.InputError, match=r"version 2.*Upgrade"):
+        read_model(save_with_checksum(description | {"version": 2}, weights, tmp_path / "model"))
+    save_file(weights, tmp_path / "model")
+    with pytest.raises(gd.InputError, match="no description"):
+        read_model(tmp_path / "model")
+    save_file(weights, tmp_path / "model", {"gnndask": "[" * 100_000})
+    with pytest.raises(gd.InputError, match="not a whole gnndask model"):
+        read_model(tmp_path / "model")
