@@ -49,6 +49,9 @@ def make_plan(
     results = {result: buffers[value] for result, value in program.items()}
     if request.bfloat16:
         stages = store_in_bfloat16(stages, results.values())
+    if request.drop_training:
+        stages = [stage for stage in stages if stage.phase is not Phase.TRAIN]
+        results = {result: buffer for result, buffer in results.items() if not result.training}
     return Plan(request, ParameterLayout(network.parameters), tuple(stages), results)
 
 

@@ -55,6 +55,7 @@ class Request:
     outputs: tuple[str, ...] = ()  # "logits" or "embeddings", to be kept from that pass
     alternate: bool = True  # every training pass is followed by an evaluation
     summed_loss: bool = False  # the gradient of the loss's sum, not of its mean
+    drop_training: bool = False  # plan that pass, since it decides what is stored, then drop it
     several_workers: bool = False
     bfloat16: bool = False
     rewrites: Rewrite = ALL_REWRITES

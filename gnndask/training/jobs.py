@@ -6,13 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from gnndask.errors import InputError
-from gnndask.graph.build import build_graph, unbuild_graph
 from gnndask.graph.graph import TRAIN, VAL, Graph
 from gnndask.graph.reach import hops_to_training
 from gnndask.nn.network import Model, Network
 from gnndask.nn.optimizers import SGD, Adam, Optimizer
 from gnndask.plan.request import GraphFacts, Request
-from gnndask.readers.load import load
+from gnndask.readers.load import fit_to_recipe, load
 from gnndask.runtime.job import Job, Schedule
 from gnndask.training.settings import Settings
 
@@ -26,9 +25,7 @@ def open_graph(graph: Graph | str | Path, undirected: bool) -> Graph:
         raise InputError(
             f"Expected a graph from gd.load or a gd.from_ function, not {type(graph).__name__}."
         )
-    if undirected and not graph.symmetric:
-        return build_graph(unbuild_graph(graph, "The graph"), undirected=True)
-    return graph
+    return fit_to_recipe(graph, None, "The graph", undirected)
 
 
 def make_job(model: Model, graph: Graph, settings: Settings) -> tuple[Job, np.ndarray]:

@@ -1,14 +1,21 @@
 """A run that has ended."""
 
+import os
+from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from gnndask.graph.graph import Graph
+from gnndask.options import refuse_unknown
 from gnndask.runs.folder import RunFolder
 from gnndask.runs.model_file import TrainedModel
+from gnndask.runs.predictions import Predictions
 from gnndask.runs.pyg import write_pyg
 from gnndask.runtime.records import Record
+from gnndask.training.graphs_to_predict import Training, new_graph, training_graph
+from gnndask.training.predict import predict
+from gnndask.training.settings import Place
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +26,38 @@ class Run:
     path: Path | None
     _graph: Graph | None = field(default=None, repr=False)
 
+    @property
+    def feature_recipe(self) -> dict[str, Any]:
+        """How the features were made. As `recipe`, it makes another graph's in the same way."""
+        return deepcopy(self._model.feature_recipe)
+
+    def predict(
+        self,
+        graph: Graph | str | Path | None = None,
+        *,
+        embeddings: bool = False,
+        client: object | None = None,
+        **options: Any,
+    ) -> Predictions:
+        """Each node's class and probabilities, by the best weights.
+
+        Args:
+            graph: a graph, or anything that `gd.load` takes; by default, the one trained on.
+            embeddings: keep the last hidden layer too.
+            client: a `distributed.Client` to predict on. By default, this process does it.
+            options: those of `gnndask train` in its Place group. `precision` is the run's own
+                by default.
+        """
+        refuse_unknown(options, Place)
+        model, trained = self._model, Training.of(self.summary)
+        options.setdefault("precision", trained.precision)
+        place = Place(**options)
+        if graph is not None:
+            graph = new_graph(model, graph)
+        else:
+            graph = self._graph or training_graph(model, trained)
+        return predict(model, graph, trained.settings_on(graph), place, client, embeddings)
+
     def export_pyg(self, path: str | Path) -> None:
         """Write the best weights as safetensors, named for PyG's `GCN` or `GraphSAGE`."""
         write_pyg(self._model, Path(path))
@@ -26,5 +65,5 @@ class Run:
 
 def load_run(path: str | Path) -> Run:
     """Open the folder of a run that has ended."""
-    folder = RunFolder(Path(path).expanduser())
+    folder = RunFolder(Path(os.path.expanduser(path)))  # noqa: PTH111  # it cannot raise
     return Run(*folder.read(), folder.path)

@@ -1,0 +1,107 @@
+"""`gnndask predict`."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from gnndask.cli.flags import with_flags
+from gnndask.cli.info import printable
+from gnndask.cli.progress import showing_messages
+from gnndask.errors import InputError
+from gnndask.options import flag, option
+from gnndask.training.settings import Place
+
+
+@dataclass(frozen=True)
+class PredictionPlace(Place):
+    precision: Literal["float32", "bfloat16"] = option(
+        None, "Place", "How rows are stored and sent; by default, as in training."
+    )
+
+
+def _table_option(text: str, *names: str, metavar: str | None = "COLUMN") -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel="Tables")
+
+
+@with_flags(PredictionPlace)
+def predict(
+    run: Annotated[Path, typer.Argument(help="A run folder.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The .csv or .parquet file to write.")],
+    data: Annotated[
+        str | None, typer.Argument(help="Another graph; by default, the one that was trained on.")
+    ] = None,
+    embeddings: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the last hidden layer.")
+    ] = None,
+    undirected: Annotated[
+        bool,
+        typer.Option(
+            "--undirected", help="Add the reverse of every edge, even if training did not."
+        ),
+    ] = False,
+    edges: Annotated[
+        str | None, _table_option("Another graph's edge table, or a quoted glob.", metavar="FILE")
+    ] = None,
+    nodes: Annotated[
+        str | None, _table_option("Its node table, or a quoted glob.", metavar="FILE")
+    ] = None,
+    id: Annotated[
+        str | None, _table_option("The nodes' ids. By default, columns are named as in training.")
+    ] = None,
+    source: Annotated[str | None, _table_option("Where an edge starts.")] = None,
+    target: Annotated[str | None, _table_option("Where an edge ends.")] = None,
+    weight: Annotated[str | None, _table_option("An edge's weight.")] = None,
+    drop_unknown_edges: Annotated[
+        bool,
+        _table_option("Drop edges to ids with no node.", "--drop-unknown-edges", metavar=None),
+    ] = False,
+    **place: Any,
+) -> None:
+    """Write each node's predicted class and probabilities."""
+    tables = [table for table in (edges, nodes) if table is not None]
+    if len(tables) == 1 or (tables and data is not None):
+        raise InputError("For another graph, give either DATA, or both --edges and --nodes.")
+    columns: dict[str, Any] = {"id": id, "source": source, "target": target, "weight": weight}
+    columns = {name: column for name, column in columns.items() if column is not None}
+    columns |= {"drop_unknown_edges": True} if drop_unknown_edges else {}
+    if (given := [*columns, *["undirected"] * undirected]) and data is None and not tables:
+        raise InputError(f"{flag(given[0])} is for another graph: DATA, or --edges and --nodes.")
+    Place(**place)
+    _check_outputs(out, embeddings, tables)
+
+    from gnndask.graph.build import build_graph
+    from gnndask.readers.load import load, read_raw
+    from gnndask.readers.tables.read import from_tables
+    from gnndask.readers.tables.roles import TableOptions
+    from gnndask.training.run import load_run
+
+    trained = load_run(run)
+    recipe, graph = trained.feature_recipe, None
+    if tables:
+        graph = from_tables(edges, nodes, **columns, undirected=undirected, recipe=recipe)
+    elif data is not None and columns:
+        raw = read_raw(data, TableOptions(**columns), recipe)
+        graph = build_graph(raw, undirected=undirected, recipe=recipe)
+    elif data is not None:
+        graph = load(data, undirected=undirected, recipe=recipe)
+    with showing_messages():
+        predictions = trained.predict(graph, embeddings=embeddings is not None, **place)
+        predictions.write(out)
+        print(f"Wrote {len(predictions['id']):,} predictions to {printable(str(out))}")
+        if embeddings is not None:
+            predictions.write_embeddings(embeddings)
+            print(f"Wrote their embeddings to {printable(str(embeddings))}")
+
+
+def _check_outputs(out: Path, embeddings: Path | None, inputs: list[str]) -> None:
+    from gnndask.runs.predictions import EMBEDDINGS, PREDICTIONS
+
+    targets = [PREDICTIONS.check(out), *([EMBEDDINGS.check(embeddings)] if embeddings else [])]
+    if len(set(targets)) < len(targets):
+        raise InputError(f"--out and --embeddings both name {out}.")
+    for table in inputs:  # an earlier output may be an input now
+        if Path(os.path.realpath(table)) in targets:
+            raise InputError(f"{table} is an input, and is never overwritten. Choose another name.")

@@ -1,0 +1,141 @@
+"""Writes tables as CSV or Parquet, and never over a file that holds anything else."""
+
+import csv
+import glob
+import io
+import logging
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from gnndask.errors import InputError
+from gnndask.readers.tables.database import Database, open_database
+from gnndask.runs.files import whole_file
+
+SUFFIXES = (".csv", ".parquet")
+ROW_GROUP_VALUES, MOST_GROUP_ROWS = 1 << 23, 1 << 17  # a row group is held in memory whole
+BYTES_PER_COLUMN = 1 << 20
+LONGEST_HEADER = 1 << 22
+
+_FORMULA = r"^(\s*[-+=@－＋＝＠]|[\t\r])"
+_PLAIN_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class OutputTable:
+    """A kind of table: some leading columns, then those of a matrix under one prefix."""
+
+    holds: str
+    leading: tuple[str, ...]
+    prefix: str
+
+    def matrix_columns(self, names: Iterable[str], matrix: np.ndarray) -> dict[str, np.ndarray]:
+        """SQL engines ignore letter case, so of names that differ only in it, later ones grow."""
+        columns: dict[str, np.ndarray] = {}
+        taken: set[str] = set()
+        for name, column in zip(names, matrix.T, strict=True):
+            while name.lower() in taken:
+                name += "_"
+            taken.add(name.lower())
+            columns[self.prefix + name] = column
+        return columns
+
+    def check(self, path: Path) -> Path:
+        """Refuse a path that cannot or must not be written. Gives the file that it stands for."""
+        if path.suffix.lower() not in SUFFIXES:
+            raise InputError(f"Cannot write {self.holds} to {path}: name a .csv or .parquet file.")
+        try:
+            target = path.expanduser().resolve()
+            if target.exists() and not self._is_earlier_output(target):
+                raise InputError(
+                    f"{path} already exists, and does not hold earlier {self.holds}, so it is "
+                    "never overwritten. Choose another name."
+                )
+            folder = next(folder for folder in target.parents if folder.exists())
+        except (OSError, RuntimeError) as error:  # the second for a loop of links, or an unknown ~
+            raise InputError(f"Cannot write {path}: {getattr(error, 'strerror', error)}.") from None
+        if not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise InputError(f"Cannot write {path}: {folder} is not a folder you may write to.")
+        return target
+
+    def write(self, path: Path, columns: Mapping[str, np.ndarray]) -> None:
+        """DuckDB reads the arrays where they lie, a block at a time."""
+        import duckdb
+
+        target = self.check(path)
+        arrays = {f"c{place}": np.asarray(column) for place, column in enumerate(columns.values())}
+        with open_database() as database, whole_file(target) as scratch:
+            database.allow_memory(BYTES_PER_COLUMN * len(columns))
+            database.run("SET threads = 1")  # with more, blocks pile up to be put back in order
+            try:
+                database.connection.register("output", arrays)
+                if path.suffix.lower() == ".csv":
+                    cells, form = _without_formulas(database, arrays, path), "csv"
+                else:
+                    group = min(MOST_GROUP_ROWS, ROW_GROUP_VALUES // len(columns))
+                    cells, form = list(arrays), f"parquet, ROW_GROUP_SIZE {group}"
+                picks = ", ".join(map("{} AS {}".format, cells, map(_quoted, columns)))
+                query = f"COPY (SELECT {picks} FROM output) TO $1 (FORMAT {form})"
+                database.run(query, str(scratch))
+            except (duckdb.Error, UnicodeError) as error:
+                cause = str(error).splitlines()[0].replace(str(scratch), str(path))
+                raise InputError(f"Cannot write {path}: {cause}") from None
+
+    def _is_earlier_output(self, path: Path) -> bool:
+        if not path.is_file():
+            return False
+        if path.stat().st_size == 0:  # as mktemp leaves it
+            return True
+        names, count = _column_names(path), len(self.leading)
+        ours = [name.startswith(self.prefix) for name in names[count:]]
+        return tuple(names[:count]) == self.leading and bool(ours) and all(ours)
+
+
+def _quoted(name: str) -> str:
+    """A column's name cannot be a parameter of the query."""
+    return '"' + name.replace('"', '""').replace("\0", "\ufffd") + '"'
+
+
+def _without_formulas(
+    database: Database, arrays: Mapping[str, np.ndarray], path: Path
+) -> list[str]:
+    """Each column's cells in SQL. An apostrophe makes a spreadsheet take a formula for text."""
+    cells, escaped = [], 0
+    for column, array in arrays.items():
+        if array.dtype.kind in "biuf":
+            cells.append(column)
+            continue
+        text = f"CAST({column} AS VARCHAR)"
+        runs = f"regexp_matches({text}, '{_FORMULA}')"
+        runs += f" AND NOT regexp_full_match({text}, '{_PLAIN_NUMBER}')"
+        cells.append(f"CASE WHEN {runs} THEN '''' || {text} ELSE {text} END")
+        escaped += database.first(f"SELECT count(*) FROM output WHERE {runs}")[0]
+    if escaped:
+        log.warning(
+            "%s: put ' before the cells that a spreadsheet would run as formulas (%s). Parquet "
+            "keeps them as they are.",
+            path,
+            f"{escaped:,}",
+        )
+    return cells
+
+
+def _column_names(path: Path) -> list[str]:
+    """No names where the file is not a table."""
+    import duckdb
+
+    try:
+        with path.open(encoding="utf-8", errors="replace", newline="") as file:
+            opening = file.read(LONGEST_HEADER)
+        if not opening.startswith("PAR1"):
+            return next(csv.reader(io.StringIO(opening, newline="")))
+        with open_database() as database:
+            query = "SELECT name FROM parquet_schema($1) OFFSET 1"  # the first is the root
+            return [name for (name,) in database.run(query, glob.escape(str(path))).fetchall()]
+    except (csv.Error, duckdb.Error):
+        return []

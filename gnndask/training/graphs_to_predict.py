@@ -1,0 +1,97 @@
+"""The graph to predict on, with its features made as they were for the model."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gnndask.errors import InputError
+from gnndask.graph.graph import Graph
+from gnndask.readers.load import fit_to_recipe, load
+from gnndask.readers.roc import load_roc
+from gnndask.runs.model_file import TrainedModel
+from gnndask.training.jobs import open_graph
+from gnndask.training.settings import Settings
+
+_ADVICE = "Name the graph to predict on: DATA in the command, or run.predict(graph)."
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Training:
+    """What a run's summary says of the graph that it was trained on, and how."""
+
+    origin: str | None  # None for a graph that was only in memory
+    fingerprint: str
+    by_roc: bool
+    precision: str
+    settings: Settings
+
+    @classmethod
+    def of(cls, summary: dict[str, Any]) -> "Training":
+        try:
+            given = summary["settings"]
+            origin = given["data"] if given["data"] is None else str(given["data"])
+            settings = Settings(split=given["split"], eval_every=given["eval_every"])
+            fingerprint = summary["graph"]["fingerprint"]
+            return cls(origin, fingerprint, "layers" in given, given["precision"], settings)
+        except (LookupError, TypeError) as error:
+            raise InputError(f"The run's summary.json is damaged: {error!r}.") from None
+
+    def settings_on(self, graph: Graph) -> Settings | None:
+        """None for any graph but the one that was trained on."""
+        same = graph.fingerprint == self.fingerprint and self.settings.split < graph.splits.shape[1]
+        return self.settings if same else None
+
+
+def training_graph(model: TrainedModel, trained: Training) -> Graph:
+    """Read again from where it came from, and refused unless it is still the same."""
+    origin = trained.origin
+    if origin is None:
+        raise InputError(f"The run was trained on a graph that was only in memory. {_ADVICE}")
+    try:
+        if trained.by_roc:  # its classes come from -layers, and not from the labels
+            graph = load_roc(origin, classes=len(model.class_names), recipe=model.feature_recipe)
+        else:
+            graph = load(origin, recipe=model.feature_recipe)
+    except InputError as error:
+        raise InputError(f"The run's graph can no longer be read: {error} {_ADVICE}") from None
+    if graph.fingerprint != trained.fingerprint:
+        raise InputError(
+            f"{origin} has changed since the run was trained on it. To predict on it as it is "
+            "now, name it: DATA in the command, or run.predict(graph)."
+        )
+    return _of_model_width(graph, model, origin)
+
+
+def new_graph(model: TrainedModel, data: Graph | str | Path) -> Graph:
+    recipe = model.feature_recipe
+    if isinstance(data, str | Path):
+        origin, graph = str(data), load(data, recipe=recipe)
+    else:
+        origin, graph = "The graph", open_graph(data, undirected=False)
+        try:
+            graph = fit_to_recipe(graph, recipe, origin)
+        except InputError as error:
+            if recipe["kind"] != "columns":
+                raise
+            advice = "gd.from_tables(edges, nodes, recipe=run.feature_recipe)"
+            raise InputError(f"{error} To make the model's own features, use {advice}.") from None
+    for note in graph.notes:
+        log.info("%s", note)
+    weights = recipe.get("roles", {}).get("weight")
+    unweighted = not (graph.weighted or "weight" in graph.feature_recipe.get("roles", {}))
+    if weights and unweighted and model.network.uses_edge_weights:
+        log.warning("The model learned with the edge weights %r; this graph has none.", weights)
+    return _of_model_width(graph, model, origin)
+
+
+def _of_model_width(graph: Graph, model: TrainedModel, origin: str) -> Graph:
+    """A recipe only claims a width, and kernels do no bounds checks."""
+    found, wanted = graph.features.shape[1], model.feature_recipe["width"]
+    if found != wanted:
+        raise InputError(
+            f"{origin} has {found:,} features, but the model was trained on {wanted:,}."
+        )
+    return graph

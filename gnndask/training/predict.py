@@ -1,0 +1,98 @@
+"""One pass of a trained model over a graph, in this process or on a cluster."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gnndask.errors import InputError
+from gnndask.graph.graph import Graph
+from gnndask.graph.raw import counted
+from gnndask.graph.reach import FAR, hops_to_training
+from gnndask.nn.optimizers import SGD
+from gnndask.plan.parameters import ParameterLayout
+from gnndask.plan.passes import evaluation_forward
+from gnndask.plan.request import GraphFacts, Request
+from gnndask.runs.model_file import TrainedModel
+from gnndask.runs.predictions import Predictions
+from gnndask.runtime.job import Job, Schedule
+from gnndask.training.settings import Place, Settings
+from gnndask.training.teams import load_job, open_team
+
+Pass = tuple[Job, np.ndarray]  # with each node's hops to a training node
+
+
+def predict(
+    model: TrainedModel,
+    graph: Graph,
+    trained_with: Settings | None,
+    place: Place,
+    client: object | None,
+    embeddings: bool,
+) -> Predictions:
+    """`graph` has the model's own features. `trained_with` is given for the training graph."""
+    outputs = ("logits", "embeddings") if embeddings else ("logits",)
+    passes = [_plain_pass(model, graph, outputs)]
+    if place.precision == "bfloat16":
+        # Rows are rounded wherever a plan stores them. So the logits get a plan of their own,
+        # which on the training graph is the one that gave the run's scores.
+        passes = [_plain_pass(model, graph, (name,)) for name in outputs]
+        if trained_with is not None:
+            passes[0] = _pass_as_in_training(model, graph, trained_with)
+
+    results: dict[str, np.ndarray] = {}
+    rows = np.asarray(graph.input_rows)
+    weights = ParameterLayout(model.network.parameters).flatten(model.weights)
+    for job, hops in passes:
+        with open_team(place, client) as team:
+            load_job(team, job, graph, hops, place)
+            parts = team.infer(weights)
+        results |= {name: _in_input_order(parts, name, rows) for name in job.request.outputs}
+    ids = np.arange(graph.nodes) if graph.ids is None else np.array(graph.ids)
+    _refuse_overflow(results["logits"], ids)
+    return Predictions(ids, model.class_names, results["logits"], results.get("embeddings"))
+
+
+def _plain_pass(model: TrainedModel, graph: Graph, outputs: tuple[str, ...]) -> Pass:
+    hops = np.full(graph.nodes, FAR, np.uint8)  # there is no loss to be near to
+    request = Request(GraphFacts.of(graph, 0, hops), train=False, evaluate=False, outputs=outputs)
+    evaluation_forward(model.network, request)  # refuses an output before any worker starts
+    return _job(model, request, 0), hops
+
+
+def _pass_as_in_training(model: TrainedModel, graph: Graph, settings: Settings) -> Pass:
+    hops = hops_to_training(graph, settings.split)
+    request = Request(
+        GraphFacts.of(graph, settings.split, hops),
+        outputs=("logits",),
+        alternate=settings.eval_every == 1,
+        drop_training=True,
+    )
+    return _job(model, request, settings.split), hops
+
+
+def _job(model: TrainedModel, request: Request, split: int) -> Job:
+    normalize = model.normalize_features
+    return Job(
+        model.network, request, SGD(0.0), Schedule(0), split=split, normalize_features=normalize
+    )
+
+
+def _in_input_order(
+    parts: Sequence[dict[str, np.ndarray]], name: str, input_rows: np.ndarray
+) -> np.ndarray:
+    """Each worker's rows are let go once they are in place."""
+    whole = np.empty((len(input_rows), parts[0][name].shape[1]), np.float32)
+    start = 0
+    for part in parts:
+        rows = part.pop(name)
+        whole[input_rows[start : start + len(rows)]] = rows
+        start += len(rows)
+    return whole
+
+
+def _refuse_overflow(logits: np.ndarray, ids: np.ndarray) -> None:
+    if len(rows := np.flatnonzero(~np.isfinite(logits).all(axis=1))):
+        raise InputError(
+            f"The model's output is NaN or infinite for node {str(ids[rows[0]])!r} "
+            f"({counted(len(rows), 'such node')}). Are the features far larger than in training?"
+        )
