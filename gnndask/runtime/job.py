@@ -25,6 +25,7 @@ class Schedule:
     metric: Metric = "accuracy"
     lr_decay: float = 1.0  # the rate is multiplied by this after every `lr_decay_every` epochs
     lr_decay_every: int = 1
+    missed_probability: bool = False  # evaluations also report it; needs the output "logits"
 
     def evaluates(self, epoch: int) -> bool:
         if self.first_evaluation is not None:
@@ -85,3 +86,4 @@ class Report(NamedTuple):
     train_tallies: np.ndarray  # for each of its partitions
     eval_tallies: np.ndarray | None
     roc_aucs: list[float] | None  # for each split, over the whole graph
+    missed_probability: float | None = None  # this worker's share; see `scores.py`

@@ -49,4 +49,6 @@ def combine(reports: Sequence[Report], workers: Sequence[str], metric: Metric) -
                 record[name]["roc_auc"] = roc_aucs[split]
             for entry, tally in zip(partitions, tallies[:, split], strict=True):
                 entry[name] = scores(tally)
+        if missed := [r.missed_probability for r in reports if r.missed_probability is not None]:
+            record["train"]["missed_probability"] = sum(missed)
     return record | {"partitions": partitions}

@@ -29,6 +29,13 @@ def macro_f1(tally: np.ndarray) -> float:
     return float(np.mean(2 * correct[seen] / (predicted + labelled)[seen]))
 
 
+def missed_probability(logits: np.ndarray, labels: np.ndarray) -> float:
+    """The sum of 1 − p(true class), which ROC prints as its loss."""
+    powers = np.exp(logits - logits.max(axis=1, keepdims=True))
+    true = powers[np.arange(len(labels)), labels]
+    return float(np.sum(1 - true / powers.sum(axis=1, dtype=np.float64)))
+
+
 def log_odds(logits: np.ndarray) -> np.ndarray:
     """Ranks nodes as each class's probability does, and does not saturate with two classes."""
     logits = logits.astype(np.float64)
