@@ -4,7 +4,7 @@ from gnndask.errors import InputError
 
 INSTALL_HINT = (
     "Install the extra for the CUDA version that nvidia-smi shows: "
-    "pip install 'gnndask[cuda12]' or pip install 'gnndask[cuda13]'."
+    "in gnndask's folder, pip install '.[cuda12]' or pip install '.[cuda13]'."
 )
 
 
