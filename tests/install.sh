@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# Installs the last commit outside the checkout, from a wheel and from a git URL, and trains.
+set -euo pipefail
+checkout=$(cd "$(dirname "$0")/.." && pwd)
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
+unset PYTHONPATH
+
+train() {
+    venv/bin/gnndask train demo --workers 2 --out "$1"
+    venv/bin/python - "$1" "$checkout" <<'PYTHON'
+import sys
+from pathlib import Path
+
+import gnndask as gd
+
+package = Path(gd.__file__).parent
+assert package.is_relative_to(sys.prefix), package
+kernels = Path("backends/cuda/kernels")
+installed, written = (
+    sorted(path.name for path in (root / kernels).iterdir())
+    for root in (package, Path(sys.argv[2], "gnndask"))
+)
+assert installed == written, installed
+summary = gd.load_run(sys.argv[1]).summary
+assert summary["workers"] == 2 and summary["test"]["accuracy"] > 0.9, summary
+PYTHON
+}
+
+"${PYTHON:-python3}" -m venv venv
+git clone --quiet "$checkout" source
+venv/bin/pip wheel --quiet --no-deps --wheel-dir dist ./source
+rm -rf source
+venv/bin/pip install --quiet dist/gnndask-*.whl
+train from-wheel
+
+# The dependencies stay: the wheel has shown that those declared are enough.
+venv/bin/pip uninstall --quiet --yes gnndask
+venv/bin/pip install --quiet "git+file://$checkout"
+train from-git
