@@ -49,7 +49,8 @@ class Executor:
         return self.backend.read(self.space.array(self.plan.results[Result("output", name)]))
 
     def _bind(self, stage: Stage) -> Action:
-        step = stage.steps[0]
+        """No action holds `self`: the cycle would keep a finished run's memory from being freed."""
+        step, space, meter = stage.steps[0], self.space, self.meter
         match step.op:
             case SendHalo():
                 return self._bind_send(step)
@@ -57,54 +58,61 @@ class Executor:
                 return self._bind_gather(step, op)
             case ops.AllSum():
                 return self._bind_all_sum(step)
-        sweep, rows = Sweep(stage, self.space, self.tallies), stage.rows
+        sweep, rows = Sweep(stage, space, self.tallies), stage.rows
         if isinstance(rows, Nodes):
-            return lambda _: self._each_partition(rows, sweep.run)
+            return lambda _: _each_partition(space, meter, rows, sweep.run)
 
         def run_whole(_: Exchange) -> None:
-            with self.meter.computing():
+            with meter.computing():
                 sweep.run(0, rows, 0)
 
         return run_whole
 
-    def _each_partition(self, rows: Nodes, run: Callable[[int, int, int], None]) -> None:
-        for partition, (start, stop) in enumerate(pairwise(self.space.extent.cuts[rows])):
-            with self.meter.computing(partition):
-                run(start, stop, partition)
-
     def _bind_send(self, step: Step) -> Action:
         halo = self._halos[step.output] = Halo(step, self.space)
+        meter = self.meter
 
         def send(exchange: Exchange) -> None:
-            with self.meter.computing():
+            with meter.computing():
                 halo.send(exchange)
-            self.meter.halo_bytes += halo.bytes_by_partition
+            meter.halo_bytes += halo.bytes_by_partition
 
         return send
 
     def _bind_gather(self, step: Step, op: Gather) -> Action:
-        space, halo = self.space, self._halos.get(step.inputs[0])
+        space, meter, halo = self.space, self.meter, self._halos.get(step.inputs[0])
         edges, epilogue = space.edges(op.edges, op.from_halo), space.epilogue(step)
         source, out = halo.rows if halo else space.array(step.inputs[0]), space.array(step.output)
 
         def gather(_: Exchange) -> None:
             if halo:
-                with self.meter.waiting():
+                with meter.waiting():
                     halo.wait()
-            self._each_partition(
+            _each_partition(
+                space,
+                meter,
                 Nodes(op.edges.target_hops),
-                lambda a, b, _: self.backend.aggregate(edges, source, out[a:b], epilogue, a),
+                lambda a, b, _: space.backend.aggregate(edges, source, out[a:b], epilogue, a),
             )
 
         return gather
 
     def _bind_all_sum(self, step: Step) -> Action:
         share, total = self.space.array(step.inputs[0]), self.space.array(step.output)
+        backend, meter = self.backend, self.meter
 
         def add_up(exchange: Exchange) -> None:
-            own = self.backend.read(share)
-            with self.meter.waiting():
+            own = backend.read(share)
+            with meter.waiting():
                 (summed,) = all_sum(exchange, own)
-            self.backend.write(total, summed)
+            backend.write(total, summed)
 
         return add_up
+
+
+def _each_partition(
+    space: Workspace, meter: Meter, rows: Nodes, run: Callable[[int, int, int], None]
+) -> None:
+    for partition, (start, stop) in enumerate(pairwise(space.extent.cuts[rows])):
+        with meter.computing(partition):
+            run(start, stop, partition)

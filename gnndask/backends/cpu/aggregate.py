@@ -199,6 +199,8 @@ def _balanced_cuts(offsets: np.ndarray, pieces: int) -> list[int]:
     """Cut rows into runs, none of which has too many edges or too many rows."""
     rows = len(offsets) - 1
     pieces = min(pieces, 1 + int(offsets[-1] - offsets[0] + 4 * rows) // SMALLEST_PIECE)
-    by_edges = np.searchsorted(offsets, np.linspace(offsets[0], offsets[-1], pieces + 1)[1:-1])
+    # Whole numbers, or the search would copy the offsets to floats.
+    shares = np.linspace(offsets[0], offsets[-1], pieces + 1, dtype=offsets.dtype)
+    by_edges = np.searchsorted(offsets, shares[1:-1])
     by_rows = [rows * piece // pieces for piece in range(pieces + 1)]
     return sorted({*by_edges.tolist(), *by_rows})
