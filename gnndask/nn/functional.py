@@ -5,6 +5,7 @@ and calls with the same name share them. Without one, they are numbered in order
 """
 
 import math
+from numbers import Integral, Real
 from typing import Literal, get_args
 
 from gnndask.errors import InputError
@@ -19,12 +20,13 @@ def parameter(
     rows: int, width: int, *, init: Initialiser = "glorot", name: str | None = None
 ) -> Value:
     """A learned matrix. "glorot" is uniform in ±√(6 / (rows + width)), "fan_in" in ±1/√rows."""
-    if rows < 1 or width < 1:
-        raise InputError(f"A parameter needs at least one row and column, not {rows} × {width}.")
+    if not all(isinstance(size, Integral) and size >= 1 for size in (rows, width)):
+        raise InputError(f"A parameter has one or more rows and columns, not {rows!r} × {width!r}.")
     _check_choice("init", init, Initialiser)
     spread = {"glorot": math.sqrt(6 / (rows + width)), "fan_in": rows**-0.5}.get(init, 0.0)
-    name = name or _numbered("parameter")
-    return ops.Parameter(name, rows, width, float(init == "ones"), spread)()
+    name = _named(name, "parameter")
+    # Plain numbers, here and below, since the model is saved as JSON and NumPy's are not.
+    return ops.Parameter(name, int(rows), int(width), float(init == "ones"), float(spread))()
 
 
 def linear(
@@ -36,12 +38,12 @@ def linear(
     name: str | None = None,
 ) -> Value:
     """x · weight + bias. By default both start as in PyTorch; otherwise the bias starts at zero."""
-    name = name or _numbered("linear")
+    name = _named(name, "linear")
     result = ops.MatMul()(_per_node(x), parameter(x.width, width, init=init, name=f"{name}.weight"))
     if not bias:
         return result
     spread = x.width**-0.5 if init == "fan_in" else 0.0
-    return result + ops.Parameter(f"{name}.bias", 1, width, spread=spread)()
+    return result + ops.Parameter(f"{name}.bias", 1, result.width, spread=spread)()
 
 
 def aggregate(x: Value, kind: ops.Aggregation = "sum") -> Value:
@@ -54,14 +56,14 @@ def add(left: Value, right: Value | float) -> Value:
     """Also `left + right`. A single row or column is repeated, as in NumPy."""
     if isinstance(right, Value):
         return ops.Add()(*_broadcast(left, right))
-    return ops.Shift(float(right))(left)
+    return ops.Shift(_finite("A constant", right))(left)
 
 
 def multiply(left: Value, right: Value | float) -> Value:
     """Also `left * right`, element by element. A single row or column is repeated."""
     if isinstance(right, Value):
         return ops.Multiply()(*_broadcast(left, right))
-    return ops.Scale(float(right))(left)
+    return ops.Scale(_finite("A constant", right))(left)
 
 
 def relu(x: Value) -> Value:
@@ -73,7 +75,7 @@ def sigmoid(x: Value) -> Value:
 
 
 def dropout(x: Value, rate: float) -> Value:
-    if not 0 <= rate < 1:
+    if not 0 <= _finite("A dropout rate", rate) < 1:
         raise InputError(f"A dropout rate is at least 0 and below 1, not {rate}.")
     return ops.Dropout(float(rate), next_number("dropout"))(_per_node(x))
 
@@ -82,18 +84,21 @@ def batch_norm(
     x: Value, *, epsilon: float = 1e-5, momentum: float = 0.1, name: str | None = None
 ) -> Value:
     """Standardise each column over the whole graph; in evaluation, by running statistics."""
-    name = name or _numbered("norm")
+    name = _named(name, "norm")
+    if not 0 <= _finite("momentum", momentum) <= 1:
+        raise InputError(f"momentum is from 0 to 1, not {momentum}.")
     running = (
         ops.Parameter(f"{name}.running_{part}", 1, x.width, centre, trained=False)()
         for part, centre in (("mean", 0.0), ("var", 1.0))
     )
-    return ops.BatchNorm(epsilon, momentum)(_per_node(x), *_weight_and_bias(x, name), *running)
+    norm = ops.BatchNorm(_epsilon(epsilon), float(momentum))
+    return norm(_per_node(x), *_weight_and_bias(x, name), *running)
 
 
 def layer_norm(x: Value, *, epsilon: float = 1e-5, name: str | None = None) -> Value:
     """Standardise each node's row."""
-    weight, bias = _weight_and_bias(x, name or _numbered("norm"))
-    return ops.Standardize(epsilon)(_per_node(x)) * weight + bias
+    weight, bias = _weight_and_bias(x, _named(name, "norm"))
+    return ops.Standardize(_epsilon(epsilon))(_per_node(x)) * weight + bias
 
 
 def _weight_and_bias(x: Value, name: str) -> tuple[Value, Value]:
@@ -117,13 +122,27 @@ def _broadcast(left: Value, right: Value) -> tuple[Value, Value]:
 
 
 def _per_node(x: Value) -> Value:
+    if not isinstance(x, Value):
+        raise InputError(f"Expected a value from a function of gd.nn, not {type(x).__name__}.")
     if not x.per_node:
         raise InputError(f"Expected a row per node, not a {x.rows} × {x.width} parameter.")
     return x
 
 
-def _numbered(kind: str) -> str:
-    return f"{kind}{next_number(kind)}"
+def _named(name: str | None, kind: str) -> str:
+    return str(name) if name else f"{kind}{next_number(kind)}"
+
+
+def _finite(what: str, number: float) -> float:
+    if not (isinstance(number, Real) and math.isfinite(number)):
+        raise InputError(f"{what} is a finite number, not {number!r}.")
+    return float(number)
+
+
+def _epsilon(epsilon: float) -> float:
+    if _finite("epsilon", epsilon) <= 0:
+        raise InputError(f"epsilon is above 0, not {epsilon}.")
+    return float(epsilon)
 
 
 def _check_choice(argument: str, given: str, choices: object) -> None:

@@ -61,11 +61,14 @@ class Value:
 
         return multiply(self, other)
 
+    def __neg__(self) -> Value:
+        return self * -1.0
+
     def __sub__(self, other: Value | float) -> Value:
-        return self + other * -1.0
+        return self + -other
 
     def __rsub__(self, other: float) -> Value:
-        return self * -1.0 + other
+        return -self + other
 
     __radd__ = __add__
     __rmul__ = __mul__

@@ -1,0 +1,76 @@
+"""Each rule against central differences of the dense reference, for every weight."""
+
+import numpy as np
+import pytest
+
+from gnndask import from_arrays, nn
+from gnndask.nn.gradients import RULES
+from gnndask.plan.request import ALL_REWRITES, Rewrite
+from tests.harness import Team, assert_close, make_job, moved_weights
+from tests.reference import dense
+from tests.samples import Written, random_arrays
+
+LAYERS = {
+    "add": lambda x: x + nn.linear(x, 4),
+    "add a row": lambda x: x + nn.parameter(1, 4),
+    "add a column": lambda x: x + nn.linear(x, 1),
+    "multiply": lambda x: x * nn.linear(x, 4),
+    "multiply by itself": lambda x: x * x,
+    "multiply by a row": lambda x: nn.parameter(1, 4) * x,
+    "multiply by a column": lambda x: nn.linear(x, 1) * x,
+    "multiply by a scalar": lambda x: x * nn.parameter(1, 1),
+    "scale": lambda x: -x * 2.5,
+    "shift": lambda x: 0.5 - x,
+    "relu": nn.relu,
+    "sigmoid": nn.sigmoid,
+    "dropout": lambda x: nn.dropout(x, 0.4),
+    "matmul": lambda x: nn.linear(x, 7),
+    "shared weights": lambda x: nn.linear(nn.sigmoid(nn.linear(x, 4, name="w")), 4, name="w"),
+    "sum": lambda x: nn.aggregate(nn.sigmoid(x), "sum"),
+    "mean": lambda x: nn.aggregate(nn.sigmoid(x), "mean"),
+    "gcn": lambda x: nn.aggregate(nn.sigmoid(x), "gcn"),
+    "a skip over fewer nodes": lambda x: nn.aggregate(nn.sigmoid(x)) + nn.sigmoid(x),
+    "layer norm": nn.layer_norm,
+    "batch norm": lambda x: nn.batch_norm(nn.sigmoid(x)),
+    "softmax cross-entropy": lambda x: x,
+}
+
+
+def case(layer, sparse, rewrites=ALL_REWRITES):
+    arrays = random_arrays(1, nodes=30, degree=1.5, train=0.15, weighted=True, sparse=sparse)
+    graph = from_arrays(**arrays)
+    model = Written(lambda x, classes: nn.linear(LAYERS[layer](nn.linear(x, 4)), classes))
+    return arrays, graph, make_job(model, graph, rewrites=rewrites)
+
+
+def differences(network, arrays, weights, name):
+    shape = weights[name].shape
+    slopes = [
+        dense.slope(lambda at: dense.training_loss(network, arrays, at), weights, name, direction)
+        for direction in np.eye(weights[name].size).reshape(-1, *shape)
+    ]
+    return np.reshape(slopes, shape)
+
+
+@pytest.mark.parametrize(
+    ("layer", "sparse"), [*((layer, False) for layer in LAYERS), ("sigmoid", True)]
+)
+@pytest.mark.parametrize("rewrites", [Rewrite(0), ALL_REWRITES], ids=["as written", "planned"])
+def test_a_rule_agrees_with_finite_differences(layer, sparse, rewrites):
+    arrays, graph, job = case(layer, sparse, rewrites)
+    weights = moved_weights(job)
+    _, gradients = Team(job, graph, partitions=3, workers=2).gradients(weights)
+    trained = [op.name for op in job.network.parameters if op.trained]
+    expected = {name: differences(job.network, arrays, weights, name) for name in trained}
+    assert_close(gradients, expected, 1e-7)
+
+
+def test_those_layers_use_every_rule(monkeypatch):
+    used = set()
+    for kind, rule in RULES.items():
+        monkeypatch.setitem(
+            RULES, kind, lambda op, *values, rule=rule: used.add(type(op)) or rule(op, *values)
+        )
+    for layer, sparse in [*((layer, False) for layer in LAYERS), ("sigmoid", True)]:
+        case(layer, sparse)[2].plan(workers=2)
+    assert used == set(RULES)
