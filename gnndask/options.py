@@ -1,9 +1,9 @@
 """A setting is declared once, for its flag, TOML key, keyword, default, limits and help."""
 
 import difflib
-import math
 import operator
 import os
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import Field, dataclass, field, fields
 from numbers import Integral, Real
@@ -82,7 +82,8 @@ def _checked(declared: Field[Any], value: Any) -> Any:
         raise InputError(f"{name} is true or false, not {value!r}.")
     if kind in (str, Path) and not (isinstance(value, str | os.PathLike) and str(value)):
         raise InputError(f"{name} is a {'path' if kind is Path else 'text'}, not {value!r}.")
-    return Path(value).expanduser() if kind is Path else value
+    # Unlike pathlib, this leaves alone a ~ that names no user.
+    return Path(os.path.expanduser(value)) if kind is Path else kind(value)  # noqa: PTH111
 
 
 def _items(value: Any, name: str) -> Iterable[Any]:
@@ -97,7 +98,8 @@ def _items(value: Any, name: str) -> Iterable[Any]:
 def _number(declared: Field[Any], kind: type, value: Any) -> Any:
     name, limits = flag(declared.name), declared.metadata["option"]
     wanted = Integral if kind is int else Real
-    if isinstance(value, bool) or not isinstance(value, wanted) or not abs(value) < math.inf:
+    is_number = isinstance(value, wanted) and not isinstance(value, bool)
+    if not (is_number and abs(value) <= sys.float_info.max):
         raise InputError(f"{name} is a {'whole ' * (kind is int)}number, not {value!r}.")
     for words, limit, holds in (
         ("at least", limits.least, operator.ge),

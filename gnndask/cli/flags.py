@@ -20,7 +20,7 @@ from gnndask.options import (
     refuse_unknown,
     value_type,
 )
-from gnndask.training.settings import Place, Settings
+from gnndask.training.settings import CLUSTER_OPTIONS, Place, Settings
 
 Command = Callable[..., None]
 Data = Annotated[str, typer.Argument(help="demo, a public data set, a store, or a file or folder.")]
@@ -49,9 +49,9 @@ def with_flags(*owners: type) -> Callable[[Command], Command]:
             flags = {each.name: arguments.pop(each.name) for each in declared}
             given = {name: value for name, value in flags.items() if value is not None}
             if config := given.pop("config", None):
-                given = (
-                    _read_config(config, [each for each in owners if each is not Config]) | given
-                )
+                saved = _read_config(config, [each for each in owners if each is not Config])
+                overruled = CLUSTER_OPTIONS if given.keys() & CLUSTER_OPTIONS else ()
+                given = {name: saved[name] for name in saved if name not in overruled} | given
             command(**arguments, **given)
 
         *own, _ = inspect.signature(command).parameters.values()
@@ -71,14 +71,15 @@ def split_model(options: dict[str, Any]) -> tuple[Stack, dict[str, Any]]:
 
 
 def _parameter(declared: Field[Any]) -> inspect.Parameter:
-    kind, described, default = value_type(declared), declared.metadata["option"], declared.default
+    kind, described = value_type(declared), declared.metadata["option"]
+    default: Any = declared.default
     name, metavar = flag(declared.name), {int: "N", float: "X", str: "TEXT"}.get(kind)
     if get_origin(kind) is Literal:
         kind, metavar = str, "|".join(get_args(kind))
     elif get_origin(kind) is Sequence:
         kind, metavar, default = str, "N,N", ",".join(map(str, default))
     elif kind is bool:
-        name, default = f"{name}/--no-{name[2:]}", None
+        name, metavar, default = f"{name}/--no-{name[2:]}", " ", None
     text = described.help + ("" if default is None else f" Default: {default}.")
     # None stands for "not given", so that a value from --config is not overruled by a default.
     info = typer.Option(

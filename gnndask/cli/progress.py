@@ -3,6 +3,7 @@
 import logging
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from gnndask.cli.info import printable
 
 LINE_SECONDS = 5.0  # plain lines come at least this often, and at every tenth of the run
+RECENT_EPOCHS = 200  # the time left is judged by this many
 
 Record = dict[str, Any]
 
@@ -50,30 +52,46 @@ def scores_text(record: Record, splits: tuple[str, ...]) -> str:
 @contextmanager
 def showing_epochs(epochs: int) -> Iterator[Callable[[Record], None]]:
     latest_scores = ""
-    seconds: float | None = None
+    recent: deque[float] = deque(maxlen=RECENT_EPOCHS)
 
-    def status(record: Record) -> str:
-        nonlocal latest_scores, seconds
+    def on_epoch(record: Record) -> None:
+        nonlocal latest_scores
         latest_scores = scores_text(record, ("train", "val")) or latest_scores
-        took = record["train_seconds"] + record["eval_seconds"]
-        # The first epoch may have compiled kernels, so it is soon forgotten.
-        seconds = took if seconds is None or record["epoch"] == 2 else 0.9 * seconds + 0.1 * took
-        minutes, rest = divmod(round(seconds * (epochs - record["epoch"])), 60)
-        left = f"{minutes // 60}:{minutes % 60:02}:{rest:02} left"
-        return "  ".join(filter(None, [f"loss {record['loss']:.4f}", latest_scores, left]))
+        epoch, seconds = record["epoch"], record["train_seconds"] + record["eval_seconds"]
+        parts = [f"loss {record['loss']:.4f}", latest_scores]
+        # The first epoch loads or compiles the kernels, so it says nothing of the others.
+        if epoch > 1:
+            recent.append(seconds)
+            parts.append(_time_left(sum(recent) / len(recent) * (epochs - epoch)))
+        if recent or epochs == 1 or seconds >= LINE_SECONDS:
+            show(epoch, "  ".join(filter(None, parts)))
 
     with (_bar if sys.stdout.isatty() else _lines)(epochs) as show:
-        yield lambda record: show(record["epoch"], status(record))
+        yield on_epoch
+
+
+def _time_left(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02} left"
 
 
 @contextmanager
 def _bar(epochs: int) -> Iterator[Callable[[int, str], None]]:
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+    from rich.table import Column
 
-    columns = BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}")
-    with Progress(*columns, refresh_per_second=5) as progress:
+    # On a narrow terminal the bar shrinks, and then the text wraps. No figure is cut off.
+    columns = (
+        BarColumn(bar_width=None, table_column=Column(ratio=1, min_width=8)),
+        MofNCompleteColumn(table_column=Column(no_wrap=True)),
+        TextColumn("{task.description}", table_column=Column(no_wrap=False)),
+    )
+    with Progress(*columns, expand=True, refresh_per_second=5) as progress:
         task = progress.add_task("loading", total=epochs)
-        yield lambda epoch, text: progress.update(task, completed=epoch, description=text)
+        try:
+            yield lambda epoch, text: progress.update(task, completed=epoch, description=text)
+        finally:
+            progress.update(task, visible=progress.tasks[0].completed > 0)
 
 
 @contextmanager

@@ -2,12 +2,15 @@
 
 import itertools
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from gnndask.cli.flags import TRAIN_OPTIONS, Data, split_model, with_flags
 from gnndask.cli.info import printable
 from gnndask.cli.progress import scores_text, showing_epochs, showing_messages
+from gnndask.errors import InputError
 from gnndask.options import pick
 from gnndask.training.settings import Settings
 
@@ -16,24 +19,41 @@ from gnndask.training.settings import Settings
 def train(data: Data, **options: Any) -> None:
     """Train a model on the whole graph, and write a run folder."""
     model, options = split_model(options)
-    options.setdefault("out", _new_folder(data))
     settings = Settings(**pick(options, Settings))
 
     from gnndask.training.train import train
 
-    with showing_messages(), showing_epochs(settings.epochs) as on_epoch:
-        run = train(model, data, on_epoch=on_epoch, **options)
+    with (
+        nullcontext(settings.out) if settings.out else _new_folder(data) as out,
+        showing_messages(),
+        showing_epochs(settings.epochs) as on_epoch,
+    ):
+        run = train(model, data, on_epoch=on_epoch, **options | {"out": out})
     summary = run.summary
     if summary["ending"] == "patience":
-        print(f"Stopped after epoch {summary['epochs']}: no better score in {settings.patience}.")
+        waited = summary["epochs"] - summary["best_epoch"]
+        print(f"Stopped after epoch {summary['epochs']}: no better score in the last {waited}.")
     if scores := scores_text(summary, ("val", "test")):
         print(f"Best epoch {summary['best_epoch']}: {scores}")
     print(f"Wrote {printable(str(run.path))}")
 
 
-def _new_folder(data: str) -> Path:
-    name = Path(os.path.abspath(data)).stem.lstrip(".") or "run"  # noqa: PTH100
-    folders = (
-        Path("runs", f"{name}-{number}" if number > 1 else name) for number in itertools.count(1)
-    )
-    return next(folder for folder in folders if not os.path.lexists(folder))
+@contextmanager
+def _new_folder(data: str) -> Iterator[Path]:
+    """Made at once, so that runs that start together get one each; removed if it stays empty."""
+    name = Path(os.path.abspath(data)).stem.lstrip(".")[:100] or "run"  # noqa: PTH100
+    for number in itertools.count(1):
+        folder = Path("runs", f"{name}-{number}" if number > 1 else name)
+        try:
+            folder.mkdir(parents=True)
+            break
+        except OSError as error:
+            if not os.path.lexists(folder):
+                raise InputError(
+                    f"Cannot create the run {folder}: {error.strerror}. Choose an --out."
+                ) from None
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):
+            os.removedirs(folder)

@@ -20,9 +20,20 @@ class RunFolder:
         self.path = path
 
     def check_free(self) -> None:
-        if os.path.lexists(self.path) and not (self.path.is_dir() and not any(self.path.iterdir())):
+        """Before the data is loaded, which may take long. An empty folder is free."""
+        path = self.path
+        try:
+            taken = os.path.lexists(path) and not (path.is_dir() and not any(path.iterdir()))
+            nearest = next(at for at in (path, *path.absolute().parents) if at.exists())
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot create the run {path}: {_reason(error)}.") from None
+        if taken:
             raise InputError(
-                f"{self.path} already exists, and a run is never overwritten. Choose another --out."
+                f"{path} already exists, and a run is never overwritten. Choose another --out."
+            )
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            raise InputError(
+                f"Cannot create the run {path}: {nearest} is not a folder that you may write to."
             )
 
     def create(self) -> None:
@@ -30,20 +41,30 @@ class RunFolder:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             (self.path / METRICS).touch(exist_ok=False)  # of two runs that race, one fails here
-        except OSError as error:
-            raise InputError(f"Cannot create the run {self.path}: {error.strerror}.") from None
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot create the run {self.path}: {_reason(error)}.") from None
 
     def append(self, records: Iterable[Record]) -> None:
+        """All of the lines or none, so that a full disk leaves no half of one."""
+        path, lines = self.path / METRICS, "".join(json.dumps(each) + "\n" for each in records)
         try:
-            with (self.path / METRICS).open("a") as file:
-                file.writelines(json.dumps(record) + "\n" for record in records)
+            size = path.stat().st_size
+            try:
+                with path.open("a") as file:
+                    file.write(lines)
+            except OSError:
+                os.truncate(path, size)
+                raise
         except OSError as error:
-            raise TrainingError(f"Cannot write {self.path / METRICS}: {error.strerror}.") from None
+            raise TrainingError(f"Cannot write {path}: {_reason(error)}.") from None
 
     def finish(self, model: TrainedModel, summary: dict[str, Any]) -> None:
-        write_model(model, self.path / MODEL)
-        with whole_file(self.path / SUMMARY) as scratch:  # last: it marks the run as ended
-            scratch.write_text(json.dumps(summary, indent=1) + "\n")
+        try:
+            write_model(model, self.path / MODEL)
+            with whole_file(self.path / SUMMARY) as scratch:  # last: it marks the run as ended
+                scratch.write_text(json.dumps(summary, indent=1) + "\n")
+        except InputError as error:  # the path was good when the run began
+            raise TrainingError(*error.args) from None
 
     def read(self) -> tuple[TrainedModel, dict[str, Any], list[Record]]:
         if not (self.path / SUMMARY).is_file():
@@ -62,3 +83,7 @@ class RunFolder:
                 f"{RUN_VERSION}. Upgrade gnndask."
             )
         return read_model(self.path / MODEL), summary, history
+
+
+def _reason(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error)

@@ -27,12 +27,14 @@ class Trainer:
         self._moments = space.zeros((job.optimizer.slots, layout.trained_size))
         self._best = space.zeros((layout.size,))
         self._no_epilogue = self.backend.epilogue([])
-        destinations = {"gradient": self.gradient, "update": self.weights}
-        self._results = [
-            (space.array(buffer), layout.view(destinations[result.kind], result.name))
-            for result, buffer in executor.plan.results.items()
-            if result.kind in destinations
-        ]
+        self._gradients, self._running_statistics = (
+            [
+                (space.array(buffer), layout.view(destination, result.name))
+                for result, buffer in executor.plan.results.items()
+                if result.kind == kind
+            ]
+            for kind, destination in (("gradient", self.gradient), ("update", self.weights))
+        )
         self._messages = [slice(0, layout.trained_size)]
         if Rewrite.CONTIGUOUS not in job.request.rewrites:
             self._messages = [at for at in layout.spans.values() if at.stop <= layout.trained_size]
@@ -46,6 +48,8 @@ class Trainer:
         reports: list[Report] = []
         arrays = {"weights": self.weights, "moments": self._moments, "best_weights": self._best}
         with backend.active():
+            if not np.array_equal(backend.read(self.weights), state.weights):
+                self._shared_for = None
             for name, array in arrays.items():
                 backend.write(array, getattr(state, name).astype(backend.dtype, copy=False))
             self.executor.run(Phase.CONSTANTS, exchange)
@@ -69,7 +73,7 @@ class Trainer:
             executor.run(Phase.SHARED, exchange)
         self._shared_for = None
         executor.run(Phase.TRAIN, exchange)
-        for result, destination in self._results:
+        for result, destination in self._gradients:
             backend.map(result, destination, self._no_epilogue, 0)
         tallies = backend.read(executor.tallies)
         loss = tallies[:, TRAIN, scores.LOSS].sum(keepdims=True)
@@ -94,20 +98,22 @@ class Trainer:
         self._update(epoch)
         trained = time.perf_counter()
 
-        eval_tallies = roc_aucs = None
+        eval_tallies = roc_aucs = missed = None
         if schedule.evaluates(epoch):
             eval_tallies, totals, roc_aucs = self._evaluate(epoch, exchange)
             if not np.isfinite(totals).all():
                 return state._replace(ending="diverged"), None
             state = self._judge(state, epoch, totals, roc_aucs)
+            missed = self._missed_probability() if schedule.missed_probability else None
         ending = state.ending or ("epochs" if epoch >= schedule.epochs else None)
         seconds = trained - started, time.perf_counter() - trained
-        report = Report(
-            epoch, *seconds, self.executor.meter.take(), train_tallies, eval_tallies, roc_aucs
-        )
+        usage = self.executor.meter.take()
+        report = Report(epoch, *seconds, usage, train_tallies, eval_tallies, roc_aucs, missed)
         return state._replace(epoch=epoch, ending=ending), report
 
     def _update(self, epoch: int) -> None:
+        for result, destination in self._running_statistics:
+            self.backend.map(result, destination, self._no_epilogue, 0)
         optimizer, schedule = self.job.optimizer, self.job.schedule
         lr = optimizer.lr * schedule.lr_decay ** ((epoch - 1) // schedule.lr_decay_every)
         arrays = self.weights[: len(self.gradient)], self.gradient
@@ -149,6 +155,11 @@ class Trainer:
             )
         members = (splits == split for split in range(len(SPLITS)))
         return tallies, totals, [scores.roc_auc(ranking[rows], labels[rows]) for rows in members]
+
+    def _missed_probability(self) -> float:
+        shard = self.executor.space.territory.shard
+        rows = shard.splits == TRAIN
+        return scores.missed_probability(self.executor.output("logits")[rows], shard.labels[rows])
 
     def _judge(
         self, state: State, epoch: int, totals: np.ndarray, roc_aucs: list[float] | None

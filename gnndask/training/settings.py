@@ -8,6 +8,7 @@ from gnndask.errors import InputError
 from gnndask.options import Options, flag, option
 
 MAX_PARTITIONS = 4096
+CLUSTER_OPTIONS = ("workers", "scheduler", "scheduler_file")  # at most one is given
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,7 @@ class Place(Options):
 
     @property
     def cluster_flags(self) -> list[str]:
-        return [
-            flag(name) for name in ("workers", "scheduler", "scheduler_file") if getattr(self, name)
-        ]
+        return [flag(name) for name in CLUSTER_OPTIONS if getattr(self, name)]
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import logging
 import platform
 from collections.abc import Callable
 from dataclasses import asdict
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from gnndask.options import pick, refuse_unknown
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.runs.folder import RUN_VERSION, RunFolder
 from gnndask.runs.model_file import TrainedModel
+from gnndask.runs.signals import signals_held
 from gnndask.runtime.job import Job, State
 from gnndask.runtime.records import Record
 from gnndask.training.jobs import make_job, open_graph
@@ -80,25 +81,33 @@ def run_job(
             folder.create()
         try:
             for reached, records in rounds(team, state):
-                state = reached
-                history += records
-                if folder:
-                    folder.append(records)
+                with signals_held():
+                    if folder:
+                        folder.append(records)
+                    state = reached
+                    history += records
                 if on_epoch:
                     for record in records:
                         on_epoch(record)
         finally:
-            model = _best_model(job, graph, state, settings.get("model"))
-            summary = _summary(job, graph, state, history, settings, team.workers)
-            if folder:
-                folder.finish(model, summary)
+            with signals_held():
+                model = _best_model(job, graph, state, settings.get("model"))
+                summary = _summary(job, graph, state, history, settings, team.workers)
+                if folder:
+                    folder.finish(model, summary)
+                if folder and not state.ending:
+                    log.info("Stopped after epoch %d. %s", state.epoch, _kept(folder, state))
     if state.ending == "diverged":
-        kept = f" {folder.path} has the weights after epoch {state.best_epoch}." if folder else ""
+        kept = f" {_kept(folder, state)}" if folder else ""
         raise TrainingError(
             f"The loss turned NaN or infinite in epoch {state.epoch + 1}. Try a lower --lr, or "
             f"smaller features.{kept}"
         )
     return Run(model, summary, history, folder.path if folder else None, graph)
+
+
+def _kept(folder: RunFolder, state: State) -> str:
+    return f"{folder.path} has the weights after epoch {state.best_epoch}."
 
 
 def _origin(data: Graph | str | Path) -> str | None:
@@ -137,7 +146,10 @@ def _summary(
     workers: int,
 ) -> dict[str, Any]:
     best = next((record for record in history if record["epoch"] == state.best_epoch), {})
-    libraries = {name: version(name) for name in ("numpy", "scipy", "numba", "distributed")}
+    libraries = {
+        name: next((found.version for found in distributions(name=name)), None)
+        for name in ("numpy", "scipy", "numba", "distributed")
+    }
     plain = {Path: str, tuple: list}
     return {
         "version": RUN_VERSION,

@@ -1,0 +1,48 @@
+"""PyG's own models, trained by PyTorch's own optimisers."""
+
+import numpy as np
+import pytest
+
+NORMS = {
+    "none": {},
+    "batch": {"norm": "batch_norm"},
+    "layer": {"norm": "layer_norm", "norm_kwargs": {"mode": "node"}},
+}
+
+
+def train_in_pyg(exported, arrays, kind, hidden, norm, epochs, optimizer, dtype="float32"):
+    """Each epoch's training and validation loss, and the last weights.
+
+    `optimizer` is a name in `torch.optim` and its keywords.
+    """
+    torch = pytest.importorskip("torch")
+    models = pytest.importorskip("torch_geometric.nn.models")
+    from safetensors.torch import load_file
+
+    dtype = getattr(torch, dtype)
+    x, y = torch.tensor(arrays["x"], dtype=dtype), torch.tensor(arrays["y"], dtype=torch.long)
+    edges = torch.tensor(np.unique(arrays["edge_index"], axis=1), dtype=torch.long)
+    train, val = torch.tensor(arrays["train_mask"]), torch.tensor(arrays["val_mask"])
+    (width,) = set(hidden)
+    model = {"gcn": models.GCN, "sage": models.GraphSAGE}[kind](
+        x.shape[1], width, len(hidden) + 1, int(y.max()) + 1, **NORMS[norm]
+    )
+    model.load_state_dict(load_file(exported), strict=True)
+    model.to(dtype)
+    name, keywords = optimizer
+    steps = getattr(torch.optim, name)(model.parameters(), **keywords)
+
+    def loss_on(nodes):
+        return torch.nn.functional.cross_entropy(model(x, edges)[nodes], y[nodes])
+
+    losses = []
+    for _ in range(epochs):
+        model.train()
+        steps.zero_grad()
+        loss = loss_on(train)
+        loss.backward()
+        steps.step()
+        model.eval()
+        with torch.no_grad():
+            losses.append((loss.item(), loss_on(val).item()))
+    return np.array(losses), {name: value.numpy() for name, value in model.state_dict().items()}
