@@ -1,13 +1,15 @@
-"""Halos and sums go straight from worker to worker, over Dask's own connections.
+"""Halos and sums go straight from worker to worker, over Dask's own kind of connection.
 
-A message waits until its receiver says where it goes. Large ones are then read from the socket
-into that very memory, so an exchange allocates nothing and copies nothing.
+A run has one connection from each worker to each peer that it sends to. Both ends make the same
+transfers in the same order, so a message needs no address and no reply. It waits in the socket
+until its receiver says where it goes, and is then read into that very memory.
 """
 
 import asyncio
 import itertools
+import struct
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 
 import numpy as np
@@ -19,29 +21,32 @@ from gnndask.cluster import internals
 from gnndask.errors import TrainingError
 from gnndask.runtime.exchange import Messages
 
-HANDLER = "gnndask_deliver"
-SMALLEST_RAW = 1 << 16  # bytes; less travels inside the message that announces it
+HANDLER = "gnndask_accept"
+HEADER = struct.Struct("<QQ")  # the transfer's number and its bytes, to be checked on arrival
+SMALLEST_IN_PLACE = 1 << 16  # bytes; less is copied behind its header, to travel in one write
 
 
 class Abandoned(TrainingError):
-    def __init__(self) -> None:
-        super().__init__("The run was abandoned.")
+    def __init__(self, message: str = "The run was abandoned.") -> None:
+        super().__init__(message)
 
 
 class WorkerExchange:
     """`transfer` and `check` are for the task's thread. The rest runs on the event loop."""
 
-    def __init__(self, host: Worker, run: str, addresses: Sequence[str]) -> None:
-        self.worker, self.workers = addresses.index(host.address), len(addresses)
-        self._host, self._run, self._addresses = host, run, addresses
-        self._loop = host.loop.asyncio_loop  # type: ignore[attr-defined]
+    def __init__(self, host: Worker, run: str, names: Mapping[str, str]) -> None:
+        """`names` are those of the run's workers, in order, by address."""
+        self._host, self._run, self._names, self._addresses = host, run, names, list(names)
+        self.worker, self.workers = self._addresses.index(host.address), len(names)
+        self._loop = internals.event_loop(host)
         self._numbers = itertools.count()
-        self._abandoned = False
-        # By transfer and sender: the arrays to fill, and a future to set once they are filled.
-        self._expected: dict[tuple[int, int], asyncio.Future] = defaultdict(
-            self._loop.create_future
-        )
-        self._busy: set[asyncio.Future] = set()
+        self._abandoned = asyncio.Event()
+        self._outgoing: dict[int, Comm] = {}
+        self._incoming: dict[int, asyncio.Future[Comm]] = defaultdict(self._loop.create_future)
+        # These locks are first come, first served, which keeps overlapping transfers in order.
+        self._writing: dict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._reading: dict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._busy: set[asyncio.Task[None]] = set()
 
     def transfer(
         self, sends: Messages, receives: Messages, ready: Future[None] | None = None
@@ -50,43 +55,28 @@ class WorkerExchange:
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
     def check(self) -> None:
-        if self._abandoned:
+        if self._abandoned.is_set():
             raise Abandoned
 
     def abandon(self) -> None:
-        self._abandoned = True
-        for waiting in (*self._busy, *self._expected.values()):
-            waiting.cancel()
+        self._abandoned.set()
+        for part in self._busy:
+            part.cancel()
+        for comm in self._outgoing.values():
+            comm.abort()
 
-    async def deliver(
-        self, comm: Comm, number: int, sender: int, arrays: Sequence[np.ndarray] | None
-    ) -> None:
-        try:
-            targets, filled = await self._expected[number, sender]
-        except asyncio.CancelledError:
-            raise Abandoned from None
-        del self._expected[number, sender]
-        try:
-            if arrays is None:
-                await internals.read_raw(comm, targets)
-            else:
-                for target, array in zip(targets, arrays, strict=True):
-                    target[...] = array
-        except Exception as error:
-            if not filled.done():
-                filled.set_exception(self._lost(sender, error))
-            raise
-        if not filled.done():
-            filled.set_result(None)
+    async def accept(self, comm: Comm, sender: int) -> None:
+        """Returns when the run ends. Until then, Dask must not read from the connection."""
+        self._incoming[sender].set_result(comm)
+        await self._abandoned.wait()
 
     async def _transfer(
         self, number: int, sends: Messages, receives: Messages, ready: Future[None] | None
     ) -> None:
         self.check()
-        parts = [self._loop.create_task(self._send(number, *send, ready)) for send in sends.items()]
-        for sender, targets in receives.items():
-            parts.append(self._loop.create_future())
-            self._expected[number, sender].set_result((targets, parts[-1]))
+        work = [self._send(number, peer, arrays, ready) for peer, arrays in sends.items()]
+        work += [self._receive(number, peer, arrays) for peer, arrays in receives.items()]
+        parts = [self._loop.create_task(each) for each in work]
         self._busy.update(parts)
         try:
             await asyncio.gather(*parts)
@@ -100,21 +90,73 @@ class WorkerExchange:
     async def _send(
         self, number: int, peer: int, arrays: Sequence[np.ndarray], ready: Future[None] | None
     ) -> None:
-        if ready is not None:
-            await asyncio.shield(asyncio.wrap_future(ready))
-        message = {"op": HANDLER, "run": self._run, "number": number, "sender": self.worker}
-        try:
-            async with internals.connection(self._host, self._addresses[peer]) as comm:
-                large = sum(array.nbytes for array in arrays) >= SMALLEST_RAW
-                if large and internals.carries_raw_bytes(comm):
-                    await comm.write(message)
-                    await internals.write_raw(comm, arrays)
-                else:
-                    await comm.write(message | {"arrays": [to_serialize(each) for each in arrays]})
-                if await comm.read() is not True:
-                    raise OSError("it has left the run")
-        except OSError as error:
-            raise self._lost(peer, error) from error
+        async with self._writing[peer]:
+            if ready is not None:
+                await _finished(ready)
+            try:
+                if peer not in self._outgoing:
+                    self._outgoing[peer] = await internals.connect(
+                        self._host, self._addresses[peer], HANDLER, self._run, self.worker
+                    )
+                await _write(self._outgoing[peer], number, arrays)
+            except OSError as error:
+                raise self._lost(peer) from error
 
-    def _lost(self, peer: int, error: Exception) -> TrainingError:
-        return TrainingError(f"The worker at {self._addresses[peer]} was lost: {error}.")
+    async def _receive(self, number: int, peer: int, arrays: Sequence[np.ndarray]) -> None:
+        async with self._reading[peer]:
+            comm = await asyncio.shield(self._incoming[peer])
+            try:
+                await _read(comm, number, arrays)
+            except OSError as error:
+                raise self._lost(peer) from error
+
+    def _lost(self, peer: int) -> TrainingError:
+        address = self._addresses[peer]
+        return TrainingError(
+            f"Worker {self._names[address]} at {address} was lost: it died, or worker "
+            f"{self._names[self._host.address]} cannot reach it."
+        )
+
+
+async def _finished(ready: Future[None]) -> None:
+    if not ready.done():
+        await asyncio.shield(asyncio.wrap_future(ready))
+    ready.result()
+
+
+async def _write(comm: Comm, number: int, arrays: Sequence[np.ndarray]) -> None:
+    size = sum(array.nbytes for array in arrays)
+    header = HEADER.pack(number, size)
+    if not internals.carries_raw_bytes(comm):
+        # Copies, since the peer may be handed these very objects after the transfer is over.
+        await comm.write([header, *(to_serialize(array.copy()) for array in arrays)])
+    elif size < SMALLEST_IN_PLACE:
+        await internals.write_raw(comm, [b"".join([header, *_bytes_of(arrays)])])
+    else:
+        await internals.write_raw(comm, [header, *_bytes_of(arrays)])
+
+
+async def _read(comm: Comm, number: int, arrays: Sequence[np.ndarray]) -> None:
+    if internals.carries_raw_bytes(comm):
+        header = bytearray(HEADER.size)
+        await internals.read_raw(comm, [header])
+        _check_header(header, number, arrays)
+        await internals.read_raw(comm, _bytes_of(arrays))
+    else:
+        header, *received = await comm.read()
+        _check_header(header, number, arrays)
+        for array, values in zip(arrays, received, strict=True):
+            array[...] = values
+
+
+def _check_header(header: bytearray, number: int, arrays: Sequence[np.ndarray]) -> None:
+    found, expected = HEADER.unpack(header), (number, sum(array.nbytes for array in arrays))
+    if found != expected:
+        raise TrainingError(
+            f"The workers are out of step: expected transfer {expected[0]} of {expected[1]} "
+            f"bytes, and got transfer {found[0]} of {found[1]}."
+        )
+
+
+def _bytes_of(arrays: Sequence[np.ndarray]) -> list[memoryview]:
+    return [array.data.cast("B") for array in arrays if array.size]

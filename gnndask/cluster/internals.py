@@ -1,32 +1,50 @@
 """Every use of what Dask does not promise to keep. Each has a test of its own."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-import numpy as np
-from distributed import Client, Worker
+import distributed.comm
+from distributed import Client, Worker, WorkerPlugin
 from distributed.comm import Comm
 from distributed.comm.tcp import TCP
 
 LARGEST_WRITE = 1 << 28  # OpenSSL takes less than 2 GiB at a time
 
-
-def add_handler(worker: Worker, name: str, handler: Callable[..., Any]) -> None:
-    worker.handlers[name] = handler
+Bytes = bytes | bytearray | memoryview
 
 
-@asynccontextmanager
-async def connection(worker: Worker, address: str) -> AsyncIterator[Comm]:
-    """One of the worker's pooled connections to a peer, with the cluster's own TLS settings."""
-    comm = await worker.rpc.connect(address)
-    try:
-        yield comm
-    except BaseException:
-        comm.abort()  # it may be in the middle of a message
-        raise
-    finally:
-        worker.rpc.reuse(address, comm)
+def event_loop(worker: Worker) -> asyncio.AbstractEventLoop:
+    return worker.loop.asyncio_loop  # type: ignore[attr-defined]
+
+
+async def add_plugin(worker: Worker, name: str, plugin: WorkerPlugin) -> None:
+    """On this worker alone, unless it has one of that name.
+
+    The scheduler would hand a registered plugin to every worker that ever joins, and one that
+    lacks gnndask could then not start.
+    """
+    if name not in worker.plugins:
+        await worker.plugin_add(plugin, name, catch_errors=False)
+
+
+def add_handler(worker: Worker, name: str, serve: Callable[..., Awaitable[None]]) -> None:
+    """`serve(comm, *arguments)` owns each connection that `connect` opens, until it returns."""
+
+    async def handle(comm: Comm, arguments: Sequence[Any]) -> None:
+        try:
+            await serve(comm, *arguments)
+        finally:
+            comm.abort()  # what is left in it is no message of Dask's
+
+    worker.handlers[name] = handle
+
+
+async def connect(worker: Worker, address: str, handler: str, *arguments: Any) -> Comm:
+    """A connection to a peer's handler, with the cluster's own TLS settings."""
+    comm = await distributed.comm.connect(address, **worker.connection_args)
+    await comm.write({"op": handler, "arguments": arguments, "reply": False})
+    return comm
 
 
 def carries_raw_bytes(comm: Comm) -> bool:
@@ -34,29 +52,36 @@ def carries_raw_bytes(comm: Comm) -> bool:
     return isinstance(comm, TCP)
 
 
-async def write_raw(comm: Any, arrays: Sequence[np.ndarray]) -> None:
-    """From the arrays' own memory to the socket."""
-    for piece in _pieces(arrays):
-        await comm.stream.write(piece)
+async def write_raw(comm: Comm, buffers: Sequence[Bytes]) -> None:
+    """From the buffers' own memory to the socket. They are free again when this returns."""
+    for piece in _pieces(buffers):
+        await _stream(comm).write(piece)
 
 
-async def read_raw(comm: Any, arrays: Sequence[np.ndarray]) -> None:
-    """From the socket into the arrays' own memory. Dask's `read` would allocate, and we copy."""
-    for piece in _pieces(arrays):
-        await comm.stream.read_into(piece)
+async def read_raw(comm: Comm, buffers: Sequence[Bytes]) -> None:
+    """From the socket into the buffers' own memory. Dask's `read` would allocate, and we copy."""
+    for piece in _pieces(buffers):
+        await _stream(comm).read_into(piece)
 
 
-def _pieces(arrays: Sequence[np.ndarray]) -> list[memoryview]:
-    views = [array.data.cast("B") for array in arrays if array.size]
+def _stream(comm: Any) -> Any:
+    if comm.stream is None:
+        raise ConnectionError("the connection is closed")
+    return comm.stream
+
+
+def _pieces(buffers: Sequence[Bytes]) -> list[memoryview]:
     return [
-        view[at : at + LARGEST_WRITE] for view in views for at in range(0, len(view), LARGEST_WRITE)
+        memoryview(buffer)[at : at + LARGEST_WRITE]
+        for buffer in buffers
+        for at in range(0, len(buffer), LARGEST_WRITE)
     ]
 
 
 def members(client: Client, timeout: float) -> dict[str, dict[str, Any]]:
     """Each worker's `name`, `status` and `last_seen`, by address; fresh, and of all workers."""
-    if client.scheduler is None:
-        raise OSError("the connection is closed")
+    if client.status != "running" or client.scheduler is None:
+        raise ConnectionError("the connection is closed")
     return client.sync(client.scheduler.identity, n_workers=-1, callback_timeout=timeout)["workers"]
 
 

@@ -4,11 +4,12 @@ As task results they could be moved or dropped by Dask's memory manager. Here th
 long as the result of the run's load task: until the run ends, or its client vanishes.
 """
 
-from collections.abc import Sequence
+import asyncio
+import gc
+import weakref
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from dask.typing import Key
 from distributed import Worker, WorkerPlugin
 from distributed.comm import Comm
@@ -17,6 +18,9 @@ from gnndask.cluster import internals
 from gnndask.cluster.exchange import HANDLER, Abandoned, WorkerExchange
 from gnndask.runtime.job import State
 from gnndask.runtime.resident import Resident
+
+NAME = "gnndask-runs"
+FIRST_PAUSE, LAST_PAUSE = 0.25, 600.0  # seconds between tries to free an abandoned run
 
 
 @dataclass
@@ -28,12 +32,9 @@ class Hosted:
 
 
 class RunsPlugin(WorkerPlugin):
-    name = "gnndask-runs"
-    idempotent = True
-
     def setup(self, worker: Worker) -> None:
         self.runs: dict[str, Hosted] = {}
-        internals.add_handler(worker, HANDLER, self._deliver)
+        internals.add_handler(worker, HANDLER, self._accept)
 
     def teardown(self, worker: Worker) -> None:
         for run in list(self.runs):
@@ -51,19 +52,26 @@ class RunsPlugin(WorkerPlugin):
         return hosted
 
     def _drop(self, run: str) -> None:
-        self.runs.pop(run).exchange.abandon()
+        hosted = self.runs.pop(run)
+        hosted.exchange.abandon()
+        _free_later(weakref.ref(hosted), FIRST_PAUSE)
 
-    async def _deliver(
-        self,
-        comm: Comm,
-        run: str,
-        number: int,
-        sender: int,
-        arrays: Sequence[np.ndarray] | None = None,
-    ) -> bool:
-        try:
-            await self.hosted(run).exchange.deliver(comm, number, sender, arrays)
-        except (Abandoned, OSError):
-            comm.abort()  # raw bytes may follow, which are no message
-            return False
-        return True
+    async def _accept(self, comm: Comm, run: str, sender: int) -> None:
+        if run in self.runs:
+            await self.runs[run].exchange.accept(comm, sender)
+
+
+async def install(dask_worker: Worker) -> None:
+    await internals.add_plugin(dask_worker, NAME, RunsPlugin())
+
+
+def _free_later(remains: weakref.ref[Hosted], pause: float) -> None:
+    """A task's error holds its arrays in a cycle, and an idle worker seldom collects garbage."""
+
+    def free() -> None:
+        if remains() is not None:
+            gc.collect()
+        if remains() is not None and pause < LAST_PAUSE:
+            _free_later(remains, 2 * pause)
+
+    asyncio.get_running_loop().call_later(pause, free)

@@ -1,15 +1,15 @@
 """The functions that run on workers."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from distributed import get_worker, secede
 
-from gnndask.cluster import internals
+from gnndask.cluster import internals, plugin
 from gnndask.cluster.exchange import Abandoned, WorkerExchange
 from gnndask.cluster.plugin import Hosted, RunsPlugin
-from gnndask.errors import InputError
+from gnndask.errors import InputError, TrainingError
 from gnndask.graph.partition import Partitioning
 from gnndask.graph.shard import Shard
 from gnndask.graph.store import open_store
@@ -22,9 +22,24 @@ class Assignment(NamedTuple):
     run: str
     job: Job
     partitioning: Partitioning
-    addresses: tuple[str, ...]
+    names: dict[str, str]  # of the run's workers, in order, by address
     store: str | None  # None where the client sends the shard
     memory_limit: int | None
+
+
+def naming_worker(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls the function. An error says on which worker it happened."""
+    worker = get_worker()
+    try:
+        return function(*arguments)
+    except TrainingError:
+        raise
+    except InputError as error:
+        raise InputError(f"Worker {worker.name} at {worker.address}: {error}") from error
+    except Exception as error:
+        raise TrainingError(
+            f"Worker {worker.name} at {worker.address} failed with {type(error).__name__}: {error}"
+        ) from error
 
 
 def sees_store(location: str, fingerprint: str) -> bool:
@@ -37,7 +52,7 @@ def sees_store(location: str, fingerprint: str) -> bool:
 def load_partitions(assignment: Assignment, names: Sequence[str], *arrays: np.ndarray) -> str:
     """`arrays` are the hops, and the shard if it is sent. Gives the name of the device."""
     worker, job, partitioning = get_worker(), assignment.job, assignment.partitioning
-    exchange = WorkerExchange(worker, assignment.run, assignment.addresses)
+    exchange = WorkerExchange(worker, assignment.run, assignment.names)
     hosted = _plugin().runs[assignment.run] = Hosted(worker.get_current_task(), exchange)
     sent = dict(zip(names, arrays, strict=True))
     if assignment.store:
@@ -77,9 +92,9 @@ def predict_partitions(run: str, weights: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def _plugin() -> RunsPlugin:
-    plugin = get_worker().plugins[RunsPlugin.name]
-    assert isinstance(plugin, RunsPlugin)
-    return plugin
+    found = get_worker().plugins[plugin.NAME]
+    assert isinstance(found, RunsPlugin)
+    return found
 
 
 def _join(run: str) -> tuple[Hosted, Resident]:

@@ -1,6 +1,5 @@
 """The client's side of a run on a cluster."""
 
-import itertools
 import logging
 import time
 import uuid
@@ -11,11 +10,11 @@ from typing import Any
 import dask
 import numpy as np
 from dask.task_spec import Task, TaskRef
+from dask.typing import Key
 from distributed import Client, Future
 
-from gnndask.cluster import internals, tasks
-from gnndask.cluster.plugin import RunsPlugin
-from gnndask.cluster.watch import POLL_SECONDS, SILENCE_SECONDS, Watch
+from gnndask.cluster import plugin, tasks
+from gnndask.cluster.watch import POLL_SECONDS, Watch, running_workers
 from gnndask.errors import InputError, TrainingError
 from gnndask.graph.graph import Graph
 from gnndask.graph.partition import Partitioning
@@ -43,23 +42,23 @@ class ClusterTeam:
         self._run = uuid.uuid4().hex
         self._loads: list[Future] = []
         self._running: list[Future] = []
+        self._sent: list[Future] = []  # until a task depends on them
         self._state: State | None = None  # the one that the workers hold
         self._check_versions()
-        self._watch(lambda: client.register_plugin(RunsPlugin()))
+        self._watch(lambda: client.run(plugin.install, workers=list(self._addresses)))
 
     def close(self) -> None:
         """Letting go of the load tasks makes each worker abandon the run and free its memory."""
-        for future in (*self._running, *self._loads):
-            future.release()
+        _release([*self._sent, *self._running, *self._loads])
 
     def count_gpus(self, required: bool) -> int:
-        return min(self._on_each(gpus_here, required))
+        return min(self._on_each("count-gpus", tasks.naming_worker, gpus_here, required))
 
     def load(self, job: Job, graph: Graph, hops: np.ndarray, partitioning: Partitioning) -> None:
         self._metric = job.schedule.metric
         sees = [False] * self.workers
         if graph.location:
-            sees = self._on_each(tasks.sees_store, graph.location, graph.fingerprint)
+            sees = self._on_each("find-store", tasks.sees_store, graph.location, graph.fingerprint)
         for worker, address in enumerate(self._addresses):
             arrays = {"hops": hops}
             if not sees[worker]:
@@ -67,11 +66,11 @@ class ClusterTeam:
                 arrays |= Shard.cut(graph, start, stop, job.split).to_arrays()
             store = graph.location if sees[worker] else None
             assignment = tasks.Assignment(
-                self._run, job, partitioning, self._addresses, store, self._memory_limit
+                self._run, job, partitioning, self._names, store, self._memory_limit
             )
             sent = self._send(list(arrays.values()), address)
             key = f"load-partition-{self._run}", worker
-            task = Task(key, tasks.load_partitions, assignment, tuple(arrays), *map(_ref, sent))
+            task = _task(key, tasks.load_partitions, assignment, tuple(arrays), *map(_ref, sent))
             self._loads += self._submit([(task, address)], [key])
         self._warn_of_shared_gpus(self._watch(lambda: self._client.gather(self._loads)))
 
@@ -83,7 +82,7 @@ class ClusterTeam:
                 sent += self._send([state], address)
                 start = _ref(sent[-1])
             key = f"train-partition-{self._run}", state.epoch + 1, worker
-            placed.append((Task(key, tasks.train_partitions, self._run, start, epochs), address))
+            placed.append((_task(key, tasks.train_partitions, self._run, start, epochs), address))
         gather = Task(
             (f"gather-metrics-{self._run}", state.epoch + 1),
             tasks.gather_metrics,
@@ -97,9 +96,10 @@ class ClusterTeam:
 
     def infer(self, weights: np.ndarray) -> list[dict[str, np.ndarray]]:
         sent = [self._send([weights], address)[0] for address in self._addresses]
-        keys = [(f"predict-partition-{self._run}", worker) for worker in range(self.workers)]
+        name = f"predict-partition-{uuid.uuid4().hex}"
+        keys = [(name, worker) for worker in range(self.workers)]
         placed = [
-            (Task(key, tasks.predict_partitions, self._run, _ref(future)), address)
+            (_task(key, tasks.predict_partitions, self._run, _ref(future)), address)
             for key, future, address in zip(keys, sent, self._addresses, strict=True)
         ]
         return self._compute(placed, keys)
@@ -107,18 +107,22 @@ class ClusterTeam:
     def _submit(self, placed: Sequence[tuple[Task, str]], wanted: list[Any]) -> list[Future]:
         places = {task.key: address for task, address in placed}
         with dask.annotate(workers=places.get):
-            return self._client.get({task.key: task for task, _ in placed}, wanted, sync=False)
+            futures = self._client.get({task.key: task for task, _ in placed}, wanted, sync=False)
+        _release(self._sent)
+        return futures
 
     def _compute(self, placed: Sequence[tuple[Task, str]], wanted: list[Any]) -> list[Any]:
         self._running = self._submit(placed, wanted)
         return self._watch(lambda: self._client.gather(self._running))
 
     def _send(self, values: list[Any], address: str) -> list[Future]:
-        return self._watch(lambda: self._client.scatter(values, workers=[address], hash=False))
+        sent = self._watch(lambda: self._client.scatter(values, workers=[address], hash=False))
+        self._sent += sent
+        return sent
 
-    def _on_each(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+    def _on_each(self, title: str, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         """As tasks, since `Client.run` would hold up each worker's event loop."""
-        name = f"{function.__name__.replace('_', '-')}-{uuid.uuid4().hex}"
+        name = f"{title}-{uuid.uuid4().hex}"
         placed = [
             (Task((name, worker), function, *arguments), address)
             for worker, address in enumerate(self._addresses)
@@ -133,14 +137,16 @@ class ClusterTeam:
                 return None
             return __version__
 
-        for (address, name), version in zip(
-            self._names.items(), self._on_each(find_version), strict=True
-        ):
+        # The scheduler unpickles every task, so it needs the package too.
+        found = {"The scheduler": self._watch(lambda: self._client.run_on_scheduler(find_version))}
+        workers = (f"Worker {name} at {address}" for address, name in self._names.items())
+        found |= zip(workers, self._on_each("find-version", find_version), strict=True)
+        for holder, version in found.items():
             if version != __version__:
                 has = f"gnndask {version}" if version else "no gnndask"
                 raise InputError(
-                    f"Worker {name} at {address} has {has}, and the client has {__version__}. "
-                    "Install the same version on every worker."
+                    f"{holder} has {has}, and the client has {__version__}. "
+                    "Install the same version on the scheduler and on every worker."
                 )
 
     def _warn_of_shared_gpus(self, devices: Sequence[str]) -> None:
@@ -152,26 +158,27 @@ class ClusterTeam:
                 log.warning("Workers %s share one GPU, %s.", ", ".join(names), device)
 
 
+def _task(key: Key, function: Callable[..., Any], *arguments: Any) -> Task:
+    return Task(key, tasks.naming_worker, function, *arguments)
+
+
+def _release(futures: list[Future]) -> None:
+    """Not left to their finalisers, since an error's traceback may hold them for ever."""
+    while futures:
+        futures.pop().release()
+
+
 def _ref(future: Future) -> TaskRef:
     return TaskRef(future.key)
 
 
 def _wait_for_workers(client: Client) -> dict[str, str]:
-    """Names by address, in an order that is the same for the same cluster."""
     deadline = time.monotonic() + FIRST_WORKER_SECONDS
-    for attempt in itertools.count():
-        try:
-            members = internals.members(client, SILENCE_SECONDS)
-        except OSError as error:
-            raise TrainingError(f"The scheduler does not answer: {error}.") from error
-        names = {
-            at: str(each["name"]) for at, each in members.items() if each["status"] == "running"
-        }
-        if names or time.monotonic() > deadline:
-            break
-        if not attempt:
-            log.info("Waiting up to %.0f s for a worker to join", FIRST_WORKER_SECONDS)
+    if not (names := running_workers(client)):
+        log.info("Waiting up to %.0f s for a worker to join", FIRST_WORKER_SECONDS)
+    while not names:
+        if time.monotonic() > deadline:
+            raise TrainingError(f"No worker joined within {FIRST_WORKER_SECONDS:.0f} s.")
         time.sleep(POLL_SECONDS)
-    if not names:
-        raise TrainingError(f"No worker joined the cluster within {FIRST_WORKER_SECONDS:.0f} s.")
-    return dict(sorted(names.items(), key=lambda item: (len(item[1]), item[1])))
+        names = running_workers(client)
+    return names

@@ -22,6 +22,7 @@ def open_team(place: Place, client: object | None) -> Iterator[Team]:
         return
 
     from gnndask.cluster import connect
+    from gnndask.cluster.local import local_cluster
     from gnndask.cluster.team import ClusterTeam
 
     with ExitStack() as stack:
@@ -34,9 +35,7 @@ def open_team(place: Place, client: object | None) -> Iterator[Team]:
         elif place.workers:
             gpus = 0 if place.device == "cpu" else gpus_here(required=place.device == "cuda")
             memory_limit = host_memory.available_bytes() // place.workers
-            client = stack.enter_context(
-                connect.local_cluster(place.workers, threads_each(place), gpus)
-            )
+            client = stack.enter_context(local_cluster(place.workers, threads_each(place), gpus))
         else:
             client = stack.enter_context(
                 connect.existing_cluster(place.scheduler, place.scheduler_file)
