@@ -87,6 +87,7 @@ class RandomModel(nn.Model):
             lambda x: x * nn.sigmoid(earlier(x)),
             lambda x: nn.sigmoid(linear(x, 1)) * x,
             lambda x: x * (nn.parameter(1, pick([1, x.width])) + 1),
+            lambda x: nn.matmul(x, 0.5 * nn.parameter(x.width, 3) + nn.parameter(1, 3)),
             lambda x: nn.linear(x, 4, name=f"shared{x.width}"),
         ]
         values = [x]

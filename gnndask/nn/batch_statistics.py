@@ -6,6 +6,8 @@
 Each function builds afresh the statistics that it needs, and the planner merges the repeats.
 """
 
+from collections.abc import Iterable
+
 from gnndask.nn import ops
 from gnndask.nn.value import Value
 
@@ -47,16 +49,15 @@ def parameter_gradients(gradient: Value, x: Value, epsilon: float) -> tuple[Valu
     return covariance * ops.Rsqrt()(statistics(x)[1] + epsilon), mean
 
 
-def running_updates(norm: Value, nodes: int) -> list[tuple[Value, Value]]:
-    """Each running statistic with its next value. The variance is unbiased, as in PyTorch."""
-    assert isinstance(norm.op, ops.BatchNorm)
-    x, _, _, running_mean, running_variance = norm.inputs
-    mean, variance = statistics(x)
-    momentum = norm.op.momentum
-    return [
-        (running, running * (1 - momentum) + batch * momentum)
-        for running, batch in (
-            (running_mean, mean),
-            (running_variance, variance * (nodes / max(1, nodes - 1))),
-        )
-    ]
+def running_updates(norms: Iterable[Value], nodes: int) -> dict[Value, Value]:
+    """Each running statistic's next value. As in PyTorch, the variance is unbiased, and a norm
+    that is used twice is updated twice."""
+    updates: dict[Value, Value] = {}
+    for norm in norms:
+        assert isinstance(norm.op, ops.BatchNorm)
+        x, _, _, *running = norm.inputs
+        mean, variance = statistics(x)
+        momentum, unbiased = norm.op.momentum, variance * (nodes / max(1, nodes - 1))
+        for old, batch in zip(running, (mean, unbiased), strict=True):
+            updates[old] = updates.get(old, old) * (1 - momentum) + batch * momentum
+    return updates

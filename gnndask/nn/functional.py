@@ -39,11 +39,20 @@ def linear(
 ) -> Value:
     """x · weight + bias. By default both start as in PyTorch; otherwise the bias starts at zero."""
     name = _named(name, "linear")
-    result = ops.MatMul()(_per_node(x), parameter(x.width, width, init=init, name=f"{name}.weight"))
+    result = matmul(x, parameter(_per_node(x).width, width, init=init, name=f"{name}.weight"))
     if not bias:
         return result
     spread = x.width**-0.5 if init == "fan_in" else 0.0
     return result + ops.Parameter(f"{name}.bias", 1, result.width, spread=spread)()
+
+
+def matmul(x: Value, weight: Value) -> Value:
+    """x · weight, for a weight that is made of parameters."""
+    if weight.rows != _per_node(x).width:
+        raise InputError(
+            f"Rows of width {x.width} cannot multiply a {weight.rows} × {weight.width} matrix."
+        )
+    return ops.MatMul()(x, weight)
 
 
 def aggregate(x: Value, kind: ops.Aggregation = "sum") -> Value:

@@ -6,7 +6,7 @@ from itertools import accumulate
 from gnndask.nn import ops
 from gnndask.nn.value import Op, Value, in_order
 from gnndask.plan.constants import constant_values
-from gnndask.plan.program import Program, count_uses, rewrite
+from gnndask.plan.program import Program, count_uses, merge_repeats, rewrite
 
 # Past this joint width a product is bound by arithmetic, not by reading its input, and merging
 # would only tie the lifetimes of its results together.
@@ -26,21 +26,22 @@ def aggregate_on_narrower_side(program: Program, hoist: bool, sparse_features: b
     """A · (x · W) = (A · x) · W. Aggregating a constant is free, so that beats being narrow."""
 
     def aggregates_first(x: Value, width: int) -> bool:
-        if sparse_features and _dropped_features(x):
+        origin = x
+        while isinstance(origin.op, ops.Aggregate):
+            origin = origin.inputs[0]
+        if sparse_features and _dropped_features(origin):
             return False
         # On a tie the map goes first: its gradient then needs only x, which is kept anyway.
         return x in constants or x.width < width
 
     def rule(old: Value, value: Value) -> Value | None:
-        if not old.inputs or uses[old.inputs[0]] > 1 or old.inputs[0] is not value.inputs[0]:
+        if not old.inputs or uses[old.inputs[0]] > 1 or old.inputs[0].op != value.inputs[0].op:
             return None
-        inner = value.inputs[0]
+        inner, sources = value.inputs[0], old.inputs[0].inputs
         match value.op, inner.op:
-            case ops.Aggregate(), ops.MatMul() if aggregates_first(inner.inputs[0], inner.width):
+            case ops.Aggregate(), ops.MatMul() if aggregates_first(sources[0], inner.width):
                 return inner.op(value.op(inner.inputs[0]), inner.inputs[1])
-            case ops.MatMul(), ops.Aggregate() if not aggregates_first(
-                inner.inputs[0], value.width
-            ):
+            case ops.MatMul(), ops.Aggregate() if not aggregates_first(sources[0], value.width):
                 return inner.op(value.op(inner.inputs[0], value.inputs[1]))
         return None
 
@@ -64,24 +65,37 @@ def multiply_sparse_features(program: Program) -> Program:
 
 def merge_linear_maps(program: Program) -> Program:
     """x·W₁ and x·W₂ become x·[W₁ W₂], and likewise xᵀ·g₁ and xᵀ·g₂, so that x is read once."""
-    while group := _mergeable(program):
-        first = group[0]
-        joint = first.op(*first.inputs[:-1], ops.Join()(*(value.inputs[-1] for value in group)))
-        stops = accumulate(value.width for value in group)
-        parts = {
-            value: ops.Columns(stop - value.width, stop)(joint)
-            for value, stop in zip(group, stops, strict=True)
-        }
-        program = rewrite(program, lambda old, _, parts=parts: parts.get(old))  # type: ignore[misc]
+    # Forward maps first: merging them changes the gradients that the others join.
+    for backward in (False, True):
+        program = _merge(program, _groups(program, backward))
     return program
 
 
-def _mergeable(program: Program) -> list[Value]:
-    groups: dict[tuple[Op, tuple[Value, ...]], list[Value]] = defaultdict(list)
+def _groups(program: Program, backward: bool) -> list[list[Value]]:
+    found: dict[tuple[Op, tuple[Value, ...]], list[list[Value]]] = defaultdict(lambda: [[]])
     for value in in_order(program.values()):
-        dense = value.op in (ops.MatMul(), ops.Outer()) and value.inputs[0].per_node
-        if dense or isinstance(value.op, ops.FeatureMatMul):
-            group = groups[value.op, value.inputs[:-1]]
-            if value.width + sum(member.width for member in group) <= WIDEST_MERGE:
-                group.append(value)
-    return next((group for group in groups.values() if len(group) > 1), [])
+        op = value.op
+        dense = op == (ops.Outer() if backward else ops.MatMul()) and value.inputs[0].per_node
+        if dense or (isinstance(op, ops.FeatureMatMul) and op.transposed == backward):
+            groups = found[op, value.inputs[:-1]]
+            if value.width + sum(member.width for member in groups[-1]) > WIDEST_MERGE:
+                groups.append([])
+            groups[-1].append(value)
+    return [group for groups in found.values() for group in groups if len(group) > 1]
+
+
+def _merge(program: Program, groups: list[list[Value]]) -> Program:
+    """No group's last inputs may depend on any group."""
+    parts = {}
+    for group in groups:
+        joined = ops.Join()(*(value.inputs[-1] for value in group))
+        for value, stop in zip(group, accumulate(value.width for value in group), strict=True):
+            parts[value] = joined, ops.Columns(stop - value.width, stop)
+
+    def rule(old: Value, value: Value) -> Value | None:
+        if old not in parts:
+            return None
+        joined, columns = parts[old]
+        return columns(value.op(*value.inputs[:-1], joined))
+
+    return merge_repeats(rewrite(program, rule))

@@ -24,13 +24,15 @@ def differentiate(program: Program, nodes: int) -> Program:
     learns = descendants(
         program, lambda value: isinstance(value.op, ops.Parameter) and value.op.trained
     )
+    forward = in_order(seed.inputs)
+    norms = (value for value in forward if isinstance(value.op, ops.BatchNorm))
+    for running, update in batch_statistics.running_updates(norms, nodes).items():
+        assert isinstance(running.op, ops.Parameter)
+        program[Result("update", running.op.name)] = update
+
     gradients = {seed.inputs[0]: seed}
-    for value in reversed(in_order(seed.inputs)):
+    for value in reversed(forward):
         op = value.op
-        if isinstance(op, ops.BatchNorm):
-            for running, update in batch_statistics.running_updates(value, nodes):
-                assert isinstance(running.op, ops.Parameter)
-                program[Result("update", running.op.name)] = update
         if value not in learns or value not in gradients:
             continue
         if isinstance(op, ops.Parameter):

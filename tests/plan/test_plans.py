@@ -91,6 +91,13 @@ def test_sparse_features_cost_no_dense_product():
     assert {step.op.rate for step in steps(plan, ops.FeatureMatMul)} == {0.5}
 
 
+def test_a_map_moves_before_every_aggregation_of_sparse_features():
+    model = Written(lambda x, classes: nn.linear(nn.aggregate(nn.aggregate(x)), classes))
+    plan = plan_of(model, sparse=True)
+    assert widths(plan, ops.FeatureMatMul) == [CLASSES] * 2
+    assert widths(plan, Gather) == [CLASSES] * 4
+
+
 def test_linear_maps_of_one_input_are_merged():
     model = gd.GraphSAGE([16], input_dropout=0.5)
     assert widths(plan_of(model, sparse=True), ops.FeatureMatMul) == [32, 32]

@@ -1,8 +1,12 @@
 """Every rewrite leaves the loss and the gradients unchanged, for any model, graph and placement."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 
+from gnndask import GCN, GraphSAGE, nn
+from gnndask.backends.cpu import products, skipping
 from gnndask.nn.value import in_order
 from gnndask.plan import planner
 from gnndask.plan.request import ALL_REWRITES, Rewrite
@@ -10,7 +14,7 @@ from gnndask.readers.arrays import from_arrays
 from gnndask.runtime import job as jobs
 from tests.harness import Team, assert_close, make_job, moved_weights, with_request
 from tests.reference import dense
-from tests.samples import RandomModel, random_arrays, symmetric
+from tests.samples import RandomModel, Written, random_arrays, symmetric
 
 
 def random_case(seed, **request):
@@ -65,6 +69,35 @@ def test_each_rewrite_alone_and_each_left_out_changes_nothing(seed):
         loss, gradients = team.gradients(weights)
         assert loss == pytest.approx(plain_loss, rel=1e-10), rewrites
         assert_close(gradients, plain, 1e-9)
+
+
+@pytest.mark.parametrize("norm", ["none", "batch"])
+@pytest.mark.parametrize("model", [GCN, GraphSAGE])
+def test_skipping_zeros_changes_nothing_in_layers_wide_enough_for_it(model, norm, monkeypatch):
+    graph = from_arrays(**random_arrays(0, nodes=300, features=40, classes=33))
+    job = make_job(model([130, 100, 128], input_dropout=0.5, norm=norm), graph)
+    weights = {name: array - 0.11 for name, array in moved_weights(job).items()}
+    kernels = {name: Mock(wraps=getattr(skipping, name)) for name in ("product", "wanted_product")}
+    for name, kernel in kernels.items():
+        monkeypatch.setattr(skipping, name, kernel)
+    _, skipped = Team(job, graph, batch_rows=64).gradients(weights)
+    assert all(kernel.called for kernel in kernels.values())
+
+    monkeypatch.setattr(products, "SMALLEST", 10**9)
+    plain = Team(with_request(job, rewrites=Rewrite(0)), graph).gradients(weights)[1]
+    assert_close(skipped, plain, 1e-10)
+
+
+def test_a_batch_norm_that_is_used_twice_updates_its_statistics_twice():
+    def forward(x, classes):
+        return nn.linear(nn.batch_norm(x, name="n") + nn.batch_norm(x + 10, name="n"), classes)
+
+    arrays = random_arrays(0)
+    graph = from_arrays(**arrays)
+    team = Team(make_job(Written(forward), graph), graph)
+    mean = arrays["x"].mean(axis=0, dtype=np.float64)
+    running = team.layout.named(team.train()[0].weights)["n.running_mean"][0]
+    np.testing.assert_allclose(running, 0.9 * 0.1 * mean + 0.1 * (mean + 10))
 
 
 @pytest.mark.parametrize("seed", range(300, 330))
