@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from scipy.sparse import csr_array
 
 from gnndask.backends import dropout, host_memory
-from gnndask.backends.cpu import aggregate, loss, norms, pointwise, sparse_features
+from gnndask.backends.cpu import aggregate, loss, norms, optimizers, pointwise, sparse_features
 from gnndask.backends.cpu.aggregate import CpuEdges
 from gnndask.backends.cpu.jit import NO_MATRIX, address, aligned_bytes, matrix
 from gnndask.backends.cpu.pointwise import CpuEpilogue
@@ -186,13 +186,17 @@ class CpuBackend:
             *logits.shape,
         )
 
-    # What follows is the size of the parameters, not of the graph, so NumPy is quick enough.
+    # The next two are the size of the parameters, not of the graph, so NumPy is quick enough.
     # A run that diverges is stopped by its loss, not by NumPy's warnings.
 
     @np.errstate(all="ignore")
     def sum_partials(self, partials: np.ndarray, out: np.ndarray, accumulate: bool) -> None:
-        total = partials.sum(axis=0)
-        out[...] = out + total if accumulate else total
+        if partials.dtype != out.dtype:
+            partials = partials.sum(axis=0, keepdims=True)  # a few columns, in float64
+        if not accumulate:
+            out.fill(0)
+        for partial in partials:
+            out += partial
 
     @np.errstate(all="ignore")
     def covariance(
@@ -201,7 +205,6 @@ class CpuBackend:
         out[0] = sums[0] / count
         out[1] = (sums[1] - sums[0] * other_sums[0] / count) / count
 
-    @np.errstate(all="ignore")
     def adam(
         self,
         parameters: np.ndarray,
@@ -214,14 +217,9 @@ class CpuBackend:
         epsilon: float,
         weight_decay: float,
     ) -> None:
-        gradient = gradient + weight_decay * parameters
-        mean, square = moments
-        mean += (1 - beta1) * (gradient - mean)
-        square *= beta2
-        square += (1 - beta2) * gradient * gradient
-        parameters -= step_size * mean / (np.sqrt(square) / correction + epsilon)
+        constants = step_size, correction, 1 - beta1, 1 - beta2, epsilon, weight_decay, 1e-30
+        optimizers.adam(parameters, gradient, moments, np.array(constants, self.dtype))
 
-    @np.errstate(all="ignore")
     def sgd(
         self,
         parameters: np.ndarray,
@@ -231,6 +229,5 @@ class CpuBackend:
         momentum: float,
         weight_decay: float,
     ) -> None:
-        velocity *= momentum
-        velocity += gradient + weight_decay * parameters
-        parameters -= lr * velocity
+        constants = np.array([lr, momentum, weight_decay], self.dtype)
+        optimizers.sgd(parameters, gradient, velocity, constants)

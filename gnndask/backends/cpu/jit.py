@@ -16,7 +16,9 @@ Matrix = tuple[int, int, int]  # address, bytes from row to row, bytes per eleme
 NO_MATRIX = (0, 0, 0)
 ALIGNMENT = 256
 
-_NEWEST_SOURCE = max(path.stat().st_mtime for path in Path(__file__).parent.glob("*.py"))
+_HERE = Path(__file__).parent
+_SOURCES = (*_HERE.glob("*.py"), *_HERE.parent.glob("*.py"), _HERE.parents[1] / "graph/graph.py")
+_NEWEST_SOURCE = max(path.stat().st_mtime for path in _SOURCES)
 
 
 def matrix(array: np.ndarray) -> Matrix:

@@ -1,0 +1,33 @@
+"""Adam and SGD, each one pass over the flat parameters."""
+
+import math
+
+import numpy as np
+
+from gnndask.backends.cpu.jit import kernel
+from gnndask.backends.cpu.vector import cast
+
+
+@kernel
+def adam(
+    parameters: np.ndarray, gradient: np.ndarray, moments: np.ndarray, constants: np.ndarray
+) -> None:
+    step_size, correction, fresh1, fresh2, epsilon, weight_decay, tiny = constants
+    means, squares, zero = moments[0], moments[1], cast(0, tiny)
+    for at in range(len(parameters)):
+        slope = gradient[at] + weight_decay * parameters[at]
+        mean = means[at] + fresh1 * (slope - means[at])
+        square = squares[at] + fresh2 * (slope * slope - squares[at])
+        parameters[at] -= step_size * mean / (math.sqrt(square) / correction + epsilon)
+        # The mean of a weight that gets no gradient would decay into subnormals, which are slow.
+        means[at], squares[at] = zero if abs(mean) < tiny else mean, square
+
+
+@kernel
+def sgd(
+    parameters: np.ndarray, gradient: np.ndarray, velocity: np.ndarray, constants: np.ndarray
+) -> None:
+    lr, momentum, weight_decay = constants
+    for at in range(len(parameters)):
+        velocity[at] = momentum * velocity[at] + (gradient[at] + weight_decay * parameters[at])
+        parameters[at] -= lr * velocity[at]
