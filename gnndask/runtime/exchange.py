@@ -7,6 +7,9 @@ from typing import Protocol
 import numpy as np
 
 Messages = Mapping[int, Sequence[np.ndarray]]  # contiguous host arrays, by worker
+SMALLEST_SHARED_SUM = (
+    1 << 18
+)  # bytes; below it, a second round of messages costs more than it saves
 
 
 class Exchange(Protocol):
@@ -43,9 +46,31 @@ class LocalExchange:
 
 def all_sum(exchange: Exchange, *shares: np.ndarray) -> list[np.ndarray]:
     """Each array summed over the workers, in their order, so that all get the same bits."""
+    if exchange.workers > 2 and sum(share.nbytes for share in shares) >= SMALLEST_SHARED_SUM:
+        return _sum_in_pieces(exchange, shares)
     gathered = _to_all(exchange, shares, [[share.shape for share in shares]] * exchange.workers)
-    with np.errstate(all="ignore"):
-        return [sum(parts[1:], parts[0]) for parts in zip(*gathered, strict=True)]
+    return [_total(parts) for parts in zip(*gathered, strict=True)]
+
+
+def _sum_in_pieces(exchange: Exchange, shares: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Each worker adds up one piece and hands it round, so more workers add no traffic to it."""
+    me, workers = exchange.worker, range(exchange.workers)
+    totals = [share.copy() for share in shares]
+    pieces = list(
+        zip(*(np.array_split(total.reshape(-1), len(workers)) for total in totals), strict=True)
+    )
+    others = {peer: pieces[peer] for peer in workers if peer != me}
+    parts = {peer: [np.empty_like(piece) for piece in pieces[me]] for peer in others}
+    exchange.transfer(others, parts).result()
+    for at, piece in enumerate(pieces[me]):
+        piece[...] = _total([parts.get(worker, pieces[me])[at] for worker in workers])
+    exchange.transfer(dict.fromkeys(others, pieces[me]), others).result()
+    return totals
+
+
+@np.errstate(all="ignore")
+def _total(parts: Sequence[np.ndarray]) -> np.ndarray:
+    return sum(parts[1:], parts[0])
 
 
 def all_join(exchange: Exchange, *parts: np.ndarray) -> list[np.ndarray]:

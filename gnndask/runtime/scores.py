@@ -34,25 +34,3 @@ def missed_probability(logits: np.ndarray, labels: np.ndarray) -> float:
     powers = np.exp(logits - logits.max(axis=1, keepdims=True))
     true = powers[np.arange(len(labels)), labels]
     return float(np.sum(1 - true / powers.sum(axis=1, dtype=np.float64)))
-
-
-def log_odds(logits: np.ndarray) -> np.ndarray:
-    """Ranks nodes as each class's probability does, and does not saturate with two classes."""
-    logits = logits.astype(np.float64)
-    if logits.shape[1] == 2:
-        return logits - logits[:, ::-1]
-    return logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
-
-
-def roc_auc(ranking: np.ndarray, labels: np.ndarray) -> float:
-    """The mean over classes of one against the rest; NaN unless two classes are present."""
-    classes = np.unique(labels)
-    if len(classes) < 2:
-        return np.nan
-    areas = []
-    for label in classes[1:] if ranking.shape[1] == 2 else classes:
-        column, positive = ranking[:, label], labels == label
-        others = np.sort(column[~positive])
-        beaten = sum(np.searchsorted(others, column[positive], side) for side in ("left", "right"))
-        areas.append(np.mean(beaten) / 2 / len(others))
-    return float(np.mean(areas))

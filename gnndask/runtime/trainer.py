@@ -7,13 +7,13 @@ import numpy as np
 
 from gnndask.backends.dropout import pass_salt
 from gnndask.backends.protocol import Array
-from gnndask.graph.graph import NO_SPLIT, SPLITS, TRAIN, VAL
+from gnndask.graph.graph import TRAIN, VAL
 from gnndask.nn.optimizers import Adam
 from gnndask.plan.parameters import ALIGNMENT
 from gnndask.plan.plan import Phase
 from gnndask.plan.request import Rewrite
-from gnndask.runtime import scores
-from gnndask.runtime.exchange import Exchange, all_join, all_sum
+from gnndask.runtime import roc_auc, scores
+from gnndask.runtime.exchange import Exchange, all_sum
 from gnndask.runtime.executor import Executor
 from gnndask.runtime.job import Job, Report, State
 
@@ -147,14 +147,11 @@ class Trainer:
         if self.job.schedule.metric != "roc-auc" or not np.isfinite(totals).all():
             return tallies, totals, None
         shard = executor.space.territory.shard
-        scored = shard.splits != NO_SPLIT
-        ranking = scores.log_odds(executor.output("logits")[scored])
-        with executor.meter.waiting():
-            ranking, labels, splits = all_join(
-                exchange, ranking, shard.labels[scored], shard.splits[scored]
-            )
-        members = (splits == split for split in range(len(SPLITS)))
-        return tallies, totals, [scores.roc_auc(ranking[rows], labels[rows]) for rows in members]
+        return (
+            tallies,
+            totals,
+            roc_auc.roc_aucs(exchange, executor.output("logits"), shard.labels, shard.splits),
+        )
 
     def _missed_probability(self) -> float:
         shard = self.executor.space.territory.shard

@@ -9,7 +9,9 @@ from scipy.special import softmax
 from gnndask import GraphSAGE, from_arrays
 from gnndask.graph.partition import Partitioning
 from gnndask.runtime import scores
+from gnndask.runtime.exchange import LocalExchange
 from gnndask.runtime.job import Schedule
+from gnndask.runtime.roc_auc import roc_aucs
 from tests.harness import Team, make_job
 from tests.reference import dense
 from tests.samples import random_arrays
@@ -79,5 +81,6 @@ def test_f1_leaves_out_classes_that_are_neither_labelled_nor_predicted(metrics):
 def test_roc_auc_counts_ties_as_half_and_ranks_saturated_logits(metrics):
     random = np.random.default_rng(0)
     margins, labels = random.integers(-3, 4, 50) * 1000.0, random.integers(2, size=50)
-    found = scores.roc_auc(scores.log_odds(np.stack([np.zeros(50), margins], axis=1)), labels)
+    logits = np.stack([np.zeros(50), margins], axis=1)
+    found, *_ = roc_aucs(LocalExchange(), logits, labels, np.zeros(50, np.uint8))
     assert found == pytest.approx(metrics.roc_auc_score(labels, margins))

@@ -1,0 +1,40 @@
+"""ROC-AUC over the whole graph. It ranks all of a split's nodes, so no tally can give it."""
+
+import numpy as np
+
+from gnndask.graph.graph import NO_SPLIT, SPLITS
+from gnndask.runtime.exchange import Exchange, all_join, all_sum
+
+
+def roc_aucs(
+    exchange: Exchange, logits: np.ndarray, labels: np.ndarray, splits: np.ndarray
+) -> list[float]:
+    """For each split, the mean over its classes of one against the rest; NaN if it has only one.
+
+    Classes go one at a time, so that no worker holds every node's scores, and each is ranked by
+    one worker.
+    """
+    rows, classes = np.flatnonzero(splits != NO_SPLIT), logits.shape[1]
+    labels, splits = all_join(exchange, labels[rows], splits[rows])
+    # With two classes, the margin ranks as the probability does and never saturates.
+    baseline = logits[:, 0] if classes == 2 else np.logaddexp.reduce(logits, 1, np.float64)
+    areas = np.zeros((len(SPLITS), 2))  # their sum, and how many
+    for label in [1] if classes == 2 else range(classes):
+        (ranking,) = all_join(exchange, logits[rows, label].astype(np.float64) - baseline[rows])
+        if label % exchange.workers != exchange.worker:
+            continue
+        for split in range(len(SPLITS)):
+            inside, others = (
+                ranking[(splits == split) & side] for side in (labels == label, labels != label)
+            )
+            if len(inside) and len(others):
+                areas[split] += _area(inside, others), 1
+    (areas,) = all_sum(exchange, areas)
+    return [float(total / count) if count else np.nan for total, count in areas]
+
+
+def _area(inside: np.ndarray, others: np.ndarray) -> float:
+    """How often a node of the class outranks another, with ties counting half."""
+    others = np.sort(others)
+    beaten = np.searchsorted(others, inside, "left") + np.searchsorted(others, inside, "right")
+    return float(np.mean(beaten) / 2 / len(others))
