@@ -8,8 +8,8 @@ import typer
 
 from gnndask.cli.export import export
 from gnndask.cli.info import info
-from gnndask.cli.predict import predict
 from gnndask.cli.plan import plan
+from gnndask.cli.predict import predict
 from gnndask.cli.prepare import prepare
 from gnndask.cli.roc import roc
 from gnndask.cli.train import train

@@ -85,11 +85,17 @@ _NODE_ARRAYS = ("loops", "labels", "splits", "input_rows")
 _SPARSE_PARTS = ("data", "indices", "indptr", "shape")
 
 
-def release_pages(array: Any) -> None:
-    """Take a store's file out of the resident memory. It is read again if it is touched."""
+def mapping_of(array: Any) -> mmap.mmap | None:
+    """The store's file that holds an array, if its pages can be let go."""
     while isinstance(array, np.ndarray):
         array = array.base
-    if isinstance(array, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-        with memoryview(array) as view:
-            if view.readonly:
-                array.madvise(mmap.MADV_DONTNEED)
+    if not (isinstance(array, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED")):
+        return None
+    with memoryview(array) as view:
+        return array if view.readonly else None
+
+
+def release_pages(array: Any) -> None:
+    """Take a store's file out of the resident memory. It is read again if it is touched."""
+    if (mapping := mapping_of(array)) is not None:
+        mapping.madvise(mmap.MADV_DONTNEED)

@@ -9,6 +9,7 @@ from scipy.sparse import issparse
 from gnndask.backends import host_memory
 from gnndask.backends.protocol import Backend
 from gnndask.errors import InputError
+from gnndask.graph.shard import mapping_of
 from gnndask.nn import ops
 from gnndask.plan.memory import Batching, bytes_of, map_memory
 from gnndask.plan.plan import Phase, Plan
@@ -54,7 +55,7 @@ def footprint(job: Job, plan: Plan, territory: Territory, batching: Batching) ->
             (s.op.rows, s.op.transposed) for s in plan.steps if isinstance(s.op, ops.FeatureMatMul)
         }
         return Footprint(memory.stored_bytes, dense + 8 * features.size * len(copies), edges, other)
-    if readers - {Phase.CONSTANTS} or plan.request.device != "cpu":
+    if readers - {Phase.CONSTANTS} or plan.request.device != "cpu" or mapping_of(features) is None:
         return Footprint(memory.stored_bytes, dense, edges, other)
     # The features' pages are let go once the constants have been made from them.
     made = (step for stage in plan.stages if stage.phase is Phase.CONSTANTS for step in stage.steps)

@@ -49,7 +49,11 @@ def forecast(job: Job, graph: Graph, hops: np.ndarray, place: Place) -> dict[str
     release_pages(first.neighbours)
     on_cpu = job.request.device == "cpu"
     process = host_memory.resident_bytes() + DASK_BYTES * bool(place.cluster_flags)
-    if not graph.location and isinstance(graph.features, np.ndarray):
+    if (
+        not graph.location
+        and isinstance(graph.features, np.ndarray)
+        and (place.cluster_flags or not job.normalize_features)
+    ):
         process -= graph.features.nbytes  # they are in memory already, and are counted below
     with backend.active():
         room = Room.now(backend, host_memory.available_bytes() // workers if workers > 1 else None)
@@ -97,6 +101,7 @@ def _worker(
 ) -> dict[str, Any]:
     start, stop = partitioning.bounds[worker : worker + 2]
     shard = Shard.cut(graph, start, stop, job.split)
+    shard = shard.normalized() if job.normalize_features else shard
     territory = Territory(plan, shard, hops, partitioning, worker)
     territory.select_edges()
     extent = territory.extent(backend, 4)
@@ -136,9 +141,9 @@ def _worker(
                 territory.partitions, cuts, received, strict=True
             )
         ],
-        "epoch_seconds": total(TRAINING, "seconds"),
-        "eval_seconds": total([Phase.EVALUATE], "seconds"),
-        "floor_seconds": total(TRAINING, "floor"),
+        "epoch_seconds": total([Phase.TRAIN], "seconds"),
+        "eval_seconds": total([Phase.SHARED, Phase.EVALUATE], "seconds"),
+        "floor_seconds": total([Phase.TRAIN], "floor"),
     }
 
 

@@ -41,12 +41,13 @@ def test_the_predicted_halo_bytes_are_those_that_training_sends(tmp_path):
     assert sum(entry["nodes"] for entry in planned["partitions"]) == gd.load("demo").nodes
 
 
-def test_the_predicted_peak_is_within_15_per_cent(tmp_path):
+@pytest.mark.parametrize("copies_features", [[], ["--normalize-features"]])
+def test_the_predicted_peak_is_within_15_per_cent(tmp_path, copies_features):
     random, nodes = np.random.default_rng(0), 100_000
     x, y = random.standard_normal((nodes, 128), np.float32), random.integers(8, size=nodes)
     graph = gd.from_arrays(random.integers(nodes, size=(2, 20 * nodes)), x, y, reorder=False)
     options = [write_store(graph, tmp_path / "store").location, "--hidden", "256,256"]
-    options += ["--norm", "batch", "--epochs", 1, "--device", "cpu"]
+    options += ["--norm", "batch", "--epochs", 1, "--device", "cpu", *copies_features]
     for number in range(2):  # the first time may compile kernels, which takes memory too
         planned = json.loads(gnndask("plan", *options, "--json"))["peak_memory_bytes"]
         out = tmp_path / f"run{number}"
