@@ -24,7 +24,8 @@ from gnndask.graph.graph import Adjacency
 
 class CpuBackend:
     name = "cpu"
-    batch_rows = 512  # a batch's intermediate rows stay in the cache
+    # Few enough to stay in the cache, and enough that threads seldom meet at the GIL.
+    batch_rows = 1024
 
     def __init__(self, threads: int = 1, dtype: DTypeLike = np.float32) -> None:
         self.dtype = np.dtype(dtype)
