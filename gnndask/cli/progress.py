@@ -51,12 +51,13 @@ def scores_text(record: Record, splits: tuple[str, ...]) -> str:
 
 @contextmanager
 def showing_epochs(epochs: int) -> Iterator[Callable[[Record], None]]:
-    latest_scores = ""
+    on_terminal, latest_scores = sys.stdout.isatty(), ""
     recent: deque[float] = deque(maxlen=RECENT_EPOCHS)
 
     def on_epoch(record: Record) -> None:
         nonlocal latest_scores
-        latest_scores = scores_text(record, ("train", "val")) or latest_scores
+        splits = ("val",) if on_terminal and "val" in record else ("train", "val")  # room for a bar
+        latest_scores = scores_text(record, splits) or latest_scores
         epoch, seconds = record["epoch"], record["train_seconds"] + record["eval_seconds"]
         parts = [f"loss {record['loss']:.4f}", latest_scores]
         # The first epoch loads or compiles the kernels, so it says nothing of the others.
@@ -66,7 +67,7 @@ def showing_epochs(epochs: int) -> Iterator[Callable[[Record], None]]:
         if recent or epochs == 1 or seconds >= LINE_SECONDS:
             show(epoch, "  ".join(filter(None, parts)))
 
-    with (_bar if sys.stdout.isatty() else _lines)(epochs) as show:
+    with (_bar if on_terminal else _lines)(epochs) as show:
         yield on_epoch
 
 
@@ -77,6 +78,7 @@ def _time_left(seconds: float) -> str:
 
 @contextmanager
 def _bar(epochs: int) -> Iterator[Callable[[int, str], None]]:
+    from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
     from rich.table import Column
 
@@ -86,7 +88,9 @@ def _bar(epochs: int) -> Iterator[Callable[[int, str], None]]:
         MofNCompleteColumn(table_column=Column(no_wrap=True)),
         TextColumn("{task.description}", table_column=Column(no_wrap=False)),
     )
-    with Progress(*columns, expand=True, refresh_per_second=5) as progress:
+    console = Console()
+    console.width = min(max(console.width - 3, 1), 120)  # an echoed ^C must not wrap the line
+    with Progress(*columns, console=console, expand=True, refresh_per_second=5) as progress:
         task = progress.add_task("loading", total=epochs)
         try:
             yield lambda epoch, text: progress.update(task, completed=epoch, description=text)

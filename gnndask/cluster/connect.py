@@ -4,7 +4,7 @@ import json
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from distributed import Client
@@ -30,7 +30,9 @@ def existing_cluster(address: str | None, scheduler_file: Path | None) -> Iterat
     try:
         yield client
     finally:
-        _close(client)
+        # If the scheduler is lost, the run's own error says so.
+        with dask_silenced(), suppress(OSError):
+            client.close(CONNECT_SECONDS)
 
 
 def check_client(client: object) -> Client:
@@ -41,17 +43,18 @@ def check_client(client: object) -> Client:
     return client
 
 
-def _close(client: Client) -> None:
-    """Quietly: if the scheduler is dead or frozen, the run's own error says so."""
+@contextmanager
+def dask_silenced() -> Iterator[None]:
+    """Dask prints a traceback for each connection that closes under it."""
 
-    def drop(_: logging.LogRecord) -> bool:
-        return False
+    def is_not_dasks(record: logging.LogRecord) -> bool:
+        return not record.name.startswith("distributed")
 
-    logger = logging.getLogger(Client.__module__)
-    logger.addFilter(drop)
-    with suppress(OSError):
-        client.close(CONNECT_SECONDS)
-    logger.removeFilter(drop)
+    with ExitStack() as stack:
+        for handler in logging.getLogger("distributed").handlers:
+            handler.addFilter(is_not_dasks)
+            stack.callback(handler.removeFilter, is_not_dasks)
+        yield
 
 
 def _read_address(scheduler_file: Path) -> str:

@@ -15,6 +15,7 @@ from pathlib import Path
 from distributed import Client, LocalCluster
 
 from gnndask.cluster import local_worker
+from gnndask.cluster.connect import dask_silenced
 from gnndask.cluster.local_worker import LOOPBACK
 from gnndask.cluster.watch import running_workers
 from gnndask.errors import TrainingError
@@ -34,7 +35,8 @@ def local_cluster(workers: int, threads: int, gpus: int) -> Iterator[Client]:
     They are started as commands. Dask's nannies would import the user's script again in each,
     cannot give each its own GPU, and would restart a dead worker that nothing waits for.
     """
-    with ExitStack() as stack:
+    # The cluster's own `silence_logs` ends before its event loop does.
+    with dask_silenced(), ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gnndask-")))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"Port \d+ is already in use")

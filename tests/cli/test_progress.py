@@ -53,7 +53,7 @@ def test_a_terminal_gets_one_bar_and_ctrl_c_gives_it_back(tmp_path, request):
     screen_with(r"\d\d/100000 ")
     tmux("send-keys", "C-c")
     screen = screen_with("status 130")
-    bar = r"━+\S* +\d+/100000 loss \d\.\d{4} +train accuracy \S+% +val accuracy \S+% .* left"
-    assert len(re.findall(bar, " ".join(screen.split()))) == 1, screen
+    bar = r"━{10,} +\d+/100000 loss \d\.\d{4} +val accuracy \S+% +\d+:\d\d:\d\d left"
+    assert len(re.findall(bar, screen)) == 1, screen
     assert "…" not in screen and "Stopped after epoch" in screen
     assert tmux("display", "-p", "#{cursor_flag}") == "1\n"

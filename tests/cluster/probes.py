@@ -39,6 +39,10 @@ def task_names(dask_scheduler):
     return set(dask_scheduler.task_prefixes)
 
 
+def pause_above(fraction, dask_worker):
+    dask_worker.memory_manager.memory_pause_fraction = fraction
+
+
 def die(*_):
     os.kill(os.getpid(), signal.SIGKILL)
 

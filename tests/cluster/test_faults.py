@@ -80,6 +80,25 @@ def test_a_frozen_worker(cluster, graph, tmp_path, monkeypatch, request):
     assert_recovered(cluster, graph)
 
 
+def test_a_worker_that_stays_paused(cluster, graph, monkeypatch):
+    address = cluster.addresses()["b"]
+
+    def pause():
+        monkeypatch.setattr(watch, "SILENCE_SECONDS", 3)
+        cluster.client.run(probes.pause_above, 1e-9, workers=[address])
+
+    try:
+        with pytest.raises(gd.TrainingError, match=r"^Worker b .* paused for lack of memory for 3"):
+            gd.train(
+                MODEL, graph, client=cluster.client, epochs=FOREVER, on_epoch=after_epoch(1, pause)
+            )
+    finally:
+        monkeypatch.undo()
+        cluster.client.run(probes.pause_above, 0.8, workers=[address])
+        wait_until(lambda: "b" in cluster.addresses())
+    assert_recovered(cluster, graph)
+
+
 def test_an_error_on_one_worker_frees_the_peer_that_waits_for_it(cluster, graph, tmp_path):
     fail = after_epoch(3, lambda: cluster.on_worker("b", probes.run_out_of_memory_once))
     with pytest.raises(

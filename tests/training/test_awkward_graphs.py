@@ -116,7 +116,7 @@ def test_a_hub_with_a_million_edges(device):
     arrays = arrays_of(nodes, [], edge_index=np.hstack([[leaves, hub], [hub, leaves]]))
     arrays["x"] += 1  # so that the hub's terms pile up, and do not cancel
     arrays["train_mask"][10:] = False
-    graph = gd.from_arrays(**arrays)
+    graph = gd.from_arrays(**arrays, reorder=False)
 
     def layers(x, classes):
         x = nn.sigmoid(nn.linear(x, classes, bias=False, name="only"))
