@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from gnndask import GCN, GraphSAGE, from_arrays
-from gnndask.backends.cpu.backend import CpuBackend
 from gnndask.runtime.job import Schedule, State
 from tests.harness import Team, make_job
 from tests.histories import ROUNDING, difference, losses, without_times
@@ -55,7 +54,7 @@ def test_a_round_depends_on_its_state_and_not_on_what_ran_before():
 
 @pytest.mark.parametrize(("model", "workers"), [(MODELS[0], 2), (MODELS[1], 1)])
 def test_an_epoch_allocates_no_large_array(model, workers):
-    nodes = 250_000
+    nodes = 250_000  # a thousand batches, since each round's new thread makes scratch for one
     graph = from_arrays(**random_arrays(0, nodes, degree=1), reorder=False)
     team = Team(
         make_job(model, graph, epochs=9),
@@ -63,7 +62,7 @@ def test_an_epoch_allocates_no_large_array(model, workers):
         3,
         workers,
         np.float32,
-        batch_rows=CpuBackend.batch_rows,
+        batch_rows=256,
     )
     state = run_round(team, State.initial(team.job), 1)
     tracemalloc.start()
