@@ -10,6 +10,7 @@ import typer
 from gnndask.cli.flags import with_flags
 from gnndask.cli.info import printable
 from gnndask.cli.progress import showing_messages
+from gnndask.cli.table_flags import DropUnknown, Edges, Nodes, Source, Target, Weight, table_option
 from gnndask.errors import InputError
 from gnndask.options import flag, option
 from gnndask.training.settings import Place
@@ -20,10 +21,6 @@ class PredictionPlace(Place):
     precision: Literal["float32", "bfloat16"] = option(
         None, "Place", "How rows are stored and sent; by default, as in training."
     )
-
-
-def _table_option(text: str, *names: str, metavar: str | None = "COLUMN") -> Any:
-    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel="Tables")
 
 
 @with_flags(PredictionPlace)
@@ -42,22 +39,15 @@ def predict(
             "--undirected", help="Add the reverse of every edge, even if training did not."
         ),
     ] = False,
-    edges: Annotated[
-        str | None, _table_option("Another graph's edge table, or a quoted glob.", metavar="FILE")
-    ] = None,
-    nodes: Annotated[
-        str | None, _table_option("Its node table, or a quoted glob.", metavar="FILE")
-    ] = None,
+    edges: Edges = None,
+    nodes: Nodes = None,
     id: Annotated[
-        str | None, _table_option("The nodes' ids. By default, columns are named as in training.")
+        str | None, table_option("The nodes' ids. By default, columns are named as in training.")
     ] = None,
-    source: Annotated[str | None, _table_option("Where an edge starts.")] = None,
-    target: Annotated[str | None, _table_option("Where an edge ends.")] = None,
-    weight: Annotated[str | None, _table_option("An edge's weight.")] = None,
-    drop_unknown_edges: Annotated[
-        bool,
-        _table_option("Drop edges to ids with no node.", "--drop-unknown-edges", metavar=None),
-    ] = False,
+    source: Source = None,
+    target: Target = None,
+    weight: Weight = None,
+    drop_unknown_edges: DropUnknown = False,
     **place: Any,
 ) -> None:
     """Write each node's predicted class and probabilities."""

@@ -7,16 +7,13 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from gnndask.cli.info import format_summary, printable
+from gnndask.cli.table_flags import DropUnknown, Edges, Nodes, Source, Target, Weight, table_option
 from gnndask.errors import InputError
-
-
-def _table_option(text: str, *names: str, metavar: str | None = "COLUMN") -> Any:
-    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel="Tables")
 
 
 def prepare(
@@ -27,33 +24,26 @@ def prepare(
     undirected: Annotated[
         bool, typer.Option("--undirected", help="Add the reverse of every edge.")
     ] = False,
-    edges: Annotated[
-        str | None, _table_option("The edge table, or a quoted glob.", metavar="FILE")
-    ] = None,
-    nodes: Annotated[
-        str | None, _table_option("The node table, or a quoted glob.", metavar="FILE")
-    ] = None,
+    edges: Edges = None,
+    nodes: Nodes = None,
     id: Annotated[
-        str | None, _table_option("The nodes' ids. A column is a name, or a number from 0.")
+        str | None, table_option("The nodes' ids. A column is a name, or a number from 0.")
     ] = None,
-    label: Annotated[str | None, _table_option("The class to predict.")] = None,
-    split_column: Annotated[str | None, _table_option("train, val, test or empty.")] = None,
+    label: Annotated[str | None, table_option("The class to predict.")] = None,
+    split_column: Annotated[str | None, table_option("train, val, test or empty.")] = None,
     features: Annotated[
-        str | None, _table_option("By default, all other numeric columns.", metavar="A,B,C")
+        str | None, table_option("By default, all other numeric columns.", metavar="A,B,C")
     ] = None,
     categorical: Annotated[
-        str | None, _table_option("Columns to turn into a feature per value.", metavar="A,B,C")
+        str | None, table_option("Columns to turn into a feature per value.", metavar="A,B,C")
     ] = None,
     standardize: Annotated[
-        bool, _table_option("Scale numbers to mean 0, deviation 1.", "--standardize", metavar=None)
+        bool, table_option("Scale numbers to mean 0, deviation 1.", "--standardize", metavar=None)
     ] = False,
-    source: Annotated[str | None, _table_option("Where an edge starts.")] = None,
-    target: Annotated[str | None, _table_option("Where an edge ends.")] = None,
-    weight: Annotated[str | None, _table_option("An edge's weight.")] = None,
-    drop_unknown_edges: Annotated[
-        bool,
-        _table_option("Drop edges to ids with no node.", "--drop-unknown-edges", metavar=None),
-    ] = False,
+    source: Source = None,
+    target: Target = None,
+    weight: Weight = None,
+    drop_unknown_edges: DropUnknown = False,
 ) -> None:
     """Write a graph as a store, from DATA or from --edges and --nodes."""
     if [data is None] * 2 != [edges is not None, nodes is not None]:
