@@ -39,6 +39,10 @@ def plan(
     print(json.dumps(report, indent=2) if as_json else "\n".join(_lines(report)))
 
 
+def _time(seconds: float) -> str:
+    return f"{seconds:,.1f} s" if seconds >= 1 else f"{1000 * seconds:.1f} ms"
+
+
 def _lines(report: dict[str, Any]) -> Iterator[str]:
     from gnndask.runtime.footprint import size_text
 
@@ -69,9 +73,10 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     parts = ", ".join(
         f"{name} {size_text(size)}" for name, size in report["memory"].items() if size
     )
-    evaluation = f", and {report['eval_seconds']:.3g} s to evaluate" * bool(report["eval_seconds"])
+    evaluation = f", and {_time(report['eval_seconds'])} to evaluate" * bool(report["eval_seconds"])
     yield f"\nHalos        {size_text(report['halo_bytes'])} in each training pass"
     yield f"Peak memory  {size_text(report['peak_memory_bytes'])} per worker ({parts})"
-    yield f"Epoch        about {report['epoch_seconds']:.3g} s on {report['device']}{evaluation}"
+    yield f"Epoch        about {_time(report['epoch_seconds'])} on {report['device']}{evaluation}"
+    yield "             and a few milliseconds of fixed cost"
     if report["refusal"]:
         yield f"\n{report['refusal']}"

@@ -66,7 +66,10 @@ def _check_split(graph: Graph, settings: Settings) -> None:
     stored = graph.splits.shape[1]
     if len(graph.class_names) < 2:
         found = f"only the class {graph.class_names[0]!r}" if graph.class_names else "no labels"
-        raise InputError(f"Training needs at least two classes, and the graph has {found}.")
+        raise InputError(
+            f"Training needs at least two classes, and the graph has {found}. "
+            "For tables, name their column: gnndask prepare --label COLUMN, with a new --out."
+        )
     if settings.split >= stored:
         have = f"splits 0 to {stored - 1}" if stored > 1 else "only split 0"
         raise InputError(f"There is no --split {settings.split}: the graph has {have}.")

@@ -69,7 +69,9 @@ class Settings(Options):
         "accuracy", "Training", "The validation score that chooses the best epoch."
     )
     undirected: bool = option(False, "Data", "Add the reverse of every edge.")
-    normalize_features: bool = option(False, "Data", "Scale each node's features to sum to 1.")
+    normalize_features: bool = option(
+        False, "Data", "Scale each node's features so that their sizes sum to 1."
+    )
     split: int = option(0, "Data", "Which of several stored splits, from 0.", least=0)
     out: Path | None = option(None, "Run", "The run folder to create; by default, under runs/.")
 
