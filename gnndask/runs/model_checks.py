@@ -109,8 +109,7 @@ def _is_sound(value: Value, features: int) -> bool:
         case ops.Dropout(rate=rate, number=number), (x,):
             return x.per_node and 0 <= rate < 1 and 0 <= number < 2**32
         case ops.MatMul(transposed=False), (x, weight):
-            learned = x.per_node and isinstance(weight.op, ops.Parameter)
-            return weight.rows == x.width and (learned or isinstance(weight.op, ops.Filled))
+            return weight.rows == x.width and (x.per_node or isinstance(weight.op, ops.Filled))
         case ops.Aggregate(transposed=False), (x,):
             return x.per_node and value.rows == ALL_NODES
         case ops.Standardize(epsilon=epsilon), (x,):

@@ -54,7 +54,7 @@ def test_a_round_depends_on_its_state_and_not_on_what_ran_before():
 
 @pytest.mark.parametrize(("model", "workers"), [(MODELS[0], 2), (MODELS[1], 1)])
 def test_an_epoch_allocates_no_large_array(model, workers):
-    nodes = 250_000  # a thousand batches, since each round's new thread makes scratch for one
+    nodes = 250_000
     graph = from_arrays(**random_arrays(0, nodes, degree=1), reorder=False)
     team = Team(
         make_job(model, graph, epochs=9),

@@ -1,6 +1,7 @@
 """Chooses, batch by batch, between BLAS and the products that skip zeros."""
 
-import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -18,7 +19,7 @@ SMALLEST_WANTED_INNER = 96
 class Products:
     def __init__(self, dtype: np.dtype) -> None:
         self._zero = dtype.type(0)
-        self._thread = threading.local()
+        self._spare: list[np.ndarray] = []
 
     def matmul(
         self,
@@ -40,7 +41,8 @@ class Products:
             and self._density(wanted) <= DENSEST_WANTED
         ):
             factors = map(matrix, (x, weight, wanted, out))
-            skipping.wanted_product(self._zero, *factors, sizes, self._scratch(out))
+            with self._borrowed(skipping.scratch_bytes(len(out), out.itemsize)) as scratch:
+                skipping.wanted_product(self._zero, *factors, sizes, address(scratch))
         else:
             blas.gemm(x, weight, out, transpose_b=transposed)
 
@@ -53,10 +55,11 @@ class Products:
         elif left <= DENSEST and left <= 1.25 * right:  # the other way round costs two transposes
             self._skip(x, y, out, (rows, len(x), columns), (True, False), accumulate=True)
         else:
-            turned = self._memory("turned", out.nbytes).view(out.dtype).reshape(columns, rows)
-            skipping.transpose(self._zero, matrix(out), matrix(turned), rows, columns)
-            self._skip(y, x, turned, (columns, len(x), rows), (True, False), accumulate=True)
-            skipping.transpose(self._zero, matrix(turned), matrix(out), columns, rows)
+            with self._borrowed(out.nbytes) as memory:
+                turned = memory.view(out.dtype).reshape(columns, rows)
+                skipping.transpose(self._zero, matrix(out), matrix(turned), rows, columns)
+                self._skip(y, x, turned, (columns, len(x), rows), (True, False), accumulate=True)
+                skipping.transpose(self._zero, matrix(turned), matrix(out), columns, rows)
 
     def _density(self, x: np.ndarray) -> float:
         return skipping.density(self._zero, matrix(x), *x.shape)
@@ -71,14 +74,17 @@ class Products:
         accumulate: bool,
     ) -> None:
         factors = map(matrix, (sparse, dense, out))
-        skipping.product(self._zero, *factors, sizes, transposed, accumulate, self._scratch(out))
+        with self._borrowed(skipping.scratch_bytes(len(out), out.itemsize)) as scratch:
+            skipping.product(self._zero, *factors, sizes, transposed, accumulate, address(scratch))
 
-    def _scratch(self, out: np.ndarray) -> int:
-        return address(self._memory("scratch", skipping.scratch_bytes(len(out), out.itemsize)))
-
-    def _memory(self, name: str, nbytes: int) -> np.ndarray:
-        """This thread's own, and kept for its next batch."""
-        held = vars(self._thread)
-        if len(held.get(name, ())) < nbytes:
-            held[name] = aligned_bytes(nbytes)
-        return held[name][:nbytes]
+    @contextmanager
+    def _borrowed(self, nbytes: int) -> Iterator[np.ndarray]:
+        """Scratch memory. It is not kept by thread, since each round may have a new one."""
+        try:
+            memory = self._spare.pop()
+        except IndexError:
+            memory = aligned_bytes(nbytes)
+        if len(memory) < nbytes:
+            memory = aligned_bytes(nbytes)
+        yield memory[:nbytes]
+        self._spare.append(memory)
