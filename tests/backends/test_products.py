@@ -9,13 +9,23 @@ from tests.reference.dropout import keep_mask
 # rows, inner, width
 SHAPES = [(37, 1433, 16), (37, 41, 300), (300, 64, 7), (1, 100, 256), (5, 1, 7), (5, 7, 1)]
 SHAPES += [(1, 1, 1), (0, 7, 41)]
+MOSTLY_ZERO_SHAPES = [(70, 256, 256), (64, 130, 47), (131, 47, 100), (33, 602, 65), (32, 96, 32)]
+
+
+def mostly_zeros(rng, shape):
+    """As after ReLU and dropout, but with a row of zeros and a row with none."""
+    present = rng.random(shape) < 0.2
+    present[1], present[2] = False, True
+    return rng.normal(size=shape) * present
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("transposed", [False, True])
-def test_matmul(backend, rng, transposed, layout):
-    for rows, inner, width in SHAPES:
-        x = Placed(backend, rng.normal(size=(rows, inner)), layout)
+@pytest.mark.parametrize("zeros", [False, True])
+def test_matmul(backend, rng, zeros, transposed, layout):
+    for rows, inner, width in MOSTLY_ZERO_SHAPES if zeros else SHAPES:
+        values = mostly_zeros(rng, (rows, inner)) if zeros else rng.normal(size=(rows, inner))
+        x = Placed(backend, values, layout)
         shape = (width, inner) if transposed else (inner, width)
         weight = Placed(backend, rng.normal(size=shape), layout)
         out = poisoned(backend, rows, width, layout)
@@ -32,29 +42,6 @@ def test_add_outer(backend, rng, layout):
         out = Placed(backend, rng.normal(size=(inner, width)))
         backend.add_outer(x.array, y.array, out.array)
         assert_close(out.read(), out.values + x.values.T @ y.values, scale=3 * (rows + 1) ** 0.5)
-
-
-MOSTLY_ZERO_SHAPES = [(70, 256, 256), (64, 130, 47), (131, 47, 100), (33, 602, 65), (32, 96, 32)]
-
-
-def mostly_zeros(rng, shape):
-    """As after ReLU and dropout, but with a row of zeros and a row with none."""
-    present = rng.random(shape) < 0.2
-    present[1], present[2] = False, True
-    return rng.normal(size=shape) * present
-
-
-@pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("transposed", [False, True])
-def test_matmul_of_mostly_zeros(backend, rng, transposed, layout):
-    for rows, inner, width in MOSTLY_ZERO_SHAPES:
-        x = Placed(backend, mostly_zeros(rng, (rows, inner)), layout)
-        shape = (width, inner) if transposed else (inner, width)
-        weight = Placed(backend, rng.normal(size=shape), layout)
-        out = poisoned(backend, rows, width, layout)
-        backend.matmul(x.array, weight.array, out.array, transposed)
-        expected = x.values @ (weight.values.T if transposed else weight.values)
-        assert_close(out.read(), expected, scale=3 * inner**0.5)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
