@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -15,6 +15,15 @@ if TYPE_CHECKING:
 SPLITS = ("train", "val", "test")
 TRAIN, VAL, TEST, NO_SPLIT = range(4)
 NO_LABEL = -1
+
+# One class for each node, any number of labels for each, or numbers.
+Task = Literal["classes", "multi-label", "regression"]
+
+
+@dataclass(frozen=True)
+class NodeType:
+    name: str
+    columns: tuple[int, ...]  # its features, in ascending order; its other columns are zero
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +63,12 @@ class Graph:
     ids: np.ndarray | Texts | None = None  # by input row, not by node; None means row numbers
     feature_names: tuple[str, ...] | None = None
     feature_recipe: dict[str, Any] = field(default_factory=dict)  # JSON; see recipe.py
+    # For another task than classes, `class_names` names the columns of `targets`, and a label is
+    # 0 where the node has targets.
+    task: Task = "classes"
+    targets: np.ndarray | None = None  # float32 [nodes, outputs]; zeros where there are none
+    types: np.ndarray | None = None  # uint8 [nodes]: an index into `node_types`
+    node_types: tuple[NodeType, ...] = ()
 
     @property
     def nodes(self) -> int:

@@ -23,6 +23,8 @@ class Shard:
     labels: np.ndarray
     splits: np.ndarray
     input_rows: np.ndarray
+    targets: np.ndarray | None = None
+    types: np.ndarray | None = None
 
     @classmethod
     def cut(cls, graph: Graph, start: int, stop: int, split: int) -> Shard:
@@ -35,6 +37,8 @@ class Shard:
             graph.labels[start:stop],
             np.ascontiguousarray(graph.splits[start:stop][:, split]),
             graph.input_rows[start:stop],
+            None if graph.targets is None else graph.targets[start:stop],
+            None if graph.types is None else graph.types[start:stop],
         )
 
     def normalized(self) -> Shard:
@@ -60,7 +64,7 @@ class Shard:
             arrays |= {name: getattr(self.features, name) for name in _SPARSE_PARTS}
         else:
             arrays["features"] = self.features
-        return {name: np.asarray(array) for name, array in arrays.items()}
+        return {name: np.asarray(array) for name, array in arrays.items() if array is not None}
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Shard:
@@ -77,11 +81,11 @@ class Shard:
         if features is None:
             *parts, shape = (arrays[name] for name in _SPARSE_PARTS)
             features = csr_array(tuple(parts), tuple(shape))
-        nodes = {name: arrays[name] for name in _NODE_ARRAYS}
+        nodes = {name: arrays[name] for name in _NODE_ARRAYS if name in arrays}
         return cls(sides[0], sides[-1], features=features, **nodes)
 
 
-_NODE_ARRAYS = ("loops", "labels", "splits", "input_rows")
+_NODE_ARRAYS = ("loops", "labels", "splits", "input_rows", "targets", "types")
 _SPARSE_PARTS = ("data", "indices", "indptr", "shape")
 
 

@@ -5,6 +5,8 @@ from typing import Literal
 
 from gnndask.nn.value import ALL_NODES, Nodes, Op, Shape, Value
 
+SEED_STEP = 0x85EBCA6B  # see `backends/dropout.py`
+
 Aggregation = Literal["sum", "mean", "gcn"]
 
 

@@ -34,6 +34,12 @@ class Place(Options):
     precision: Literal["float32", "bfloat16"] = option(
         "float32", "Place", "How rows are stored and sent. Sums are always in 32 bits."
     )
+    worker_timeout: float = option(
+        30.0, "Place", "Seconds of silence after which a worker counts as frozen.", least=1
+    )
+    worker_wait: float = option(
+        600.0, "Place", "Seconds to wait for a worker when there is none.", least=0
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -74,6 +80,9 @@ class Settings(Options):
     )
     split: int = option(0, "Data", "Which of several stored splits, from 0.", least=0)
     out: Path | None = option(None, "Run", "The run folder to create; by default, under runs/.")
+    resume: bool = option(False, "Run", "Go on from the checkpoint in --out, if there is one.")
+    checkpoint_every: float = option(60.0, "Run", "Seconds between checkpoints.", least=0)
+    tensorboard: bool = option(False, "Run", "Write TensorBoard events in the run folder too.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -81,3 +90,5 @@ class Settings(Options):
             raise InputError("--patience needs validation scores, and --eval-every 0 gives none.")
         if self.momentum and self.optimizer != "sgd":
             raise InputError("--momentum is for --optimizer sgd.")
+        if self.resume and not self.out:
+            raise InputError("--resume needs --out, to name the run.")

@@ -1,10 +1,8 @@
 """`gd.train`."""
 
 import logging
-import platform
 from collections.abc import Callable
 from dataclasses import asdict
-from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
@@ -12,22 +10,18 @@ import numpy as np
 
 from gnndask.errors import TrainingError
 from gnndask.graph.graph import Graph
-from gnndask.graph.store import is_store, is_url
-from gnndask.nn.models import MODELS, Stack
 from gnndask.nn.network import Model
 from gnndask.options import pick, refuse_unknown
-from gnndask.plan.parameters import ParameterLayout
-from gnndask.runs.folder import RUN_VERSION, RunFolder
-from gnndask.runs.model_file import TrainedModel
+from gnndask.runs.folder import RunFolder
 from gnndask.runs.signals import signals_held
 from gnndask.runtime.job import Job, State
 from gnndask.runtime.records import Record
 from gnndask.training.jobs import make_job, open_graph
+from gnndask.training.outcome import best_model, describe, origin, summarise
 from gnndask.training.rounds import rounds
 from gnndask.training.run import Run
 from gnndask.training.settings import Place, Settings
 from gnndask.training.teams import load_job, open_team
-from gnndask.version import __version__
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +52,7 @@ def train(
     for note in graph.notes:
         log.info("%s", note)
     job, hops = make_job(model, graph, settings)
-    described = {"data": _origin(data), **_describe(model), **asdict(settings), **asdict(place)}
+    described = {"data": origin(data), **describe(model), **asdict(settings), **asdict(place)}
     return run_job(job, graph, hops, place, client, described, on_epoch)
 
 
@@ -91,8 +85,8 @@ def run_job(
                         on_epoch(record)
         finally:
             with signals_held():
-                model = _best_model(job, graph, state, settings.get("model"))
-                summary = _summary(job, graph, state, history, settings, team.workers)
+                model = best_model(job, graph, state, settings.get("model"))
+                summary = summarise(job, graph, state, history, settings, team.workers)
                 if folder:
                     folder.finish(model, summary)
                 if folder and not state.ending:
@@ -108,62 +102,3 @@ def run_job(
 
 def _kept(folder: RunFolder, state: State) -> str:
     return f"{folder.path} has the weights after epoch {state.best_epoch}."
-
-
-def _origin(data: Graph | str | Path) -> str | None:
-    """What `predict` can load the graph from again, from any working folder."""
-    if isinstance(data, Graph):
-        return data.location
-    path = Path(data).expanduser()
-    named = is_url(data) or not (is_store(data) or path.exists() or len(path.parts) > 1)
-    return str(data) if named else str(path.resolve())
-
-
-def _describe(model: Model) -> dict[str, Any]:
-    kind = next((name for name, built_in in MODELS.items() if type(model) is built_in), None)
-    return {"model": kind, **(pick(vars(model), Stack) if kind else {})}
-
-
-def _best_model(job: Job, graph: Graph, state: State, kind: str | None) -> TrainedModel:
-    weights = ParameterLayout(job.network.parameters).named(state.best_weights)
-    return TrainedModel(
-        job.network,
-        weights,
-        kind,
-        state.best_epoch,
-        graph.class_names,
-        graph.feature_recipe,
-        job.normalize_features,
-    )
-
-
-def _summary(
-    job: Job,
-    graph: Graph,
-    state: State,
-    history: list[Record],
-    settings: dict[str, Any],
-    workers: int,
-) -> dict[str, Any]:
-    best = next((record for record in history if record["epoch"] == state.best_epoch), {})
-    libraries = {
-        name: next((found.version for found in distributions(name=name)), None)
-        for name in ("numpy", "scipy", "numba", "distributed")
-    }
-    plain = {Path: str, tuple: list}
-    return {
-        "version": RUN_VERSION,
-        "ending": state.ending or "stopped",
-        "epochs": state.epoch,
-        "best_epoch": state.best_epoch,
-        **{split: best[split] for split in ("train", "val", "test") if split in best},
-        "recoveries": 0,
-        "device": job.request.device,
-        "workers": workers,
-        "graph": {"nodes": graph.nodes, "edges": graph.edges, "fingerprint": graph.fingerprint},
-        "settings": {
-            name: next((to(value) for kind, to in plain.items() if isinstance(value, kind)), value)
-            for name, value in settings.items()
-        },
-        "versions": {"gnndask": __version__, "python": platform.python_version(), **libraries},
-    }
