@@ -18,6 +18,11 @@ from gnndask.training.settings import Settings
 @with_flags(*TRAIN_OPTIONS)
 def train(data: Data, **options: Any) -> None:
     """Train a model on the whole graph, and write a run folder."""
+    run_training(data, options)
+
+
+def run_training(data: str, options: dict[str, Any], client: object | None = None) -> None:
+    """All of the command. `options` are its flags by name, and `client` is a Dask client."""
     model, options = split_model(options)
     settings = Settings(**pick(options, Settings))
 
@@ -28,7 +33,7 @@ def train(data: Data, **options: Any) -> None:
         showing_messages(),
         showing_epochs(settings.epochs) as on_epoch,
     ):
-        run = train(model, data, on_epoch=on_epoch, **options | {"out": out})
+        run = train(model, data, client=client, on_epoch=on_epoch, **options | {"out": out})
     summary = run.summary
     if summary["ending"] == "patience":
         waited = summary["epochs"] - summary["best_epoch"]
