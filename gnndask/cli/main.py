@@ -1,24 +1,25 @@
 """The `gnndask` command."""
 
+import pkgutil
 import signal
 import sys
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from gnndask.cli.export import export
-from gnndask.cli.info import info
-from gnndask.cli.plan import plan
-from gnndask.cli.predict import predict
-from gnndask.cli.prepare import prepare
-from gnndask.cli.roc import roc
-from gnndask.cli.train import train
+from gnndask import cli
 from gnndask.errors import InputError, TrainingError
 from gnndask.version import __version__
 
+# A command is the function NAME in the module cli/NAME.py. --help lists these first, in order.
+ORDER = ("train", "submit", "prepare", "info", "plan", "check", "predict", "explain", "report")
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (train, prepare, info, plan, predict, export, roc):
-    app.command()(command)
+modules = {module.name for module in pkgutil.iter_modules(cli.__path__)} - {"main"}
+for name in sorted(modules, key=lambda name: ([*ORDER, name].index(name), name)):
+    if command := getattr(import_module(f"{cli.__name__}.{name}"), name, None):
+        app.command()(command)
 
 
 def _print_version(wanted: bool) -> None:
