@@ -12,7 +12,7 @@ batch's first row, for looking up what its epilogue reads.
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -30,7 +30,31 @@ BFLOAT16 = np.dtype(np.uint16)
 
 # A tally is float64 [3 splits, TALLY_HEAD + 3 · classes]. A split's row holds its summed loss,
 # correct nodes and nodes; then three blocks, of each class's correct, predicted and labelled nodes.
+# Regression has four blocks, of each output's Σ|error|, Σ error², Σ target and Σ target².
 TALLY_HEAD = 3
+
+
+class Side(NamedTuple):
+    """Some of each row's edges: those within the worker, or those from its halo."""
+
+    edges: Edges  # their weights are ignored
+    rows: Sequence[Array]  # the matrices that the edges read, whole
+    input_rows: Array | None = None  # int32, for each of those rows; only for dropout
+
+
+class Attention(NamedTuple):
+    """For an edge u → v and a head h, whose columns of z are the h-th of equal blocks:
+
+    e = leaky(s[u, h] + t[v, h])    the argument where it is positive, else slope times it
+    α = exp(e − statistics[v, h])
+    m = 1 / (1 − rate) where dropout keeps the edge for this head, else 0
+    """
+
+    heads: int
+    slope: float  # from 0 to 1
+    rate: float = 0.0
+    numbers: tuple[int, ...] = (0,)  # the dropout's, for each member; they share the heads equally
+    input_rows: Array | None = None  # int32, for all own rows, uncut; only for dropout
 
 
 class Backend(Protocol):
@@ -155,11 +179,52 @@ class Backend(Protocol):
         scale: float,
         gradient: Array | None,
         tally: Array,
+        class_weights: Array | None = None,
+        predicted: Array | None = None,
     ) -> None:
         """Add each row that has a split to the tally; `labels` is int32 and `splits` uint8.
 
         `gradient` becomes scale · (softmax − one-hot) on training rows and zero on the others.
         The prediction is the first largest logit. A NaN logit makes the split's loss NaN.
+        A row's loss and gradient are multiplied by its label's entry in `class_weights`.
+        `predicted` is [rows, 1] in `dtype`, and gets the prediction of each row that has a split.
+        """
+
+    def binary_cross_entropy(
+        self,
+        logits: Array,
+        targets: Array,
+        splits: Array,
+        scale: float,
+        gradient: Array | None,
+        tally: Array,
+        weights: Array,
+    ) -> None:
+        """As above, for targets y of 0 or 1. A row's loss is the mean over its columns of
+
+        weight · y · softplus(−logit) + (1 − y) · softplus(logit)
+
+        A label is predicted where its logit is positive, and a row is correct if all its labels
+        are. A label's count of correct nodes is of those that have it and are predicted to.
+        """
+
+    def squared_error(
+        self,
+        outputs: Array,
+        targets: Array,
+        splits: Array,
+        scale: float,
+        gradient: Array | None,
+        tally: Array,
+        weights: Array,
+    ) -> None:
+        """As above. A row's loss is the mean of weight · (output − target)², and none is correct."""
+
+    def pool_members(self, logits: Array, out: Array, exclusive: bool) -> None:
+        """Logits of the members' mean probabilities. `logits` holds the members side by side.
+
+        out = log(mean softmax) if the classes are exclusive, else logit(mean sigmoid). It is
+        finite wherever the logits are, however large.
         """
 
     def adam(
@@ -173,10 +238,13 @@ class Backend(Protocol):
         beta2: float,
         epsilon: float,
         weight_decay: float,
+        gradient_scale: float = 1.0,
+        shrink: float = 1.0,
     ) -> None:
-        """On flat arrays, with `moments` [2, size] holding m and v, and g = gradient + decay · p:
+        """On flat arrays. `moments` is [2, size] with any row stride, and holds m and v.
 
-        m = β₁m + (1 − β₁)g;  v = β₂v + (1 − β₂)g²;  p −= step_size · m / (√v / correction + ε)
+        g = gradient_scale · gradient + decay · p;  m = β₁m + (1 − β₁)g;  v = β₂v + (1 − β₂)g²
+        p = shrink · p − step_size · m / (√v / correction + ε)
         """
 
     def sgd(
@@ -187,5 +255,51 @@ class Backend(Protocol):
         lr: float,
         momentum: float,
         weight_decay: float,
+        gradient_scale: float = 1.0,
     ) -> None:
         """On flat arrays: velocity = momentum · velocity + g;  p −= lr · velocity."""
+
+    # Kernels over neighbourhoods. They keep no value per edge. Row r of `own` and of `out` has the
+    # edges of row start + r of every side; there are one or two. Like `aggregate`, each is called
+    # once for a whole partition and shares out its own work. `out` overlaps no input. Each
+    # docstring begins with the sides' matrices, and after the bar, those of `own`.
+
+    def attention_statistics(
+        self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int, how: Attention
+    ) -> None:
+        """s | t.  out = log Σ exp(e) over in-edges, without overflow; 0 where there are none."""
+
+    def attend(
+        self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int, how: Attention
+    ) -> None:
+        """z, s | t, statistics.  out = Σ α · m · z[u] over in-edges."""
+
+    def attend_target_gradient(
+        self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int, how: Attention
+    ) -> None:
+        """z, s | t, statistics, g.  out = [∂t, d] side by side, where g is the result's gradient:
+
+        d = Σ α · m · (g[v] · z[u]);  ∂e = α · (m · (g[v] · z[u]) − d);  ∂t = Σ ∂e · leaky′
+        """
+
+    def attend_source_gradient(
+        self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int, how: Attention
+    ) -> None:
+        """g, [t, statistics, d] side by side | z, s.  out = [∂z, ∂s] side by side.
+
+        Own rows are the sources u, and the sides list their out-edges:
+        ∂z = Σ α · m · g[v];  ∂s = Σ ∂e · leaky′
+        """
+
+    def maximum(self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int) -> None:
+        """x | nothing.  out = the largest x[u] in each column, or NaN if one is; 0 with no edges."""
+
+    def share_among_ties(
+        self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int
+    ) -> None:
+        """x | maxima, g.  out = g / the number of edges whose x[u] equals the maximum; or 0."""
+
+    def maximum_gradient(
+        self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int
+    ) -> None:
+        """maxima, shares | x.  out = Σ shares[v] over the out-edges where maxima[v] equals x."""
