@@ -6,10 +6,6 @@ A chain is data, not generated code, so one compiled kernel serves every model.
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from gnndask.plan.kernel_ops import MAX_STAGES
-
-__all__ = ["MAX_STAGES", "Code", "Spread", "Stage"]
-
 
 class Code(IntEnum):
     """What a stage does to the value `v`. NaN passes through RELU."""

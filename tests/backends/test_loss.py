@@ -9,7 +9,7 @@ from tests.backends.matrices import LAYOUTS, WIDTHS, Placed, assert_close, poiso
 SCALE = 0.25
 
 
-def reference(logits, labels, splits):
+def reference(logits, labels, splits, class_weights=None):
     classes = logits.shape[1]
     tally, gradient = np.zeros((3, TALLY_HEAD + 3 * classes)), np.zeros(logits.shape)
     for split in (TRAIN, VAL, TEST):
@@ -18,14 +18,17 @@ def reference(logits, labels, splits):
         labelled = np.eye(classes)[labels[rows]]
         predicted = np.eye(classes)[logits[rows].argmax(axis=1)]
         correct = labelled * predicted
-        head = [-(logs * labelled).sum(), correct.sum(), rows.sum()]
+        weights = 1 if class_weights is None else class_weights[labels[rows], None]
+        head = [-(weights * logs * labelled).sum(), correct.sum(), rows.sum()]
         tally[split] = np.concatenate([head, correct.sum(0), predicted.sum(0), labelled.sum(0)])
         if split == TRAIN:
-            gradient[rows] = SCALE * (np.exp(logs) - labelled)
+            gradient[rows] = SCALE * weights * (np.exp(logs) - labelled)
     return tally, gradient
 
 
-def run(backend, logits, labels, splits, layout="contiguous", with_gradient=True, tally=None):
+def run(
+    backend, logits, labels, splits, layout="contiguous", with_gradient=True, tally=None, **options
+):
     rows, classes = np.shape(logits)
     tally = np.zeros((3, TALLY_HEAD + 3 * classes)) if tally is None else tally
     tally, gradient = (
@@ -39,6 +42,7 @@ def run(backend, logits, labels, splits, layout="contiguous", with_gradient=True
         SCALE,
         gradient.array if with_gradient else None,
         tally.array,
+        **options,
     )
     return tally.read(), gradient.read()
 
@@ -71,6 +75,21 @@ def test_adds_to_the_tally_and_needs_no_gradient(backend, rng):
     before = rng.integers(0, 9, (3, TALLY_HEAD + 3 * 41)).astype(np.float64)
     tally, _ = run(backend, *rows, with_gradient=False, tally=before)
     assert_same_tally(tally, before + reference(*rows)[0])
+
+
+@pytest.mark.parametrize("classes", [2, 41, 300])
+def test_class_weights_and_predictions(backend, rng, classes):
+    logits, _, splits = rows = random_rows(rng, 75, classes)
+    weights = rng.uniform(0, 3, classes).astype(np.float32)
+    predicted = poisoned(backend, 75, 1, "misaligned")
+    tally, gradient = run(
+        backend, *rows, class_weights=backend.upload(weights), predicted=predicted.array
+    )
+    expected_tally, expected_gradient = reference(*rows, weights)
+    assert_same_tally(tally, expected_tally)
+    assert_close(gradient, expected_gradient)
+    scored = splits != NO_SPLIT
+    np.testing.assert_array_equal(predicted.read()[scored, 0], logits.argmax(axis=1)[scored])
 
 
 def test_many_rows_repeat_bit_for_bit(backend, rng):

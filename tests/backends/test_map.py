@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from gnndask.backends.dropout import pass_salt
-from gnndask.backends.epilogue import MAX_STAGES, Code, Spread, Stage
+from gnndask.backends.epilogue import Code, Spread, Stage
 from gnndask.backends.protocol import BFLOAT16
+from gnndask.plan.kernel_ops import MAX_STAGES
 from gnndask.plan.layout import slab_shape
 from tests.backends.chains import COMBINE, Chain
 from tests.backends.matrices import (

@@ -59,6 +59,9 @@ inline int min(int a, int b) { return a < b ? a : b; }
 inline int max(int a, int b) { return a > b ? a : b; }
 extern "C" float expf(float) noexcept;
 extern "C" float logf(float) noexcept;
+extern "C" float log1pf(float) noexcept;
+extern "C" float fmaxf(float, float) noexcept;
+extern "C" float fabsf(float) noexcept;
 extern "C" float sqrtf(float) noexcept;
 inline float rsqrtf(float value) { return 1.0f / sqrtf(value); }
 

@@ -73,14 +73,13 @@ class SparseRows:
 
 def upload_rows(
     gpu: Gpu,
-    tuning: Tuning,
     adjacency: Adjacency,
     sources: int,
     input_rows: np.ndarray | None = None,
     transposed: bool = False,
 ) -> SparseRows:
     """With `input_rows` the matrix holds features, and without them edges."""
-    schedule = schedule_rows(adjacency.offsets, tuning)
+    schedule = schedule_rows(adjacency.offsets, gpu.tuning)
 
     def upload(host: np.ndarray | None, dtype: type) -> Array | None:
         return None if host is None else gpu.upload(np.asarray(host, dtype))
@@ -107,13 +106,11 @@ def upload_rows(
 
 def multiply_rows(
     gpu: Gpu,
-    tuning: Tuning,
     sparse: SparseRows,
     dense: Array,
     out: Array,
     start: int,
     epilogue: PackedEpilogue,
-    salt: np.uint64,
     rate: float = 0.0,
     number: int = 0,
 ) -> None:
@@ -131,7 +128,7 @@ def multiply_rows(
     # Whole windows are launched, and the kernel passes over the rows outside the range.
     first_task = int(sparse.window_starts[start // sparse.window])
     end_task = int(sparse.window_starts[blocks_for(stop, sparse.window)])
-    variant = choose_variant(_vector_for(dense, width), sparse.kind, width, tuning)
+    variant = choose_variant(_vector_for(dense, width), sparse.kind, width, gpu.tuning)
     edges = (
         address(sparse.sources, np.int32),
         address(sparse.weights, np.float32),
@@ -141,7 +138,7 @@ def multiply_rows(
     )
     pieces = matrix(gpu.scratch((len(sparse.piece_rows), round_up(width, 4)), np.float32))
     target = matrix(out)
-    threads = tuning.aggregate_threads
+    threads = gpu.tuning.aggregate_threads
     gpu.launch(
         variant.kernel,
         (blocks_for(end_task - first_task, threads // variant.lanes), variant.tiles),
@@ -157,7 +154,7 @@ def multiply_rows(
         np.int32(rows),
         np.int32(width),
         epilogue.struct,
-        salt,
+        gpu.salt,
     )
 
     first_join, end_join = np.searchsorted(sparse.long_rows, (start, stop)).tolist()
@@ -172,7 +169,7 @@ def multiply_rows(
         np.int32(start),
         np.int32(width),
         epilogue.struct,
-        salt,
+        gpu.salt,
     )
 
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from gnndask.backends.dropout import threshold
-from gnndask.backends.epilogue import MAX_STAGES, Code, Spread, Stage
+from gnndask.backends.epilogue import Code, Spread, Stage
 from gnndask.backends.protocol import BFLOAT16, Array
+from gnndask.plan.kernel_ops import MAX_STAGES
 
 
 def _struct(**fields: object) -> np.dtype:
@@ -16,6 +17,7 @@ def _struct(**fields: object) -> np.dtype:
 
 POINTER = np.uint64
 MATRIX = _struct(data=POINTER, stride=np.int64, is_bfloat16=np.int32, aligned=np.int32)
+FLOATS = _struct(data=POINTER, stride=np.int64)
 DROPOUT = _struct(input_rows=POINTER, number=np.uint32, threshold=np.uint32, scale=np.float32)
 STAGE = _struct(
     code=np.int32,
@@ -28,6 +30,15 @@ STAGE = _struct(
 EPILOGUE = _struct(count=np.int32, stages=(STAGE, (MAX_STAGES,)))
 EDGES = _struct(
     sources=POINTER, weights=POINTER, piece_rows=POINTER, dropout=DROPOUT, transposed=np.int32
+)
+LOSS_BATCH = _struct(
+    outputs=FLOATS,
+    gradient=FLOATS,
+    splits=POINTER,
+    rows=np.int32,
+    width=np.int32,
+    group=np.int32,
+    scale=np.float32,
 )
 
 
@@ -62,6 +73,17 @@ def matrix(array: Array) -> np.ndarray:
     pointer, stride = array.data.ptr, row_stride(array)
     aligned = pointer % (4 * array.itemsize) == 0 and stride % 4 == 0
     return np.array((pointer, stride, is_bfloat16, aligned), MATRIX)
+
+
+def floats(array: Array | None) -> np.ndarray:
+    if array is None:
+        return np.zeros((), FLOATS)
+    return np.array((typed(array, np.float32).data.ptr, row_stride(array)), FLOATS)
+
+
+def ints(*values: int) -> list[np.int32]:
+    """NumPy refuses a value that does not fit, so no size ever wraps."""
+    return [np.int32(int(value)) for value in values]
 
 
 def dropout(input_rows: Array | None, rate: float, number: int) -> np.ndarray:

@@ -12,19 +12,22 @@ import numpy as np
 from gnndask.backends.cuda.arguments import contiguous
 from gnndask.backends.cuda.devices import require_gpu
 from gnndask.backends.cuda.sources import OPTIONS, Kernel, read_source
+from gnndask.backends.cuda.tuning import Tuning
 from gnndask.backends.protocol import Array, Mark
 from gnndask.errors import InputError
 
 
 class Gpu:
-    """The memory, scheduling and staging parts of `Backend`."""
+    """The memory, scheduling and staging parts of `Backend`, and what all launches share."""
 
-    def __init__(self, device: int) -> None:
+    def __init__(self, device: int, tuning: Tuning) -> None:
         gpus = require_gpu()
         if not 0 <= device < gpus:
             raise InputError(f"There is no GPU {device}: this process sees {gpus}, counted from 0.")
         import cupy
 
+        self.tuning = tuning
+        self.salt = np.uint64(0)
         self._cupy = cupy
         self._cuda = cupy.cuda
         self._device = self._cuda.Device(device)
@@ -103,6 +106,9 @@ class Gpu:
         if array.size:
             contiguous(array).set(staging, self._work)
             self._work.synchronize()
+
+    def begin_pass(self, salt: int) -> None:
+        self.salt = np.uint64(salt)
 
     def scratch(self, shape: tuple[int, ...], dtype: type) -> Array:
         """Memory for one call's partial sums. It grows in the first epoch, and then stays."""

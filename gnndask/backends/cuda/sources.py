@@ -17,8 +17,8 @@ class Kernel(NamedTuple):
 
 
 @cache
-def read_source(file: str) -> str:
-    """A file with its headers written in, since CuPy's cache would miss a change to one of them."""
+def read_source(*names: str) -> str:
+    """Files with their headers written in, since CuPy's cache would miss a change to a header."""
     seen: set[str] = set()
 
     def expand(name: str) -> str:
@@ -34,4 +34,4 @@ def read_source(file: str) -> str:
                 lines.append("" if line == "#pragma once" else line)
         return "\n".join(lines)
 
-    return expand(file) + "\n"
+    return "".join(expand(name) + "\n" for name in names)

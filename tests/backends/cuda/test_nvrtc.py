@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import pytest
 
-from gnndask.backends.cuda import aggregation, arguments, backend, schedule
+from gnndask.backends.cuda import aggregation, arguments, backend, losses, schedule, sums
 from gnndask.backends.cuda.aggregation import (
     BFLOAT16_VECTOR,
     FLOAT32_VECTOR,
@@ -19,7 +19,8 @@ from gnndask.backends.cuda.aggregation import (
 )
 from gnndask.backends.cuda.sources import OPTIONS, Kernel, read_source
 from gnndask.backends.cuda.tuning import CHOICES, Tuning
-from gnndask.backends.epilogue import MAX_STAGES, Code, Spread
+from gnndask.backends.epilogue import Code, Spread
+from gnndask.plan.kernel_ops import MAX_STAGES
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="needs NVRTC")
 
@@ -76,7 +77,8 @@ def names_by_file():
         for vector, kind in INPUTS
         for width in range(1, 600)
     }
-    for value in (*vars(backend).values(), *vars(aggregation).values()):
+    modules = aggregation, backend, losses, sums
+    for value in (value for module in modules for value in vars(module).values()):
         members = value.values() if isinstance(value, dict) else [value]
         kernels.update(member for member in members if isinstance(member, Kernel))
     names = defaultdict(tuple)
@@ -131,6 +133,8 @@ def test_python_and_cuda_agree_on_structs_and_codes():
         "Stage": arguments.STAGE,
         "Epilogue": arguments.EPILOGUE,
         "Edges": arguments.EDGES,
+        "Floats": arguments.FLOATS,
+        "LossBatch": arguments.LOSS_BATCH,
         "Task": schedule.TASK,
     }
     facts = [f"{member.name} == {member.value}" for member in (*Code, *Spread)]
@@ -141,4 +145,4 @@ def test_python_and_cuda_agree_on_structs_and_codes():
             facts.append(f"__INTADDR__(&(({struct}*)0)->{field}) == {offset}")
             facts.append(f"sizeof({struct}::{field}) == {field_type.itemsize}")
     checks = "".join(f'static_assert({fact}, "{fact}");\n' for fact in facts)
-    assert compile_source(read_source("aggregate.cu") + checks).cubin_bytes
+    assert compile_source(read_source("aggregate.cu", "loss.cu") + checks).cubin_bytes

@@ -11,6 +11,10 @@ constexpr int MAX_THREADS = 256;  // in a block
 // Every shuffle is made by the whole warp: masks that differ within a warp run one after another.
 constexpr unsigned WHOLE_WARP = 0xffffffffu;
 
+constexpr float LOWEST_FLOAT = -3.40282347e38f;
+
+__device__ __forceinline__ float minus_infinity() { return __uint_as_float(0xff800000u); }
+
 struct Quad {
     float at[4];
 };
@@ -21,6 +25,14 @@ struct Matrix {
     int64 stride;  // in elements
     int is_bfloat16;
     int aligned;  // whether every row starts on a multiple of four elements
+};
+
+// A matrix that is always float32. Mirrored by FLOATS in arguments.py.
+struct Floats {
+    float* data;
+    int64 stride;
+
+    __device__ __forceinline__ float* row(int64 number) const { return data + number * stride; }
 };
 
 __device__ __forceinline__ float low_half(unsigned pair) { return __uint_as_float(pair << 16); }

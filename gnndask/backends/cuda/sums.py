@@ -1,0 +1,75 @@
+"""Launches of the sums over rows. Blocks leave partial sums, which are then added in order."""
+
+import numpy as np
+
+from gnndask.backends.cuda.arguments import contiguous, ints, matrix, row_stride, typed
+from gnndask.backends.cuda.gpu import Gpu
+from gnndask.backends.cuda.sources import C_TYPES, Kernel
+from gnndask.backends.cuda.tuning import blocks_for, lanes_for
+from gnndask.backends.protocol import Array
+
+COLUMN_SUMS = {terms: Kernel("sums.cu", f"column_sums<{terms}>") for terms in (1, 2)}
+COVARIANCE = {dtype: Kernel("sums.cu", f"covariance<{name}>") for dtype, name in C_TYPES.items()}
+SUM_PARTIALS = {
+    (partial, total): Kernel("sums.cu", f"sum_partials<{C_TYPES[partial]}, {C_TYPES[total]}>")
+    for partial in C_TYPES
+    for total in C_TYPES
+}
+
+
+class Sums(Gpu):
+    def add_column_sums(self, x: Array, y: Array | None, out: Array) -> None:
+        rows, width = x.shape
+        if x.size == 0:
+            return
+        terms = 1 if y is None else 2
+        group = lanes_for(blocks_for(width, 4))
+        blocks = self._reduction_blocks(rows, group)
+        partials = self.scratch((terms, blocks, width), np.float64)
+        self.launch(
+            COLUMN_SUMS[terms],
+            (blocks, blocks_for(width, 4 * group)),
+            self.tuning.threads,
+            matrix(x),
+            matrix(x if y is None else y),
+            *ints(rows, width, group),
+            partials,
+        )
+        self._sum_terms(partials, typed(out, np.float64), accumulate=True)
+
+    def sum_partials(self, partials: Array, out: Array, accumulate: bool) -> None:
+        terms = contiguous(partials).reshape(1, len(partials), out.size)
+        self._sum_terms(terms, contiguous(out).reshape(1, out.size), accumulate)
+
+    def _sum_terms(self, partials: Array, out: Array, accumulate: bool) -> None:
+        """out[term, : size] = Σ partials[term, i], or +=."""
+        terms, count, size = partials.shape
+        self.launch(
+            SUM_PARTIALS[partials.dtype, out.dtype],
+            (blocks_for(size, self.tuning.threads), terms),
+            self.tuning.threads,
+            partials,
+            np.int32(count),
+            np.int64(size),
+            out,
+            np.int64(row_stride(out)),
+            np.int32(accumulate),
+        )
+
+    def _reduction_blocks(self, rows: int, group: int) -> int:
+        # At least a few rows to each group, so that small inputs leave few partial sums.
+        rows_per_block = 4 * (self.tuning.threads // group)
+        return min(blocks_for(rows, rows_per_block), self.tuning.reduction_blocks)
+
+    def covariance(self, sums: Array, other_sums: Array, count: int, out: Array) -> None:
+        width = out.shape[1]
+        self.launch(
+            COVARIANCE[out.dtype],
+            (blocks_for(width, self.tuning.threads),),
+            self.tuning.threads,
+            *(contiguous(row, np.float64) for row in (sums[0], sums[1], other_sums[0])),
+            np.float64(count),
+            np.int32(width),
+            out[0],
+            out[1],
+        )
