@@ -9,6 +9,8 @@ LIMITS = {
     "edges": 2**40,
     "features": 2**24,
     "classes": 2**16,
+    "targets": 2**16,
+    "node types": 64,
     "stored splits": 2**10,
     "unpacked bytes": 2**38,
 }

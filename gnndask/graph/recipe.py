@@ -8,6 +8,11 @@ A recipe is a JSON object:
     undirected  whether the user asked for the edges to be made undirected
     columns     for "columns": each one's name, encoding and fitted values
     roles       for a graph from tables: which columns were the id, the label and so on
+    types       for typed nodes: each type's `name` and the numbers of its `columns` of features
+    constant    present where the last feature is the 1 given to types that have no other
+
+A column's record has its `name`, and one of: nothing more (a number or a truth value), `length`
+(a list of numbers), or `categories` (one-hot). Standardising adds `mean` and `deviation`.
 """
 
 from __future__ import annotations
@@ -15,8 +20,13 @@ from __future__ import annotations
 from typing import Any
 
 from gnndask.errors import InputError
+from gnndask.graph.features import DEGREE_FEATURE_NAMES
+from gnndask.graph.graph import NodeType
+from gnndask.graph.json_checks import are_distinct_texts, is_exactly, require
+from gnndask.graph.limits import LIMITS
 
 Recipe = dict[str, Any]
+Record = dict[str, Any]
 RECIPE_VERSION = 1
 _KINDS = {"given": "an array", "degrees": "node degrees", "columns": "a table's columns"}
 
@@ -27,6 +37,40 @@ def check_recipe(recipe: Recipe) -> None:
             f"The model's feature recipe has version {recipe.get('version')} and kind "
             f"{recipe.get('kind')!r}, which this release of gnndask cannot read."
         )
+
+
+def check_feature_recipe(recipe: Recipe) -> None:
+    """Raises a ValueError unless building a graph could have given this recipe."""
+    check_recipe(recipe)
+    width, constant = recipe["width"], recipe.get("constant", False)
+    if recipe["kind"] == "columns":
+        for record in recipe["columns"]:
+            _check_record(record)
+        width = sum(map(record_width, recipe["columns"])) + bool(constant)
+        names = [record["name"] for record in recipe["columns"]]
+        require(are_distinct_texts(names), "its feature columns do not have a name each")
+    elif recipe["kind"] == "degrees":
+        width = len(DEGREE_FEATURE_NAMES)
+    sound = (
+        is_exactly(recipe["width"], int)
+        and width == recipe["width"]
+        and ("columns" in recipe) == (recipe["kind"] == "columns")
+        and is_exactly(recipe["undirected"], bool)
+        and (constant is False or (constant is True and "types" in recipe))
+        and all(is_exactly(name, str) for name in recipe.get("roles", {}).values())
+    )
+    require(sound, "its feature recipe is inconsistent")
+    if "types" in recipe:
+        _check_types(recipe["types"], width)
+
+
+def recipe_types(recipe: Recipe) -> tuple[NodeType, ...]:
+    """The `node_types` of every graph that is made by this recipe."""
+    return tuple(NodeType(kind["name"], tuple(kind["columns"])) for kind in recipe.get("types", ()))
+
+
+def record_width(record: Record) -> int:
+    return len(record["categories"]) if "categories" in record else record.get("length", 1)
 
 
 def check_same_features(found: Recipe, wanted: Recipe, origin: str) -> None:
@@ -49,6 +93,29 @@ def check_same_features(found: Recipe, wanted: Recipe, origin: str) -> None:
                 f"{theirs['name']!r}. Predict from the tables themselves, so that the model's own "
                 "columns, categories and scaling are applied."
             )
+
+
+def _check_record(record: Record) -> None:
+    if "categories" in record:
+        sound = record.keys() == {"name", "categories"} and are_distinct_texts(record["categories"])
+        require(sound, "a feature column's categories are not distinct texts")
+        return
+    width = record_width(record)
+    require(is_exactly(width, int) and width > 0, "a feature column has no length")
+    if "mean" in record or "deviation" in record:
+        mean, deviation = record["mean"], record["deviation"]
+        sound = len(mean) == len(deviation) == width
+        sound = sound and all(is_exactly(number, float) for number in (*mean, *deviation))
+        require(sound and min(deviation) > 0, "a feature column's scaling is unusable")
+
+
+def _check_types(types: list[dict[str, Any]], width: int) -> None:
+    named = are_distinct_texts([kind["name"] for kind in types])
+    require(named and 0 < len(types) <= LIMITS["node types"], "its node types lack a name each")
+    for columns in (kind["columns"] for kind in types):
+        inside = all(is_exactly(column, int) and 0 <= column < width for column in columns)
+        sound = inside and len(columns) > 0 and columns == sorted(set(columns))
+        require(sound, "a node type's columns are not among its features")
 
 
 def _is_untouched(recipe: Recipe) -> bool:

@@ -4,24 +4,17 @@ Kernels do no bounds checks, so every shape that reaches them has to be right. E
 raises a ValueError that says what is wrong.
 """
 
-import math
 from collections.abc import Mapping
 from dataclasses import fields
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import get_type_hints
 
 import numpy as np
 
-from gnndask.graph.features import DEGREE_FEATURE_NAMES
+from gnndask.graph.json_checks import is_exactly, require
 from gnndask.graph.limits import LIMITS
-from gnndask.graph.recipe import Recipe, check_recipe
 from gnndask.nn import ops
 from gnndask.nn.network import Network
 from gnndask.nn.value import ALL_NODES, Op, Value, in_order
-
-
-def require(holds: bool, problem: str) -> None:
-    if not holds:
-        raise ValueError(problem)
 
 
 def check_network(network: Network, features: int, classes: int) -> None:
@@ -39,56 +32,9 @@ def check_weights(network: Network, weights: Mapping[str, np.ndarray]) -> None:
     require(bool(found) and found == wanted, "its weights are not those of its layers")
 
 
-def check_feature_recipe(recipe: Recipe) -> None:
-    check_recipe(recipe)
-    width = recipe["width"]
-    if recipe["kind"] == "columns":
-        width = sum(map(_column_width, recipe["columns"]))
-        names = [column["name"] for column in recipe["columns"]]
-        require(are_distinct_texts(names), "its feature columns do not have a name each")
-    elif recipe["kind"] == "degrees":
-        width = len(DEGREE_FEATURE_NAMES)
-    sound = (
-        _is(recipe["width"], int)
-        and width == recipe["width"]
-        and ("columns" in recipe) == (recipe["kind"] == "columns")
-        and _is(recipe["undirected"], bool)
-        and all(_is(name, str) for name in recipe.get("roles", {}).values())
-    )
-    require(sound, "its feature recipe is inconsistent")
-
-
-def are_distinct_texts(names: Any) -> bool:
-    texts = isinstance(names, list) and all(_is(name, str) for name in names)
-    return texts and len(set(names)) == len(names)
-
-
-def _column_width(column: dict[str, Any]) -> int:
-    if "categories" in column:
-        sound = column.keys() == {"name", "categories"} and are_distinct_texts(column["categories"])
-        require(sound, "a feature column's categories are not distinct texts")
-        return len(column["categories"])
-    width = column.get("length", 1)
-    require(_is(width, int) and width > 0, "a feature column has no length")
-    if "mean" in column or "deviation" in column:
-        fitted = column["mean"], column["deviation"]
-        sound = all(len(part) == width and all(_is(x, float) for x in part) for part in fitted)
-        require(sound and min(fitted[1]) > 0, "a feature column's scaling is unusable")
-    return width
-
-
 def _has_declared_types(op: Op) -> bool:
     declared = get_type_hints(type(op))
-    return all(_is(getattr(op, field.name), declared[field.name]) for field in fields(op))
-
-
-def _is(value: Any, kind: Any) -> bool:
-    """Strictly: True is not an integer, and NaN is not a number."""
-    if get_origin(kind) is not None:
-        return value in get_args(kind)
-    if kind is float:
-        return type(value) in (int, float) and math.isfinite(value)
-    return type(value) is kind
+    return all(is_exactly(getattr(op, field.name), declared[field.name]) for field in fields(op))
 
 
 def _is_sound(value: Value, features: int) -> bool:

@@ -11,6 +11,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from gnndask.errors import InputError
+from gnndask.graph.json_checks import are_distinct_texts, require
+from gnndask.graph.recipe import check_feature_recipe
 from gnndask.nn.network import Network
 from gnndask.runs import model_checks as checks
 from gnndask.runs.files import whole_file
@@ -48,7 +50,7 @@ def read_model(path: Path) -> TrainedModel:
     try:
         description, weights = _read_parts(path)
         stored = description.pop("checksum")
-        checks.require(stored == checksum(description, weights), "it changed after it was saved")
+        require(stored == checksum(description, weights), "it changed after it was saved")
         return _checked_model(description, weights)
     except InputError:
         raise
@@ -68,7 +70,7 @@ def checksum(description: dict[str, Any], weights: dict[str, np.ndarray]) -> str
 def _read_parts(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     with safe_open(path, "numpy") as file:
         metadata, names = file.metadata() or {}, list(file.keys())
-        checks.require("gnndask" in metadata, "it has weights and no description")
+        require("gnndask" in metadata, "it has weights and no description")
         description = json.loads(metadata["gnndask"])
         if description["version"] != MODEL_VERSION:
             raise InputError(
@@ -76,19 +78,19 @@ def _read_parts(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
                 f"version {MODEL_VERSION}. Upgrade gnndask."
             )
         kinds = {file.get_slice(name).get_dtype() for name in names}
-        checks.require(kinds == {"F32"}, "its weights are not float32")
+        require(kinds == {"F32"}, "its weights are not float32")
         return description, {name: file.get_tensor(name) for name in names}
 
 
 def _checked_model(description: dict[str, Any], weights: dict[str, np.ndarray]) -> TrainedModel:
     kind, epochs, classes, recipe, normalize = (description[name] for name in _DESCRIBED)
     counted = type(epochs) is int and 0 <= epochs < 2**63
-    checks.require(
+    require(
         counted and isinstance(kind, str | None) and isinstance(normalize, bool),
         "a setting has the wrong type",
     )
-    checks.require(checks.are_distinct_texts(classes), "its classes do not have a name each")
-    checks.check_feature_recipe(recipe)
+    require(are_distinct_texts(classes), "its classes do not have a name each")
+    check_feature_recipe(recipe)
     network = Network.from_data(description["network"])
     checks.check_network(network, recipe["width"], len(classes))
     checks.check_weights(network, weights)
