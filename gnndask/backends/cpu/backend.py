@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 from gnndask.backends import dropout, host_memory
 from gnndask.backends.cpu import aggregate, loss, norms, optimizers, pointwise, sparse_features
 from gnndask.backends.cpu.aggregate import CpuEdges
-from gnndask.backends.cpu.jit import NO_MATRIX, address, aligned_bytes, matrix
+from gnndask.backends.cpu.jit import address, aligned_bytes, matrix
 from gnndask.backends.cpu.pointwise import CpuEpilogue
 from gnndask.backends.cpu.products import Products
 from gnndask.backends.cpu.sparse_features import CpuSparse
@@ -164,8 +164,7 @@ class CpuBackend:
         )
 
     def add_column_sums(self, x: np.ndarray, y: np.ndarray | None, out: np.ndarray) -> None:
-        other = NO_MATRIX if y is None else matrix(y)
-        norms.add_column_sums(self._zero, matrix(x), other, matrix(out), *x.shape)
+        norms.add_column_sums(self._zero, matrix(x), matrix(y), matrix(out), *x.shape)
 
     def softmax_cross_entropy(
         self,
@@ -175,6 +174,8 @@ class CpuBackend:
         scale: float,
         gradient: np.ndarray | None,
         tally: np.ndarray,
+        class_weights: np.ndarray | None = None,
+        predicted: np.ndarray | None = None,
     ) -> None:
         loss.softmax_cross_entropy(
             self._zero,
@@ -182,10 +183,68 @@ class CpuBackend:
             address(labels),
             address(splits),
             float(scale),
-            NO_MATRIX if gradient is None else matrix(gradient),
+            matrix(gradient),
             matrix(tally),
+            address(class_weights),
+            matrix(predicted),
             *logits.shape,
         )
+
+    def _columnwise_loss(
+        self,
+        kernel: Callable[..., None],
+        outputs: np.ndarray,
+        targets: np.ndarray,
+        splits: np.ndarray,
+        scale: float,
+        gradient: np.ndarray | None,
+        tally: np.ndarray,
+        weights: np.ndarray,
+    ) -> None:
+        kernel(
+            self._zero,
+            matrix(outputs),
+            matrix(targets),
+            address(splits),
+            float(scale),
+            matrix(gradient),
+            matrix(tally),
+            matrix(weights.reshape(1, -1)),
+            *outputs.shape,
+        )
+
+    def binary_cross_entropy(
+        self,
+        logits: np.ndarray,
+        targets: np.ndarray,
+        splits: np.ndarray,
+        scale: float,
+        gradient: np.ndarray | None,
+        tally: np.ndarray,
+        weights: np.ndarray,
+    ) -> None:
+        self._columnwise_loss(
+            loss.binary_cross_entropy, logits, targets, splits, scale, gradient, tally, weights
+        )
+
+    def squared_error(
+        self,
+        outputs: np.ndarray,
+        targets: np.ndarray,
+        splits: np.ndarray,
+        scale: float,
+        gradient: np.ndarray | None,
+        tally: np.ndarray,
+        weights: np.ndarray,
+    ) -> None:
+        self._columnwise_loss(
+            loss.squared_error, outputs, targets, splits, scale, gradient, tally, weights
+        )
+
+    def pool_members(self, logits: np.ndarray, out: np.ndarray, exclusive: bool) -> None:
+        pool = loss.pool_softmaxes if exclusive else loss.pool_sigmoids
+        members, lowest = logits.shape[1] // out.shape[1], np.finfo(self.dtype).min
+        pool(self._zero, matrix(logits), matrix(out), *out.shape, members, lowest)
 
     # The next two are the size of the parameters, not of the graph, so NumPy is quick enough.
     # A run that diverges is stopped by its loss, not by NumPy's warnings.
@@ -217,9 +276,12 @@ class CpuBackend:
         beta2: float,
         epsilon: float,
         weight_decay: float,
+        gradient_scale: float = 1.0,
+        shrink: float = 1.0,
     ) -> None:
-        constants = step_size, correction, 1 - beta1, 1 - beta2, epsilon, weight_decay, 1e-30
-        optimizers.adam(parameters, gradient, moments, np.array(constants, self.dtype))
+        rule = step_size, correction, 1 - beta1, 1 - beta2, epsilon, weight_decay
+        constants = np.array([*rule, gradient_scale, shrink, 1e-30], self.dtype)
+        optimizers.adam(parameters, gradient, moments[0], moments[1], constants)
 
     def sgd(
         self,
@@ -229,6 +291,7 @@ class CpuBackend:
         lr: float,
         momentum: float,
         weight_decay: float,
+        gradient_scale: float = 1.0,
     ) -> None:
-        constants = np.array([lr, momentum, weight_decay], self.dtype)
+        constants = np.array([lr, momentum, weight_decay, gradient_scale], self.dtype)
         optimizers.sgd(parameters, gradient, velocity, constants)

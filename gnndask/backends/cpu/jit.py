@@ -21,8 +21,8 @@ _SOURCES = (*_HERE.glob("*.py"), *_HERE.parent.glob("*.py"), _HERE.parents[1] / 
 _NEWEST_SOURCE = max(path.stat().st_mtime for path in _SOURCES)
 
 
-def matrix(array: np.ndarray) -> Matrix:
-    return array.ctypes.data, array.strides[-2], array.itemsize
+def matrix(array: np.ndarray | None) -> Matrix:
+    return NO_MATRIX if array is None else (array.ctypes.data, array.strides[-2], array.itemsize)
 
 
 def address(array: np.ndarray | None) -> int:

@@ -10,15 +10,20 @@ from gnndask.backends.cpu.vector import cast
 
 @kernel
 def adam(
-    parameters: np.ndarray, gradient: np.ndarray, moments: np.ndarray, constants: np.ndarray
+    parameters: np.ndarray,
+    gradient: np.ndarray,
+    means: np.ndarray,
+    squares: np.ndarray,
+    constants: np.ndarray,
 ) -> None:
-    step_size, correction, fresh1, fresh2, epsilon, weight_decay, tiny = constants
-    means, squares, zero = moments[0], moments[1], cast(0, tiny)
+    step_size, correction, fresh1, fresh2, epsilon, weight_decay, scale, shrink, tiny = constants
+    zero = cast(0, tiny)
     for at in range(len(parameters)):
-        slope = gradient[at] + weight_decay * parameters[at]
+        slope = scale * gradient[at] + weight_decay * parameters[at]
         mean = means[at] + fresh1 * (slope - means[at])
         square = squares[at] + fresh2 * (slope * slope - squares[at])
-        parameters[at] -= step_size * mean / (math.sqrt(square) / correction + epsilon)
+        step = step_size * mean / (math.sqrt(square) / correction + epsilon)
+        parameters[at] = shrink * parameters[at] - step
         # The mean of a weight that gets no gradient would decay into subnormals, which are slow.
         means[at], squares[at] = zero if abs(mean) < tiny else mean, square
 
@@ -27,7 +32,8 @@ def adam(
 def sgd(
     parameters: np.ndarray, gradient: np.ndarray, velocity: np.ndarray, constants: np.ndarray
 ) -> None:
-    lr, momentum, weight_decay = constants
+    lr, momentum, weight_decay, scale = constants
     for at in range(len(parameters)):
-        velocity[at] = momentum * velocity[at] + (gradient[at] + weight_decay * parameters[at])
+        slope = scale * gradient[at] + weight_decay * parameters[at]
+        velocity[at] = momentum * velocity[at] + slope
         parameters[at] -= lr * velocity[at]

@@ -20,6 +20,7 @@ from gnndask.backends.cpu.vector import (
     to_bfloat16,
     vector_bytes,
     where_less,
+    zeros_like,
 )
 
 CACHE_LINE = 64
@@ -76,8 +77,7 @@ def exp(zero: float, x: Vector) -> Vector:
 
     Cutting off early keeps subnormal numbers, which are slow, out of later products.
     """
-    zeros = splat(zero, LANES)
-    double = vector_bytes(zeros) == 8 * LANES
+    zeros, double = zeros_like(x), vector_bytes(splat(zero, 1)) == 8
     high = zeros + (600.0 if double else 60.0)
     low = zeros - high
     bounded = where_less(high, x, high, x)
@@ -89,3 +89,15 @@ def exp(zero: float, x: Vector) -> Vector:
     for power in range(13 if double else 7, -1, -1):
         series = multiply_add(series, r, zeros + TAYLOR[power])
     return where_less(x, low, zeros, series * power_of_two(n))
+
+
+@inlined
+def log_add_exp(zero: float, x: Vector, y: Vector) -> Vector:
+    """log(eˣ + eʸ) = the larger + 2 artanh(p / (2 + p)), with p = exp(−|x − y|)."""
+    larger, smaller = where_less(x, y, y, x), where_less(x, y, x, y)
+    power = exp(zero, smaller - larger)
+    ratio = power / (power + 2)
+    series = zeros = zeros_like(x)
+    for odd in range(33 if vector_bytes(splat(zero, 1)) == 8 else 15, 0, -2):
+        series = multiply_add(series, ratio * ratio, zeros + 2 / odd)
+    return multiply_add(series, ratio, larger)

@@ -66,6 +66,11 @@ def splat(_: Any, scalar: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def zeros_like(_: Any, vector: Any) -> Any:
+    return vector(vector), lambda _, __, ___, args: args[0].type(None)
+
+
+@intrinsic
 def lane_numbers(_: Any) -> Any:
     numbers = ir.VectorType(I32, LANES)(list(range(LANES)))
     return VectorType(types.uint32, LANES)(), lambda *_: numbers
