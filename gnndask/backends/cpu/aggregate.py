@@ -43,6 +43,7 @@ class CpuEdges(NamedTuple):
     lists: Lists
     segment_offsets: np.ndarray
     hub_segments: np.ndarray  # the segments that lie within a single row
+    hubs: list[int]  # the rows that hold them
 
 
 def encode(adjacency: Adjacency, dtype: np.dtype) -> CpuEdges:
@@ -51,9 +52,10 @@ def encode(adjacency: Adjacency, dtype: np.dtype) -> CpuEdges:
     weights = None if adjacency.weights is None else np.ascontiguousarray(adjacency.weights, dtype)
     lists = address(offsets), address(sources), address(weights), len(sources)
     bounds = np.arange(0, len(sources) + 1, SEGMENT, dtype=np.int64)
-    row_ends = offsets[np.searchsorted(offsets, bounds[:-1], "right")]
-    hub_segments = np.flatnonzero(row_ends >= bounds[1:])
-    return CpuEdges(Adjacency(offsets, sources, weights), lists, bounds, hub_segments)
+    next_rows = np.searchsorted(offsets, bounds[:-1], "right")
+    hub_segments = np.flatnonzero(offsets[next_rows] >= bounds[1:])
+    hubs = np.unique(next_rows[hub_segments] - 1).tolist()
+    return CpuEdges(Adjacency(offsets, sources, weights), lists, bounds, hub_segments, hubs)
 
 
 def _row_sum(lanes: int, bfloat16: bool) -> Callable[..., Any]:
@@ -191,11 +193,11 @@ def aggregate(
         segment_sums = matrix(sums)
         segments = (address(edges.segment_offsets), *edges.lists[1:])
         share_out(segments, NO_MATRIX, segment_sums, [(hub, hub + 1) for hub in hubs], (0, 0), 0)
-    spans = list(pairwise(_balanced_cuts(offsets, PIECES_PER_LANE * lanes.count)))
+    spans = list(pairwise(balanced_cuts(offsets, PIECES_PER_LANE * lanes.count)))
     share_out(edges.lists, segment_sums, matrix(out), spans, table, start)
 
 
-def _balanced_cuts(offsets: np.ndarray, pieces: int) -> list[int]:
+def balanced_cuts(offsets: np.ndarray, pieces: int) -> list[int]:
     """Cut rows into runs, none of which has too many edges or too many rows."""
     rows = len(offsets) - 1
     pieces = min(pieces, 1 + int(offsets[-1] - offsets[0] + 4 * rows) // SMALLEST_PIECE)

@@ -11,7 +11,16 @@ from numpy.typing import DTypeLike
 from scipy.sparse import csr_array
 
 from gnndask.backends import dropout, host_memory
-from gnndask.backends.cpu import aggregate, loss, norms, optimizers, pointwise, sparse_features
+from gnndask.backends.cpu import (
+    aggregate,
+    attention,
+    loss,
+    maxima,
+    norms,
+    optimizers,
+    pointwise,
+    sparse_features,
+)
 from gnndask.backends.cpu.aggregate import CpuEdges
 from gnndask.backends.cpu.jit import address, aligned_bytes, matrix
 from gnndask.backends.cpu.pointwise import CpuEpilogue
@@ -19,7 +28,11 @@ from gnndask.backends.cpu.products import Products
 from gnndask.backends.cpu.sparse_features import CpuSparse
 from gnndask.backends.cpu.threads import Lanes, serial_blas
 from gnndask.backends.epilogue import Stage
+from gnndask.backends.protocol import Attention, Side
 from gnndask.graph.graph import Adjacency
+
+Sides = Sequence[Side]
+Own = Sequence[np.ndarray]
 
 
 class CpuBackend:
@@ -295,3 +308,34 @@ class CpuBackend:
     ) -> None:
         constants = np.array([lr, momentum, weight_decay, gradient_scale], self.dtype)
         optimizers.sgd(parameters, gradient, velocity, constants)
+
+    def attention_statistics(
+        self, sides: Sides, own: Own, out: np.ndarray, start: int, how: Attention
+    ) -> None:
+        attention.run(self._lanes, attention.STATISTICS, sides, own, out, start, how, self._salt)
+
+    def attend(self, sides: Sides, own: Own, out: np.ndarray, start: int, how: Attention) -> None:
+        attention.run(self._lanes, attention.ATTEND, sides, own, out, start, how, self._salt)
+
+    def attend_target_gradient(
+        self, sides: Sides, own: Own, out: np.ndarray, start: int, how: Attention
+    ) -> None:
+        attention.run(
+            self._lanes, attention.TARGET_GRADIENT, sides, own, out, start, how, self._salt
+        )
+
+    def attend_source_gradient(
+        self, sides: Sides, own: Own, out: np.ndarray, start: int, how: Attention
+    ) -> None:
+        attention.run(
+            self._lanes, attention.SOURCE_GRADIENT, sides, own, out, start, how, self._salt
+        )
+
+    def maximum(self, sides: Sides, own: Own, out: np.ndarray, start: int) -> None:
+        maxima.run(self._lanes, maxima.MAXIMUM, sides, own, out, start)
+
+    def share_among_ties(self, sides: Sides, own: Own, out: np.ndarray, start: int) -> None:
+        maxima.run(self._lanes, maxima.SHARES, sides, own, out, start)
+
+    def maximum_gradient(self, sides: Sides, own: Own, out: np.ndarray, start: int) -> None:
+        maxima.run(self._lanes, maxima.GRADIENT, sides, own, out, start)

@@ -149,6 +149,19 @@ def poke(_: Any, value: Any, address: Any, position: Any) -> Any:
     return types.void(value, types.int64, types.int64), emit
 
 
+@intrinsic(prefer_literal=True)
+def scratch(_: Any, nbytes: Any) -> Any:
+    """The address of a constant number of uninitialised bytes on the calling kernel's stack."""
+
+    def emit(_: Any, builder: Any, __: Any, ___: Any) -> Any:
+        with builder.goto_entry_block():
+            memory = builder.alloca(ir.ArrayType(ir.IntType(8), nbytes.literal_value))
+        memory.align = 64
+        return builder.ptrtoint(memory, ir.IntType(64))
+
+    return types.int64(nbytes), emit
+
+
 def _prefetch(locality: int) -> Any:
     @intrinsic
     def ask(_: Any, address: Any) -> Any:
@@ -204,6 +217,17 @@ def convert(_: Any, value: Any, zero: Any) -> Any:
 
 
 @intrinsic
+def resize_integers(_: Any, value: Any, like: Any) -> Any:
+    """Unsigned integers, extended or cut to the type of `like`."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        resize = builder.zext if like.bitwidth > value.element.bitwidth else builder.trunc
+        return resize(args[0], ir.VectorType(args[1].type, value.lanes))
+
+    return VectorType(like, value.lanes)(value, like), emit
+
+
+@intrinsic
 def to_bfloat16(_: Any, value: Any) -> Any:
     """Round to nearest, ties to even. NaN stays NaN."""
 
@@ -237,16 +261,32 @@ def _halves(builder: Any, vector: Any) -> list[Any]:
     return [builder.shuffle_vector(vector, vector, lanes) for lanes in picks]
 
 
-@intrinsic
-def where_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
-    """`then` in the lanes where left < right, which NaN never is."""
+@intrinsic(prefer_literal=True)
+def swap_lanes(_: Any, value: Any, distance: Any) -> Any:
+    """Lane i gets lane i xor `distance`, which is a constant."""
+    picks = [lane ^ distance.literal_value for lane in range(value.lanes)]
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        floats = isinstance(left.element, types.Float)
-        compare = builder.fcmp_ordered if floats else builder.icmp_unsigned
-        return builder.select(compare("<", args[0], args[1]), args[2], args[3])
+        return builder.shuffle_vector(args[0], args[0], ir.VectorType(I32, value.lanes)(picks))
 
-    return then(left, right, then, otherwise), emit
+    return value(value, distance), emit
+
+
+def _choice(comparison: str) -> Any:
+    @intrinsic
+    def where(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+        def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+            floats = isinstance(left.element, types.Float)
+            compare = builder.fcmp_ordered if floats else builder.icmp_unsigned
+            return builder.select(compare(comparison, args[0], args[1]), args[2], args[3])
+
+        return then(left, right, then, otherwise), emit
+
+    return where
+
+
+# `then` in the lanes where the comparison holds, which it never does for NaN.
+where_less, where_equal = _choice("<"), _choice("==")
 
 
 @intrinsic

@@ -1,0 +1,348 @@
+"""Attention and its gradients, with each edge's weight computed where it is used.
+
+Heads are taken in groups of at most GROUP. A block's scores are laid side by side, a power of two
+apart, so that one vector holds the scores of several edges and a head keeps to the same lanes.
+
+No dot product is taken per edge. A gradient sums the neighbours' rows twice, weighted by α·m and
+by α·m·leaky′, and multiplies those sums by the own row.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gnndask.backends import dropout
+from gnndask.backends.cpu.jit import Matrix, address, inlined, kernel
+from gnndask.backends.cpu.neighbourhoods import (
+    BLOCK,
+    FIRST,
+    FIRST_AHEAD,
+    INPUT_ROW,
+    LAST,
+    LAST_AHEAD,
+    LISTED_BYTES,
+    Own,
+    Piece,
+    Sides,
+    degree,
+    field,
+    list_block,
+    share_out,
+)
+from gnndask.backends.cpu.pointwise import COLUMN_STEP, MIX64, mix32
+from gnndask.backends.cpu.rows import CACHE_LINE, exp, prefetch_row, read, write
+from gnndask.backends.cpu.threads import Lanes
+from gnndask.backends.cpu.vector import (
+    LANES,
+    Vector,
+    keep_first,
+    lane_sum,
+    load,
+    load_first,
+    multiply_add,
+    peek,
+    poke,
+    prefetch,
+    resize_integers,
+    scratch,
+    splat,
+    store,
+    store_first,
+    swap_lanes,
+    vector_bytes,
+    where_less,
+    widen,
+)
+from gnndask.backends.protocol import Attention, Side
+
+GROUP = 16
+LIST_BYTES = 8 * GROUP * (BLOCK + 1)  # a value for each head of each edge in a block
+WEIGHTS_BYTES = 2 * LIST_BYTES
+STATISTICS, ATTEND, TARGET_GRADIENT, SOURCE_GRADIENT = range(4)
+
+Group = tuple[int, int, int]  # first head, heads, and lanes from one edge to the next
+# The threshold (0 for no dropout), and the addresses of the own input rows and of `_hash_table`.
+Dropout = tuple[int, int, int]
+
+
+@inlined
+def _group(head: int, heads: int) -> Group:
+    count = min(GROUP, heads - head)
+    return head, count, 16 if count > 8 else 8 if count > 4 else 4 if count > 2 else count
+
+
+def _fold(combine: Callable[[Vector, Vector], Vector]) -> Callable[..., Any]:
+    both = inlined(combine)
+
+    def fold(value: Vector, spacing: int) -> Vector:
+        """Combine the lanes of each head, and leave the result in all of them."""
+        if spacing <= 8:
+            value = both(value, swap_lanes(value, 8))
+        if spacing <= 4:
+            value = both(value, swap_lanes(value, 4))
+        if spacing <= 2:
+            value = both(value, swap_lanes(value, 2))
+        if spacing <= 1:
+            value = both(value, swap_lanes(value, 1))
+        return value
+
+    return inlined(fold)
+
+
+_sum_by_head = _fold(lambda a, b: a + b)
+_max_by_head = _fold(lambda a, b: where_less(a, b, b, a))
+
+
+@inlined
+def _own_scores(zero: float, scores: Matrix, row: int, group: Group) -> Vector:
+    at = scores[0] + row * scores[1] + group[0] * scores[2]
+    return _sum_by_head(load_first(splat(zero, GROUP), at, group[1]), group[2])
+
+
+@inlined
+def _gather(zero: float, listed: int, edges: int, column: int, group: Group, into: int) -> None:
+    """Each store overwrites the spare lanes of the one before."""
+    item = vector_bytes(splat(zero, 1))
+    skip = (column + group[0]) * item
+    for edge in range(edges):
+        prefetch(field(listed, edge, LAST_AHEAD) + skip)
+        scores = load_first(splat(zero, GROUP), field(listed, edge, LAST) + skip, group[1])
+        store(scores, into + edge * group[2] * item)
+
+
+@kernel
+def _statistics(
+    zero: float,
+    sides: Sides,
+    own: Own,
+    out: Matrix,
+    rows: int,
+    start: int,
+    partial: bool,
+    heads: int,
+    slope: float,
+) -> None:
+    zeros, item = splat(zero, GROUP), out[2]
+    lowest = zeros - np.inf
+    listed, scores = scratch(LISTED_BYTES), scratch(LIST_BYTES)
+    for row in range(rows):
+        total = degree(sides, row)
+        for head in range(0, heads, GROUP):
+            group = _group(head, heads)
+            t = _own_scores(zero, own[0], row, group)
+            peak, powers = lowest, zeros
+            for done in range(0, total, BLOCK):
+                edges = list_block(sides, row, done, listed)
+                _gather(zero, listed, edges, 0, group, scores)
+                used, largest = edges * group[2], peak
+                for lane in range(0, used, GROUP):
+                    x = load(zeros, scores + lane * item) + t
+                    e = keep_first(where_less(zeros, x, x, x * slope), used - lane, lowest)
+                    store(e, scores + lane * item)
+                    largest = where_less(largest, e, e, largest)
+                largest, fresh = _max_by_head(largest, group[2]), zeros
+                for lane in range(0, used, GROUP):
+                    fresh = fresh + exp(zero, load(zeros, scores + lane * item) - largest)
+                if done:
+                    fresh = multiply_add(powers, exp(zero, peak - largest), fresh)
+                peak, powers = largest, fresh
+            store(_sum_by_head(powers, group[2]), scores)
+            for lane in range(group[1]):
+                poke(math.log(peek(zero, scores, lane)), scores, lane)
+            result = peak + load(zeros, scores) if total else zeros
+            store_first(result, out[0] + row * out[1] + head * item, group[1])
+
+
+def _hash_table(how: Attention, salt: int) -> np.ndarray:
+    """For each group and lane: its member's salt, and its head's step within the member."""
+    table = []
+    each = how.heads // len(how.numbers)
+    for first in range(0, how.heads, GROUP):
+        spacing = 1 << (min(GROUP, how.heads - first) - 1).bit_length()
+        heads = [min(first + lane % spacing, how.heads - 1) for lane in range(GROUP)]
+        table.append([(salt + (how.numbers[head // each] << 32)) % 2**64 for head in heads])
+        table.append([head % each * COLUMN_STEP for head in heads])
+    return np.array(table, np.uint64)
+
+
+@inlined
+def _edge_bits(table: int, sources: Vector, targets: Vector) -> Vector:
+    wide = splat(np.uint64(0), GROUP)
+    key = load(wide, table) + resize_integers(targets, np.uint64(0))
+    key = (key ^ key >> 30) * MIX64[0]
+    key = (key ^ key >> 27) * MIX64[1]
+    keys = resize_integers((key ^ key >> 31) >> 32, np.uint32(0))
+    steps = resize_integers(load(wide, table + 8 * GROUP), np.uint32(0))
+    return mix32(mix32(keys + sources * COLUMN_STEP) + steps)
+
+
+def _weighted_sums(lanes: int, twice: bool) -> Callable[..., Any]:
+    """The inner loop, over at most `lanes` columns. The second weights follow the first."""
+
+    def sums(
+        zero: float, listed: int, edges: int, weights: int, spacing: int, column: int, count: int
+    ) -> tuple[Vector, Vector]:
+        first = second = zeros = splat(zero, lanes)
+        item = vector_bytes(splat(zero, 1))
+        for edge in range(edges):
+            ahead = field(listed, edge, FIRST_AHEAD) + column * item
+            for line in range(0, lanes * item, CACHE_LINE):
+                prefetch(ahead + line)
+            at = field(listed, edge, FIRST) + column * item
+            row = load(zeros, at) if count == lanes else load_first(zeros, at, count)
+            first = multiply_add(splat(peek(zero, weights, edge * spacing), lanes), row, first)
+            if twice:
+                weight = peek(zero, weights + LIST_BYTES, edge * spacing)
+                second = multiply_add(splat(weight, lanes), row, second)
+        return widen(first), widen(second)
+
+    return inlined(sums)
+
+
+_narrow_sums = _weighted_sums(16, twice=True)
+_wide_sums = _weighted_sums(LANES, twice=True)
+_wide_sum = _weighted_sums(LANES, twice=False)
+
+
+@kernel
+def _attend(
+    zero: float,
+    sides: Sides,
+    own: Own,
+    out: Matrix,
+    rows: int,
+    start: int,
+    partial: bool,
+    job: int,
+    heads: int,
+    width: int,
+    slope: float,
+    drop: Dropout,
+    scale: float,
+) -> None:
+    """`width` is a head's. A hub's part gives ∂t unfinished: [∂t + d·c, d, c = Σ α·leaky′]."""
+    zeros, item = splat(zero, GROUP), out[2]
+    ones, slopes = zeros + 1, zeros + slope
+    listed, weights = scratch(LISTED_BYTES), scratch(WEIGHTS_BYTES)
+    scores, shifts, ds = scratch(LIST_BYTES), scratch(LIST_BYTES), scratch(LIST_BYTES)
+    input_rows, dots = scratch(LIST_BYTES), scratch(LIST_BYTES)
+    at_source = job == SOURCE_GRADIENT
+    own_scores, own_rows = (own[1], own[0]) if at_source else (own[0], own[2])
+    for row in range(rows):
+        total = degree(sides, row)
+        for head in range(0, heads, GROUP):
+            group = _group(head, heads)
+            spacing = group[2]
+            mine = _own_scores(zero, own_scores, row, group)
+            shift = zeros if at_source else _own_scores(zero, own[1], row, group)
+            centre = first_dots = second_dots = zeros
+            for done in range(0, max(total, 1), BLOCK):
+                edges = list_block(sides, row, done, listed)
+                _gather(zero, listed, edges, 0, group, scores)
+                if at_source:
+                    _gather(zero, listed, edges, heads, group, shifts)
+                    _gather(zero, listed, edges, 2 * heads, group, ds)
+                if drop[0]:
+                    for edge in range(edges):
+                        other = splat(peek(np.uint32, field(listed, edge, INPUT_ROW), 0), GROUP)
+                        store(other, input_rows + 4 * edge * spacing)
+
+                used, fresh = edges * spacing, zeros
+                for lane in range(0, used, GROUP):
+                    at = lane * item
+                    x = load(zeros, scores + at) + mine
+                    steep = where_less(zeros, x, ones, slopes)
+                    e = x * steep - (load(zeros, shifts + at) if at_source else shift)
+                    weight = exp(zero, keep_first(e, used - lane, zeros))
+                    pull = weight * steep * (load(zeros, ds + at) if at_source else ones)
+                    fresh = fresh + keep_first(pull, used - lane, zeros)
+                    if drop[0]:
+                        here = splat(peek(np.uint32, drop[1], start + row), GROUP)
+                        there = load(here, input_rows + 4 * lane)
+                        sources, targets = (here, there) if at_source else (there, here)
+                        bits = _edge_bits(drop[2] + 16 * head, sources, targets)
+                        threshold = splat(np.uint32(drop[0]), GROUP)
+                        weight = where_less(bits, threshold, zeros, weight * scale)
+                    store(weight, weights + at)
+                    store(weight * steep, weights + LIST_BYTES + at)
+                centre = centre + fresh
+
+                for lane in range(group[1]):
+                    first_dot = second_dot = zero
+                    begin, at = (head + lane) * width, weights + lane * item
+                    for column in range(begin, begin + width, LANES):
+                        count = min(LANES, begin + width - column)
+                        if count <= 16:
+                            a, b = _narrow_sums(zero, listed, edges, at, spacing, column, count)
+                        elif job == ATTEND:
+                            a, b = _wide_sum(zero, listed, edges, at, spacing, column, count)
+                        else:
+                            a, b = _wide_sums(zero, listed, edges, at, spacing, column, count)
+                        if job != ATTEND:
+                            prefetch_row(own_rows, row + 4, column, count)
+                            factor = read(zero, own_rows, row, column, count)
+                            second_dot += lane_sum(factor * b)
+                            if not at_source:
+                                first_dot += lane_sum(factor * a)
+                                continue
+                        prefetch_row(out, row + 4, column, count)
+                        if done:
+                            a = a + read(zero, out, row, column, count)
+                        write(a, out, row, column, count)
+                    poke(first_dot, dots, lane)
+                    poke(second_dot, dots, GROUP + lane)
+                if job != ATTEND:
+                    first_dots = first_dots + load_first(zeros, dots, group[1])
+                    second_dots = second_dots + load_first(zeros, dots + GROUP * item, group[1])
+
+            at, centre = out[0] + row * out[1] + head * item, _sum_by_head(centre, spacing)
+            if at_source:
+                store_first(second_dots - centre, at + heads * width * item, group[1])
+            elif job == TARGET_GRADIENT:
+                store_first(first_dots, at + heads * item, group[1])
+                if partial:
+                    store_first(centre, at + 2 * heads * item, group[1])
+                else:
+                    second_dots = second_dots - first_dots * centre
+                store_first(second_dots, at, group[1])
+
+
+def _merge_statistics(parts: np.ndarray, row: int) -> np.ndarray:
+    return np.logaddexp.reduce(parts, axis=0)
+
+
+def _merge_target_gradients(parts: np.ndarray, row: int) -> np.ndarray:
+    pull, d, centre = parts.sum(axis=0).reshape(3, -1)
+    return np.concatenate([pull - d * centre, d])
+
+
+def run(
+    lanes: Lanes,
+    job: int,
+    sides: Sequence[Side],
+    own: Sequence[np.ndarray],
+    out: np.ndarray,
+    start: int,
+    how: Attention,
+    salt: int,
+) -> None:
+    zero, heads, slope = out.dtype.type(0), int(how.heads), out.dtype.type(how.slope)
+    if job == STATISTICS:
+
+        def summarise(piece: Piece) -> None:
+            _statistics(zero, *piece, heads, slope)
+
+        return share_out(lanes, summarise, sides, own, out, start, _merge_statistics)
+
+    width, scale = sides[0].rows[0].shape[1] // heads, out.dtype.type(1 / (1 - how.rate))
+    table = _hash_table(how, salt) if how.rate else None
+    drop = dropout.threshold(how.rate), address(how.input_rows), address(table)
+
+    def attend(piece: Piece) -> None:
+        _attend(zero, *piece, job, heads, width, slope, drop, scale)
+
+    if job == TARGET_GRADIENT:
+        return share_out(lanes, attend, sides, own, out, start, _merge_target_gradients, 3 * heads)
+    return share_out(lanes, attend, sides, own, out, start)

@@ -1,0 +1,98 @@
+"""The largest value among a row's neighbours, and its gradient, which ties share equally."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gnndask.backends.cpu.jit import Matrix, inlined, kernel
+from gnndask.backends.cpu.neighbourhoods import (
+    BLOCK,
+    FIRST,
+    FIRST_AHEAD,
+    LAST,
+    LAST_AHEAD,
+    LISTED_BYTES,
+    Own,
+    Sides,
+    degree,
+    field,
+    list_block,
+    share_out,
+)
+from gnndask.backends.cpu.rows import prefetch_row, read, write
+from gnndask.backends.cpu.threads import Lanes
+from gnndask.backends.cpu.vector import LANES, Vector, scratch, splat, where_equal, where_less
+from gnndask.backends.protocol import Side
+
+MAXIMUM, SHARES, GRADIENT = range(3)
+
+
+@inlined
+def _neighbour(zero: float, at: int, ahead: int, item: int, column: int, count: int) -> Vector:
+    prefetch_row((ahead, 0, item), 0, column, count)
+    return read(zero, (at, 0, item), 0, column, count)
+
+
+@kernel
+def _compare_rows(
+    zero: float,
+    sides: Sides,
+    own: Own,
+    out: Matrix,
+    rows: int,
+    start: int,
+    partial: bool,
+    job: int,
+    width: int,
+) -> None:
+    """The parts of a hub give counts of ties, not shares."""
+    zeros, listed, item = splat(zero, LANES), scratch(LISTED_BYTES), out[2]
+    for row in range(rows):
+        total = degree(sides, row)
+        for done in range(0, max(total, 1), BLOCK):
+            edges = list_block(sides, row, done, listed)
+            for column in range(0, width, LANES):
+                count = min(LANES, width - column)
+                prefetch_row(out, row + 2, column, count)
+                mine = zeros if job == MAXIMUM else read(zero, own[0], row, column, count)
+                value = zeros - np.inf if job == MAXIMUM and total else zeros
+                before = read(zero, out, row, column, count) if done else value
+                if job == MAXIMUM:
+                    value = before
+                for edge in range(edges):
+                    at, ahead = field(listed, edge, FIRST), field(listed, edge, FIRST_AHEAD)
+                    x = _neighbour(zero, at, ahead, item, column, count)
+                    if job == MAXIMUM:
+                        value = where_equal(x, x, where_less(value, x, x, value), x)
+                    elif job == SHARES:
+                        value = where_equal(x, mine, value + 1, value)
+                    else:
+                        at, ahead = field(listed, edge, LAST), field(listed, edge, LAST_AHEAD)
+                        share = _neighbour(zero, at, ahead, item, column, count)
+                        value = where_equal(x, mine, value + share, value)
+                if job != MAXIMUM:
+                    value = value + before
+                if job == SHARES and done + BLOCK >= total and not partial:
+                    share = read(zero, own[1], row, column, count) / value
+                    value = where_less(zeros, value, share, zeros)
+                write(value, out, row, column, count)
+
+
+def run(
+    lanes: Lanes,
+    job: int,
+    sides: Sequence[Side],
+    own: Sequence[np.ndarray],
+    out: np.ndarray,
+    start: int,
+) -> None:
+    def merge(parts: np.ndarray, row: int) -> np.ndarray:
+        if job == MAXIMUM:
+            return parts.max(axis=0)
+        total = parts.sum(axis=0)
+        return np.where(total > 0, own[1][row] / total, 0) if job == SHARES else total
+
+    zero, width = out.dtype.type(0), out.shape[1]
+    share_out(
+        lanes, lambda piece: _compare_rows(zero, *piece, job, width), sides, own, out, start, merge
+    )

@@ -1,0 +1,140 @@
+"""What the kernels over neighbourhoods share: listing a row's edges, and sharing out the rows.
+
+A row's edges are taken in blocks, whatever their side, and each block is summed by itself.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from gnndask.backends.cpu.aggregate import PIECES_PER_LANE, SEGMENT, balanced_cuts
+from gnndask.backends.cpu.jit import NO_MATRIX, Matrix, address, inlined, matrix
+from gnndask.backends.cpu.threads import Lanes
+from gnndask.backends.cpu.vector import peek, poke
+from gnndask.backends.protocol import Side
+
+BLOCK = 64
+PREFETCH_EDGES = 32
+
+# A listed block has these int64 for each edge: the addresses of its rows in the side's first and
+# last matrix, the same for a later edge, and the address of its number in the input.
+FIRST, LAST, FIRST_AHEAD, LAST_AHEAD, INPUT_ROW, FIELDS = range(6)
+LISTED_BYTES = 8 * FIELDS * BLOCK
+
+# Addresses of offsets (0 for no side), neighbours and input rows; edges; first and last matrix.
+SideLists = tuple[int, int, int, int, Matrix, Matrix]
+NO_SIDE = (0, 0, 0, 0, NO_MATRIX, NO_MATRIX)
+Sides = tuple[SideLists, SideLists]
+Own = tuple[Matrix, Matrix, Matrix]
+
+
+class Piece(NamedTuple):
+    """The first arguments of a kernel, in which rows count from the piece's first."""
+
+    sides: Sides
+    own: Own
+    out: Matrix
+    rows: int
+    start: int  # where the piece's first row is in the partition
+    partial: bool  # whether this is only some of a hub's edges
+
+
+@inlined
+def degree(sides: Sides, row: int) -> int:
+    edges = 0
+    for side in sides:
+        if side[0]:
+            edges += peek(np.int64, side[0], row + 1) - peek(np.int64, side[0], row)
+    return edges
+
+
+@inlined
+def list_block(sides: Sides, row: int, done: int, listed: int) -> int:
+    """List the row's next edges after the first `done`, and say how many there are."""
+    count = 0
+    for offsets, neighbours, input_rows, edges, first, last in sides:
+        if not offsets:
+            break
+        begin, end = peek(np.int64, offsets, row) + done, peek(np.int64, offsets, row + 1)
+        done = max(0, begin - end)
+        for edge in range(begin, min(end, begin + BLOCK - count)):
+            now = peek(np.int32, neighbours, edge)
+            later = peek(np.int32, neighbours, min(edge + PREFETCH_EDGES, edges - 1))
+            fields = listed + 8 * FIELDS * count
+            poke(first[0] + now * first[1], fields, FIRST)
+            poke(last[0] + now * last[1], fields, LAST)
+            poke(first[0] + later * first[1], fields, FIRST_AHEAD)
+            poke(last[0] + later * last[1], fields, LAST_AHEAD)
+            poke(input_rows + 4 * now, fields, INPUT_ROW)
+            count += 1
+    return count
+
+
+@inlined
+def field(listed: int, edge: int, which: int) -> int:
+    return peek(np.int64, listed, FIELDS * edge + which)
+
+
+def add_parts(parts: np.ndarray, row: int) -> np.ndarray:
+    return parts.sum(axis=0)
+
+
+def share_out(
+    lanes: Lanes,
+    run: Callable[[Piece], None],
+    sides: Sequence[Side],
+    own: Sequence[np.ndarray],
+    out: np.ndarray,
+    start: int,
+    merge: Callable[[np.ndarray, int], np.ndarray] = add_parts,
+    part_width: int | None = None,
+) -> None:
+    """Run a kernel over the rows of `out`.
+
+    A hub is cut into parts, each of which is run as a row of its own. `merge` gets their results
+    in float64 and the hub's row. The cuts depend on the edges alone, not on the threads.
+    """
+    rows = len(out)
+    offsets = [side.edges.adjacency.offsets[start : start + rows + 1] for side in sides]
+    lists = [
+        (
+            side.edges.lists[1],
+            address(side.input_rows),
+            side.edges.lists[3],
+            matrix(side.rows[0]),
+            matrix(side.rows[-1]),
+        )
+        for side in sides
+    ]
+    matrices = [*map(matrix, own), *[NO_MATRIX] * (3 - len(own))]
+
+    def piece(listed: list[SideLists], row: int, into: np.ndarray, partial: bool) -> Piece:
+        a, b, c = ((at + row * stride, stride, item) for at, stride, item in matrices)
+        both = listed[0], listed[1] if len(listed) > 1 else NO_SIDE
+        return Piece(both, (a, b, c), matrix(into), len(into), start + row, partial)
+
+    hubs = {row - start for side in sides for row in side.edges.hubs if 0 <= row - start < rows}
+    pieces, merges = [], []
+    for hub in sorted(hubs):
+        parts = [
+            (np.array([first, min(first + SEGMENT, ends[hub + 1])], np.int64), rest)
+            for ends, rest in zip(offsets, lists, strict=True)
+            for first in range(ends[hub], ends[hub + 1], SEGMENT)
+        ]
+        results = np.empty((len(parts), 1, part_width or out.shape[1]), out.dtype)
+        for (ends, rest), result in zip(parts, results, strict=True):
+            pieces.append(piece([(address(ends), *rest)], hub, result, True))
+        merges.append((hub, results[:, 0], parts))  # `parts` keeps the offsets alive
+
+    cuts = {cut for ends in offsets for cut in balanced_cuts(ends, PIECES_PER_LANE * lanes.count)}
+    for first, last in pairwise(sorted(cuts | hubs | {hub + 1 for hub in hubs})):
+        if first not in hubs:
+            listed = [(address(e[first:]), *rest) for e, rest in zip(offsets, lists, strict=True)]
+            pieces.append(piece(listed, first, out[first:last], False))
+
+    lanes.run(lambda number, _: run(pieces[number]), len(pieces))
+    with np.errstate(all="ignore"):  # a run that diverges is stopped by its loss
+        for hub, results, _ in merges:
+            out[hub] = merge(results.astype(np.float64), hub)
