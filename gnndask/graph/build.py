@@ -16,14 +16,21 @@ from gnndask.graph.features import (
     reorder_features,
 )
 from gnndask.graph.fingerprint import fingerprint
-from gnndask.graph.graph import NO_LABEL, Graph
+from gnndask.graph.graph import Graph, NodeType
 from gnndask.graph.limits import check_limit, check_memory
 from gnndask.graph.merge import as_adjacency, merge_edges, renumber
+from gnndask.graph.node_types import fit_types, given_types, given_width, with_constant
 from gnndask.graph.order import locality_order, sample_edges
-from gnndask.graph.raw import RawGraph
-from gnndask.graph.recipe import RECIPE_VERSION, Recipe, check_recipe, check_same_features
+from gnndask.graph.raw import Labels, RawGraph, note_on_case
+from gnndask.graph.recipe import (
+    RECIPE_VERSION,
+    Recipe,
+    check_recipe,
+    check_same_features,
+    recipe_types,
+)
 from gnndask.graph.rows import ReorderedRows
-from gnndask.graph.splits import settle_splits
+from gnndask.graph.splits import settle_labels
 
 BYTES_PER_NODE, BYTES_PER_EDGE = 100, 15  # the least that building holds at once
 
@@ -40,15 +47,16 @@ def build_graph(
 ) -> Graph:
     """With `lazy_features`, dense features stay where they are, for `write_store` to stream."""
     _check_size(raw)
-    own_recipe = _own_recipe(raw, undirected, recipe)
-    splits, split_notes = settle_splits(raw)
+    labels, splits = settle_labels(raw, optional=recipe is not None)
+    raw, own_recipe = _settle_features(raw, undirected, recipe)
     features = None if own_recipe["kind"] == "degrees" else checked_features(raw)
 
     log.info("Merging %s edges", f"{len(raw.sources):,}")
     edges = merge_edges(raw, own_recipe["undirected"] or raw.undirected)
     outgoing, loops, symmetric = edges.outgoing, edges.loops, edges.incoming is edges.outgoing
     in_degrees, out_degrees = np.diff(edges.incoming.indptr), np.diff(outgoing.indptr)
-    notes, feature_names = [*raw.notes, *edges.notes, *split_notes], raw.feature_names
+    notes, feature_names = [*raw.notes, *edges.notes, *labels.notes], raw.feature_names
+    notes += note_on_case([kind.name for kind in raw.node_types], "node types")
     if features is None:
         features, feature_names = degree_features(in_degrees, out_degrees), DEGREE_FEATURE_NAMES
         reason = "There are no features" if raw.features is None else "As for the model"
@@ -77,15 +85,19 @@ def build_graph(
         outgoing=incoming if symmetric else as_adjacency(renumbered.T.tocsr()),
         loops=loops[order],
         features=cast("np.ndarray", features),
-        labels=np.full(raw.nodes, NO_LABEL, np.int32) if raw.labels is None else raw.labels[order],
+        labels=labels.codes[order],
         splits=np.ascontiguousarray(splits[order]),
         input_rows=order,
-        class_names=raw.class_names,
+        class_names=labels.names,
         fingerprint="",
         notes=tuple(notes),
         ids=raw.ids,
         feature_names=feature_names,
         feature_recipe=own_recipe,
+        task=labels.task,
+        targets=None if labels.targets is None else labels.targets[order],
+        types=None if raw.types is None else raw.types[order],
+        node_types=recipe_types(own_recipe),
     )
     return replace(graph, fingerprint=fingerprint(graph))
 
@@ -100,20 +112,22 @@ def unbuild_graph(graph: Graph, origin: str) -> RawGraph:
         raise InputError(f"{origin} is damaged: an edge names a node that it does not have.")
     looped = ~np.isnan(loops)
     weights = incoming.weights
-    from_degrees = graph.feature_recipe["kind"] == "degrees"
+    recipe, width = graph.feature_recipe, given_width(graph.feature_recipe)
+    targets = None if graph.targets is None else graph.targets[nodes_by_row]
     return RawGraph(
         origin=origin,
         nodes=graph.nodes,
         sources=np.concatenate([rows[neighbours], rows[looped]]),
         targets=np.concatenate([np.repeat(rows, np.diff(incoming.offsets)), rows[looped]]),
         weights=None if weights is None else np.concatenate([weights, loops[looped]]),
-        features=None if from_degrees else graph.features[nodes_by_row],
-        labels=graph.labels[nodes_by_row],
-        class_names=graph.class_names,
+        features=None if recipe["kind"] == "degrees" else graph.features[nodes_by_row][:, :width],
+        labels=Labels(graph.labels[nodes_by_row], graph.class_names, graph.task, targets),
+        types=None if graph.types is None else graph.types[nodes_by_row],
+        node_types=given_types(recipe),
         splits=graph.splits[nodes_by_row],
         ids=graph.ids,
-        feature_names=graph.feature_names,
-        feature_recipe=graph.feature_recipe,
+        feature_names=graph.feature_names and graph.feature_names[:width],
+        feature_recipe=recipe,
     )
 
 
@@ -128,16 +142,27 @@ def _check_size(raw: RawGraph) -> None:
     )
 
 
-def _own_recipe(raw: RawGraph, undirected: bool, wanted: Recipe | None) -> Recipe:
-    own: Recipe = {"version": RECIPE_VERSION, "kind": "given", **(raw.feature_recipe or {})}
+def _settle_features(
+    raw: RawGraph, undirected: bool, wanted: Recipe | None
+) -> tuple[RawGraph, Recipe]:
+    """The graph with the `wanted` types and a column for each, and the recipe that it has then."""
     if wanted is not None:
         check_recipe(wanted)
-        undirected = undirected or wanted["undirected"]
+        raw, undirected = fit_types(raw, wanted), undirected or wanted["undirected"]
+    read = raw.feature_recipe or {}
+    own: Recipe = {"version": RECIPE_VERSION, "kind": "given"}
+    own |= {key: read[key] for key in ("kind", "columns", "roles") if key in read}
     if raw.features is None or (wanted is not None and wanted["kind"] == "degrees"):
         own.pop("columns", None)
         own |= {"kind": "degrees", "width": len(DEGREE_FEATURE_NAMES)}
+        every = tuple(range(own["width"]))
+        raw = replace(raw, node_types=tuple(NodeType(kind.name, every) for kind in raw.node_types))
     else:
         own["width"] = int(raw.features.shape[1])
+        if not all(kind.columns for kind in raw.node_types):
+            raw, own["constant"], own["width"] = with_constant(raw), True, own["width"] + 1
+    if raw.node_types:
+        own["types"] = [{"name": t.name, "columns": list(t.columns)} for t in raw.node_types]
     if wanted is not None:
         check_same_features(own, wanted, raw.origin)
-    return own | {"undirected": undirected}
+    return raw, own | {"undirected": undirected}

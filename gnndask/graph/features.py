@@ -31,13 +31,18 @@ def degree_features(in_degrees: np.ndarray, out_degrees: np.ndarray) -> np.ndarr
     return features
 
 
+def most_nonzero_if_sparse(shape: tuple[int, ...]) -> float:
+    nodes, width = shape
+    return SPARSE_SHARE * nodes * width if width >= SPARSE_WIDTH else -1
+
+
 def checked_features(raw: RawGraph) -> np.ndarray | csr_array:
     """Finite features, sparse if mostly zeros. Dense ones keep their dtype and are not copied."""
     features = raw.features
     assert features is not None
     nodes, width = features.shape
     check_limit("features", width, raw.origin)
-    most_nonzero = SPARSE_SHARE * nodes * width if width >= SPARSE_WIDTH else -1
+    most_nonzero = most_nonzero_if_sparse(features.shape)
     if issparse(features):
         sparse = _checked_sparse(raw)
         if sparse.nnz <= most_nonzero:

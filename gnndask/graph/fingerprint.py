@@ -19,7 +19,7 @@ def named_arrays(graph: Graph) -> dict[str, Any]:
     for side in ("incoming",) if graph.symmetric else ("incoming", "outgoing"):
         for part in ("offsets", "neighbours", "weights"):
             arrays[f"{side}.{part}"] = getattr(getattr(graph, side), part)
-    for name in ("loops", "labels", "splits", "input_rows"):
+    for name in ("loops", "labels", "splits", "input_rows", "targets", "types"):
         arrays[f"node.{name}"] = getattr(graph, name)
     if hasattr(graph.features, "indptr"):
         for part in ("indptr", "indices", "data"):
@@ -38,7 +38,11 @@ def fingerprint(graph: Graph) -> str:
     arrays = {name: a for name, a in named_arrays(graph).items() if not name.startswith("ids")}
     shapes = {name: [int(size) for size in array.shape] for name, array in arrays.items()}
     width = int(graph.features.shape[1])
-    digest = hashlib.sha256(json.dumps([shapes, width, graph.class_names]).encode())
+    described: list[Any] = [shapes, width, graph.class_names]
+    if graph.task != "classes":
+        described.append(graph.task)
+    described += [[kind.name, kind.columns] for kind in graph.node_types]
+    digest = hashlib.sha256(json.dumps(described).encode())
     for array in arrays.values():
         for block in row_blocks(array.shape):
             digest.update(np.ascontiguousarray(array[block]).data)

@@ -16,9 +16,10 @@ LIMITS = {
 }
 
 
-def check_limit(what: str, count: int, origin: str) -> None:
+def check_limit(what: str, count: int, origin: str, advice: str = "") -> None:
     if count > LIMITS[what]:
-        raise InputError(f"{origin} has {count:,} {what}; the limit is {LIMITS[what]:,}.")
+        problem = f"{origin} has {count:,} {what}; the limit is {LIMITS[what]:,}."
+        raise InputError(f"{problem} {advice}".strip())
 
 
 def check_memory(size: int, purpose: str) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +12,20 @@ import numpy as np
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+    from gnndask.errors import InputError
+    from gnndask.graph.graph import NodeType, Task
     from gnndask.graph.texts import Texts
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """What is to be predicted: a `Graph`'s `labels`, `class_names`, `task` and `targets`."""
+
+    codes: np.ndarray
+    names: tuple[str, ...]
+    task: Task = "classes"
+    targets: np.ndarray | None = None
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,9 +38,10 @@ class RawGraph:
     targets: np.ndarray
     weights: np.ndarray | None = None  # finite and not negative
     features: np.ndarray | csr_array | None = None  # any real dtype
-    labels: np.ndarray | None = None  # int32 [nodes]: an index into `class_names`, or NO_LABEL
-    class_names: tuple[str, ...] = ()
+    labels: Labels | InputError | None = None  # an error matters only if they are to be trained on
     splits: np.ndarray | None = None  # as in `Graph`
+    types: np.ndarray | None = None  # as in `Graph`
+    node_types: tuple[NodeType, ...] = ()  # one may have no columns yet
     ids: np.ndarray | Texts | None = None
     feature_names: tuple[str, ...] | None = None
     feature_recipe: dict[str, Any] | None = None  # set by a reader that computed the features
@@ -39,3 +55,15 @@ class RawGraph:
 def counted(count: int, noun: str) -> str:
     """'1 edge' or '1,200 edges'."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(repr(name[:60]) for name in names[:most]) + more
+
+
+def note_on_case(names: Sequence[str], what: str) -> list[str]:
+    spellings = Counter(name.casefold() for name in names)
+    alike = [name for name in names if spellings[name.casefold()] > 1]
+    note = f"Kept as separate {what}, though only letter case differs: {alike[:12]}."
+    return [note] if alike else []

@@ -2,41 +2,57 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import NO_LABEL, NO_SPLIT, TEST, TRAIN, VAL
-from gnndask.graph.raw import RawGraph, counted
+from gnndask.graph.raw import Labels, RawGraph, counted, note_on_case
 
 HELD_OUT = 0.2  # of each class, for validation and again for test
 SEED = 0
 
 
-def settle_splits(raw: RawGraph) -> tuple[np.ndarray, list[str]]:
-    """Splits in which every node has a label, and notes on what was assumed."""
-    if raw.labels is None or not raw.class_names:
-        note = "There are no labels: this graph serves for prediction, not for training."
-        return np.full((raw.nodes, 1), NO_SPLIT, np.uint8), [note]
-    unlabelled = raw.labels == NO_LABEL
+def settle_labels(raw: RawGraph, optional: bool) -> tuple[Labels, np.ndarray]:
+    """The labels, with notes on what was assumed, and splits in which every node has one.
+
+    Labels that are `optional`, as for prediction, are left out where they would be refused.
+    """
+    note = "There are no labels: this graph serves for prediction, not for training."
+    try:
+        if isinstance(raw.labels, InputError):
+            raise raw.labels
+        if raw.labels is not None and raw.labels.names:
+            splits, notes = _settle_splits(raw, raw.labels)
+            return replace(raw.labels, notes=(*raw.labels.notes, *notes)), splits
+    except InputError as error:
+        if not optional:
+            raise
+        note = f"Left out the labels, which prediction does not need. {error}"
+    none = Labels(np.full(raw.nodes, NO_LABEL, np.int32), (), notes=(note,))
+    return none, np.full((raw.nodes, 1), NO_SPLIT, np.uint8)
+
+
+def _settle_splits(raw: RawGraph, labels: Labels) -> tuple[np.ndarray, list[str]]:
+    unlabelled = labels.codes == NO_LABEL
     notes = []
     if count := int(unlabelled.sum()):
         notes.append(f"Found {counted(count, 'node')} with no label, kept to pass messages.")
-    spellings = Counter(name.casefold() for name in raw.class_names)
-    if alike := [name for name in raw.class_names if spellings[name.casefold()] > 1]:
-        notes.append(f"Kept as separate classes, though only letter case differs: {alike[:12]}.")
+    notes += note_on_case(labels.names, "classes" if labels.task == "classes" else "targets")
     if raw.splits is None:
+        whole = "each class" if labels.task == "classes" else "the labelled nodes"
         notes.append(
-            f"There is no split: drew {1 - 2 * HELD_OUT:.0%} of each class for training, "
+            f"There is no split: drew {1 - 2 * HELD_OUT:.0%} of {whole} for training, "
             f"{HELD_OUT:.0%} for validation and {HELD_OUT:.0%} for test, with seed {SEED}."
         )
-        return stratified_split(raw.labels)[:, None], notes
+        return stratified_split(labels.codes)[:, None], notes
 
     if len(rows := np.flatnonzero(unlabelled & (raw.splits == TRAIN).any(axis=1))):
+        hint = " Write 0s, or [] in a list, where none of the labels applies."
         raise InputError(
             f"{raw.origin}: {raw.node_name(rows[0])} is marked for training but has no label "
-            f"({counted(len(rows), 'such node')})."
+            f"({counted(len(rows), 'such node')}).{hint * (labels.task == 'multi-label')}"
         )
     if count := int((raw.splits[unlabelled] != NO_SPLIT).any(axis=1).sum()):
         notes.append(f"Left {counted(count, 'unlabelled node')} out of validation and test.")

@@ -16,13 +16,16 @@ import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.graph.fingerprint import fingerprint, named_arrays
-from gnndask.graph.graph import NO_LABEL, NO_SPLIT, Adjacency, Graph
+from gnndask.graph.graph import NO_LABEL, NO_SPLIT, Adjacency, Graph, Task
+from gnndask.graph.json_checks import is_exactly, require
+from gnndask.graph.recipe import check_feature_recipe, recipe_types
 from gnndask.graph.rows import row_blocks
 from gnndask.graph.store_files import LocalFiles, StoreFiles, Values
 from gnndask.graph.texts import Texts
 
 MANIFEST = "gnndask-store.json"
 STORE_VERSION = 1
+LARGEST = float(np.finfo(np.float32).max)
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +60,7 @@ def write_store(graph: Graph, path: str | Path) -> Graph:
         "arrays": list(arrays),
         "fingerprint": graph.fingerprint,
         "class_names": graph.class_names,
+        "task": graph.task,
         "feature_names": graph.feature_names,
         "feature_recipe": graph.feature_recipe,
         "notes": graph.notes,
@@ -102,7 +106,7 @@ def open_store(location: str | Path) -> Graph:
         raise InputError(f"{location} is not a whole store: {missing} is missing.") from None
     except OSError as error:
         raise InputError(f"Cannot read the store {location}: {error}") from None
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise InputError(f"{location}/{MANIFEST} is damaged: {error!r}.") from None
 
 
@@ -116,6 +120,12 @@ def verify_store(location: str | Path) -> None:
 def _open_graph(files: StoreFiles, manifest: dict[str, Any]) -> Graph:
     nodes, edges, width = (int(manifest[count]) for count in ("nodes", "edges", "features"))
     names, class_names = manifest["arrays"], tuple(map(str, manifest["class_names"]))
+    task, recipe = manifest.get("task", "classes"), dict(manifest["feature_recipe"])
+    check_feature_recipe(recipe)
+    node_types = recipe_types(recipe)
+    require(is_exactly(task, Task), "its task is unknown")
+    require(("node.targets" in names) == (task != "classes"), "its arrays do not suit its task")
+    require(("node.types" in names) == bool(node_types), "its arrays do not suit its node types")
 
     def adjacency(side: str) -> Adjacency:
         weighted = "incoming.weights" in names
@@ -142,13 +152,23 @@ def _open_graph(files: StoreFiles, manifest: dict[str, Any]) -> Graph:
         offsets = files.array("node.features.indptr", (nodes + 1,), index, ends)
         features = files.sparse(values, columns, offsets, width)
 
+    require(recipe["width"] == width, "its feature recipe is for another width")
+
+    targets, types, last_label = None, None, len(class_names) - 1
+    if task != "classes":
+        allowed = Values(0, 1) if task == "multi-label" else Values(-LARGEST, LARGEST)
+        targets = files.array("node.targets", (nodes, len(class_names)), "f4", allowed)
+        last_label = 0
+    if node_types:
+        types = files.array("node.types", (nodes,), "u1", Values(0, len(node_types) - 1))
+
     incoming, feature_names = adjacency("incoming"), manifest["feature_names"]
     return Graph(
         incoming=incoming,
         outgoing=adjacency("outgoing") if "outgoing.offsets" in names else incoming,
         loops=files.array("node.loops", (nodes,), "f4"),
         features=features,
-        labels=files.array("node.labels", (nodes,), "i4", Values(NO_LABEL, len(class_names) - 1)),
+        labels=files.array("node.labels", (nodes,), "i4", Values(NO_LABEL, last_label)),
         splits=files.array("node.splits", (nodes, None), "u1", Values(0, NO_SPLIT)),
         input_rows=files.array("node.input_rows", (nodes,), "i4", Values(0, nodes - 1, once=True)),
         class_names=class_names,
@@ -157,7 +177,11 @@ def _open_graph(files: StoreFiles, manifest: dict[str, Any]) -> Graph:
         location=files.location,
         ids=ids,
         feature_names=None if feature_names is None else tuple(map(str, feature_names)),
-        feature_recipe=dict(manifest["feature_recipe"]),
+        feature_recipe=recipe,
+        task=task,
+        targets=targets,
+        types=types,
+        node_types=node_types,
     )
 
 

@@ -18,8 +18,8 @@ Shape = tuple[int | None, ...]  # None stands for any length
 class Values:
     """The range that an array's values keep to. Offsets also ascend from one end to the other."""
 
-    least: int
-    most: int
+    least: float
+    most: float
     offsets: bool = False
     once: bool = False  # each value of the range appears once; checked by their sum
 

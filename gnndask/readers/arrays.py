@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,14 +10,16 @@ import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.graph.build import build_graph
-from gnndask.graph.graph import NO_LABEL, NO_SPLIT, SPLITS, Graph
+from gnndask.graph.graph import NO_SPLIT, SPLITS, Graph, Task
 from gnndask.graph.limits import check_limit
-from gnndask.graph.raw import RawGraph, counted
+from gnndask.graph.raw import Labels, RawGraph, counted
 from gnndask.graph.recipe import Recipe
 from gnndask.graph.rows import row_blocks
 from gnndask.graph.texts import Texts
-from gnndask.readers.coercion import as_array, as_numbers, as_sparse
-from gnndask.readers.labels import Classes, encode_labels, from_one_hot
+from gnndask.readers.array_features import read_x
+from gnndask.readers.array_labels import read_y
+from gnndask.readers.coercion import as_array, as_numbers, as_strings, most_common
+from gnndask.readers.targets import check_task
 
 
 def from_arrays(
@@ -26,6 +27,8 @@ def from_arrays(
     x: Any = None,
     y: Any = None,
     *,
+    task: Task | None = None,
+    node_type: Any = None,
     train_mask: Any = None,
     val_mask: Any = None,
     test_mask: Any = None,
@@ -33,7 +36,8 @@ def from_arrays(
     num_nodes: int | None = None,
     ids: Any = None,
     class_names: Sequence[str] | None = None,
-    feature_names: Sequence[str] | None = None,
+    target_names: Sequence[str] | None = None,
+    feature_names: Sequence[str] | Mapping[Any, Sequence[str]] | None = None,
     undirected: bool = False,
     recipe: Recipe | None = None,
     reorder: bool = True,
@@ -42,27 +46,38 @@ def from_arrays(
 
     Args:
         edge_index: [2, edges], sources first. Messages go from source to target.
-        x: [nodes, width], dense or SciPy sparse. Without it, degrees are the features.
-        y: a class per node, as a number, text or a one-hot row; -1, NaN or None for no label.
+        x: [nodes, width], dense or SciPy sparse. Without it, degrees are the features. With
+            `node_type`, also a dict from a type to the rows of its nodes, of any width.
+        y: for each node, a class (a number, text or a one-hot row), a row of 0s and 1s, or
+            numbers. NaN or None is no label, and so is -1 except in regression.
+        task: "classes", "multi-label" or "regression". By default `y` shows it; see `graph.notes`.
+        node_type: [nodes], names or integers. Each type gets input weights of its own.
         train_mask, val_mask, test_mask: [nodes], or [nodes, splits]. Without any, one is drawn.
         edge_weight: [edges], not negative. The weights of repeated edges add up.
         num_nodes: needed only when no node array gives the count.
         ids: a distinct name for each node, used in predictions in place of its row number.
         class_names: names for the class numbers in `y`.
+        target_names: names for the columns of `y`.
+        feature_names: names for the columns of `x`; a dict by type if `x` is one.
         undirected: add the reverse of every edge.
         recipe: a trained model's `feature_recipe`, to make the features as they were for it.
         reorder: False keeps the input order, which is slower to train on.
     """
+    check_task(task)
+    if class_names is not None and target_names is not None:
+        raise InputError("Give class_names or target_names, not both.")
     raw = read_arrays(
         "The graph",
         edge_index,
         x,
         y,
+        task=task,
+        node_type=node_type,
         masks=(train_mask, val_mask, test_mask),
         edge_weight=edge_weight,
         num_nodes=num_nodes,
         ids=ids,
-        class_names=class_names,
+        class_names=target_names if class_names is None else class_names,
         feature_names=feature_names,
     )
     return build_graph(raw, undirected=undirected, recipe=recipe, reorder=reorder)
@@ -74,6 +89,8 @@ def read_arrays(
     x: Any = None,
     y: Any = None,
     *,
+    task: Task | None = None,
+    node_type: Any = None,
     masks: Sequence[Any] = (None, None, None),
     edge_weight: Any = None,
     num_nodes: int | None = None,
@@ -83,7 +100,7 @@ def read_arrays(
 ) -> RawGraph:
     """Check the arrays against each other. The readers of every array format end here."""
     sources, targets = _edge_ends(edge_index, f"{origin}: edge_index")
-    features = None if x is None else _features(x, f"{origin}: x")
+    features = read_x(x, feature_names, node_type, origin)
     y = None if y is None else as_array(y, f"{origin}: y")
     ids = None if ids is None else _ids(ids, f"{origin}: ids")
     masks = [
@@ -91,7 +108,7 @@ def read_arrays(
         for split, mask in zip(SPLITS, masks, strict=True)
     ]
 
-    node_arrays = {"x": features, "y": y, "ids": ids}
+    node_arrays = {"x": features.values, "y": y, "node_type": features.types, "ids": ids}
     counts = {name: array.shape[0] for name, array in node_arrays.items() if array is not None}
     if num_nodes is not None:
         counts["num_nodes"] = int(num_nodes)
@@ -103,18 +120,23 @@ def read_arrays(
     check_limit("nodes", nodes, origin)
     _check_ends(sources, targets, nodes, origin)
 
-    labels, classes = (None, ()) if y is None else _labels(y, class_names, f"{origin}: y")
+    labels: Labels | InputError | None
+    try:
+        labels = None if y is None else read_y(y, task, class_names, f"{origin}: y")
+    except InputError as error:
+        labels = error
     raw = RawGraph(
         origin=origin,
         nodes=nodes,
         sources=sources,
         targets=targets,
         weights=None if edge_weight is None else _weights(edge_weight, sources, targets, origin),
-        features=features,
+        features=features.values,
         labels=labels,
-        class_names=classes,
+        types=features.types,
+        node_types=features.node_types,
         ids=ids,
-        feature_names=_feature_names(feature_names, features, origin),
+        feature_names=features.names,
     )
     return replace(raw, splits=splits_from_masks(masks, raw))
 
@@ -168,62 +190,18 @@ def _weights(values: Any, sources: np.ndarray, targets: np.ndarray, origin: str)
     return weights
 
 
-def _features(x: Any, origin: str) -> Any:
-    features: Any = as_sparse(x, origin)
-    if features is None:
-        features = as_numbers(x, origin)
-    if features.ndim > 2:
-        raise InputError(f"{origin} has shape {features.shape}; it should be (nodes, width).")
-    if features.ndim == 1:
-        features = features.reshape(-1, 1)
-    return features if features.shape[1] else None
-
-
-def _labels(y: np.ndarray, class_names: Any, origin: str) -> Classes:
-    if y.ndim > 2 or (y.ndim == 2 and y.shape[1] == 0):
-        raise InputError(f"{origin} has shape {y.shape}; it should hold one class per node.")
-    if y.ndim == 2 and y.shape[1] > 1:
-        labels, found = from_one_hot(as_numbers(y, origin), origin)
-    else:
-        labels, found = encode_labels(y.reshape(-1), origin, "row {}".format)
-    if class_names is None:
-        return labels, found
-    names = tuple(_strings(class_names))
-    check_limit("classes", len(names), origin)
-    if len(set(names)) < len(names):
-        raise InputError(f"{origin}: the class name {_most_common(names)!r} is given twice.")
-    if unnamed := [name for name in found if not name.isdecimal() or int(name) >= len(names)]:
-        raise InputError(
-            f"{origin} holds the label {unnamed[0]}, but there are {len(names)} classes, "
-            "numbered from 0."
-        )
-    return np.array([*map(int, found), NO_LABEL], np.int32)[labels], names
-
-
 def _ids(values: Any, origin: str) -> np.ndarray | Texts:
     ids = as_array(values, origin)
     if ids.ndim != 1:
         raise InputError(f"{origin} has shape {ids.shape}; it should hold one id per node.")
-    names = _strings(ids)
+    names = as_strings(ids)
     if repeats := len(names) - len(set(names)):
         raise InputError(
-            f"{origin} holds {_most_common(names)!r} more than once "
+            f"{origin} holds {most_common(names)!r} more than once "
             f"({counted(repeats, 'repeated id')})."
         )
     whole = ids.dtype.kind in "iu" and np.can_cast(ids.dtype, np.int64)
     return ids.astype(np.int64) if whole else Texts.of(names)
-
-
-def _feature_names(names: Any, features: Any, origin: str) -> tuple[str, ...] | None:
-    if names is None or features is None:
-        return None
-    names = tuple(_strings(names))
-    if len(names) != features.shape[1]:
-        raise InputError(
-            f"{origin} has {counted(len(names), 'feature name')} for "
-            f"{counted(features.shape[1], 'feature')}."
-        )
-    return names
 
 
 def splits_from_masks(masks: Sequence[np.ndarray | None], raw: RawGraph) -> np.ndarray | None:
@@ -262,12 +240,3 @@ def _mask_columns(mask: np.ndarray, nodes: int, origin: str) -> np.ndarray:
             f"{mask.shape} and dtype {mask.dtype}."
         )
     return (mask if len(mask) == nodes else mask.T).reshape(nodes, -1).astype(bool)
-
-
-def _strings(values: Any) -> list[str]:
-    listed = values.reshape(-1).tolist() if isinstance(values, np.ndarray) else values
-    return [v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in listed]
-
-
-def _most_common(names: Sequence[str]) -> str:
-    return Counter(names).most_common(1)[0][0]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -40,6 +42,23 @@ def as_numbers(values: Any, origin: str) -> np.ndarray:
                         f"{origin} holds {str(value)!r} in row {place}, which is not a number."
                     ) from None
     raise InputError(f"{origin} holds {array.dtype}, not real numbers.")
+
+
+def as_strings(values: Any) -> list[str]:
+    listed = values.reshape(-1).tolist() if isinstance(values, np.ndarray) else values
+    return [v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in listed]
+
+
+def distinct_texts(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """Each value's index among the distinct ones, and those as text. None is empty."""
+    if values.dtype.kind == "O":
+        values = np.array(as_strings("" if value is None else value for value in values))
+    distinct, codes = np.unique(values, return_inverse=True)
+    return codes, as_strings(list(distinct))
+
+
+def most_common(names: Sequence[str]) -> str:
+    return Counter(names).most_common(1)[0][0]
 
 
 def as_sparse(values: Any, origin: str) -> csr_array | None:

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from gnndask.errors import InputError
-from gnndask.graph.raw import RawGraph
+from gnndask.graph.raw import RawGraph, listed
 from gnndask.graph.recipe import Recipe
 from gnndask.readers.array_files import ArrayFiles
 from gnndask.readers.array_folder import read_array_folder
@@ -17,7 +17,7 @@ from gnndask.readers.planetoid import read_planetoid
 from gnndask.readers.reddit import read_reddit
 from gnndask.readers.roc import LUX_SUFFIX, read_roc
 from gnndask.readers.tables.read import read_tables
-from gnndask.readers.tables.roles import TableOptions, listed
+from gnndask.readers.tables.roles import TableOptions
 
 _PREPARE = "gnndask prepare --edges FILE --nodes FILE --out STORE"
 _TABLE_FILE = r".*\.(csv|tsv|txt|tab|edgelist|edges|nodes|parquet|pq)(\.gz)?"

@@ -10,7 +10,7 @@ from gnndask.errors import InputError
 from gnndask.graph.build import build_graph, unbuild_graph
 from gnndask.graph.graph import Graph
 from gnndask.graph.raw import RawGraph
-from gnndask.graph.recipe import Recipe, check_recipe, check_same_features
+from gnndask.graph.recipe import Recipe, check_recipe, check_same_features, recipe_types
 from gnndask.graph.store import is_store, open_store
 from gnndask.readers.demo import read_demo
 from gnndask.readers.formats import is_input, read_path
@@ -42,6 +42,7 @@ def fit_to_recipe(
         check_recipe(recipe)
         undirected = undirected or recipe["undirected"]
         rebuild = recipe["kind"] == "degrees" != graph.feature_recipe["kind"]
+        rebuild = rebuild or recipe_types(recipe) != graph.node_types
         if not rebuild:
             check_same_features(graph.feature_recipe, recipe, origin)
     if rebuild or (undirected and not graph.symmetric):

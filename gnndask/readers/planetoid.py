@@ -49,6 +49,7 @@ def read_planetoid(prefix: Path) -> RawGraph:
         edge_index,
         by_node(allx, tx),
         by_node(ally, ty).toarray(),
+        task="classes",
         masks=(rows < training, validation, np.isin(rows, test)),
     )
     missing = nodes - known - len(test)

@@ -12,10 +12,11 @@ from gnndask.errors import InputError
 from gnndask.graph.build import build_graph
 from gnndask.graph.graph import Graph
 from gnndask.graph.limits import check_limit
-from gnndask.graph.raw import RawGraph, counted
+from gnndask.graph.raw import Labels, RawGraph, counted
 from gnndask.graph.recipe import Recipe
 from gnndask.readers.arrays import read_arrays
-from gnndask.readers.labels import encode_labels
+from gnndask.readers.coercion import distinct_texts
+from gnndask.readers.labels import name_classes
 from gnndask.readers.number_files import read_numbers
 
 LUX_SUFFIX = ".add_self_edge.lux"
@@ -32,7 +33,7 @@ def load_roc(
 
 def read_roc(prefix: Path, classes: int | None = None) -> RawGraph:
     nodes, edge_index, loops = _read_lux(Path(f"{prefix}{LUX_SUFFIX}"))
-    labels, class_names = _labels(Path(f"{prefix}.label"), nodes, classes)
+    labels = _labels(Path(f"{prefix}.label"), nodes, classes)
     raw = read_arrays(
         f"{prefix}.*",
         edge_index,
@@ -43,7 +44,7 @@ def read_roc(prefix: Path, classes: int | None = None) -> RawGraph:
     notes = [f"Removed the {counted(loops, 'self loop')} that ROC's format adds."]
     if loops < nodes:
         notes.append(f"The file has no self loop for {counted(nodes - loops, 'node')}.")
-    return replace(raw, labels=labels, class_names=class_names, notes=tuple(notes))
+    return replace(raw, labels=labels, notes=tuple(notes))
 
 
 def _read_lux(path: Path) -> tuple[int, np.ndarray, int]:
@@ -95,13 +96,13 @@ def _features(prefix: Path, nodes: int) -> np.ndarray:
     return features
 
 
-def _labels(path: Path, nodes: int, classes: int | None) -> tuple[np.ndarray, tuple[str, ...]]:
+def _labels(path: Path, nodes: int, classes: int | None) -> Labels:
     numbers = read_numbers(path, np.int64)
     _check_rows(path, len(numbers), nodes)
     if numbers.shape[1] != 1:
         raise InputError(f"{path} should hold one class number on each line.")
     numbers = numbers[:, 0]
-    found = encode_labels(numbers, str(path), lambda row: f"line {row + 1}")
+    found = name_classes(*distinct_texts(numbers), str(path), lambda row: f"line {row + 1}")
     if classes is None:
         return found
     check_limit("classes", classes, "-layers")
@@ -110,7 +111,7 @@ def _labels(path: Path, nodes: int, classes: int | None) -> tuple[np.ndarray, tu
             f"{path}, line {past[0] + 1}: the label is {numbers[past[0]]}, but the last layer has "
             f"{classes} classes, numbered from 0."
         )
-    return numbers.astype(np.int32), tuple(map(str, range(classes)))
+    return Labels(numbers.astype(np.int32), tuple(map(str, range(classes))))
 
 
 def _masks(path: Path, nodes: int) -> list[np.ndarray]:

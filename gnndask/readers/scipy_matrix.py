@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from gnndask.errors import InputError
-from gnndask.graph.graph import Graph
+from gnndask.graph.graph import Graph, Task
 from gnndask.graph.recipe import Recipe
 from gnndask.readers.arrays import from_arrays
 from gnndask.readers.coercion import as_numbers, as_sparse
@@ -20,12 +20,15 @@ def from_scipy(
     x: Any = None,
     y: Any = None,
     *,
+    task: Task | None = None,
+    node_type: Any = None,
     train_mask: Any = None,
     val_mask: Any = None,
     test_mask: Any = None,
     ids: Any = None,
     class_names: Sequence[str] | None = None,
-    feature_names: Sequence[str] | None = None,
+    target_names: Sequence[str] | None = None,
+    feature_names: Sequence[str] | Mapping[Any, Sequence[str]] | None = None,
     undirected: bool = False,
     recipe: Recipe | None = None,
 ) -> Graph:
@@ -42,6 +45,8 @@ def from_scipy(
         edge_index,
         x,
         y,
+        task=task,
+        node_type=node_type,
         train_mask=train_mask,
         val_mask=val_mask,
         test_mask=test_mask,
@@ -49,6 +54,7 @@ def from_scipy(
         num_nodes=matrix.shape[0],
         ids=ids,
         class_names=class_names,
+        target_names=target_names,
         feature_names=feature_names,
         undirected=undirected,
         recipe=recipe,

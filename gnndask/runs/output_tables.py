@@ -5,6 +5,7 @@ import glob
 import io
 import logging
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,24 +27,25 @@ _PLAIN_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 log = logging.getLogger(__name__)
 
 
+def matrix_columns(prefix: str, names: Iterable[str], matrix: np.ndarray) -> dict[str, np.ndarray]:
+    """SQL engines ignore letter case, so of names that differ only in it, later ones grow."""
+    columns: dict[str, np.ndarray] = {}
+    taken: set[str] = set()
+    for name, column in zip(names, matrix.T, strict=True):
+        while name.lower() in taken:
+            name += "_"
+        taken.add(name.lower())
+        columns[prefix + name] = column
+    return columns
+
+
 @dataclass(frozen=True)
 class OutputTable:
-    """A kind of table: some leading columns, then those of a matrix under one prefix."""
+    """A kind of table, known by its header."""
 
     holds: str
-    leading: tuple[str, ...]
-    prefix: str
-
-    def matrix_columns(self, names: Iterable[str], matrix: np.ndarray) -> dict[str, np.ndarray]:
-        """SQL engines ignore letter case, so of names that differ only in it, later ones grow."""
-        columns: dict[str, np.ndarray] = {}
-        taken: set[str] = set()
-        for name, column in zip(names, matrix.T, strict=True):
-            while name.lower() in taken:
-                name += "_"
-            taken.add(name.lower())
-            columns[self.prefix + name] = column
-        return columns
+    header: str  # a pattern for the names joined by commas, with each of `prefixes` for its kind
+    prefixes: tuple[str, ...]
 
     def check(self, path: Path) -> Path:
         """Refuse a path that cannot or must not be written. Gives the file that it stands for."""
@@ -91,9 +93,10 @@ class OutputTable:
             return False
         if path.stat().st_size == 0:  # as mktemp leaves it
             return True
-        names, count = _column_names(path), len(self.leading)
-        ours = [name.startswith(self.prefix) for name in names[count:]]
-        return tuple(names[:count]) == self.leading and bool(ours) and all(ours)
+        names = _column_names(path)
+        kinds = [next(filter(name.startswith, self.prefixes), name) for name in names]
+        apart = not any("," in kind for kind in kinds)
+        return apart and re.fullmatch(self.header, ",".join(kinds)) is not None
 
 
 def _quoted(name: str) -> str:

@@ -5,21 +5,33 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from scipy.special import expit, softmax
 
 from gnndask.errors import InputError
-from gnndask.runs.output_tables import OutputTable
+from gnndask.graph.graph import Task
+from gnndask.graph.rows import row_blocks
+from gnndask.runs.output_tables import OutputTable, matrix_columns
 
-PREDICTIONS = OutputTable("predictions", ("id", "prediction"), "p_")
-EMBEDDINGS = OutputTable("embeddings", ("id",), "embedding_")
+_HEADER = "id(,prediction(,p_){}|(,prediction_)+)(,uncertainty(,std_)+)?"
+_PREFIXES = ("p_", "prediction_", "std_")
+PREDICTIONS = OutputTable("predictions", _HEADER.format("*"), _PREFIXES)
+# Many a tool writes just `id,prediction`, so only a model whose own output that is replaces it.
+PROBABILITIES = OutputTable("predictions", _HEADER.format("+"), _PREFIXES)
+EMBEDDINGS = OutputTable("embeddings", r"id(,embedding_)+", ("embedding_",))
 
 
 class Predictions(dict[str, np.ndarray]):
-    """The columns `id`, `prediction` and `p_CLASS`, as `pd.DataFrame` and `pa.table` take them.
+    """The columns that docs/predict.md lists, as `pd.DataFrame` and `pa.table` take them.
+
+    An *output* is the probability of a class or a label, or the value of a target.
 
     Attributes:
-        classes: the class of each column of `probabilities`.
-        probabilities: float64 [nodes, classes].
-        embeddings: float32 [nodes, width], or None unless they were asked for.
+        task: "classes", "multi-label" or "regression".
+        classes: the class, label or target of each output.
+        members: how many models the committee has; 1 for a single model.
+        mean: [nodes, outputs], over the members; also named `probabilities`, where it is those.
+        std: float32 [nodes, outputs], the members' standard deviation; None for a single model.
+        embeddings: float32 [nodes, members · width], or None unless they were asked for.
     """
 
     def __init__(
@@ -28,25 +40,62 @@ class Predictions(dict[str, np.ndarray]):
         class_names: Sequence[str],
         logits: np.ndarray,
         embeddings: np.ndarray | None,
+        task: Task = "classes",
     ) -> None:
-        self.classes = _class_values(class_names)
-        self.probabilities = _softmax(logits)
+        """`logits` and `embeddings` hold the members side by side."""
+        self.task, self.classes = task, _class_values(class_names)
+        self.members = logits.shape[1] // len(class_names)
         self.embeddings = embeddings
         self._ids = ids
-        super().__init__(id=ids, prediction=self.classes[logits.argmax(axis=1)])
-        self.update(PREDICTIONS.matrix_columns(class_names, self.probabilities))
+        self._logits = logits.reshape(len(logits), self.members, len(class_names))
+        self.mean, self.std = _mean_and_spread(self._logits, task)
+
+        super().__init__(id=ids)
+        if task == "classes":
+            self["prediction"] = self.classes[self.mean.argmax(axis=1)]
+        elif task == "multi-label":
+            self["prediction"] = _listings(self.mean > 0.5, class_names)
+        if task != "regression":
+            self.update(matrix_columns("p_", class_names, self.mean))
+        elif len(class_names) == 1:
+            self["prediction"] = self.mean[:, 0]
+        else:
+            self.update(matrix_columns("prediction_", class_names, self.mean))
+        if self.std is not None:
+            self["uncertainty"] = np.hypot.reduce(self.std, axis=1)
+            self.update(matrix_columns("std_", class_names, self.std))
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        """float64 [nodes, classes or labels]."""
+        if self.task == "regression":
+            raise AttributeError("Regression gives no probabilities; its values are in `mean`.")
+        return self.mean
+
+    @property
+    def member_outputs(self) -> np.ndarray:
+        """[nodes, members, outputs]: each member's own. Probabilities are computed on each use."""
+        return self._logits if self.task == "regression" else _outputs(self._logits, self.task)
+
+    @property
+    def member_embeddings(self) -> np.ndarray:
+        """float32 [nodes, members, width]."""
+        if self.embeddings is None:
+            raise InputError("There are no embeddings here. Call predict(embeddings=True).")
+        return self.embeddings.reshape(len(self._ids), self.members, -1)
 
     def write(self, path: str | Path) -> None:
         """Write the columns as .csv or .parquet. Only earlier predictions are ever replaced."""
-        PREDICTIONS.write(Path(path), self)
+        table = PREDICTIONS if self.task == "regression" else PROBABILITIES
+        table.write(Path(path), self)
 
     def write_embeddings(self, path: str | Path) -> None:
-        """Write `id`, `embedding_0`, `embedding_1`, … in the same manner."""
-        if self.embeddings is None:
-            raise InputError("There are no embeddings here. Call predict(embeddings=True).")
-        numbers = map(str, range(self.embeddings.shape[1]))
-        columns = EMBEDDINGS.matrix_columns(numbers, self.embeddings)
-        EMBEDDINGS.write(Path(path), {"id": self._ids} | columns)
+        """Write `id`, `embedding_0`, …, or a committee's `embedding_MEMBER_0`, …, likewise."""
+        columns = {"id": self._ids}
+        for member, matrix in enumerate(self.member_embeddings.swapaxes(0, 1)):
+            prefix = "embedding_" if self.members == 1 else f"embedding_{member}_"
+            columns |= matrix_columns(prefix, map(str, range(matrix.shape[1])), matrix)
+        EMBEDDINGS.write(Path(path), columns)
 
     def __repr__(self) -> str:
         return f"<Predictions for {len(self._ids):,} nodes, with the columns {list(self)}>"
@@ -59,10 +108,31 @@ def _class_values(names: Sequence[str]) -> np.ndarray:
     return np.array(names, object)
 
 
-def _softmax(logits: np.ndarray) -> np.ndarray:
+def _outputs(logits: np.ndarray, task: Task) -> np.ndarray:
     """In float64, since float32 rounds confident nodes to 1 and so loses their ranking."""
-    probabilities = logits.astype(np.float64)
-    probabilities -= logits.max(axis=1, keepdims=True)
-    np.exp(probabilities, out=probabilities)
-    probabilities /= probabilities.sum(axis=1, keepdims=True)
-    return probabilities
+    wide = logits.astype(np.float64)
+    if task == "regression":
+        return wide
+    return softmax(wide, axis=-1) if task == "classes" else expit(wide, out=wide)
+
+
+def _mean_and_spread(logits: np.ndarray, task: Task) -> tuple[np.ndarray, np.ndarray | None]:
+    """A block at a time, so that the members' probabilities are never all held."""
+    nodes, members, outputs = logits.shape
+    mean = np.empty((nodes, outputs), np.float32 if task == "regression" else np.float64)
+    std = np.empty((nodes, outputs), np.float32) if members > 1 else None
+    for rows in row_blocks(logits.shape):
+        block = _outputs(logits[rows], task)
+        mean[rows] = block.mean(axis=1)
+        if std is not None:
+            std[rows] = block.std(axis=1)
+    return mean, std
+
+
+def _listings(marks: np.ndarray, names: Sequence[str]) -> np.ndarray:
+    """Each row's labels as `x;y`. Rows with the same labels share one string."""
+    packed = np.packbits(marks, axis=1)
+    keys = packed.view(f"V{packed.shape[1]}")[:, 0]
+    _, firsts, codes = np.unique(keys, return_index=True, return_inverse=True)
+    labels = np.array(names, object)
+    return np.array([";".join(labels[marks[row]]) for row in firsts], object)[codes]

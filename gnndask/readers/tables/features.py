@@ -14,12 +14,12 @@ import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.graph.limits import check_limit, check_memory
-from gnndask.graph.raw import counted
+from gnndask.graph.raw import counted, listed
 from gnndask.graph.rows import row_blocks
 from gnndask.readers.labels import MISSING_AMONG_NUMBERS
 from gnndask.readers.tables import cells
 from gnndask.readers.tables.nodes import NodeTable
-from gnndask.readers.tables.roles import TableOptions, find_column, listed, require_column
+from gnndask.readers.tables.roles import TableOptions, find_column, require_column
 
 Record = dict[str, Any]
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gnndask.errors import InputError
+from gnndask.graph.raw import listed
 from gnndask.readers.tables.database import Database
 from gnndask.readers.tables.layout import heads_numbers, is_number
 from gnndask.readers.tables.roles import (
     TableOptions,
     is_position,
     is_row_number,
-    listed,
     plain,
 )
 from gnndask.readers.tables.table import IsHeader

@@ -10,9 +10,9 @@ import numpy as np
 from gnndask.errors import InputError
 from gnndask.graph.graph import NO_SPLIT, SPLITS, TEST, TRAIN, VAL
 from gnndask.graph.limits import check_limit
-from gnndask.graph.raw import counted
+from gnndask.graph.raw import Labels, counted
 from gnndask.graph.texts import Texts
-from gnndask.readers.labels import MISSING_AMONG_NUMBERS, Classes, name_classes
+from gnndask.readers.labels import MISSING_AMONG_NUMBERS, name_classes
 from gnndask.readers.tables import cells
 from gnndask.readers.tables.database import Database, reading
 from gnndask.readers.tables.table import Table
@@ -106,7 +106,7 @@ def read_ids(nodes: NodeTable) -> np.ndarray | Texts:
     return Texts.of(names())
 
 
-def read_labels(nodes: NodeTable, column: int) -> Classes:
+def read_labels(nodes: NodeTable, column: int) -> Labels:
     origin = f"The label column {nodes.table.names[column]!r}"
     codes, texts = nodes.distinct(column)
     return name_classes(codes, texts, origin, nodes.place)

@@ -12,7 +12,7 @@ import numpy as np
 from gnndask.errors import InputError
 from gnndask.graph.build import build_graph
 from gnndask.graph.graph import Graph
-from gnndask.graph.raw import RawGraph
+from gnndask.graph.raw import RawGraph, listed
 from gnndask.graph.recipe import Recipe, check_recipe
 from gnndask.readers.tables.database import Database, open_database, reading
 from gnndask.readers.tables.edges import read_edges
@@ -36,7 +36,6 @@ from gnndask.readers.tables.roles import (
     describe_roles,
     header_words,
     is_row_number,
-    listed,
     mask_columns,
     reserved_columns,
 )
@@ -131,7 +130,7 @@ def _read_nodes(
     nodes = load_nodes(database, table, roles["id"])
 
     notes = [*table.notes, f"{table.origin}: {_described(table, roles)}."]
-    labels, class_names = read_labels(nodes, roles["label"]) if "label" in roles else (None, ())
+    labels = read_labels(nodes, roles["label"]) if "label" in roles else None
     if "label" not in roles and recipe is None:
         notes.append(f"{table.origin}: no column was taken for the label; name one with --label.")
     splits = read_split(nodes, roles["split_column"]) if "split_column" in roles else None
@@ -148,7 +147,6 @@ def _read_nodes(
         targets=no_edges,
         features=found.values,
         labels=labels,
-        class_names=class_names,
         splits=splits,
         ids=read_ids(nodes),
         feature_names=found.names,

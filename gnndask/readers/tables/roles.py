@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import TRAIN
+from gnndask.graph.raw import listed
 
 Column = str | int  # a name, or a number from 0 with -1 the last
 
@@ -172,8 +173,3 @@ def describe_roles(names: Sequence[str], found: Mapping[str, int]) -> str:
 
 def flag(option: str) -> str:
     return "--" + option.replace("_", "-")
-
-
-def listed(names: Sequence[str], most: int = 12) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(repr(name[:60]) for name in names[:most]) + more

@@ -17,11 +17,11 @@ from typing import Any
 
 from gnndask.errors import InputError
 from gnndask.graph.limits import check_limit
-from gnndask.graph.raw import counted
+from gnndask.graph.raw import counted, listed
 from gnndask.readers.tables.cells import TEXT
 from gnndask.readers.tables.database import Database, reading
 from gnndask.readers.tables.layout import COMMENT, HEAD_LINES, Layout, find_layout
-from gnndask.readers.tables.roles import listed, plain
+from gnndask.readers.tables.roles import plain
 
 LONGEST_LINE = 2_000_000  # DuckDB's limit
 GZIP, PARQUET = b"\x1f\x8b", b"PAR1"
