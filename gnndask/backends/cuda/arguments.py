@@ -29,7 +29,33 @@ STAGE = _struct(
 )
 EPILOGUE = _struct(count=np.int32, stages=(STAGE, (MAX_STAGES,)))
 EDGES = _struct(
-    sources=POINTER, weights=POINTER, piece_rows=POINTER, dropout=DROPOUT, transposed=np.int32
+    sources=POINTER, weights=POINTER, pieces=POINTER, dropout=DROPOUT, transposed=np.int32
+)
+GATHERED = _struct(data=POINTER, row_bytes=np.uint32)
+SIDE = _struct(
+    neighbours=POINTER,
+    tasks=POINTER,
+    joins=POINTER,
+    places=POINTER,
+    piece_states=POINTER,
+    input_rows=POINTER,
+    rows=(GATHERED, (2,)),
+)
+COLUMNS = _struct(
+    width=np.int32, heads=np.int32, head_width=np.int32, heads_per_sweep=np.int32, group=np.int32
+)
+ATTENTION = _struct(
+    slope=np.float32, member_heads=np.int32, numbers=POINTER, salt=np.uint64, dropout=DROPOUT
+)
+NEIGHBOURHOODS = _struct(
+    sides=(SIDE, (2,)),
+    side_count=np.int32,
+    start=np.int32,
+    rows=np.int32,
+    columns=COLUMNS,
+    own=(MATRIX, (3,)),
+    out=MATRIX,
+    attention=ATTENTION,
 )
 LOSS_BATCH = _struct(
     outputs=FLOATS,
@@ -66,12 +92,13 @@ def pack_epilogue(stages: Sequence[Stage]) -> PackedEpilogue:
     return PackedEpilogue(struct, tuple(stages))
 
 
-def matrix(array: Array) -> np.ndarray:
+def matrix(array: Array, whole_quads: bool = True) -> np.ndarray:
+    """`whole_quads` says that the kernel's quads begin at columns that are multiples of four."""
     is_bfloat16 = array.dtype == BFLOAT16
     if not is_bfloat16 and array.dtype != np.float32:
         raise TypeError(f"expected float32 or bfloat16, not {array.dtype}")
     pointer, stride = array.data.ptr, row_stride(array)
-    aligned = pointer % (4 * array.itemsize) == 0 and stride % 4 == 0
+    aligned = whole_quads and pointer % (4 * array.itemsize) == 0 and stride % 4 == 0
     return np.array((pointer, stride, is_bfloat16, aligned), MATRIX)
 
 

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.sparse import csr_array
 
-from gnndask.backends.cuda.aggregation import SparseRows, multiply_rows, upload_rows
+from gnndask.backends.cuda.aggregation import multiply_rows
 from gnndask.backends.cuda.arguments import PackedEpilogue, contiguous, ints, matrix, pack_epilogue
 from gnndask.backends.cuda.blas import Blas
 from gnndask.backends.cuda.losses import Losses
+from gnndask.backends.cuda.neighbourhoods import Neighbourhoods
 from gnndask.backends.cuda.sources import Kernel
+from gnndask.backends.cuda.sparse_rows import SparseRows, upload_rows
 from gnndask.backends.cuda.tuning import Tuning, blocks_for, lanes_for
 from gnndask.backends.epilogue import Stage
 from gnndask.backends.protocol import Array
@@ -22,7 +24,7 @@ ADAM = Kernel("optimisers.cu", "adam")
 SGD = Kernel("optimisers.cu", "sgd")
 
 
-class CudaBackend(Losses):
+class CudaBackend(Losses, Neighbourhoods):
     dtype: np.dtype = np.dtype(np.float32)
     lanes = 1
     chunks = 1

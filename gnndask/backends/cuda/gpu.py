@@ -40,6 +40,7 @@ class Gpu:
         self._copy_watcher = ThreadPoolExecutor(1, thread_name_prefix="gnndask-cuda-copies")
         self._kernels: dict[Kernel, Any] = {}
         self._scratch: Array | None = None
+        self._tables: dict[tuple[int, ...], Array] = {}
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -119,6 +120,12 @@ class Gpu:
                 self._scratch = None
             self._scratch = self.allocate(max(nbytes, 2**22))
         return self._scratch[:nbytes].view(dtype).reshape(shape)
+
+    def table(self, numbers: tuple[int, ...]) -> Array:
+        """Constants as uint32, uploaded when they are first asked for."""
+        if numbers not in self._tables:
+            self._tables[numbers] = self.upload(np.array(numbers, np.uint32))
+        return self._tables[numbers]
 
     def launch(self, kernel: Kernel, grid: tuple[int, ...], threads: int, *arguments: Any) -> None:
         """Compiles the kernel on first use. An empty grid does nothing."""

@@ -18,7 +18,8 @@ TASK = np.dtype([("first", np.int64), ("count", np.int32), ("target", np.int32)]
 class Schedule:
     tasks: np.ndarray  # TASK: a run of edges, and the row or ~piece that takes their sum
     joins: np.ndarray  # TASK: a run of pieces, and the long row that takes their sum
-    piece_rows: np.ndarray  # int32 [pieces]
+    pieces: np.ndarray  # TASK: each piece's run of edges, and its row
+    places: np.ndarray  # int32 [rows]: a short row's task, or ~join for a long one
     window: int
     window_starts: np.ndarray  # [windows + 1]: each window's first task
 
@@ -43,19 +44,26 @@ def schedule_rows(offsets: np.ndarray, tuning: Tuning) -> Schedule:
     begins = long_lengths[owner] * position // piece_counts[owner]
     ends = long_lengths[owner] * (position + 1) // piece_counts[owner]
     piece_rows = long_rows[owner]
+    piece_firsts = offsets[piece_rows] + begins
 
     tasks = _tasks(
-        first=np.concatenate([offsets[short_rows], offsets[piece_rows] + begins]),
+        first=np.concatenate([offsets[short_rows], piece_firsts]),
         count=np.concatenate([lengths[short_rows], ends - begins]),
         target=np.concatenate([short_rows, ~pieces]),
     )
     windows = np.concatenate([short_rows, piece_rows]) // tuning.sort_window
     order = np.argsort((windows << 32) - tasks["count"], kind="stable")
     window_sizes = np.bincount(windows, minlength=blocks_for(len(lengths), tuning.sort_window))
+    tasks = tasks[order]
+    whole = np.flatnonzero(tasks["target"] >= 0)
+    places = np.empty(len(lengths), np.int32)
+    places[tasks["target"][whole]] = whole
+    places[long_rows] = ~np.arange(len(long_rows))
     return Schedule(
-        tasks=tasks[order],
+        tasks=tasks,
         joins=_tasks(first_pieces, piece_counts, long_rows),
-        piece_rows=piece_rows.astype(np.int32),
+        pieces=_tasks(piece_firsts, ends - begins, piece_rows),
+        places=places,
         window=tuning.sort_window,
         window_starts=np.concatenate([[0], np.cumsum(window_sizes)]),
     )

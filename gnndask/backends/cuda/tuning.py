@@ -7,16 +7,17 @@ timings. A shape changes a result only by rounding.
 from dataclasses import dataclass
 
 WARP = 32
+MIN_LANES = 4  # to a row: with fewer, their load of its sources would use little of a sector
 
 
 @dataclass(frozen=True)
 class Tuning:
-    # Aggregation. A block sums aggregate_threads / lanes rows, over a tile of
-    # lanes · vectors_per_lane · 16 bytes of their columns.
+    # Kernels over edges; those marked * are aggregation's alone. A block sums
+    # aggregate_threads / lanes rows, over a tile of lanes · vectors_per_lane · 16 bytes of columns.
     aggregate_threads: int = 128
     lanes_per_row: int = 32  # at most: narrow rows get fewer
-    vectors_per_lane: int = 1
-    rows_in_flight: int = 4  # source rows that a lane asks for before it adds the first
+    vectors_per_lane: int = 1  # *
+    rows_in_flight: int = 4  # * source rows that a lane asks for before it adds the first
     split_edges: int = 256  # longer rows are summed in pieces
     split_share: int = 32768  # ... but only those with more than 1 / split_share of all edges
     sort_window: int = 512  # this many neighbouring rows are ordered by length

@@ -9,16 +9,24 @@ from typing import NamedTuple
 
 import pytest
 
-from gnndask.backends.cuda import aggregation, arguments, backend, losses, schedule, sums
-from gnndask.backends.cuda.aggregation import (
+from gnndask.backends.cuda import (
+    aggregation,
+    arguments,
+    backend,
+    losses,
+    neighbourhoods,
+    schedule,
+    sums,
+)
+from gnndask.backends.cuda.aggregation import choose_variant
+from gnndask.backends.cuda.sources import OPTIONS, Kernel, read_source
+from gnndask.backends.cuda.sparse_rows import EdgeKind
+from gnndask.backends.cuda.tuning import CHOICES, Tuning
+from gnndask.backends.cuda.vectors import (
     BFLOAT16_VECTOR,
     FLOAT32_VECTOR,
     RAGGED_VECTOR,
-    EdgeKind,
-    choose_variant,
 )
-from gnndask.backends.cuda.sources import OPTIONS, Kernel, read_source
-from gnndask.backends.cuda.tuning import CHOICES, Tuning
 from gnndask.backends.epilogue import Code, Spread
 from gnndask.plan.kernel_ops import MAX_STAGES
 
@@ -34,6 +42,7 @@ INPUTS = [
     *((vector, EdgeKind.WEIGHTED) for vector in (FLOAT32_VECTOR, BFLOAT16_VECTOR)),
     *((vector, EdgeKind.FEATURES) for vector in (FLOAT32_VECTOR, RAGGED_VECTOR)),
 ]
+REDUCTIONS = [r for r in vars(neighbourhoods).values() if isinstance(r, neighbourhoods.Reduction)]
 
 
 class Compiled(NamedTuple):
@@ -77,6 +86,7 @@ def names_by_file():
         for vector, kind in INPUTS
         for width in range(1, 600)
     }
+    kernels.update(r.kernel(v) for r in REDUCTIONS for v in (FLOAT32_VECTOR, RAGGED_VECTOR))
     modules = aggregation, backend, losses, sums
     for value in (value for module in modules for value in vars(module).values()):
         members = value.values() if isinstance(value, dict) else [value]
@@ -135,14 +145,24 @@ def test_python_and_cuda_agree_on_structs_and_codes():
         "Edges": arguments.EDGES,
         "Floats": arguments.FLOATS,
         "LossBatch": arguments.LOSS_BATCH,
+        "Gathered": arguments.GATHERED,
+        "Side": arguments.SIDE,
+        "Columns": arguments.COLUMNS,
+        "Attention": arguments.ATTENTION,
+        "Neighbourhoods": arguments.NEIGHBOURHOODS,
         "Task": schedule.TASK,
     }
-    facts = [f"{member.name} == {member.value}" for member in (*Code, *Spread)]
+    facts = [
+        f"{member.name} == {member.value}" for member in (*Code, *Spread, *neighbourhoods.Phase)
+    ]
     facts.append(f"MAX_STAGES == {MAX_STAGES}")
+    for reduction in REDUCTIONS:
+        facts.append(f"sizeof({reduction.name}::State) == {4 * reduction.state}")
+        facts.append(f"{reduction.name}::VECTORS == {reduction.vectors}")
     for struct, dtype in structs.items():
         facts.append(f"sizeof({struct}) == {dtype.itemsize}")
         for field, (field_type, offset) in dtype.fields.items():
             facts.append(f"__INTADDR__(&(({struct}*)0)->{field}) == {offset}")
             facts.append(f"sizeof({struct}::{field}) == {field_type.itemsize}")
     checks = "".join(f'static_assert({fact}, "{fact}");\n' for fact in facts)
-    assert compile_source(read_source("aggregate.cu", "loss.cu") + checks).cubin_bytes
+    assert compile_source(read_source(*FILES) + checks).cubin_bytes

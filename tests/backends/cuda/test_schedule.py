@@ -11,7 +11,7 @@ def offsets_of(lengths):
 
 def rows_of(schedule):
     rows = schedule.tasks["target"].copy()
-    rows[rows < 0] = schedule.piece_rows[~rows[rows < 0]]
+    rows[rows < 0] = schedule.pieces["target"][~rows[rows < 0]]
     return rows
 
 
@@ -30,6 +30,13 @@ def test_every_edge_is_in_one_task_of_its_own_row_and_window(rng, window):
     written = [*tasks["target"][tasks["target"] >= 0], *schedule.joins["target"]]
     assert sorted(written) == list(range(1000))
 
+    short = schedule.places >= 0
+    assert tasks["target"][schedule.places[short]].tolist() == np.flatnonzero(short).tolist()
+    joins = schedule.joins[~schedule.places[~short]]
+    assert joins["target"].tolist() == np.flatnonzero(~short).tolist()
+    for first, count, row in joins.tolist():
+        assert schedule.pieces["count"][first : first + count].sum() == lengths[row]
+
     for number, (first, end) in enumerate(
         zip(schedule.window_starts, schedule.window_starts[1:], strict=False)
     ):
@@ -46,7 +53,7 @@ def test_a_hub_is_shared_out():
 def test_pieces_are_few_however_dense_the_graph(rng):
     lengths = rng.integers(0, 40_000, 20_000)
     tuning = Tuning()
-    assert 0 < len(schedule_rows(offsets_of(lengths), tuning).piece_rows) <= 2 * tuning.split_share
+    assert 0 < len(schedule_rows(offsets_of(lengths), tuning).pieces) <= 2 * tuning.split_share
 
 
 def test_edges_past_two_to_the_thirty_one():

@@ -5,13 +5,7 @@
 // in registers, in edge order. blockIdx.y picks a tile of columns, so that the device sweeps the
 // graph once per tile and only that tile competes for the L2 cache.
 #include "epilogue.cuh"
-
-// Mirrored by TASK in schedule.py.
-struct alignas(16) Task {
-    int64 first;
-    int count;
-    int target;  // a row, or ~piece
-};
+#include "tasks.cuh"
 
 enum EdgeKind { UNWEIGHTED, WEIGHTED, FEATURES };
 
@@ -19,7 +13,7 @@ enum EdgeKind { UNWEIGHTED, WEIGHTED, FEATURES };
 struct Edges {
     const int* sources;
     const float* weights;
-    const int* piece_rows;
+    const Task* pieces;
     Dropout dropout;  // of FEATURES, whose rows are nodes unless they are transposed
     int transposed;
 };
@@ -46,49 +40,6 @@ __device__ __forceinline__ Edge fetch_edge(
     return edge;
 }
 
-// Sixteen bytes of a row, as they are loaded, in each of the three forms that the input takes.
-struct Float32Vector {
-    using Element = float;
-    static constexpr int QUADS = 1;
-    float4 values;
-
-    __device__ __forceinline__ void load(const void* from, int) {
-        values = __ldg(static_cast<const float4*>(from));
-    }
-    __device__ __forceinline__ Quad quad(int) const {
-        return {{values.x, values.y, values.z, values.w}};
-    }
-};
-
-struct Bfloat16Vector {
-    using Element = bfloat16;
-    static constexpr int QUADS = 2;
-    uint4 pairs;
-
-    __device__ __forceinline__ void load(const void* from, int) {
-        pairs = __ldg(static_cast<const uint4*>(from));
-    }
-    __device__ __forceinline__ Quad quad(int which) const {
-        const unsigned first = which ? pairs.z : pairs.x, second = which ? pairs.w : pairs.y;
-        return {{low_half(first), high_half(first), low_half(second), high_half(second)}};
-    }
-};
-
-// For rows that are not padded or not aligned, such as a weight matrix's.
-struct RaggedVector {
-    using Element = float;
-    static constexpr int QUADS = 1;
-    Quad values;
-
-    __device__ __forceinline__ void load(const void* from, int columns_left) {
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-            values.at[i] = __ldg(static_cast<const float*>(from) + min(i, columns_left - 1));
-        }
-    }
-    __device__ __forceinline__ Quad quad(int) const { return values; }
-};
-
 // Left to itself, ptxas saves registers by waiting for one load before it issues the next. This
 // allows it 64 of them, or 128 or more where the loads need it.
 __device__ constexpr int resident_blocks(int loads) { return loads <= 4 ? 4 : loads <= 16 ? 2 : 1; }
@@ -112,17 +63,11 @@ __global__ void __launch_bounds__(MAX_THREADS, resident_blocks(VECTORS * IN_FLIG
     int row = -1;
     if (task_number < task_count) {
         task = tasks[task_number];
-        row = task.target < 0 ? edges.piece_rows[~task.target] : task.target;
+        row = task.target < 0 ? edges.pieces[~task.target].target : task.target;
     }
     const bool wanted = row >= start && row - start < rows;
     if (!wanted) task.count = 0;
-
-    // The warp's groups keep in step. Tasks are sorted by length, so few lanes idle for long.
-    int longest = task.count;
-#pragma unroll
-    for (int step = GROUP; step < WARP; step <<= 1) {
-        longest = max(longest, __shfl_xor_sync(WHOLE_WARP, longest, step));
-    }
+    const int longest = longest_in_warp(task.count, GROUP);
 
     Edge next[HELD];
 #pragma unroll

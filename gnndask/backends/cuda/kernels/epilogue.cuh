@@ -4,13 +4,6 @@
 #include "dropout.cuh"
 #include "matrix.cuh"
 
-// Forbids a copy of the argument in each thread's local memory when it is indexed at run time.
-#if __CUDA_ARCH__ >= 700
-#define IN_CONSTANT_BANK __grid_constant__
-#else
-#define IN_CONSTANT_BANK
-#endif
-
 enum Code : int { ADD, MULTIPLY, GATE, SCALE, SHIFT, RELU, SIGMOID, RSQRT, DROPOUT };
 enum Spread : int { FULL, BATCH, PER_COLUMN, PER_ROW };
 constexpr int MAX_STAGES = 12;
@@ -48,12 +41,6 @@ __device__ __forceinline__ Quad load_operand(const Stage& stage, const Place& pl
     }
     if (stage.index) row = stage.index[row];
     return row < 0 ? Quad{} : load_quad(stage.operand, row, place.column, place.width);
-}
-
-template <typename Function>
-__device__ __forceinline__ void update(Quad& quad, Function function) {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) quad.at[i] = function(quad.at[i], i);
 }
 
 __device__ __forceinline__ void apply_stage(

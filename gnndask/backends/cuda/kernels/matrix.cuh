@@ -11,13 +11,30 @@ constexpr int MAX_THREADS = 256;  // in a block
 // Every shuffle is made by the whole warp: masks that differ within a warp run one after another.
 constexpr unsigned WHOLE_WARP = 0xffffffffu;
 
+// Forbids a copy of the argument in each thread's local memory when it is indexed at run time.
+#if __CUDA_ARCH__ >= 700
+#define IN_CONSTANT_BANK __grid_constant__
+#else
+#define IN_CONSTANT_BANK
+#endif
+
 constexpr float LOWEST_FLOAT = -3.40282347e38f;
 
 __device__ __forceinline__ float minus_infinity() { return __uint_as_float(0xff800000u); }
 
-struct Quad {
-    float at[4];
+// Stays in registers, as long as every index is known to the compiler.
+template <int COUNT>
+struct Numbers {
+    float at[COUNT];
 };
+
+using Quad = Numbers<4>;
+
+template <int COUNT, typename Function>
+__device__ __forceinline__ void update(Numbers<COUNT>& numbers, Function function) {
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i) numbers.at[i] = function(numbers.at[i], i);
+}
 
 // Mirrored by MATRIX in arguments.py.
 struct Matrix {

@@ -1,0 +1,204 @@
+// The attention kernels of backends/protocol.py, in its notation.
+//
+// A gradient sums g[v] . z[u] over edges, with weights that do not depend on it. So each lane sums
+// its own quad's part of the products, and the lanes meet once for a row and not once for an edge.
+#include "neighbourhoods.cuh"
+
+__device__ __forceinline__ float dot(const Quad& a, const Quad& b) {
+    return a.at[0] * b.at[0] + a.at[1] * b.at[1] + a.at[2] * b.at[2] + a.at[3] * b.at[3];
+}
+
+// One head's scores and dropout. `own_key` is the own node's dropout key if it is the edges'
+// target, and its row in the input if it is their source.
+template <bool OWN_IS_TARGET>
+struct Head {
+    const Attention& how;
+    unsigned number = 0;
+    unsigned own_key = 0;
+    int within_member = 0;
+
+    __device__ __forceinline__ explicit Head(const Seat& seat) : how(seat.job.attention) {
+        if (!drops()) return;
+        number = how.numbers[seat.head / how.member_heads];
+        within_member = seat.head % how.member_heads;
+        const int input_row = how.dropout.input_rows[seat.job.start + seat.row];
+        own_key = OWN_IS_TARGET ? node_key(how.salt, number, input_row) : input_row;
+    }
+
+    __device__ __forceinline__ bool drops() const { return how.dropout.threshold > 0; }
+
+    __device__ __forceinline__ int input_row(const Side& side, int neighbour) const {
+        return drops() ? __ldg(side.input_rows + neighbour) : 0;
+    }
+
+    __device__ __forceinline__ float mask(int input_row) const {
+        if (!drops()) return 1.0f;
+        const unsigned edge_key = OWN_IS_TARGET
+                                      ? mix_in(own_key, input_row)
+                                      : mix_in(node_key(how.salt, number, input_row), own_key);
+        return is_kept(how.dropout, edge_key, within_member) ? how.dropout.scale : 0.0f;
+    }
+
+    // As a maximum, the product cannot be fused into a later sum, so every kernel rounds e alike.
+    __device__ __forceinline__ float leaky(float score) const {
+        return fmaxf(score, how.slope * score);
+    }
+    __device__ __forceinline__ float leaky_slope(float score) const {
+        return score > 0.0f ? 1.0f : how.slope;
+    }
+};
+
+// The state is the largest e so far, and the sum of exp(e - largest).
+struct Statistics : Summing<2> {
+    static constexpr int VECTORS = 0;
+    const Seat& seat;
+    const Head<true> head;
+    const float t;
+
+    __device__ __forceinline__ explicit Statistics(const Seat& seat)
+        : seat(seat), head(seat), t(seat.own_for_head(0)) {}
+
+    static __device__ __forceinline__ State empty() { return {{LOWEST_FLOAT, 0.0f}}; }
+
+    static __device__ __forceinline__ void merge(State& state, const State& other) {
+        const bool rises = other.at[0] > state.at[0];
+        const float high = rises ? other.at[1] : state.at[1];
+        const float low = rises ? state.at[1] : other.at[1];
+        const float sum = high + low * expf(-fabsf(other.at[0] - state.at[0]));
+        state = {{fmaxf(state.at[0], other.at[0]), sum}};
+    }
+
+    __device__ __forceinline__ float fetch(const Side& side, int u) const {
+        return __ldg(side.rows[0].at(u, seat.head));
+    }
+
+    __device__ __forceinline__ Numbers<1> weigh(State& state, float s) const {
+        merge(state, {{head.leaky(s + t), 1.0f}});
+        return {};
+    }
+
+    __device__ __forceinline__ void finish(State state, bool has_edges) const {
+        for (int step = seat.job.columns.group >> 1; step > 0; step >>= 1) {
+            State other = state;
+            update(other, [&](float own, int) { return __shfl_xor_sync(WHOLE_WARP, own, step); });
+            merge(state, other);
+        }
+        seat.write_for_head(0, has_edges ? state.at[0] + logf(state.at[1]) : 0.0f);
+    }
+};
+
+// What the two kernels over in-edges share.
+template <int STATE>
+struct AtTarget : Summing<STATE> {
+    struct Fetched {
+        float s;
+        int input_row;
+    };
+
+    const Seat& seat;
+    const Head<true> head;
+    const float t;
+    const float statistic;
+
+    __device__ __forceinline__ explicit AtTarget(const Seat& seat)
+        : seat(seat), head(seat), t(seat.own_for_head(0)), statistic(seat.own_for_head(1)) {}
+
+    __device__ __forceinline__ Fetched fetch(const Side& side, int u) const {
+        return {__ldg(side.rows[1].at(u, seat.head)), head.input_row(side, u)};
+    }
+
+    __device__ __forceinline__ float alpha(const Fetched& edge) const {
+        return expf(head.leaky(edge.s + t) - statistic);
+    }
+};
+
+struct Attend : AtTarget<4> {
+    static constexpr int WEIGHTS = 1;
+    using AtTarget::AtTarget;
+
+    __device__ __forceinline__ Numbers<1> weigh(State&, const Fetched& edge) const {
+        return {{alpha(edge) * head.mask(edge.input_row)}};
+    }
+
+    __device__ __forceinline__ void add(State& state, const float* weights, const Quad* z) const {
+        update(state, [&](float sum, int i) { return sum + weights[0] * z->at[i]; });
+    }
+
+    __device__ __forceinline__ void finish(const State& state, bool) const {
+        seat.write_quad(state);
+    }
+};
+
+// The gradient of t is SLOPED_D - D * SLOPED_ALPHA, where sloped terms are multiplied by leaky'.
+struct TargetGradient : AtTarget<3> {
+    enum { D, SLOPED_D, SLOPED_ALPHA };
+    static constexpr int WEIGHTS = 2;
+    const Quad g;
+
+    __device__ __forceinline__ explicit TargetGradient(const Seat& seat)
+        : AtTarget(seat), g(seat.own_quad(2)) {}
+
+    __device__ __forceinline__ Numbers<2> weigh(State& state, const Fetched& edge) const {
+        const float share = alpha(edge), slope = head.leaky_slope(edge.s + t);
+        const float kept = share * head.mask(edge.input_row);
+        state.at[SLOPED_ALPHA] += share * slope;
+        return {{kept, kept * slope}};
+    }
+
+    __device__ __forceinline__ void add(State& state, const float* weights, const Quad* z) const {
+        const float product = dot(g, *z);
+        state.at[D] += weights[0] * product;
+        state.at[SLOPED_D] += weights[1] * product;
+    }
+
+    __device__ __forceinline__ void finish(State state, bool) const {
+        update(state, [&](float part, int) { return group_sum(part, seat.job.columns.group); });
+        seat.write_for_head(0, state.at[SLOPED_D] - state.at[D] * state.at[SLOPED_ALPHA]);
+        seat.write_for_head(seat.job.columns.heads, state.at[D]);
+    }
+};
+
+// The state is a quad of the gradient of z, and then this lane's part of that of s.
+struct SourceGradient : Summing<5> {
+    struct Fetched {
+        float t;
+        float statistic;
+        float d;
+        int input_row;
+    };
+
+    static constexpr int WEIGHTS = 2;
+    static constexpr int S = 4;
+    const Seat& seat;
+    const Head<false> head;
+    const Quad z;
+    const float s;
+
+    __device__ __forceinline__ explicit SourceGradient(const Seat& seat)
+        : seat(seat), head(seat), z(seat.own_quad(0)), s(seat.own_for_head(1)) {}
+
+    __device__ __forceinline__ Fetched fetch(const Side& side, int v) const {
+        const float* const t = side.rows[1].at(v, seat.head);
+        const int heads = seat.job.columns.heads;
+        return {__ldg(t), __ldg(t + heads), __ldg(t + 2 * heads), head.input_row(side, v)};
+    }
+
+    __device__ __forceinline__ Numbers<2> weigh(State& state, const Fetched& edge) const {
+        const float share = expf(head.leaky(s + edge.t) - edge.statistic);
+        const float slope = head.leaky_slope(s + edge.t), kept = share * head.mask(edge.input_row);
+        if (seat.tile == 0) state.at[S] -= share * slope * edge.d;
+        return {{kept, kept * slope}};
+    }
+
+    __device__ __forceinline__ void add(State& state, const float* weights, const Quad* g) const {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) state.at[i] += weights[0] * g->at[i];
+        state.at[S] += weights[1] * dot(z, *g);
+    }
+
+    __device__ __forceinline__ void finish(const State& state, bool) const {
+        const Columns& columns = seat.job.columns;
+        seat.write_quad({{state.at[0], state.at[1], state.at[2], state.at[3]}});
+        seat.write_for_head(columns.width, group_sum(state.at[S], columns.group));
+    }
+};

@@ -1,0 +1,256 @@
+// A reduction over each row's edges, on one or two sides, that keeps nothing per edge.
+//
+// A group of lanes takes one head of one row, a tile of a quad to a lane at a time. Each lane
+// fetches one edge and weighs it. The edges then go round by shuffle, and each lane adds its own
+// quad of every neighbour to its state. blockIdx.y picks a few heads, so that the device sweeps the
+// graph once for them and only their columns compete for the L2 cache.
+//
+// The pieces of long rows (see schedule.py) come first, and leave their lanes' states in memory.
+// A row then walks its edges on each side where it is short, and merges its pieces where it is long.
+#pragma once
+#include "dropout.cuh"
+#include "tasks.cuh"
+
+constexpr int IN_FLIGHT = 4;  // neighbours that a lane asks for at once; no group has fewer lanes
+
+// The structs from here to Neighbourhoods are mirrored in arguments.py.
+struct Gathered {
+    const char* data;
+    unsigned row_bytes;
+
+    __device__ __forceinline__ const float* at(int row, int column) const {
+        const char* const top = data + 4 * int64(column);
+        return reinterpret_cast<const float*>(top + uint64(unsigned(row)) * row_bytes);
+    }
+};
+
+struct Side {
+    const int* neighbours;
+    const Task* tasks;
+    const Task* joins;
+    const int* places;
+    float* piece_states;  // [pieces, heads, tiles, the state's numbers, lanes]
+    const int* input_rows;
+    Gathered rows[2];
+};
+
+struct Columns {
+    int width;
+    int heads;
+    int head_width;  // the last head ends at `width`
+    int heads_per_sweep;
+    int group;
+};
+
+struct Attention {
+    float slope;
+    int member_heads;
+    const unsigned* numbers;  // each member's, in place of the dropout's own
+    uint64 salt;
+    Dropout dropout;
+};
+
+struct Neighbourhoods {
+    Side sides[2];
+    int side_count;
+    int start;
+    int rows;
+    Columns columns;
+    Matrix own[3];
+    Matrix out;
+    Attention attention;
+};
+
+// What the tasks of a launch are. Rows are short or long by the first side.
+enum Phase : int { PIECES, SHORT_ROWS, LONG_ROWS };
+
+// Where a lane works. One that is not `wanted` has a row and a head to read, and writes nothing.
+struct Seat {
+    const Neighbourhoods& job;
+    bool wanted;
+    int row;  // of `own` and `out`
+    int head;
+    int lane;
+    int tile;
+
+    __device__ __forceinline__ int head_begin() const { return head * job.columns.head_width; }
+    __device__ __forceinline__ int head_end() const {
+        return min(head_begin() + job.columns.head_width, job.columns.width);
+    }
+    __device__ __forceinline__ int column() const {
+        return head_begin() + 4 * (tile * job.columns.group + lane);
+    }
+
+    __device__ __forceinline__ Quad own_quad(int which) const {
+        return load_quad(job.own[which], row, column(), head_end());
+    }
+    __device__ __forceinline__ float own_for_head(int which) const {
+        return static_cast<const float*>(job.own[which].data)[row * job.own[which].stride + head];
+    }
+
+    __device__ __forceinline__ void write_quad(const Quad& quad) const {
+        if (wanted) store_quad(job.out, row, column(), head_end(), quad);
+    }
+    // For a number that is a sum over the head's tiles. Heads' numbers begin at `first_column`.
+    __device__ __forceinline__ void write_for_head(int first_column, float part) const {
+        if (!wanted || lane != 0) return;
+        float& total = static_cast<float*>(job.out.data)[row * job.out.stride + first_column + head];
+        total = tile == 0 ? part : total + part;
+    }
+};
+
+// A reduction is made from a Seat, and is this with whatever it does differently, and:
+//
+//   add(state, weights, quads)   takes a neighbour's quad of each of the side's first VECTORS matrices
+//   finish(state, has_edges)     writes the result; every lane of the warp calls it
+template <int STATE>
+struct Summing {
+    using State = Numbers<STATE>;
+    static constexpr int VECTORS = 1;
+    static constexpr int WEIGHTS = 0;
+    static constexpr int RESIDENT_BLOCKS = 2;
+
+    static __device__ __forceinline__ State empty() { return {}; }
+    static __device__ __forceinline__ void merge(State& state, const State& other) {
+        update(state, [&](float sum, int i) { return sum + other.at[i]; });
+    }
+
+    // One lane calls these for an edge. `fetch` only loads, so that it waits for nothing.
+    __device__ __forceinline__ int fetch(const Side&, int) const { return 0; }
+    __device__ __forceinline__ Numbers<1> weigh(State&, int) const { return {}; }
+};
+
+// A choice and not a branch, which the compiler would move the loads behind.
+template <int COUNT>
+__device__ __forceinline__ void keep_if(
+    bool condition, Numbers<COUNT>& state, const Numbers<COUNT>& changed) {
+    update(state, [&](float old, int i) { return condition ? changed.at[i] : old; });
+}
+
+template <typename Vector, typename Reduction>
+__device__ __forceinline__ void walk_edges(
+    const Reduction& reduction, const Seat& seat, const Side& side, int64 first, int count,
+    typename Reduction::State& state) {
+    const int group = seat.job.columns.group;
+    const int longest = longest_in_warp(count, group);
+    const int* const neighbours = side.neighbours + first;
+    const auto neighbour_at = [&](int position) {
+        return position < count ? __ldg(neighbours + position) : 0;
+    };
+    // No load of a row is conditional, so that all are issued together. A lane with no columns
+    // reads the head's first, and one with no edge reads row 0: both are in the cache.
+    const int column = seat.column() < seat.head_end() ? seat.column() : seat.head_begin();
+    const int columns_left = seat.head_end() - column;
+
+    int next = neighbour_at(seat.lane);
+#pragma unroll 1
+    for (int done = 0; done < longest; done += group) {
+        const int held = next;
+        next = neighbour_at(done + group + seat.lane);
+        const auto fetched = reduction.fetch(side, held);
+        const auto weigh = [&] {
+            auto changed = state;
+            const auto weights = reduction.weigh(changed, fetched);
+            keep_if(done + seat.lane < count, state, changed);
+            return weights;
+        };
+
+        if constexpr (Reduction::VECTORS == 0) {
+            weigh();
+        } else {
+            decltype(weigh()) held_weights{};
+#pragma unroll 1
+            for (int k = 0; k < group && done + k < longest; k += IN_FLIGHT) {
+                Vector loaded[IN_FLIGHT][Reduction::VECTORS];
+#pragma unroll
+                for (int e = 0; e < IN_FLIGHT; ++e) {
+                    const int neighbour = __shfl_sync(WHOLE_WARP, held, k + e, group);
+#pragma unroll
+                    for (int v = 0; v < Reduction::VECTORS; ++v) {
+                        loaded[e][v].load(side.rows[v].at(neighbour, column), columns_left);
+                    }
+                }
+                if (k == 0) held_weights = weigh();  // while the first rows are on their way
+#pragma unroll
+                for (int e = 0; e < IN_FLIGHT; ++e) {
+                    auto weights = held_weights;
+                    if constexpr (Reduction::WEIGHTS > 0) {
+                        update(weights, [&](float weight, int) {
+                            return __shfl_sync(WHOLE_WARP, weight, k + e, group);
+                        });
+                    }
+                    Quad quads[Reduction::VECTORS];
+#pragma unroll
+                    for (int v = 0; v < Reduction::VECTORS; ++v) quads[v] = loaded[e][v].quad(0);
+                    auto changed = state;
+                    reduction.add(changed, weights.at, quads);
+                    keep_if(done + k + e < count, state, changed);
+                }
+            }
+        }
+    }
+}
+
+// `first_piece` is the number of the first task, where the tasks are pieces.
+template <typename Reduction, typename Vector>
+__global__ void __launch_bounds__(MAX_THREADS, Reduction::RESIDENT_BLOCKS) reduce_neighbourhoods(
+    const IN_CONSTANT_BANK Neighbourhoods job, const Task* tasks, int task_count, int first_piece,
+    int phase) {
+    using State = typename Reduction::State;
+    const Columns& columns = job.columns;
+    const int group = columns.group;
+    const int tiles = (columns.head_width + 4 * group - 1) / (4 * group);
+    const uint64 group_number = thread_in_grid() >> (__ffs(group) - 1);
+    const int task_number = int(group_number / unsigned(columns.heads_per_sweep));
+    const int head = (blockIdx.y - task_number) * columns.heads_per_sweep + unsigned(group_number);
+
+    const Task task = task_number < task_count ? tasks[task_number] : Task{0, 0, -1};
+    const bool wanted =
+        head < columns.heads && task.target >= job.start && task.target - job.start < job.rows;
+    const int lane = threadIdx.x & (group - 1);
+    Seat seat{job, wanted, wanted ? task.target - job.start : 0, wanted ? head : 0, lane, 0};
+
+    const auto saved_state = [&](const Side& side, int64 piece) {
+        const int64 tile = (piece * columns.heads + seat.head) * tiles + seat.tile;
+        return side.piece_states + tile * int(sizeof(State) / sizeof(float)) * group + lane;
+    };
+
+#pragma unroll 1
+    for (; seat.tile < tiles; ++seat.tile) {
+        const Reduction reduction(seat);
+        State state = Reduction::empty();
+        bool has_edges = false;
+#pragma unroll 1
+        for (int s = 0; s < job.side_count; ++s) {
+            const Side& side = job.sides[s];
+            Task run{};
+            bool is_long = false;
+            if (wanted && s == 0) {
+                is_long = phase == LONG_ROWS;
+                run = tasks[task_number];
+            } else if (wanted) {
+                const int place = side.places[job.start + seat.row];
+                is_long = place < 0;
+                run = is_long ? side.joins[~place] : side.tasks[place];
+            }
+            has_edges |= run.count > 0;
+            if (is_long) {
+#pragma unroll 4
+                for (int p = 0; p < run.count; ++p) {
+                    const float* const saved = saved_state(side, run.first + p);
+                    State piece{};
+                    update(piece, [&](float, int i) { return saved[i * group]; });
+                    Reduction::merge(state, piece);
+                }
+            }
+            walk_edges<Vector>(reduction, seat, side, run.first, is_long ? 0 : run.count, state);
+        }
+
+        if (phase != PIECES) {
+            reduction.finish(state, has_edges);
+        } else if (wanted) {
+            float* const saved = saved_state(job.sides[0], first_piece + task_number);
+            update(state, [&](float number, int i) { return saved[i * group] = number; });
+        }
+    }
+}

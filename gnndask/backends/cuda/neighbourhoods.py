@@ -1,0 +1,193 @@
+"""Launches of attention and maxima, which are reductions in `kernels/neighbourhoods.cuh`."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from gnndask.backends.cuda import arguments
+from gnndask.backends.cuda.arguments import address, ints, matrix, row_stride, typed
+from gnndask.backends.cuda.gpu import Gpu
+from gnndask.backends.cuda.sources import Kernel
+from gnndask.backends.cuda.tuning import MIN_LANES, Tuning, blocks_for, lanes_for
+from gnndask.backends.cuda.vectors import FLOAT32_VECTOR, RAGGED_VECTOR, Vector, vector_for
+from gnndask.backends.protocol import Array, Attention, Side
+
+STATISTICS_LANES = 8  # to a head: they load a sector of neighbours at once
+
+
+class Reduction(NamedTuple):
+    file: str
+    name: str
+    vectors: int  # how many of a side's matrices, from the first, are read a vector at a time
+    state: int  # the floats that a lane accumulates
+
+    def kernel(self, vector: Vector) -> Kernel:
+        vector = vector if self.vectors else FLOAT32_VECTOR
+        return Kernel(self.file, f"reduce_neighbourhoods<{self.name}, {vector.name}>")
+
+
+STATISTICS = Reduction("attention.cu", "Statistics", vectors=0, state=2)
+ATTEND = Reduction("attention.cu", "Attend", vectors=1, state=4)
+TARGET_GRADIENT = Reduction("attention.cu", "TargetGradient", vectors=1, state=3)
+SOURCE_GRADIENT = Reduction("attention.cu", "SourceGradient", vectors=1, state=5)
+MAXIMUM = Reduction("maxima.cu", "Maximum", vectors=1, state=4)
+SHARE_AMONG_TIES = Reduction("maxima.cu", "ShareAmongTies", vectors=1, state=4)
+MAXIMUM_GRADIENT = Reduction("maxima.cu", "MaximumGradient", vectors=2, state=4)
+
+
+class Phase(IntEnum):
+    PIECES = 0
+    SHORT_ROWS = 1
+    LONG_ROWS = 2
+
+
+class Columns(NamedTuple):
+    """How a row's columns are shared out: `group` lanes to a head, and some heads to a sweep."""
+
+    width: int
+    heads: int
+    head_width: int
+    heads_per_sweep: int
+    group: int
+
+    @property
+    def sweeps(self) -> int:
+        return blocks_for(self.heads, self.heads_per_sweep)
+
+    @property
+    def quads(self) -> int:
+        """In a row, with each head padded to whole tiles of a quad to a lane."""
+        return self.heads * self.group * blocks_for(self.head_width, 4 * self.group)
+
+
+def share_columns(width: int, head_width: int, tuning: Tuning, lanes: int = MIN_LANES) -> Columns:
+    heads = blocks_for(width, head_width)
+    sweeps = blocks_for(heads, max(4 * tuning.lanes_per_row // head_width, 1))
+    group = lanes_for(blocks_for(head_width, 4), lanes, tuning.lanes_per_row)
+    return Columns(width, heads, head_width, blocks_for(heads, sweeps), group)
+
+
+class Neighbourhoods(Gpu):
+    def attention_statistics(
+        self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int, how: Attention
+    ) -> None:
+        columns = share_columns(how.heads, 1, self.tuning, STATISTICS_LANES)
+        self._reduce(STATISTICS, columns, sides, own, out, start, how._replace(rate=0.0))
+
+    def attend(
+        self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int, how: Attention
+    ) -> None:
+        self._reduce(ATTEND, self._heads(sides, how), sides, own, out, start, how)
+
+    def attend_target_gradient(
+        self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int, how: Attention
+    ) -> None:
+        self._reduce(TARGET_GRADIENT, self._heads(sides, how), sides, own, out, start, how)
+
+    def attend_source_gradient(
+        self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int, how: Attention
+    ) -> None:
+        self._reduce(SOURCE_GRADIENT, self._heads(sides, how), sides, own, out, start, how)
+
+    def maximum(self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int) -> None:
+        self._reduce(MAXIMUM, self._tiles(out), sides, own, out, start)
+
+    def share_among_ties(
+        self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int
+    ) -> None:
+        self._reduce(SHARE_AMONG_TIES, self._tiles(out), sides, own, out, start)
+
+    def maximum_gradient(
+        self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int
+    ) -> None:
+        self._reduce(MAXIMUM_GRADIENT, self._tiles(out), sides, own, out, start)
+
+    def _heads(self, sides: Sequence[Side], how: Attention) -> Columns:
+        width = sides[0].rows[0].shape[1]
+        if width % how.heads:
+            raise ValueError(f"{how.heads} heads cannot share {width} columns")
+        return share_columns(width, width // how.heads, self.tuning)
+
+    def _tiles(self, out: Array) -> Columns:
+        """Where columns are independent, any block of them will do for a head."""
+        width = out.shape[1]
+        return share_columns(width, min(width, 4 * self.tuning.lanes_per_row), self.tuning)
+
+    def _reduce(
+        self,
+        reduction: Reduction,
+        columns: Columns,
+        sides: Sequence[Side],
+        own: Sequence[Array],
+        out: Array,
+        start: int,
+        how: Attention | None = None,
+    ) -> None:
+        if len(out) == 0:
+            return
+        stop = start + len(out)
+        _check_rows(sides, own, start, stop, needs_input_rows=how is not None and how.rate > 0)
+        whole_quads = columns.head_width % 4 == 0
+        vectors = {vector_for(x, columns.width) for s in sides for x in s.rows[: reduction.vectors]}
+        aligned = whole_quads and vectors == {FLOAT32_VECTOR}
+        kernel = reduction.kernel(FLOAT32_VECTOR if aligned else RAGGED_VECTOR)
+
+        job = np.zeros((), arguments.NEIGHBOURHOODS)
+        job["start"], job["rows"], job["columns"] = start, len(out), columns
+        for position, array in enumerate(own):
+            job["own"][position] = matrix(typed(array, np.float32), whole_quads)
+        job["out"] = matrix(typed(out, np.float32), whole_quads)
+        if how is not None:
+            job["attention"] = self._pack_attention(how)
+
+        def launch(phase: Phase, packed: list[np.ndarray], tasks: Array, first: int = 0) -> None:
+            job["sides"][: len(packed)], job["side_count"] = packed, len(packed)
+            threads = self.tuning.aggregate_threads
+            blocks = blocks_for(len(tasks) * columns.heads_per_sweep * columns.group, threads)
+            grid = blocks, columns.sweeps
+            self.launch(kernel, grid, threads, job, tasks, *ints(len(tasks), first, phase))
+
+        pieces = [len(side.edges.pieces) for side in sides]
+        states = self.scratch((sum(pieces), reduction.state * columns.quads), np.float32)
+        packed = [_pack_side(side, states[sum(pieces[:i]) :]) for i, side in enumerate(sides)]
+        for side, alone in zip(sides, packed, strict=True):
+            wanted = side.edges.piece_range(start, stop)
+            launch(Phase.PIECES, [alone], side.edges.pieces[wanted], wanted.start)
+        launch(Phase.SHORT_ROWS, packed, sides[0].edges.tasks_of(start, stop))
+        launch(Phase.LONG_ROWS, packed, sides[0].edges.joins_of(start, stop))
+
+    def _pack_attention(self, how: Attention) -> np.ndarray:
+        numbers = address(self.table(how.numbers), np.uint32) if how.rate > 0 else 0
+        dropout = arguments.dropout(how.input_rows, how.rate, 0)
+        fields = how.slope, how.heads // len(how.numbers), numbers, self.salt, dropout
+        return np.array(fields, arguments.ATTENTION)
+
+
+def _check_rows(
+    sides: Sequence[Side], own: Sequence[Array], start: int, stop: int, needs_input_rows: bool
+) -> None:
+    """A kernel would read past the end in silence."""
+    if any(len(array) < stop - start for array in own):
+        raise ValueError(f"every own matrix needs {stop - start} rows")
+    for side in sides:
+        rows, neighbours = side.edges.shape
+        if stop > rows or any(len(array) < neighbours for array in side.rows):
+            shapes = [array.shape for array in side.rows]
+            raise ValueError(f"rows {start} to {stop} of {side.edges.shape} cannot read {shapes}")
+        if needs_input_rows and side.input_rows is None:
+            raise ValueError("dropout needs each row's number in the input")
+
+
+def _pack_side(side: Side, piece_states: Array) -> np.ndarray:
+    packed, edges = np.zeros((), arguments.SIDE), side.edges
+    packed["neighbours"] = address(edges.sources, np.int32)
+    packed["tasks"] = address(edges.tasks, np.int64)
+    packed["joins"] = address(edges.joins, np.int64)
+    packed["places"] = address(edges.places, np.int32)
+    packed["piece_states"] = address(piece_states, np.float32)
+    packed["input_rows"] = address(side.input_rows, np.int32)
+    for position, array in enumerate(side.rows):
+        packed["rows"][position] = typed(array, np.float32).data.ptr, 4 * row_stride(array)
+    return packed
