@@ -27,7 +27,8 @@ def showing_messages() -> Iterator[None]:
             print(message, file=sys.stderr if warns else sys.stdout, flush=True)
 
     handler = Printer()
-    loggers = [logging.getLogger(f"gnndask.{name}") for name in ("training", "cluster", "readers")]
+    packages = ("training", "cluster", "readers", "runs.folder")
+    loggers = [logging.getLogger(f"gnndask.{name}") for name in packages]
     for logger in loggers:
         logger.addHandler(handler)
         logger.setLevel(logging.INFO)
@@ -51,20 +52,21 @@ def scores_text(record: Record, splits: tuple[str, ...]) -> str:
 
 @contextmanager
 def showing_epochs(epochs: int) -> Iterator[Callable[[Record], None]]:
-    on_terminal, latest_scores = sys.stdout.isatty(), ""
+    on_terminal, latest_scores, first = sys.stdout.isatty(), "", True
     recent: deque[float] = deque(maxlen=RECENT_EPOCHS)
 
     def on_epoch(record: Record) -> None:
-        nonlocal latest_scores
+        nonlocal latest_scores, first
         splits = ("val",) if on_terminal and "val" in record else ("train", "val")  # room for a bar
         latest_scores = scores_text(record, splits) or latest_scores
         epoch, seconds = record["epoch"], record["train_seconds"] + record["eval_seconds"]
         parts = [f"loss {record['loss']:.4f}", latest_scores]
         # The first epoch loads or compiles the kernels, so it says nothing of the others.
-        if epoch > 1:
+        if not first:
             recent.append(seconds)
             parts.append(_time_left(sum(recent) / len(recent) * (epochs - epoch)))
-        if recent or epochs == 1 or seconds >= LINE_SECONDS:
+        first = False
+        if recent or epoch == epochs or seconds >= LINE_SECONDS:
             show(epoch, "  ".join(filter(None, parts)))
 
     with (_bar if on_terminal else _lines)(epochs) as show:

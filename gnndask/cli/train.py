@@ -28,6 +28,7 @@ def run_training(data: str, options: dict[str, Any], client: object | None = Non
 
     from gnndask.training.train import train
 
+    saved_before = _time_saved(settings.out)
     with (
         nullcontext(settings.out) if settings.out else _new_folder(data) as out,
         showing_messages(),
@@ -40,7 +41,16 @@ def run_training(data: str, options: dict[str, Any], client: object | None = Non
         print(f"Stopped after epoch {summary['epochs']}: no better score in the last {waited}.")
     if scores := scores_text(summary, ("val", "test")):
         print(f"Best epoch {summary['best_epoch']}: {scores}")
-    print(f"Wrote {printable(str(run.path))}")
+    if _time_saved(run.path) != saved_before:
+        print(f"Wrote {printable(str(run.path))}")
+
+
+def _time_saved(folder: Path | None) -> int | None:
+    from gnndask.runs.folder import SUMMARY
+
+    with suppress(OSError, ValueError):
+        return (folder / SUMMARY).stat().st_mtime_ns if folder else None
+    return None
 
 
 @contextmanager

@@ -79,7 +79,7 @@ def _pieces(buffers: Sequence[Bytes]) -> list[memoryview]:
 
 
 def members(client: Client, timeout: float) -> dict[str, dict[str, Any]]:
-    """Each worker's `name`, `status` and `last_seen`, by address; fresh, and of all workers."""
+    """Every worker's `name`, `status`, `last_seen` and `local_directory`, fresh, by address."""
     if client.status != "running" or client.scheduler is None:
         raise ConnectionError("the connection is closed")
     return client.sync(client.scheduler.identity, n_workers=-1, callback_timeout=timeout)["workers"]

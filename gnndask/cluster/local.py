@@ -6,10 +6,13 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import warnings
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 from distributed import Client, LocalCluster
@@ -17,11 +20,12 @@ from distributed import Client, LocalCluster
 from gnndask.cluster import local_worker
 from gnndask.cluster.connect import dask_silenced
 from gnndask.cluster.local_worker import LOOPBACK
-from gnndask.cluster.watch import running_workers
+from gnndask.cluster.watch import POLL_SECONDS, running_workers
 from gnndask.errors import TrainingError
 
 DASHBOARD_PORT = 8787  # Dask's own; a free one is taken if it is in use
 START_SECONDS = 120
+RESTARTS = 10  # of each worker, in one run
 
 Process = subprocess.Popen[bytes]
 
@@ -33,7 +37,7 @@ def local_cluster(workers: int, threads: int, gpus: int) -> Iterator[Client]:
     """Worker processes on loopback, each with one of the `gpus` if there are any.
 
     They are started as commands. Dask's nannies would import the user's script again in each,
-    cannot give each its own GPU, and would restart a dead worker that nothing waits for.
+    and cannot give each its own GPU.
     """
     # The cluster's own `silence_logs` ends before its event loop does.
     with dask_silenced(), ExitStack() as stack:
@@ -47,29 +51,84 @@ def local_cluster(workers: int, threads: int, gpus: int) -> Iterator[Client]:
                 silence_logs=logging.CRITICAL,
             )
         stack.enter_context(cluster)
-        processes: list[Process] = []
-        stack.callback(_stop, processes)
-        for worker in range(workers):
-            processes.append(_start(cluster.scheduler_address, worker, threads, gpus, folder))
+        start = partial(_start, cluster.scheduler_address, threads, gpus, folder)
+        processes = Processes(start, folder)
+        stack.callback(processes.stop)
+        for _ in range(workers):
+            processes.add()
         client = stack.enter_context(Client(cluster, set_as_default=False, direct_to_workers=True))
         log.info("Dashboard: %s", cluster.dashboard_link)
 
         deadline = time.monotonic() + START_SECONDS + workers
         while len(running_workers(client)) < workers:
-            if death := _first_death(processes, folder):
-                raise TrainingError(f"The local cluster did not start. {death}")
+            if processes.replace_dead(only_killed=True):
+                raise TrainingError(f"The local cluster did not start. {processes.last_death}")
             if time.monotonic() > deadline:
                 raise TrainingError(f"The local workers did not start within {START_SECONDS} s.")
             time.sleep(0.05)
+        processes.supervise()
         try:
             yield client
         except TrainingError as error:
-            if death := _first_death(processes, folder):
-                raise TrainingError(f"{error} {death}") from error
+            if processes.last_death:
+                raise TrainingError(f"{error} {processes.last_death}") from error
             raise
 
 
-def _start(scheduler: str, worker: int, threads: int, gpus: int, folder: Path) -> Process:
+class Processes:
+    """The workers' processes. One that dies is started again, and joins as any newcomer does."""
+
+    def __init__(self, start: Callable[[int], Process], folder: Path) -> None:
+        self._start, self._folder = start, folder
+        self._processes: dict[int, Process] = {}
+        self._restarts: Counter[int] = Counter()
+        self._stopping, self._lock = threading.Event(), threading.Lock()
+        self.last_death: str | None = None
+
+    def add(self) -> None:
+        worker = len(self._processes)
+        self._processes[worker] = self._start(worker)
+
+    def supervise(self) -> None:
+        def work() -> None:
+            while not self._stopping.wait(POLL_SECONDS):
+                self.replace_dead()
+
+        threading.Thread(target=work, name="gnndask-restart", daemon=True).start()
+
+    def replace_dead(self, only_killed: bool = False) -> bool:
+        """Tells whether any is left dead."""
+        count = len(self._processes)
+        with self._lock:
+            for worker, process in list(self._processes.items()):
+                if process.poll() is None or self._stopping.is_set():
+                    continue
+                self._processes.pop(worker).communicate()
+                self.last_death = self._death(worker, process.returncode)
+                killed = process.returncode == -signal.SIGKILL
+                if self._restarts[worker] < RESTARTS and (killed or not only_killed):
+                    self._restarts[worker] += 1
+                    log.warning("%s It is started again.", self.last_death)
+                    self._processes[worker] = self._start(worker)
+        return len(self._processes) < count
+
+    def stop(self) -> None:
+        """They hold nothing that outlives the run, so there is no reason to ask politely."""
+        self._stopping.set()
+        with self._lock:
+            for process in self._processes.values():
+                process.kill()
+            for process in self._processes.values():
+                process.communicate()
+
+    def _death(self, worker: int, status: int) -> str:
+        if status == -signal.SIGKILL:
+            return f"Worker {worker} was killed, perhaps by the system for lack of memory."
+        output = (self._folder / f"{worker}.log").read_text(errors="replace")[-2000:]
+        return f"Worker {worker} ended with status {status}. Its last output:\n{output}"
+
+
+def _start(scheduler: str, threads: int, gpus: int, folder: Path, worker: int) -> Process:
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     if gpus:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -86,22 +145,3 @@ def _start(scheduler: str, worker: int, threads: int, gpus: int, folder: Path) -
             stderr=output,
             start_new_session=True,
         )
-
-
-def _first_death(processes: list[Process], folder: Path) -> str | None:
-    for worker, process in enumerate(processes):
-        status = process.poll()
-        if status is not None and status < 0 and -status == signal.SIGKILL:
-            return f"Worker {worker} was killed, perhaps by the system for lack of memory."
-        if status is not None:
-            output = (folder / f"{worker}.log").read_text(errors="replace")[-2000:]
-            return f"Worker {worker} ended with status {status}. Its last output:\n{output}"
-    return None
-
-
-def _stop(processes: list[Process]) -> None:
-    """They hold nothing that outlives the run, so there is no reason to ask politely."""
-    for process in processes:
-        process.kill()
-    for process in processes:
-        process.communicate()

@@ -11,6 +11,7 @@ import dask
 from distributed import Worker
 
 LOOPBACK = "127.0.0.1"
+LINGER_SECONDS = 5  # once the scheduler has let the worker go, to see whether the client died
 
 
 def end_with_client(folder: str) -> None:
@@ -40,4 +41,5 @@ if __name__ == "__main__":
     guard = threading.Thread(target=end_with_client, args=sys.argv[-1:], daemon=True)
     guard.start()
     asyncio.run(serve(*sys.argv[1:]))
-    guard.join()
+    guard.join(LINGER_SECONDS)
+    os._exit(1)  # the client lives on, and starts another worker

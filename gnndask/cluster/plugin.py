@@ -1,13 +1,15 @@
 """Holds each run's partitions on a worker.
 
 As task results they could be moved or dropped by Dask's memory manager. Here they live exactly as
-long as the result of the run's load task: until the run ends, or its client vanishes.
+long as the result of the run's load task: until the run ends, the graph is cut anew, or the client
+vanishes.
 """
 
 import asyncio
 import gc
+import threading
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from dask.typing import Key
@@ -23,17 +25,22 @@ NAME = "gnndask-runs"
 FIRST_PAUSE, LAST_PAUSE = 0.25, 600.0  # seconds between tries to free an abandoned run
 
 
-@dataclass
+@dataclass(eq=False)
 class Hosted:
+    team: str
     load_key: Key
     exchange: WorkerExchange
     resident: Resident | None = None  # None while it loads
     state: State | None = None  # as the last round left it
+    busy: threading.Lock = field(default_factory=threading.Lock)  # held by the task that uses it
 
 
 class RunsPlugin(WorkerPlugin):
+    def __init__(self) -> None:
+        self.runs: dict[str, Hosted] = {}  # by crew
+        self._dropped: list[weakref.ref[Hosted]] = []
+
     def setup(self, worker: Worker) -> None:
-        self.runs: dict[str, Hosted] = {}
         internals.add_handler(worker, HANDLER, self._accept)
 
     def teardown(self, worker: Worker) -> None:
@@ -46,6 +53,15 @@ class RunsPlugin(WorkerPlugin):
                 if key == hosted.load_key:
                     self._drop(run)
 
+    def host(self, crew: str, hosted: Hosted) -> None:
+        """Returns when the run's earlier partitions are gone, as both may not fit at once."""
+        self.runs[crew] = hosted
+        for remains in self._dropped:
+            if (earlier := remains()) and earlier.team == hosted.team and earlier is not hosted:
+                with earlier.busy:
+                    earlier.resident = earlier.state = None
+                gc.collect()
+
     def hosted(self, run: str) -> Hosted:
         if (hosted := self.runs.get(run)) is None:
             raise Abandoned
@@ -54,6 +70,7 @@ class RunsPlugin(WorkerPlugin):
     def _drop(self, run: str) -> None:
         hosted = self.runs.pop(run)
         hosted.exchange.abandon()
+        self._dropped = [*(each for each in self._dropped if each()), weakref.ref(hosted)]
         _free_later(weakref.ref(hosted), FIRST_PAUSE)
 
     async def _accept(self, comm: Comm, run: str, sender: int) -> None:
@@ -61,8 +78,14 @@ class RunsPlugin(WorkerPlugin):
             await self.runs[run].exchange.accept(comm, sender)
 
 
-async def install(dask_worker: Worker) -> None:
-    await internals.add_plugin(dask_worker, NAME, RunsPlugin())
+def installed(worker: Worker) -> RunsPlugin:
+    """For a task's thread. The first call on a worker installs it."""
+    if NAME not in worker.plugins:
+        adding = internals.add_plugin(worker, NAME, RunsPlugin())
+        asyncio.run_coroutine_threadsafe(adding, internals.event_loop(worker)).result()
+    found = worker.plugins[NAME]
+    assert isinstance(found, RunsPlugin)
+    return found
 
 
 def _free_later(remains: weakref.ref[Hosted], pause: float) -> None:

@@ -1,6 +1,8 @@
 """The functions that run on workers."""
 
-from collections.abc import Callable, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +10,8 @@ from distributed import get_worker, secede
 
 from gnndask.cluster import internals, plugin
 from gnndask.cluster.exchange import Abandoned, WorkerExchange
-from gnndask.cluster.plugin import Hosted, RunsPlugin
+from gnndask.cluster.plugin import Hosted
+from gnndask.cluster.setbacks import Refusal, Setback
 from gnndask.errors import InputError, TrainingError
 from gnndask.graph.partition import Partitioning
 from gnndask.graph.shard import Shard
@@ -19,10 +22,11 @@ from gnndask.runtime.resident import Resident
 
 
 class Assignment(NamedTuple):
-    run: str
+    team: str  # the same for the whole run
+    crew: str  # new with each cut
     job: Job
     partitioning: Partitioning
-    names: dict[str, str]  # of the run's workers, in order, by address
+    names: dict[str, str]  # of the crew's workers, in order, by address
     store: str | None  # None where the client sends the shard
     memory_limit: int | None
 
@@ -32,51 +36,58 @@ def naming_worker(function: Callable[..., Any], *arguments: Any) -> Any:
     worker = get_worker()
     try:
         return function(*arguments)
-    except TrainingError:
-        raise
-    except InputError as error:
-        raise InputError(f"Worker {worker.name} at {worker.address}: {error}") from error
     except Exception as error:
-        raise TrainingError(
-            f"Worker {worker.name} at {worker.address} failed with {type(error).__name__}: {error}"
-        ) from error
+        traceback.clear_frames(error.__traceback__)  # they hold memory that the next try needs
+        where = f"Worker {worker.name} at {worker.address}"
+        failure: Refusal | Setback
+        if isinstance(error, InputError):
+            failure = Refusal(f"{where}: {error}")
+        elif isinstance(error, TrainingError):
+            failure = Setback(str(error))
+        else:
+            failure = Setback(f"{where} failed with {type(error).__name__}: {error}")
+        failure.address = worker.address
+        raise failure from error
 
 
 def sees_store(location: str, fingerprint: str) -> bool:
     try:
         return open_store(location).fingerprint == fingerprint
-    except (InputError, ImportError):
+    except (InputError, ImportError, OSError):
         return False
 
 
 def load_partitions(assignment: Assignment, names: Sequence[str], *arrays: np.ndarray) -> str:
     """`arrays` are the hops, and the shard if it is sent. Gives the name of the device."""
     worker, job, partitioning = get_worker(), assignment.job, assignment.partitioning
-    exchange = WorkerExchange(worker, assignment.run, assignment.names)
-    hosted = _plugin().runs[assignment.run] = Hosted(worker.get_current_task(), exchange)
-    sent = dict(zip(names, arrays, strict=True))
-    if assignment.store:
-        start, stop = partitioning.bounds[exchange.worker : exchange.worker + 2]
-        shard = Shard.cut(open_store(assignment.store), start, stop, job.split)
-    else:
-        shard = Shard.from_arrays(sent)
-    backend = job.open_backend(internals.threads_of(worker))
-    limit = assignment.memory_limit or internals.memory_limit_of(worker)
-    hosted.resident = Resident(
-        job, shard, sent["hops"], partitioning, exchange.worker, backend, limit
-    )
+    runs = plugin.installed(worker)
+    exchange = WorkerExchange(worker, assignment.crew, assignment.names)
+    hosted = Hosted(assignment.team, worker.get_current_task(), exchange)
+    runs.host(assignment.crew, hosted)
+    with hosted.busy:
+        sent = dict(zip(names, arrays, strict=True))
+        if assignment.store:
+            start, stop = partitioning.bounds[exchange.worker : exchange.worker + 2]
+            shard = Shard.cut(open_store(assignment.store), start, stop, job.split)
+        else:
+            shard = Shard.from_arrays(sent)
+        backend = job.open_backend(internals.threads_of(worker))
+        limit = assignment.memory_limit or internals.memory_limit_of(worker)
+        hosted.resident = Resident(
+            job, shard, sent["hops"], partitioning, exchange.worker, backend, limit
+        )
     return backend.name
 
 
 def train_partitions(
-    run: str, state: State | None, epochs: int
+    crew: str, state: State | None, epochs: int
 ) -> tuple[State | None, list[Report]]:
     """One round, from the state given or else from where the last round ended."""
-    hosted, resident = _join(run)
-    state = state or hosted.state
-    assert state is not None
-    hosted.state, reports = resident.run_round(state, epochs, hosted.exchange)
-    return hosted.state if hosted.exchange.worker == 0 else None, reports
+    with _joined(crew) as (hosted, resident):
+        state = state or hosted.state
+        assert state is not None
+        hosted.state, reports = resident.run_round(state, epochs, hosted.exchange)
+        return hosted.state if hosted.exchange.worker == 0 else None, reports
 
 
 def gather_metrics(
@@ -86,22 +97,18 @@ def gather_metrics(
     return rounds[0][0], [combine(reports, names, metric) for reports in epochs]
 
 
-def predict_partitions(run: str, weights: np.ndarray) -> dict[str, np.ndarray]:
-    hosted, resident = _join(run)
-    return resident.infer(weights, hosted.exchange)
+def call_on_partitions(crew: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    with _joined(crew) as (hosted, resident):
+        return function(resident, hosted.exchange, *arguments)
 
 
-def _plugin() -> RunsPlugin:
-    found = get_worker().plugins[plugin.NAME]
-    assert isinstance(found, RunsPlugin)
-    return found
-
-
-def _join(run: str) -> tuple[Hosted, Resident]:
-    # A round's tasks wait for each other. If they kept their slots, two runs that each had one
+@contextmanager
+def _joined(crew: str) -> Iterator[tuple[Hosted, Resident]]:
+    # A step's tasks wait for each other. If they kept their slots, two runs that each had one
     # worker's only slot would wait for ever.
     secede()
-    hosted = _plugin().hosted(run)
-    if hosted.resident is None:
-        raise Abandoned
-    return hosted, hosted.resident
+    hosted = plugin.installed(get_worker()).hosted(crew)
+    with hosted.busy:
+        if hosted.resident is None:
+            raise Abandoned
+        yield hosted, hosted.resident

@@ -1,184 +1,206 @@
-"""The client's side of a run on a cluster."""
+"""The client's side of a run on a cluster, which outlasts any of its workers.
+
+A step depends on its arguments alone. So recovery is: give up the crew, cut the graph for the
+workers that there are now, and take the step again.
+"""
 
 import logging
 import time
 import uuid
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
 
-import dask
 import numpy as np
-from dask.task_spec import Task, TaskRef
-from dask.typing import Key
-from distributed import Client, Future
+from distributed import Client
 
-from gnndask.cluster import plugin, tasks
-from gnndask.cluster.watch import POLL_SECONDS, Watch, running_workers
-from gnndask.errors import InputError, TrainingError
+from gnndask.cluster.crew import Crew
+from gnndask.cluster.roster import Roster
+from gnndask.cluster.setbacks import Refusal, Setback, WorkersLost
+from gnndask.cluster.watch import POLL_SECONDS, Member, Watch, in_order
+from gnndask.errors import TrainingError
 from gnndask.graph.graph import Graph
-from gnndask.graph.partition import Partitioning
-from gnndask.graph.shard import Shard
+from gnndask.graph.partition import Partitioning, partition
+from gnndask.graph.raw import counted
 from gnndask.runtime.job import Job, State
 from gnndask.runtime.records import Record
-from gnndask.runtime.team import gpus_here
-from gnndask.version import __version__
+from gnndask.runtime.team import Arguments, Cargo, OnEvent, gpus_here, predict_partition
 
-FIRST_WORKER_SECONDS = 120.0
+# Tries of one step. Losses get more, since pre-emption takes workers one after the other.
+ERROR_TRIES, LOSS_TRIES = 3, 10
+LONGEST_CALM_SECONDS = 60.0
+WARNINGS = ("worker-lost", "worker-failed", "worker-refused")
+
+Result = TypeVar("Result")
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Terms:
+    worker_timeout: float
+    worker_wait: float
+    partitions: int | None = None  # and so the most workers; by default, one for each worker
+    shared_memory: int | None = None  # bytes, for workers that are all on one machine
 
 
 class ClusterTeam:
     round_seconds = 1.0  # scheduling a round takes some 20 ms
 
-    def __init__(self, client: Client, most: int | None, memory_limit: int | None = None) -> None:
-        """Takes the workers that are there now, or the first `most` of them."""
-        self._client, self._memory_limit = client, memory_limit
-        self._names = dict(list(_wait_for_workers(client).items())[:most])
-        self._addresses = tuple(self._names)
-        self.workers = len(self._addresses)
-        self._watch = Watch(client, self._names)
-        self._run = uuid.uuid4().hex
-        self._loads: list[Future] = []
-        self._running: list[Future] = []
-        self._sent: list[Future] = []  # until a task depends on them
-        self._state: State | None = None  # the one that the workers hold
-        self._check_versions()
-        self._watch(lambda: client.run(plugin.install, workers=list(self._addresses)))
+    def __init__(self, client: Client, terms: Terms, on_event: OnEvent | None = None) -> None:
+        """Takes the workers that are there now, or waits for the first."""
+        self.client, self._terms, self._on_event = client, terms, on_event
+        self.workers = 0
+        self._id = uuid.uuid4().hex
+        self._watch = Watch(client, terms.worker_timeout)
+        self._roster = Roster(client, self._watch, self._tell, log.info)
+        self._cargo: Cargo | None = None
+        self._crew: Crew | None = None
+        self._members: list[Member] = []
+        self._proven: list[Member] = []  # the last crew to have loaded the job and taken a step
+        self._fewest, self._shortfall = 1, ""  # workers that the job needs, and why
+        self._loading = self._recovering = False
+        self._wasted = self._calm_until = 0.0
+        try:
+            self._persist(lambda crew: None)
+        except BaseException:
+            self.close()
+            raise
 
     def close(self) -> None:
-        """Letting go of the load tasks makes each worker abandon the run and free its memory."""
-        _release([*self._sent, *self._running, *self._loads])
+        self._disband()
+        self._roster.close()
 
     def count_gpus(self, required: bool) -> int:
-        return min(self._on_each("count-gpus", tasks.naming_worker, gpus_here, required))
+        return min(self._persist(lambda crew: crew.on_each("count-gpus", gpus_here, required)))
 
     def load(self, job: Job, graph: Graph, hops: np.ndarray, partitioning: Partitioning) -> None:
-        self._metric = job.schedule.metric
-        sees = [False] * self.workers
-        if graph.location:
-            sees = self._on_each("find-store", tasks.sees_store, graph.location, graph.fingerprint)
-        for worker, address in enumerate(self._addresses):
-            arrays = {"hops": hops}
-            if not sees[worker]:
-                start, stop = partitioning.bounds[worker : worker + 2]
-                arrays |= Shard.cut(graph, start, stop, job.split).to_arrays()
-            store = graph.location if sees[worker] else None
-            assignment = tasks.Assignment(
-                self._run, job, partitioning, self._names, store, self._memory_limit
-            )
-            sent = self._send(list(arrays.values()), address)
-            key = f"load-partition-{self._run}", worker
-            task = _task(key, tasks.load_partitions, assignment, tuple(arrays), *map(_ref, sent))
-            self._loads += self._submit([(task, address)], [key])
-        self._warn_of_shared_gpus(self._watch(lambda: self._client.gather(self._loads)))
+        self._cargo, self._proven, self._fewest = Cargo(job, graph, hops), [], 1
+        self._roster.begin(self._members, needs_gpu=job.request.device == "cuda")
+        self.recut(partitioning)
+
+    def recut(self, partitioning: Partitioning) -> None:
+        self._disband()
+        self.partitioning = partitioning
+        self._persist(lambda crew: None)
 
     def run_round(self, state: State, epochs: int) -> tuple[State, list[Record]]:
-        placed, sent = [], []
-        for worker, address in enumerate(self._addresses):
-            start = None
-            if state is not self._state:
-                sent += self._send([state], address)
-                start = _ref(sent[-1])
-            key = f"train-partition-{self._run}", state.epoch + 1, worker
-            placed.append((_task(key, tasks.train_partitions, self._run, start, epochs), address))
-        gather = Task(
-            (f"gather-metrics-{self._run}", state.epoch + 1),
-            tasks.gather_metrics,
-            tuple(self._names.values()),
-            self._metric,
-            *(task.ref() for task, _ in placed),
-        )
-        ((state, records),) = self._compute([*placed, (gather, self._addresses[0])], [gather.key])
-        self._state = state
-        return state, records
+        return self._persist(lambda crew: crew.run_round(state, epochs))
+
+    def call(self, function: Callable[..., Result], arguments: Arguments) -> list[Result]:
+        return self._persist(lambda crew: crew.call(function, arguments))
 
     def infer(self, weights: np.ndarray) -> list[dict[str, np.ndarray]]:
-        sent = [self._send([weights], address)[0] for address in self._addresses]
-        name = f"predict-partition-{uuid.uuid4().hex}"
-        keys = [(name, worker) for worker in range(self.workers)]
-        placed = [
-            (_task(key, tasks.predict_partitions, self._run, _ref(future)), address)
-            for key, future, address in zip(keys, sent, self._addresses, strict=True)
-        ]
-        return self._compute(placed, keys)
+        return self.call(predict_partition, lambda start, stop: (weights,))
 
-    def _submit(self, placed: Sequence[tuple[Task, str]], wanted: list[Any]) -> list[Future]:
-        places = {task.key: address for task, address in placed}
-        with dask.annotate(workers=places.get):
-            futures = self._client.get({task.key: task for task, _ in placed}, wanted, sync=False)
-        _release(self._sent)
-        return futures
-
-    def _compute(self, placed: Sequence[tuple[Task, str]], wanted: list[Any]) -> list[Any]:
-        self._running = self._submit(placed, wanted)
-        return self._watch(lambda: self._client.gather(self._running))
-
-    def _send(self, values: list[Any], address: str) -> list[Future]:
-        sent = self._watch(lambda: self._client.scatter(values, workers=[address], hash=False))
-        self._sent += sent
-        return sent
-
-    def _on_each(self, title: str, function: Callable[..., Any], *arguments: Any) -> list[Any]:
-        """As tasks, since `Client.run` would hold up each worker's event loop."""
-        name = f"{title}-{uuid.uuid4().hex}"
-        placed = [
-            (Task((name, worker), function, *arguments), address)
-            for worker, address in enumerate(self._addresses)
-        ]
-        return self._compute(placed, [task.key for task, _ in placed])
-
-    def _check_versions(self) -> None:
-        def find_version() -> str | None:  # nested, so that it is sent whole and not by its name
+    def _persist(self, step: Callable[[Crew], Result]) -> Result:
+        tries: Counter[type] = Counter()
+        while True:
+            started = time.monotonic()
             try:
-                from gnndask.version import __version__
-            except ImportError:
-                return None
-            return __version__
+                members = self._muster()
+                started = time.monotonic()  # a wait for workers is no part of the try
+                result = step(self._crew_of(members))
+                self._proven = members if self._cargo else []
+                return result
+            except (WorkersLost, Setback, Refusal) as failure:
+                self._disband()
+                self._wasted += time.monotonic() - started
+                tries[type(failure)] += 1
+                self._answer(failure, tries)
+                self._recovering = True
+            except BaseException:
+                self._disband()  # its workers may be left in the middle of the step
+                raise
 
-        # The scheduler unpickles every task, so it needs the package too.
-        found = {"The scheduler": self._watch(lambda: self._client.run_on_scheduler(find_version))}
-        workers = (f"Worker {name} at {address}" for address, name in self._names.items())
-        found |= zip(workers, self._on_each("find-version", find_version), strict=True)
-        for holder, version in found.items():
-            if version != __version__:
-                has = f"gnndask {version}" if version else "no gnndask"
-                raise InputError(
-                    f"{holder} has {has}, and the client has {__version__}. "
-                    "Install the same version on the scheduler and on every worker."
-                )
+    def _answer(self, failure: WorkersLost | Setback | Refusal, tries: Counter[type]) -> None:
+        """Prepares the next try, or raises."""
+        count = tries[type(failure)]
+        if isinstance(failure, WorkersLost):
+            self._members = [each for each in self._members if each.address not in failure.causes]
+            for cause in failure.causes.values():
+                self._tell("worker-lost", cause)
+            if count >= LOSS_TRIES:
+                raise TrainingError(
+                    f"Gave up after {count} tries in a row that each lost a worker, as happens "
+                    f"when workers are killed for lack of memory. {failure}"
+                ) from failure
+        elif isinstance(failure, Setback) and count < ERROR_TRIES:
+            self._tell("worker-failed", f"Try {count} of {ERROR_TRIES}: {failure}")
+        elif isinstance(failure, Refusal) and self._is_short_handed():
+            self._fewest, self._shortfall = len(self._members) + 1, str(failure)
+            self._tell("worker-failed", f"Too few workers are left. {failure}")
+        elif newcomer := self._newcomer_at(failure.address):
+            self._members.remove(newcomer)
+            self._roster.refuse(newcomer, str(failure).rstrip(".") + ".")
+            del tries[Setback]
+        elif isinstance(failure, Setback):
+            raise TrainingError(f"Gave up after {count} tries. {failure}") from failure
+        else:
+            raise failure
 
-    def _warn_of_shared_gpus(self, devices: Sequence[str]) -> None:
-        users = defaultdict(list)
-        for name, device in zip(self._names.values(), devices, strict=True):
-            users[device].append(name)
-        for device, names in users.items():
-            if device != "cpu" and len(names) > 1:
-                log.warning("Workers %s share one GPU, %s.", ", ".join(names), device)
+    def _is_short_handed(self) -> bool:
+        return self._loading and len(self._members) < len(self._proven)
 
+    def _newcomer_at(self, address: str | None) -> Member | None:
+        """One that can be left out, since those that were there before it can go on."""
+        new = [member for member in self._members if member not in self._proven]
+        if len(new) == len(self._members):
+            return None
+        return next((member for member in new if member.address == address), None)
 
-def _task(key: Key, function: Callable[..., Any], *arguments: Any) -> Task:
-    return Task(key, tasks.naming_worker, function, *arguments)
+    def _muster(self) -> list[Member]:
+        """The workers for the next step: those that are left, and those that have come."""
+        self._watch.look(unless_within=POLL_SECONDS if self._crew else 0)
+        self._watch.check(self._members)
+        if len(self._members) < self._fewest:
+            self._roster.wait_for(self._fewest, self._terms.worker_wait, self._shortfall)
+        come = [member for member in self._roster.ready() if member not in self._members]
+        if self._crew and time.monotonic() < self._calm_until:
+            return self._members
+        if self._terms.partitions:
+            come = come[: self._terms.partitions - len(self._members)]
+        self._members = in_order([*self._members, *come])
+        if self._cargo:
+            for member in come:
+                self._tell("worker-joined", f"{member} joined.")
+        return list(self._members)
 
+    def _crew_of(self, members: list[Member]) -> Crew:
+        if self._crew and self._crew.members == members:
+            return self._crew
+        self._disband()
+        crew = self._crew = Crew(self.client, self._watch, self._id, members)
+        self.workers = len(members)
+        if self._cargo:
+            self._load(crew, self._cargo)
+        return crew
 
-def _release(futures: list[Future]) -> None:
-    """Not left to their finalisers, since an error's traceback may hold them for ever."""
-    while futures:
-        futures.pop().release()
+    def _load(self, crew: Crew, cargo: Cargo) -> None:
+        started, terms, workers = time.monotonic(), self._terms, self.workers
+        if self.partitioning.workers != workers:
+            self.partitioning = partition(cargo.graph, terms.partitions or workers, workers)
+        self._loading = True
+        crew.load(cargo, self.partitioning, terms.shared_memory and terms.shared_memory // workers)
+        self._loading = False
+        # Train for as long as this took before cutting again for a newcomer. Workers that come
+        # one by one, or one that comes and goes, can then take no more than half of the time.
+        now = time.monotonic()
+        self._calm_until = now + min(now - started + self._wasted, LONGEST_CALM_SECONDS)
+        self._wasted = 0.0
+        if self._recovering:
+            self._recovering = False
+            self._tell(
+                "recovered", f"Recovered: the run goes on with {counted(workers, 'worker')}."
+            )
 
+    def _disband(self) -> None:
+        if self._crew:
+            self._crew.close()
+            self._crew = None
 
-def _ref(future: Future) -> TaskRef:
-    return TaskRef(future.key)
-
-
-def _wait_for_workers(client: Client) -> dict[str, str]:
-    deadline = time.monotonic() + FIRST_WORKER_SECONDS
-    if not (names := running_workers(client)):
-        log.info("Waiting up to %.0f s for a worker to join", FIRST_WORKER_SECONDS)
-    while not names:
-        if time.monotonic() > deadline:
-            raise TrainingError(f"No worker joined within {FIRST_WORKER_SECONDS:.0f} s.")
-        time.sleep(POLL_SECONDS)
-        names = running_workers(client)
-    return names
+    def _tell(self, kind: str, message: str) -> None:
+        log.log(logging.WARNING if kind in WARNINGS else logging.INFO, "%s", message)
+        if self._on_event:
+            self._on_event(kind, message)

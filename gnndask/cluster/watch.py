@@ -1,20 +1,38 @@
 """Waits on a cluster without ever hanging: a task pinned to a dead worker waits for ever."""
 
+import math
 import threading
-from collections import Counter
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError, Future, wait
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from distributed import Client
 
 from gnndask.cluster import internals
+from gnndask.cluster.setbacks import Setback, WorkersLost
 from gnndask.errors import InputError, TrainingError
 
 POLL_SECONDS = 0.5
-SILENCE_SECONDS = 60.0  # a worker or scheduler that is silent this long counts as frozen
+SCHEDULER_SECONDS = 60.0  # a scheduler that is silent this long counts as frozen
+HINDSIGHT_POLLS = 2  # a worker's peers may learn of its death before the scheduler does
 
 Result = TypeVar("Result")
+
+
+class Member(NamedTuple):
+    name: str
+    address: str
+    folder: str  # tells a restarted worker from the one that had its address
+
+    def __str__(self) -> str:
+        return f"Worker {self.name} at {self.address}"
+
+
+class Pulse(NamedTuple):
+    status: str
+    last_seen: float
+    silent_seconds: float  # or paused
 
 
 def in_background(call: Callable[[], Result]) -> Future[Result]:
@@ -31,59 +49,91 @@ def in_background(call: Callable[[], Result]) -> Future[Result]:
     return outcome
 
 
+def in_order(members: Iterable[Member]) -> list[Member]:
+    """An order that is the same for the same cluster."""
+    return sorted(members, key=lambda member: (len(member.name), member.name))
+
+
 def running_workers(client: Client) -> dict[str, str]:
-    """Names by address, in an order that is the same for the same cluster."""
-    members = _members(client).items()
-    names = {at: str(member["name"]) for at, member in members if member["status"] == "running"}
-    return dict(sorted(names.items(), key=lambda item: (len(item[1]), item[1])))
+    """Names by address."""
+    running = (member for member, facts in _members(client).items() if facts["status"] == "running")
+    return {member.address: member.name for member in in_order(running)}
 
 
 class Watch:
-    def __init__(self, client: Client, names: Mapping[str, str]) -> None:
-        """`names` are those of the run's workers, by address."""
-        self._client, self._names = client, names
-        self._heartbeats: dict[str, float] = {}
-        # Polls and not the clock, which would blame the workers for a client that was suspended.
-        self._silent_polls: Counter[str] = Counter()
+    """Follows the heartbeats of all the cluster's workers."""
 
-    def __call__(self, wait_for: Callable[[], Result]) -> Result:
-        outcome = in_background(wait_for)
-        self._silent_polls.clear()
+    def __init__(self, client: Client, timeout: float) -> None:
+        self._client, self._timeout = client, timeout
+        self._pulses: dict[Member, Pulse] = {}
+        self._looked = -math.inf
+
+    def look(self, unless_within: float = 0.0) -> None:
+        if time.monotonic() - self._looked < unless_within:
+            return
+        members, before, now = _members(self._client), self._pulses, time.monotonic()
+        # Capped, or a client or scheduler that was suspended would blame the workers.
+        passed, self._looked = min(now - self._looked, 2 * POLL_SECONDS), now
+        self._pulses = {}
+        for member, facts in members.items():
+            status, last_seen, last = facts["status"], facts["last_seen"], before.get(member)
+            silent = 0.0
+            if last and (last.last_seen == last_seen or status == "paused"):
+                silent = last.silent_seconds + passed
+            self._pulses[member] = Pulse(status, last_seen, silent)
+
+    def knows(self, member: Member) -> bool:
+        return member in self._pulses
+
+    def responsive(self) -> list[Member]:
+        """As of the last look."""
+        running = (member for member, pulse in self._pulses.items() if pulse.status == "running")
+        return in_order(member for member in running if not self._loss(member))
+
+    def check(self, members: Sequence[Member]) -> None:
+        """As of the last look."""
+        if causes := {each.address: cause for each in members if (cause := self._loss(each))}:
+            raise WorkersLost(causes)
+
+    def wait(self, call: Callable[[], Result], members: Sequence[Member]) -> Result:
+        """For as long as all the members are there."""
+        outcome = in_background(call)
         while not wait([outcome], POLL_SECONDS).done:
-            self._check()
+            self.look()
+            self.check(members)
         try:
             return outcome.result()
         except InputError:
             raise
         except (Exception, CancelledError) as error:
-            self._check()  # a dead worker is the cause of what its peers report
-            if isinstance(error, TrainingError):
+            for poll in range(HINDSIGHT_POLLS + 1):
+                time.sleep(POLL_SECONDS if poll else 0)
+                self.look()
+                self.check(members)  # a dead worker is the cause of what its peers report
+            if isinstance(error, Setback):
                 raise
-            raise TrainingError(
-                f"The cluster failed with {type(error).__name__}: {error}"
-            ) from error
+            raise Setback(f"The cluster failed with {type(error).__name__}: {error}") from error
 
-    def _check(self) -> None:
-        members = _members(self._client)
-        for address, name in self._names.items():
-            worker, member = f"Worker {name} at {address}", members.get(address)
-            if member is None or member["status"] in ("closing", "closing_gracefully"):
-                raise TrainingError(f"{worker} was lost: it died or left the cluster.")
-            paused = member["status"] == "paused"
-            self._silent_polls[address] += 1
-            if member["last_seen"] != self._heartbeats.get(address) and not paused:
-                self._heartbeats[address], self._silent_polls[address] = member["last_seen"], 0
-            if self._silent_polls[address] * POLL_SECONDS > SILENCE_SECONDS:
-                state = "paused for lack of memory" if paused else "silent"
-                raise TrainingError(f"{worker} has been {state} for {SILENCE_SECONDS:.0f} s.")
+    def _loss(self, member: Member) -> str | None:
+        pulse = self._pulses.get(member)
+        if pulse is None or pulse.status in ("closing", "closing_gracefully"):
+            return f"{member} was lost: it died or left the cluster."
+        if pulse.silent_seconds > self._timeout:
+            state = "paused for lack of memory" if pulse.status == "paused" else "silent"
+            return f"{member} has been {state} for {self._timeout:g} s."
+        return None
 
 
-def _members(client: Client) -> dict[str, dict[str, Any]]:
+def _members(client: Client) -> dict[Member, dict[str, Any]]:
     try:
-        return internals.members(client, SILENCE_SECONDS)
+        members = internals.members(client, SCHEDULER_SECONDS)
     except TimeoutError as error:
         raise TrainingError(
-            f"The scheduler has been silent for {SILENCE_SECONDS:.0f} s."
+            f"The scheduler has been silent for {SCHEDULER_SECONDS:.0f} s."
         ) from error
     except (OSError, RuntimeError) as error:
         raise TrainingError("The scheduler was lost: it died or cannot be reached.") from error
+    return {
+        Member(str(facts["name"]), address, facts["local_directory"]): facts
+        for address, facts in members.items()
+    }

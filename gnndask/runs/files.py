@@ -8,6 +8,8 @@ from pathlib import Path
 
 from gnndask.errors import InputError
 
+PARTIAL = ".partial-"
+
 
 def refuse_existing(path: Path) -> None:
     if os.path.lexists(path):
@@ -17,7 +19,7 @@ def refuse_existing(path: Path) -> None:
 @contextmanager
 def whole_file(path: Path) -> Iterator[Path]:
     """Gives a scratch path to write, which then takes the place of `path`."""
-    scratch = path.with_name(f".partial-{secrets.token_hex(4)}-{path.name}")
+    scratch = path.with_name(f"{PARTIAL}{secrets.token_hex(4)}-{path.name}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield scratch

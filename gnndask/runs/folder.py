@@ -1,53 +1,192 @@
-"""A run's folder: `metrics.jsonl`, `summary.json` and `model.safetensors`."""
+"""A run's folder: its metrics, events, summary, model and checkpoint."""
 
+import fcntl
+import itertools
 import json
+import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from gnndask.errors import InputError, TrainingError
-from gnndask.runs.files import whole_file
+from gnndask.runs.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from gnndask.runs.files import PARTIAL, whole_file
 from gnndask.runs.model_file import TrainedModel, read_model, write_model
 from gnndask.runtime.records import Record
 
 RUN_VERSION = 1
 METRICS, SUMMARY, MODEL = "metrics.jsonl", "summary.json", "model.safetensors"
+EVENTS, CHECKPOINT, LOCK = "events.jsonl", "checkpoint.safetensors", ".lock"
+
+Event = dict[str, Any]
+
+log = logging.getLogger(__name__)
 
 
 class RunFolder:
+    """Anyone may read it at any time. To write, call `claim` first and `release` last."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._lock: int | None = None
 
-    def check_free(self) -> None:
-        """Before the data is loaded, which may take long. An empty folder is free."""
+    def check_free(self, resume: bool = False) -> None:
+        """Before the data is loaded, which may take long. An empty folder is free.
+
+        For `resume`, so is one with a checkpoint, or with what a try left before its first.
+        """
         path = self.path
         try:
-            taken = os.path.lexists(path) and not (path.is_dir() and not any(path.iterdir()))
+            resumable = self.has_checkpoint()
+            taken = os.path.lexists(path) and not (path.is_dir() and self._is_blank(resume))
             nearest = next(at for at in (path, *path.absolute().parents) if at.exists())
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot create the run {path}: {_reason(error)}.") from None
-        if taken:
+        if taken and not (resume and resumable):
+            has = " with no checkpoint to resume from" if resume else ""
+            other = ", or add --resume to go on with it" if resumable else ""
             raise InputError(
-                f"{path} already exists, and a run is never overwritten. Choose another --out."
+                f"{path} already exists{has}, and a run is never overwritten. "
+                f"Choose another --out{other}."
             )
         if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
             raise InputError(
                 f"Cannot create the run {path}: {nearest} is not a folder that you may write to."
             )
 
-    def create(self) -> None:
-        self.check_free()
+    def has_checkpoint(self) -> bool:
+        return (self.path / CHECKPOINT).is_file()
+
+    def claim(self, resume: bool = False) -> None:
+        """Makes the folder if need be, and takes a lock that ends with this process."""
+        if self._lock is not None:
+            return
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            (self.path / METRICS).touch(exist_ok=False)  # of two runs that race, one fails here
+            self._lock = os.open(self.path / LOCK, os.O_RDWR | os.O_CREAT, 0o666)
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot create the run {self.path}: {_reason(error)}.") from None
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(
+                f"Another run is writing to {self.path}. Stop it, or choose another --out."
+            ) from None
+        except OSError as error:  # some cluster file systems are mounted without locks
+            log.warning(
+                "Cannot lock %s: %s. Do not start a second run in it.", self.path, _reason(error)
+            )
+        self.check_free(resume)  # another run may have come and gone since the first check
+
+    def release(self) -> None:
+        if self._lock is not None:
+            with suppress(OSError):
+                fcntl.flock(self._lock, fcntl.LOCK_UN)  # a forked child may share the descriptor
+            os.close(self._lock)
+            self._lock = None
+
+    def cut_back(self, epochs: int) -> None:
+        """To so many lines of metrics, and to whole events. Half-written files go."""
+        with self._writing(self.path):
+            for name, lines in ((METRICS, epochs), (EVENTS, None)):
+                (self.path / name).touch()
+                size = sum(map(len, itertools.islice(self._lines(name), lines)))
+                os.truncate(self.path / name, size)
+            for name in (CHECKPOINT, MODEL, SUMMARY):
+                for partial in self.path.glob(f"{PARTIAL}*-{name}"):
+                    partial.unlink()
 
     def append(self, records: Iterable[Record]) -> None:
-        """All of the lines or none, so that a full disk leaves no half of one."""
-        path, lines = self.path / METRICS, "".join(json.dumps(each) + "\n" for each in records)
+        self._append(METRICS, records)
+
+    def note(self, event: Event) -> None:
+        self._append(EVENTS, [event])
+
+    def save(self, checkpoint: Checkpoint, model: TrainedModel, summary: dict[str, Any]) -> None:
+        """In an order that can be resumed from wherever it is cut off."""
+        with self._writing(self.path / METRICS), (self.path / METRICS).open("ab") as file:
+            os.fsync(file.fileno())
         try:
+            write_checkpoint(checkpoint, self.path / CHECKPOINT)
+            write_model(model, self.path / MODEL)
+            with whole_file(self.path / SUMMARY) as scratch:
+                scratch.write_text(json.dumps(summary, indent=1) + "\n")
+        except InputError as error:  # the path was good when the run began
+            raise TrainingError(*error.args) from None
+
+    def read(self) -> tuple[TrainedModel, dict[str, Any], list[Record]]:
+        """In a run that is in progress or was killed, the history may be ahead of the rest."""
+        summary = self.read_summary()
+        history = list(self.read_metrics())
+        self._check_length(len(history), summary.get("epochs"))
+        return self.read_model(), summary, history
+
+    def read_model(self) -> TrainedModel:
+        return read_model(self.path / MODEL)
+
+    def read_summary(self) -> dict[str, Any]:
+        if not (self.path / SUMMARY).is_file():
+            started = (self.path / METRICS).is_file()
+            problem = "has saved nothing yet" if started else "is not a run folder"
+            raise InputError(f"{self.path} {problem}: it has no {SUMMARY}.")
+        with self._reading():
+            summary = json.loads((self.path / SUMMARY).read_bytes())
+            version = summary["version"]
+        if version != RUN_VERSION:
+            raise InputError(
+                f"{self.path} is a run of version {version}, and this release reads version "
+                f"{RUN_VERSION}. Upgrade gnndask."
+            )
+        return summary
+
+    def read_metrics(self, epochs: int | None = None) -> Iterator[Record]:
+        """All whole lines, or exactly the first `epochs`. A power cut may garble later ones."""
+        count = 0
+        with self._reading():
+            for count, line in enumerate(itertools.islice(self._lines(METRICS), epochs), 1):
+                record = json.loads(line)
+                if record["epoch"] != count:
+                    raise ValueError(f"line {count} of {METRICS} is not that of epoch {count}")
+                yield record
+        self._check_length(count, epochs)
+
+    def read_events(self) -> list[Event]:
+        """Nothing depends on them, so a line that is not one is passed over."""
+        events = []
+        with self._reading():
+            for line in self._lines(EVENTS):
+                with suppress(ValueError):
+                    events.append(json.loads(line))
+        return [event for event in events if isinstance(event, dict)]
+
+    def read_checkpoint(self) -> Checkpoint:
+        return read_checkpoint(self.path / CHECKPOINT)
+
+    def _is_blank(self, resume: bool) -> bool:
+        def is_leftover(path: Path) -> bool:
+            if path.name == METRICS:
+                return not path.stat().st_size
+            return path.name == EVENTS or path.name.startswith(PARTIAL)
+
+        return all(at.name == LOCK or (resume and is_leftover(at)) for at in self.path.iterdir())
+
+    def _check_length(self, lines: int, epochs: object) -> None:
+        if isinstance(epochs, int) and lines < epochs:
+            raise InputError(
+                f"The run {self.path} is damaged: {METRICS} has {lines:,} of its {epochs:,} epochs."
+            )
+
+    def _lines(self, name: str) -> Iterator[bytes]:
+        """Without a last one that is half written."""
+        with suppress(FileNotFoundError), (self.path / name).open("rb") as file:
+            yield from itertools.takewhile(lambda line: line.endswith(b"\n"), file)
+
+    def _append(self, name: str, entries: Iterable[dict[str, Any]]) -> None:
+        """All of the lines or none, so that a full disk leaves no half of one."""
+        path, lines = self.path / name, "".join(json.dumps(each) + "\n" for each in entries)
+        with self._writing(path):
             size = path.stat().st_size
             try:
                 with path.open("a") as file:
@@ -55,34 +194,20 @@ class RunFolder:
             except OSError:
                 os.truncate(path, size)
                 raise
+
+    @contextmanager
+    def _writing(self, path: Path) -> Iterator[None]:
+        try:
+            yield
         except OSError as error:
             raise TrainingError(f"Cannot write {path}: {_reason(error)}.") from None
 
-    def finish(self, model: TrainedModel, summary: dict[str, Any]) -> None:
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
         try:
-            write_model(model, self.path / MODEL)
-            with whole_file(self.path / SUMMARY) as scratch:  # last: it marks the run as ended
-                scratch.write_text(json.dumps(summary, indent=1) + "\n")
-        except InputError as error:  # the path was good when the run began
-            raise TrainingError(*error.args) from None
-
-    def read(self) -> tuple[TrainedModel, dict[str, Any], list[Record]]:
-        if not (self.path / SUMMARY).is_file():
-            started = (self.path / METRICS).is_file()
-            problem = "has not ended" if started else "is not a run folder"
-            raise InputError(f"{self.path} {problem}: it has no {SUMMARY}.")
-        try:
-            summary = json.loads((self.path / SUMMARY).read_bytes())
-            version = summary["version"]
-            history = [json.loads(line) for line in (self.path / METRICS).read_bytes().splitlines()]
+            yield
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise InputError(f"The run {self.path} is damaged: {error}.") from None
-        if version != RUN_VERSION:
-            raise InputError(
-                f"{self.path} is a run of version {version}, and this release reads version "
-                f"{RUN_VERSION}. Upgrade gnndask."
-            )
-        return read_model(self.path / MODEL), summary, history
 
 
 def _reason(error: Exception) -> str:

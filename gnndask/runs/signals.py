@@ -1,9 +1,18 @@
-"""Ctrl-C and SIGTERM wait while a run's files are brought into step."""
+"""Ctrl-C and SIGTERM stop a run at once, but wait while its files are brought into step."""
 
 import signal
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+ECHO_SECONDS = 1.0  # a signal this soon after another is the same request, as from `timeout`
+
+
+class Terminated(BaseException):
+    """Unwinds the run for a signal that would have ended the process on the spot."""
 
 
 @contextmanager
@@ -11,13 +20,54 @@ def signals_held() -> Iterator[None]:
     """Each signal that came is raised again at the end. Only the main thread is interrupted."""
     held: list[int] = []
     try:
-        with ExitStack() as handlers:
-            if threading.current_thread() is threading.main_thread():
-                for number in (signal.SIGINT, signal.SIGTERM):
-                    if (handler := signal.getsignal(number)) is not None:  # None: not Python's
-                        handlers.callback(signal.signal, number, handler)
-                        signal.signal(number, lambda number, _: held.append(number))
+        with _handled_by(lambda number, frame, handler: held.append(number)):
             yield
     finally:
         for each in held:
             signal.raise_signal(each)
+
+
+@contextmanager
+def stoppable() -> Iterator[Callable[[], None]]:
+    """Either signal unwinds the block, and then has the effect that it would have had.
+
+    Finalisers and the compiler's callbacks swallow an exception or turn it into another. So this
+    gives a function to call now and then, which raises it again.
+    """
+    stops: list[tuple[float, BaseException]] = []
+
+    def stop(number: int, frame: Any, handler: Any) -> None:
+        if handler == signal.SIG_IGN or (stops and time.monotonic() - stops[-1][0] < ECHO_SECONDS):
+            return
+        try:
+            if handler == signal.SIG_DFL:
+                raise Terminated(number)
+            handler(number, frame)
+        except BaseException as error:
+            stops.append((time.monotonic(), error))
+            raise
+
+    def check() -> None:
+        if stops:
+            raise stops[0][1]
+
+    try:
+        with _handled_by(stop):
+            yield check
+    finally:
+        for _, error in stops:
+            if isinstance(error, Terminated):
+                signal.raise_signal(*error.args)
+        check()
+
+
+@contextmanager
+def _handled_by(handle: Callable[..., None]) -> Iterator[None]:
+    """`handle` is given the signal, the frame and the handler that it stands in for."""
+    with ExitStack() as handlers:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if (before := signal.getsignal(number)) is not None:  # None: not Python's
+                    handlers.callback(signal.signal, number, before)
+                    signal.signal(number, partial(handle, handler=before))
+        yield

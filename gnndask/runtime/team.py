@@ -1,22 +1,42 @@
 """The workers of a run, as the loop over rounds sees them; and the team that is this process."""
 
 import os
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from gnndask.graph.graph import Graph
 from gnndask.graph.partition import Partitioning
 from gnndask.graph.shard import Shard
-from gnndask.runtime.exchange import LocalExchange
+from gnndask.runtime.exchange import Exchange, LocalExchange
 from gnndask.runtime.job import Job, State
 from gnndask.runtime.records import Record, combine
 from gnndask.runtime.resident import Resident
 
+Result = TypeVar("Result")
+Arguments = Callable[[int, int], Sequence[Any]]  # for the worker with the nodes from start to stop
+OnEvent = Callable[[str, str], None]  # given an event's kind and its sentence
+
+
+class Cargo(NamedTuple):
+    """What a team has loaded, and loads again when it cuts the graph anew."""
+
+    job: Job
+    graph: Graph
+    hops: np.ndarray
+
 
 class Team(Protocol):
+    """Workers may come and go in any method, so `workers` and `partitioning` are of the last."""
+
     workers: int
+    partitioning: Partitioning  # once loaded
     round_seconds: float  # how long a round should be
+
+    @property
+    def client(self) -> Any:
+        """Dask's, or None without a cluster."""
 
     def count_gpus(self, required: bool) -> int:
         """The fewest that any worker has. If `required`, having none is an error that says why."""
@@ -25,10 +45,27 @@ class Team(Protocol):
         self, job: Job, graph: Graph, hops: np.ndarray, partitioning: Partitioning
     ) -> None: ...
 
+    def recut(self, partitioning: Partitioning) -> None:
+        """Load the same job with other cuts. They hold until the number of workers changes."""
+
     def run_round(self, state: State, epochs: int) -> tuple[State, list[Record]]: ...
+
+    def call(self, function: Callable[..., Result], arguments: Arguments) -> list[Result]:
+        """`function(resident, exchange, *arguments(start, stop))` on all workers at once.
+
+        Gives each worker's result in turn. After a failure both are called again, and any call
+        may find a resident that has just been loaded, with other nodes. So what an earlier call
+        left in the resident can save work, and must never be needed.
+        """
 
     def infer(self, weights: np.ndarray) -> list[dict[str, np.ndarray]]:
         """The job's outputs, from each worker in turn."""
+
+
+def predict_partition(
+    resident: Resident, exchange: Exchange, weights: np.ndarray
+) -> dict[str, np.ndarray]:
+    return resident.infer(weights, exchange)
 
 
 def usable_cores() -> int:
@@ -44,19 +81,30 @@ def gpus_here(required: bool) -> int:
 class LocalTeam:
     workers = 1
     round_seconds = 0.2
+    client = None
 
     def count_gpus(self, required: bool) -> int:
         return gpus_here(required)
 
     def load(self, job: Job, graph: Graph, hops: np.ndarray, partitioning: Partitioning) -> None:
+        self._cargo = Cargo(job, graph, hops)
+        self.recut(partitioning)
+
+    def recut(self, partitioning: Partitioning) -> None:
+        job, graph, hops = self._cargo
+        vars(self).pop("_resident", None)  # two may not fit
         shard = Shard.cut(graph, 0, graph.nodes, job.split)
         backend = job.open_backend(usable_cores())
         self._resident = Resident(job, shard, hops, partitioning, 0, backend)
-        self._metric = job.schedule.metric
+        self.partitioning = partitioning
 
     def run_round(self, state: State, epochs: int) -> tuple[State, list[Record]]:
         state, reports = self._resident.run_round(state, epochs, LocalExchange())
-        return state, [combine([report], ["0"], self._metric) for report in reports]
+        metric = self._cargo.job.schedule.metric
+        return state, [combine([report], ["0"], metric) for report in reports]
+
+    def call(self, function: Callable[..., Result], arguments: Arguments) -> list[Result]:
+        return [function(self._resident, LocalExchange(), *arguments(0, self._cargo.graph.nodes))]
 
     def infer(self, weights: np.ndarray) -> list[dict[str, np.ndarray]]:
-        return [self._resident.infer(weights, LocalExchange())]
+        return self.call(predict_partition, lambda start, stop: (weights,))

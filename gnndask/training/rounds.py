@@ -10,10 +10,17 @@ from gnndask.runtime.team import Team
 MOST_EPOCHS = 500
 
 
-def rounds(team: Team, state: State) -> Iterator[tuple[State, list[Record]]]:
-    """A round is one epoch, or as many short ones as make its overhead small."""
+def rounds(
+    team: Team, state: State, pause_after: int | None = None
+) -> Iterator[tuple[State, list[Record]]]:
+    """A round is one epoch, or as many short ones as make its overhead small.
+
+    One of them ends with the epoch `pause_after`.
+    """
     epochs = 1
     while not state.ending:
+        if pause_after is not None and state.epoch < pause_after:
+            epochs = min(epochs, pause_after - state.epoch)
         started = time.perf_counter()
         state, records = team.run_round(state, epochs)
         fitting = int(epochs * team.round_seconds / (time.perf_counter() - started))

@@ -11,22 +11,24 @@ from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
 from gnndask.graph.partition import partition
 from gnndask.runtime.job import Job
-from gnndask.runtime.team import LocalTeam, Team, gpus_here, usable_cores
+from gnndask.runtime.team import LocalTeam, OnEvent, Team, gpus_here, usable_cores
 from gnndask.training.settings import Place
 
 
 @contextmanager
-def open_team(place: Place, client: object | None) -> Iterator[Team]:
+def open_team(
+    place: Place, client: object | None, on_event: OnEvent | None = None
+) -> Iterator[Team]:
     if client is None and not place.cluster_flags:
         yield LocalTeam()
         return
 
     from gnndask.cluster import connect
-    from gnndask.cluster.local import local_cluster
-    from gnndask.cluster.team import ClusterTeam
+    from gnndask.cluster.local import START_SECONDS, local_cluster
+    from gnndask.cluster.team import ClusterTeam, Terms
 
     with ExitStack() as stack:
-        memory_limit = None
+        terms = Terms(place.worker_timeout, place.worker_wait, place.partitions)
         if client is not None:
             if place.cluster_flags:
                 raise InputError(
@@ -34,13 +36,14 @@ def open_team(place: Place, client: object | None) -> Iterator[Team]:
                 )
         elif place.workers:
             gpus = 0 if place.device == "cpu" else gpus_here(required=place.device == "cuda")
-            memory_limit = host_memory.available_bytes() // place.workers
+            wait = min(place.worker_wait, START_SECONDS)  # no queue holds these workers up
+            terms = replace(terms, worker_wait=wait, shared_memory=host_memory.available_bytes())
             client = stack.enter_context(local_cluster(place.workers, threads_each(place), gpus))
         else:
             client = stack.enter_context(
                 connect.existing_cluster(place.scheduler, place.scheduler_file)
             )
-        team = ClusterTeam(connect.check_client(client), place.partitions, memory_limit)
+        team = ClusterTeam(connect.check_client(client), terms, on_event)
         stack.callback(team.close)
         yield team
 

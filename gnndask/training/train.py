@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,12 @@ from gnndask.graph.graph import Graph
 from gnndask.nn.network import Model
 from gnndask.options import pick, refuse_unknown
 from gnndask.runs.folder import RunFolder
-from gnndask.runs.signals import signals_held
-from gnndask.runtime.job import Job, State
+from gnndask.runs.signals import stoppable
+from gnndask.runtime.job import Job
 from gnndask.runtime.records import Record
 from gnndask.training.jobs import make_job, open_graph
-from gnndask.training.outcome import best_model, describe, origin, summarise
+from gnndask.training.outcome import describe, origin
+from gnndask.training.recorder import Recorder
 from gnndask.training.rounds import rounds
 from gnndask.training.run import Run
 from gnndask.training.settings import Place, Settings
@@ -46,7 +48,7 @@ def train(
     refuse_unknown(options, Settings, Place)
     settings, place = Settings(**pick(options, Settings)), Place(**pick(options, Place))
     if settings.out:
-        RunFolder(settings.out).check_free()
+        RunFolder(settings.out).check_free(settings.resume)
     data = graph
     graph = open_graph(data, settings.undirected)
     for note in graph.notes:
@@ -65,40 +67,29 @@ def run_job(
     settings: dict[str, Any],
     on_epoch: Callable[[Record], None] | None,
 ) -> Run:
-    """Whatever stops the run, its folder is left with the best weights so far."""
+    """Whatever stops the run, its folder is left with the best weights so far, ready to resume."""
     folder = RunFolder(settings["out"]) if settings["out"] else None
-    history: list[Record] = []
-    with open_team(place, client) as team:
-        job = load_job(team, job, graph, hops, place)
-        state = State.initial(job)
+    with stoppable() as check_signals, ExitStack() as stack:
         if folder:
-            folder.create()
-        try:
-            for reached, records in rounds(team, state):
-                with signals_held():
-                    if folder:
-                        folder.append(records)
-                    state = reached
-                    history += records
-                if on_epoch:
-                    for record in records:
-                        on_epoch(record)
-        finally:
-            with signals_held():
-                model = best_model(job, graph, state, settings.get("model"))
-                summary = summarise(job, graph, state, history, settings, team.workers)
-                if folder:
-                    folder.finish(model, summary)
-                if folder and not state.ending:
-                    log.info("Stopped after epoch %d. %s", state.epoch, _kept(folder, state))
-    if state.ending == "diverged":
-        kept = f" {_kept(folder, state)}" if folder else ""
+            stack.callback(folder.release)
+        recorder = Recorder(job, graph, settings, folder)
+        if recorder.ended_before():
+            log.info("This run ended after epoch %d. Nothing is left to do.", recorder.state.epoch)
+        else:
+            team = stack.enter_context(open_team(place, client, recorder.note))
+            job = load_job(team, job, graph, hops, place)
+            check_signals()
+            with recorder.recording(job, team):
+                for state, records in rounds(team, recorder.state, recorder.pause_after):
+                    recorder.record(state, records)
+                    if on_epoch:
+                        for record in records:
+                            on_epoch(record)
+                    check_signals()
+    if recorder.state.ending == "diverged":
         raise TrainingError(
-            f"The loss turned NaN or infinite in epoch {state.epoch + 1}. Try a lower --lr, or "
-            f"smaller features.{kept}"
+            f"The loss turned NaN or infinite in epoch {recorder.state.epoch + 1}. Try a lower "
+            f"--lr, or smaller features.{recorder.kept()}"
         )
-    return Run(model, summary, history, folder.path if folder else None, graph)
-
-
-def _kept(folder: RunFolder, state: State) -> str:
-    return f"{folder.path} has the weights after epoch {state.best_epoch}."
+    path = folder.path if folder else None
+    return Run(recorder.model, recorder.summary, recorder.history.records, path, graph)

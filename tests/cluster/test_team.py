@@ -10,12 +10,13 @@ import numpy as np
 import pytest
 
 import gnndask as gd
-from gnndask.cluster import team
+from gnndask.cluster import roster
 from gnndask.cluster.team import ClusterTeam
 from gnndask.graph.shard import Shard
 from gnndask.graph.store import write_store
 from tests.cli.commands import PATIENCE, gnndask, wait_until
 from tests.cluster import probes
+from tests.cluster.outcomes import event_kinds
 from tests.cluster.processes import running_cluster
 from tests.histories import ROUNDING, difference, losses, read_metrics, without_times
 from tests.samples import random_arrays
@@ -169,17 +170,21 @@ def test_a_run_over_a_workers_memory_limit_is_refused(cluster, graph):
     assert kept.match(r"^Worker c at \S+ This run needs .* within the worker's memory limit")
 
 
-def test_a_late_worker_is_waited_for_within_a_limit(graph, tmp_path, monkeypatch, caplog):
+def test_queued_workers_are_waited_for_within_a_limit(graph, tmp_path, monkeypatch, caplog):
     caplog.set_level("INFO", "gnndask")
+    monkeypatch.setattr(roster, "REMINDER_SECONDS", 0.1)
+    out = tmp_path / "run"
     with running_cluster(tmp_path) as empty, ThreadPoolExecutor(1) as pool:
-        with monkeypatch.context() as patch:
-            patch.setattr(team, "FIRST_WORKER_SECONDS", 1)
-            with pytest.raises(gd.TrainingError, match="No worker joined within 1 s"):
-                history(graph, empty.client)
-        running = pool.submit(history, graph, empty.client)
-        wait_until(lambda: "Waiting up to 120 s for a worker to join" in caplog.text)
+        flags = f"--scheduler={empty.address}", "--worker-wait=1.5", f"--out={out}"
+        result = gnndask("train", "demo", *flags)
+        assert (result.returncode, result.stderr) == (1, "Error: No worker joined within 1.5 s.\n")
+        assert "Still waiting for a worker, after " in result.stdout and not out.exists()
+
+        running = pool.submit(history, graph, empty.client, out=out, worker_wait=PATIENCE)
+        wait_until(lambda: f"Waiting up to {PATIENCE} s for a worker to join" in caplog.text)
         empty.add_workers("late")
         assert running.result(PATIENCE)[-1]["partitions"][0]["worker"] == "late"
+    assert event_kinds(out) == ["waiting", "started", "finished"]
 
 
 def test_emulated_gpus_on_real_workers(emulation, tmp_path, caplog):

@@ -1,0 +1,137 @@
+"""Which of a cluster's workers a run may use. Each is examined once, while training goes on."""
+
+import concurrent.futures
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from distributed import Client, Future
+
+from gnndask.cluster.watch import POLL_SECONDS, Member, Watch, in_background
+from gnndask.errors import InputError, TrainingError
+from gnndask.runtime.team import OnEvent
+from gnndask.version import __version__
+
+EXAM_SECONDS = 60.0  # how long a worker that is there may take to import the package
+REMINDER_SECONDS = 15.0
+
+
+class Exam(NamedTuple):
+    task: Future
+    fault: concurrent.futures.Future[str | None]
+
+
+class Roster:
+    def __init__(
+        self, client: Client, watch: Watch, on_event: OnEvent, remind: Callable[[str], None]
+    ) -> None:
+        self._client, self._watch, self._on_event, self._remind = client, watch, on_event, remind
+        self._exams: dict[Member, Exam] = {}
+        self._fit: set[Member] = set()
+        self._refused: dict[Member, str] = {}
+        self._under_way = self._needs_gpu = False
+        if fault := watch.wait(lambda: client.run_on_scheduler(_examiner(), __version__), []):
+            raise InputError(f"The scheduler {fault}")  # it unpickles every task
+
+    def close(self) -> None:
+        while self._exams:
+            self._exams.popitem()[1].task.release()
+
+    def begin(self, members: Sequence[Member], needs_gpu: bool) -> None:
+        """From now on an unfit worker is left out, where before it was the user's mistake."""
+        self._under_way, self._needs_gpu = True, needs_gpu
+        if needs_gpu:
+            self.close()
+            self._fit &= set(members)
+
+    def refuse(self, member: Member, reason: str) -> None:
+        self._fit.discard(member)
+        self._refused[member] = reason
+        self._on_event("worker-refused", f"{reason} The run goes on without that worker.")
+
+    def ready(self) -> list[Member]:
+        """Those that are fit and responsive, as of the watch's last look. It never waits."""
+        responsive = self._watch.responsive()
+        for member, exam in list(self._exams.items()):
+            if exam.fault.done() or not self._watch.knows(member):
+                self._exams.pop(member).task.release()
+                if exam.fault.done() and not exam.fault.exception():
+                    self._judge(member, exam.fault.result())
+        for member in responsive:
+            if not (member in self._fit or member in self._refused or member in self._exams):
+                self._exams[member] = self._examine(member)
+        return [member for member in responsive if member in self._fit]
+
+    def wait_for(self, count: int, seconds: float, reason: str) -> None:
+        """Until so many are ready. Those that are being examined are waited for too."""
+        wanted = "a worker" if count == 1 else f"{count} workers"
+        started, reminded, announced = time.monotonic(), 0.0, False
+        while True:
+            self._watch.look()
+            enough, waited = len(self.ready()) >= count, time.monotonic() - started
+            responsive = self._watch.responsive()
+            exams = [exam.fault for each, exam in self._exams.items() if each in responsive]
+            if enough and (not exams or waited > EXAM_SECONDS):
+                return
+            if waited >= seconds + (EXAM_SECONDS if exams else 0):
+                came = "No worker joined" if count == 1 else f"There were not {wanted}"
+                causes = filter(None, [reason, *list(self._refused.values())[-1:]])
+                raise TrainingError(" ".join([f"{came} within {seconds:g} s.", *causes]))
+            if not (exams or announced):
+                announced = True
+                self._on_event("waiting", f"Waiting up to {seconds:g} s for {wanted} to join.")
+            if waited - reminded >= REMINDER_SECONDS:
+                reminded = waited
+                self._remind(f"Still waiting for {wanted}, after {waited:.0f} of {seconds:g} s.")
+            if exams:
+                concurrent.futures.wait(exams, POLL_SECONDS)
+            if not exams or any(exam.done() and exam.exception() for exam in exams):
+                time.sleep(POLL_SECONDS)
+
+    def _examine(self, member: Member) -> Exam:
+        task = self._client.submit(
+            _examiner(),
+            __version__,
+            self._needs_gpu,
+            True,
+            key=f"examine-worker-{uuid.uuid4().hex}",
+            workers=[member.address],
+        )
+        return Exam(task, in_background(task.result))
+
+    def _judge(self, member: Member, fault: str | None) -> None:
+        if fault is None:
+            self._fit.add(member)
+        elif self._under_way:
+            self.refuse(member, f"{member} {fault}")
+        else:
+            raise InputError(f"{member} {fault}")
+
+
+def _examiner() -> Callable[..., str | None]:
+    """Nested, so that it is sent whole and not by its name, which the other side may not know."""
+
+    def find_fault(version: str, needs_gpu: bool = False, is_worker: bool = False) -> str | None:
+        try:
+            from gnndask.version import __version__ as found
+        except ImportError:
+            found = ""
+        if found != version:
+            has = f"gnndask {found}" if found else "no gnndask"
+            return (
+                f"has {has}, and the client has {version}. "
+                "Install the same version on the scheduler and on every worker."
+            )
+        if not is_worker:
+            return None
+        try:
+            # Here on a thread: unpickling a task would import it between two heartbeats.
+            __import__("gnndask.cluster.tasks")
+            from gnndask.runtime.team import gpus_here
+
+            return "has no GPU." if needs_gpu and not gpus_here(required=False) else None
+        except Exception as error:
+            return f"cannot load gnndask: {type(error).__name__}: {error}."
+
+    return find_fault

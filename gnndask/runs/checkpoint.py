@@ -1,0 +1,85 @@
+"""`checkpoint.safetensors`: all that the next epoch depends on."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from gnndask.errors import InputError
+from gnndask.runs.files import whole_file
+from gnndask.runtime.job import State
+
+CHECKPOINT_VERSION = 1
+_STATES = ("state", "before_last")
+
+
+class Checkpoint(NamedTuple):
+    state: State
+    identity: dict[str, Any]  # what a run that goes on from here must have in common with this
+    recoveries: int = 0
+    # The state one epoch earlier, if the last epoch was evaluated only for being the last.
+    before_last: State | None = None
+
+
+def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
+    description: dict[str, Any] = {"version": CHECKPOINT_VERSION, **checkpoint._asdict()}
+    tensors = {}
+    for part in _STATES:
+        if description[part] is not None:
+            fields = description[part]._asdict()
+            arrays = [name for name, value in fields.items() if isinstance(value, np.ndarray)]
+            tensors |= {
+                f"{part}.{name}": np.asarray(fields.pop(name), order="C") for name in arrays
+            }
+            description[part] = fields
+    text = json.dumps(description, default=np.generic.item)
+    metadata = {"gnndask-checkpoint": text, "checksum": _checksum(text, tensors)}
+    with whole_file(path) as scratch:
+        scratch.write_bytes(save(tensors, metadata))
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    try:
+        with safe_open(path, "numpy") as file:
+            metadata, names = file.metadata() or {}, list(file.keys())
+            text = metadata["gnndask-checkpoint"]
+            description = json.loads(text)
+            if (version := description.pop("version")) != CHECKPOINT_VERSION:
+                raise InputError(
+                    f"{path} is a checkpoint of version {version!r}, and this release reads "
+                    f"version {CHECKPOINT_VERSION}. Resume with the release that wrote it."
+                )
+            tensors = {name: file.get_tensor(name) for name in names}
+        if metadata["checksum"] != _checksum(text, tensors):
+            raise ValueError("it changed after it was saved")
+        for name, tensor in tensors.items():
+            part, field = name.split(".")
+            description[part][field] = tensor
+        states = {part: _state(description[part]) for part in _STATES}
+        return Checkpoint(**description | states)
+    except InputError:
+        raise
+    except (OSError, SafetensorError, ValueError, LookupError, TypeError, AttributeError) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"{path} is not a whole gnndask checkpoint: {reason}.") from None
+
+
+def _state(fields: dict[str, Any] | None) -> State | None:
+    if fields is None:
+        return None
+    for name, value in fields.items():
+        if isinstance(value, list) and isinstance(State._field_defaults.get(name), tuple):
+            fields[name] = tuple(value)
+    return State(**fields)
+
+
+def _checksum(text: str, tensors: dict[str, np.ndarray]) -> str:
+    digest = hashlib.sha256(text.encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {tensor.shape}".encode())
+        digest.update(tensor.reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()

@@ -1,0 +1,176 @@
+"""Keeps a run's state, history, events, folder and monitors in step with each other."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from gnndask.errors import InputError, TrainingError
+from gnndask.graph.graph import Graph
+from gnndask.graph.raw import counted
+from gnndask.runs.folder import Event, RunFolder
+from gnndask.runs.history import History
+from gnndask.runs.signals import signals_held
+from gnndask.runtime.job import Job, State
+from gnndask.runtime.records import Record
+from gnndask.runtime.team import Team
+from gnndask.training.monitors import Monitors, open_monitors
+from gnndask.training.outcome import best_model, summarise
+from gnndask.training.resuming import continued, epoch_before_extra_evaluation, first_checkpoint
+
+log = logging.getLogger(__name__)
+
+
+class Recorder:
+    """It writes nothing until `recording`, so a run that cannot start changes no file."""
+
+    def __init__(
+        self, job: Job, graph: Graph, settings: dict[str, Any], folder: RunFolder | None
+    ) -> None:
+        self._job, self._graph, self._settings, self._folder = job, graph, settings, folder
+        self._checkpoint = first_checkpoint(job, graph, settings)
+        self.pause_after = epoch_before_extra_evaluation(job.schedule)
+        self.history = History()
+        self._events: list[Event] = []  # those before `recording`
+        self._monitors: Monitors | None = None
+        self._resumed = False
+        if folder and settings["resume"] and folder.has_checkpoint():
+            folder.claim(resume=True)
+            self._checkpoint = continued(
+                folder.read_checkpoint(), self._checkpoint, job.schedule.epochs, folder.path
+            )
+            self.history.extend(folder.read_metrics(self.state.epoch))
+            self._resumed = True
+
+    @property
+    def state(self) -> State:
+        return self._checkpoint.state
+
+    def ended_before(self) -> bool:
+        """With all its files written: a kill may come between the checkpoint and the summary."""
+        if self._folder and self._resumed and self.state.ending:
+            with suppress(InputError):
+                self.model, self.summary = self._folder.read_model(), self._folder.read_summary()
+                saved = self.summary.get("ending"), self.summary.get("epochs")
+                return saved == (self.state.ending, self.state.epoch)
+        return False
+
+    @contextmanager
+    def recording(self, job: Job, team: Team) -> Iterator[None]:
+        """Whatever ends the block, the folder is left with the last state that was reached."""
+        self._job, self._team, folder = job, team, self._folder
+        with ExitStack() as stack:
+            with signals_held():
+                self._take_stock("running")
+                earlier, self._saved_at = self._begin(folder) if folder else [], time.monotonic()
+                self._monitors = monitors = stack.enter_context(
+                    open_monitors(
+                        team.client,
+                        folder.path if folder else None,
+                        self.summary,
+                        list(self.history.records),
+                        earlier,
+                    )
+                )
+                monitors.saved(self.summary)
+                stack.push(lambda _, error, __: self._end(error))
+                for event in self._events:
+                    self._publish(event)
+                where = f"{counted(team.workers, 'worker')} ({job.request.device})"
+                if self._resumed:
+                    log.info("Resuming after epoch %d.", self.state.epoch)
+                    self.note("resumed", f"Resumed after epoch {self.state.epoch} on {where}.")
+                else:
+                    self.note("started", f"Started on {where}.")
+            yield
+
+    def note(self, kind: str, message: str) -> None:
+        event = {"time": time.time(), "epoch": self.state.epoch, "kind": kind, "message": message}
+        with signals_held():
+            if kind == "recovered":
+                self._checkpoint = self._checkpoint._replace(
+                    recoveries=self._checkpoint.recoveries + 1
+                )
+            if self._monitors is None:
+                self._events.append(event)
+                return
+            self._publish(event)
+            if kind in ("recovered", "waiting"):  # what took a worker may take the client next
+                self._save("running")
+
+    def record(self, state: State, records: list[Record]) -> None:
+        assert self._monitors is not None
+        with signals_held():
+            if self._folder:
+                self._folder.append(records)
+            before_last = self.state if self.state.epoch == self.pause_after else None
+            self._checkpoint = self._checkpoint._replace(state=state, before_last=before_last)
+            self.history.extend(records)
+            self._monitors.epochs(records)
+            due = time.monotonic() - self._saved_at >= self._settings["checkpoint_every"]
+            if due and not state.ending:
+                self._save("running")
+
+    def kept(self) -> str:
+        """A sentence that starts with a space, or nothing."""
+        if not self._folder:
+            return ""
+        return f" {self._folder.path} has the weights after epoch {self.state.best_epoch}."
+
+    def _begin(self, folder: RunFolder) -> list[Event]:
+        """Gives the events of earlier tries."""
+        folder.claim(self._settings["resume"])
+        if folder.has_checkpoint() and not self._resumed:
+            raise InputError(f"Another run has written to {folder.path} since this one started.")
+        # First, so that no file ever counts on lines that have been cut off.
+        folder.save(self._checkpoint, self.model, self.summary)
+        folder.cut_back(self.state.epoch)
+        return folder.read_events()
+
+    def _end(self, error: BaseException | None) -> None:
+        epoch, ending = self.state.epoch, self.state.ending
+        if ending == "diverged":
+            event = "stopped", f"The loss turned NaN or infinite in epoch {epoch + 1}."
+        elif ending:
+            event = "finished", f"Finished after epoch {epoch}."
+        else:
+            cause = f"{error}" if isinstance(error, Exception) else "It was interrupted."
+            event = "stopped", f"Stopped after epoch {epoch}. {cause}"
+        with signals_held():
+            try:
+                with suppress(TrainingError):  # the last room on a disk is for the checkpoint
+                    self.note(*event)
+                self._save("stopped")
+            except TrainingError as failure:
+                if error is None:
+                    raise
+                if str(failure) != str(error):
+                    log.warning("%s", failure)
+                log.info("--resume goes on from the last checkpoint that was written.")
+            else:
+                if self._folder and not ending:
+                    log.info("Stopped after epoch %d.%s", epoch, self.kept())
+                    log.info("To go on, run it again with --out %s --resume", self._folder.path)
+
+    def _publish(self, event: Event) -> None:
+        assert self._monitors is not None
+        self._monitors.event(event)
+        if self._folder:
+            self._folder.note(event)
+
+    def _save(self, unless_ended: str) -> None:
+        assert self._monitors is not None
+        self._take_stock(unless_ended)
+        if self._folder:
+            self._folder.save(self._checkpoint, self.model, self.summary)
+        self._monitors.saved(self.summary)
+        self._saved_at = time.monotonic()
+
+    def _take_stock(self, unless_ended: str) -> None:
+        job, graph, state, settings = self._job, self._graph, self.state, self._settings
+        workers, recoveries = self._team.workers, self._checkpoint.recoveries
+        self.model = best_model(job, graph, state, settings.get("model"))
+        self.summary = summarise(
+            job, graph, state, self.history.records, settings, workers, recoveries
+        ) | {"ending": state.ending or unless_ended}

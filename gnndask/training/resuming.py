@@ -1,0 +1,84 @@
+"""Whether a run may go on from a checkpoint, and from which state."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gnndask.errors import InputError
+from gnndask.graph.graph import Graph
+from gnndask.options import declared_options, flag
+from gnndask.runs.checkpoint import Checkpoint
+from gnndask.runtime.job import Job, Schedule, State
+from gnndask.training.outcome import summarise
+from gnndask.training.settings import Place, Settings
+
+# The data is told by its fingerprint, since it may have moved.
+FREE_TO_CHANGE = {"data", "epochs"} | {
+    each.name
+    for each in declared_options(Settings, Place)
+    if each.metadata["option"].group in ("Place", "Run")
+}
+
+
+def first_checkpoint(job: Job, graph: Graph, settings: dict[str, Any]) -> Checkpoint:
+    state = State.initial(job)
+    described = summarise(job, graph, state, [], settings, 0)["settings"]
+    identity = {
+        "graph": graph.fingerprint,
+        "network": job.network.to_data(),
+        "settings": {name: each for name, each in described.items() if name not in FREE_TO_CHANGE},
+    }
+    return Checkpoint(state, json.loads(json.dumps(identity)))
+
+
+def epoch_before_extra_evaluation(schedule: Schedule) -> int | None:
+    """The last epoch that a longer run would have in common with this one, unless it has all."""
+    last = schedule.epochs
+    longer = replace(schedule, epochs=last + 1)
+    return last - 1 if last and schedule.evaluates(last) != longer.evaluates(last) else None
+
+
+def continued(saved: Checkpoint, first: Checkpoint, epochs: int, path: Path) -> Checkpoint:
+    """Where a run that had asked for so many epochs at first would have been."""
+    if differences := _differences(saved.identity, first.identity):
+        raise InputError(
+            f"Cannot resume {path}: {'; '.join(differences)}. Give what it had, or another --out."
+        )
+    state = saved.state
+    if epochs < state.epoch + (not state.ending):
+        wanted = "at least" if state.ending else "more than"
+        raise InputError(
+            f"Cannot resume {path} with --epochs {epochs}: it has done {state.epoch}. "
+            f"Ask for {wanted} that many."
+        )
+    if epochs > state.epoch and saved.before_last:
+        return saved._replace(state=saved.before_last, before_last=None)
+    if epochs > state.epoch and state.ending == "epochs":
+        return saved._replace(state=state._replace(ending=None))
+    return saved
+
+
+def _differences(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    settings = (
+        (name, then["settings"].get(name), now["settings"].get(name))
+        for name in then["settings"] | now["settings"]
+    )
+    found = [
+        f"{flag(name)} was {_text(was)}, and is now {_text(given)}"
+        for name, was, given in settings
+        if was != given
+    ]
+    if then["graph"] != now["graph"]:
+        found.append("it was trained on other data")
+    if not found and then["network"] != now["network"]:
+        found.append("it has another model")
+    return found
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return ",".join(map(_text, value)) or "empty"
+    if value is None:
+        return "not set"
+    return value if isinstance(value, str) else json.dumps(value)
