@@ -1,0 +1,1 @@
+"""One page about runs, as `report.html` and, kept up to date, on the dashboard."""

@@ -1,0 +1,124 @@
+"""Which curves go in which chart. `templates/page.js` draws them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import cycle
+
+from gnndask.runs.report.digest import SCORES, Digest
+from gnndask.runs.report.units import byte_unit, time_unit
+
+# Okabe and Ito's, which people of every colour vision tell apart; then Paul Tol's.
+PALETTE = "#0072b2 #e69f00 #009e73 #cc79a7 #d55e00 #56b4e9 #332288 #999933 #882255 #444444".split()  # noqa: SIM905
+BLUE, ORANGE, GREEN, *_ = PALETTE
+GREY = "#9aa5b1"
+SPLIT_COLOURS = {"train": BLUE, "val": ORANGE, "test": GREEN}
+TROUBLE = ("worker-lost", "worker-failed", "waiting")
+CHANGES = ("worker-joined", "resumed", "rebalanced")
+
+
+@dataclass(frozen=True)
+class Line:
+    label: str
+    colour: str
+    x: list[int]
+    y: list[float]
+    dashed: bool = False
+
+
+@dataclass(frozen=True)
+class Chart:
+    group: str  # the id of the page's section
+    title: str
+    lines: list[Line]
+    unit: str = ""
+    top: float | None = None  # of an axis that starts at zero; by default, the axis fits the lines
+    best: int | None = None
+    marks: list[tuple[int, str]] = field(default_factory=list)  # epochs and colours
+
+
+def charts_of(digests: Sequence[Digest]) -> list[Chart]:
+    charts = _of_one(digests[0]) if len(digests) == 1 else _side_by_side(digests)
+    return [chart for chart in charts if chart.lines]
+
+
+def _of_one(run: Digest) -> Iterator[Chart]:
+    marks = [
+        (event["epoch"], "#d1242f" if event["kind"] in TROUBLE else "#8250df")
+        for event in run.events
+        if event["kind"] in TROUBLE + CHANGES
+    ]
+    best = run.best.epoch if run.best and "val" in run.best.scores else None
+    for score in dict.fromkeys(["loss", run.metric, *SCORES]):
+        lines = _line(run, "loss", "training pass", GREY) if score == "loss" else []
+        if score == run.metric:
+            lines += _line(run, "members.lowest", "lowest member", GREY, dashed=True)
+            lines += _line(run, "members.highest", "highest member", GREY, dashed=True)
+        for split, colour in SPLIT_COLOURS.items():
+            lines += _line(run, f"{split}.{score}", split, colour)
+        yield replace(_of_score("", score, lines), best=best, marks=marks)
+
+    def lines_of(labels: dict[str, str]) -> list[Line]:
+        named = zip(labels.items(), PALETTE, strict=False)
+        return [line for names, colour in named for line in _line(run, *names, colour)]
+
+    times = lines_of({"train_seconds": "training", "eval_seconds": "evaluation"})
+    charts = [_of_time("Epoch time", times)]
+    if run.curves.get("compute.most") != run.curves.get("compute.mean"):
+        labels = {"compute.mean": "compute", "wait.mean": "wait", "compute.most": "slowest"}
+        charts.append(_of_time("Time per partition", lines_of(labels)))
+    if any(value for _, value in run.curves.get("halo.sum", ())):
+        labels = {"halo.sum": "all partitions", "halo.most": "largest"}
+        charts.append(_of_bytes("Halo traffic", lines_of(labels)))
+    labels = {"memory.most": "largest worker", "memory.least": "smallest"}
+    if run.curves.get("memory.most") == run.curves.get("memory.least"):
+        labels = {"memory.most": "worker"}
+    charts.append(_of_bytes("Memory", lines_of(labels)))
+    yield from (replace(chart, marks=marks) for chart in charts)
+
+
+def _side_by_side(runs: Sequence[Digest]) -> Iterator[Chart]:
+    def lines_of(curve: str) -> list[Line]:
+        return [
+            line
+            for at, (run, colour) in enumerate(zip(runs, cycle(PALETTE)))
+            for line in _line(run, curve, run.name, colour, dashed=at >= len(PALETTE))
+        ]
+
+    for score in dict.fromkeys(run.metric for run in runs):
+        yield _of_score("validation ", score, lines_of(f"val.{score}"))
+        yield _of_score("test ", score, lines_of(f"test.{score}"))
+    yield _of_score("training ", "loss", lines_of("loss"))
+    if all(run.metric != "loss" for run in runs):
+        yield _of_score("validation ", "loss", lines_of("val.loss"))
+    yield _of_time("Training time per epoch", lines_of("train_seconds"))
+    yield _of_bytes("Memory of the largest worker", lines_of("memory.most"))
+
+
+def _line(run: Digest, curve: str, label: str, colour: str, dashed: bool = False) -> list[Line]:
+    """A list of one, or of none if the run has no such curve."""
+    if not (points := run.curves.get(curve)):
+        return []
+    return [Line(label, colour, [x for x, _ in points], [y for _, y in points], dashed)]
+
+
+def _of_score(prefix: str, score: str, lines: list[Line]) -> Chart:
+    title = prefix + SCORES.get(score, score)
+    unit, size = ("%", 0.01) if score == "accuracy" else ("", 1)
+    return Chart("learning", title[0].upper() + title[1:], _in_units(lines, size), unit)
+
+
+def _of_time(title: str, lines: list[Line]) -> Chart:
+    # The first epoch loads or compiles the kernels, and would flatten all the others.
+    top = max((y for line in lines for y in line.y[1:] or line.y), default=0)
+    unit, size = time_unit(top)
+    return Chart("cost", title, _in_units(lines, size), unit, 1.1 * top / size or 1)
+
+
+def _of_bytes(title: str, lines: list[Line]) -> Chart:
+    top = max((y for line in lines for y in line.y), default=0)
+    unit, size = byte_unit(top)
+    return Chart("cost", title, _in_units(lines, size), unit, 1.1 * top / size or 1)
+
+
+def _in_units(lines: list[Line], size: float) -> list[Line]:
+    return [replace(line, y=[float(f"{y / size:.6g}") for y in line.y]) for line in lines]

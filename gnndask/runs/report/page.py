@@ -1,0 +1,88 @@
+"""Renders digests as one page that needs nothing but itself."""
+
+import base64
+import gzip
+from collections.abc import Sequence
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gnndask.runs.files import whole_file
+from gnndask.runs.report import units
+from gnndask.runs.report.charts import PALETTE, charts_of
+from gnndask.runs.report.digest import SCORES, Digest
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+REPORT = "report.html"
+MOST_RUNS = 2 * len(PALETTE)  # solid lines, and then dashed ones
+TEMPLATES = Path(__file__).parent / "templates"
+
+
+def write_report(runs: Sequence[Digest], path: Path) -> None:
+    html = page(view(runs))
+    with whole_file(path) as scratch:
+        scratch.write_text(html, encoding="utf-8", errors="replace")
+
+
+def is_report(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return b'<meta name="generator" content="gnndask">' in file.read(200)
+    except OSError:
+        return False
+
+
+def view(runs: Sequence[Digest], **dashboard: Any) -> dict[str, Any]:
+    """All of a page that changes. `dashboard` has what `templates/tabs.html` shows."""
+    names = dict.fromkeys(name for run in runs for name in run.recipe.settings)
+    differing = [name for name in names if len({run.recipe.settings.get(name) for run in runs}) > 1]
+    html = _templates().get_template("view.html")
+    return {
+        "title": " · ".join([*(run.name for run in runs), "gnndask"]),
+        "html": html.render(runs=runs, differing=differing, dashboard=dashboard),
+        "charts": [vars(each) | {"lines": [*map(vars, each.lines)]} for each in charts_of(runs)],
+        "live": bool(dashboard),
+    }
+
+
+def page(shown: dict[str, Any]) -> str:
+    style, script = ((TEMPLATES / f"page.{kind}").read_text("utf-8") for kind in ("css", "js"))
+    html = _templates().get_template("page.html")
+    drawn = {key: value for key, value in shown.items() if key != "html"}
+    return html.render(**shown, drawn=drawn, style=style, script=script, bokeh=_packed_bokeh())
+
+
+@cache
+def _templates() -> "Environment":
+    from jinja2 import Environment, FileSystemLoader
+
+    templates = Environment(
+        loader=FileSystemLoader(TEMPLATES),
+        autoescape=True,
+        auto_reload=False,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {
+        "count": "{:,}".format,
+        "duration": units.duration,
+        "moment": units.moment,
+        "score": units.score,
+        "size": units.size,
+    }
+    templates.globals |= {"SCORES": SCORES, "PALETTE": PALETTE}
+    return templates
+
+
+@cache
+def _packed_bokeh() -> str:
+    """BokehJS, read from Bokeh's files: importing Bokeh would add a second to every run."""
+    spec = find_spec("bokeh")
+    if not (spec and spec.origin):
+        raise ModuleNotFoundError("the charts need Bokeh, which is not installed")
+    folder = Path(spec.origin).parent / "server" / "static" / "js"
+    code = b"\n".join((folder / f"{name}.min.js").read_bytes() for name in ("bokeh", "bokeh-api"))
+    return base64.b64encode(gzip.compress(code, compresslevel=3, mtime=0)).decode()

@@ -1,0 +1,83 @@
+"""A run's figures as TensorBoard's events."""
+
+import struct
+import time
+from collections import deque
+from collections.abc import Sequence
+from importlib.util import find_spec
+from itertools import accumulate
+from pathlib import Path
+from typing import NamedTuple
+
+from gnndask.errors import InputError
+from gnndask.graph.graph import SPLITS
+from gnndask.runs.report.digest import SCORES
+from gnndask.runtime.records import Record
+
+TENSORBOARD = "tensorboard"
+PREFIX = "events.out.tfevents."
+
+
+class Step(NamedTuple):
+    epoch: int
+    time: float
+    scalars: dict[str, float]
+
+
+def check_installed() -> None:
+    if not find_spec("tensorboardX"):
+        raise InputError(
+            "--tensorboard needs tensorboardX. Install it with: pip install 'gnndask[tensorboard]'"
+        )
+
+
+class EventFile:
+    """Replaces the files of earlier tries, which may hold epochs that are about to be repeated."""
+
+    def __init__(self, run: Path) -> None:
+        check_installed()
+        self._path = run / TENSORBOARD / f"{PREFIX}{time.time():.6f}.gnndask"
+        self._waiting: deque[Step] = deque()
+
+    def add(self, records: Sequence[Record]) -> None:
+        """Epochs that have just ended. Their times are counted back from now."""
+        ends = list(accumulate(each["train_seconds"] + each["eval_seconds"] for each in records))
+        now = time.time()
+        for record, end in zip(records, ends, strict=True):
+            self._waiting.append(Step(record["epoch"], now - ends[-1] + end, _scalars(record)))
+
+    def write(self) -> None:
+        """What was added. Another thread may add more meanwhile."""
+        # Its own writers cannot append, or have a thread that a full disk kills and all wait for.
+        from tensorboardX.proto.event_pb2 import Event
+        from tensorboardX.record_writer import masked_crc32c
+
+        steps, events = [self._waiting.popleft() for _ in range(len(self._waiting))], []
+        if not self._path.exists():
+            self._path.parent.mkdir(exist_ok=True)
+            for earlier in self._path.parent.glob(f"{PREFIX}*.gnndask"):
+                earlier.unlink()
+            events.append(Event(wall_time=time.time(), file_version="brain.Event:2"))
+        for step in steps:
+            values = [{"tag": tag, "simple_value": value} for tag, value in step.scalars.items()]
+            events.append(Event(wall_time=step.time, step=step.epoch, summary={"value": values}))
+        with self._path.open("ab") as file:
+            for event in events:
+                data = event.SerializeToString()
+                for part in (struct.pack("<Q", len(data)), data):
+                    file.write(part + struct.pack("<I", masked_crc32c(part)))
+
+
+def _scalars(record: Record) -> dict[str, float]:
+    scalars = {
+        "loss/training_pass": record["loss"],
+        "seconds/train": record["train_seconds"],
+        "seconds/eval": record["eval_seconds"],
+    }
+    for split in SPLITS:
+        scores = record.get(split, {})
+        scalars |= {f"{key}/{split}": scores[key] for key in SCORES if key in scores}
+    for key in ("compute_seconds", "wait_seconds", "halo_bytes", "memory_bytes"):
+        if values := [each[key] for each in record["partitions"] if key in each]:
+            scalars[f"partitions/most_{key}"] = max(values)
+    return scalars

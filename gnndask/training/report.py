@@ -1,0 +1,34 @@
+"""A report of run folders."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from gnndask.errors import InputError
+from gnndask.runs.report.page import MOST_RUNS, REPORT, is_report, write_report
+from gnndask.runs.report.read import read_digest
+from gnndask.training.recipe import recipe_of
+
+
+def write_report_of(folders: Sequence[Path], out: Path | None) -> Path:
+    """It replaces an earlier report, and no other file."""
+    places = {Path(os.path.abspath(folder)): folder for folder in folders}  # noqa: PTH100
+    if len(places) > MOST_RUNS:
+        raise InputError(f"A report has at most {MOST_RUNS} runs, not {len(places)}.")
+    runs = [
+        read_digest(folder, name, recipe_of)
+        for folder, name in zip(places.values(), _distinct_names(list(places)), strict=True)
+    ]
+    out = out or (folders[0] / REPORT if len(runs) == 1 else Path(REPORT))
+    if os.path.lexists(out) and not is_report(out):
+        raise InputError(f"{out} already exists, and is not a report. Choose another --out.")
+    write_report(runs, out)
+    return out
+
+
+def _distinct_names(paths: list[Path]) -> list[str]:
+    """As few of the last parts of each path as tell them apart."""
+    depth = 1
+    while len({path.parts[-depth:] for path in paths}) < len(paths):
+        depth += 1
+    return [str(Path(*path.parts[-depth:])) for path in paths]
