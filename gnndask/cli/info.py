@@ -44,15 +44,20 @@ def format_summary(summary: dict[str, Any]) -> str:
         rows.append((title, spread.format_map(summary[side])))
     storage = "sparse" if summary["sparse_features"] else "dense"
     rows.append(("Features", f"{summary['features']:,} ({storage})"))
-    rows.append(
-        ("Classes", f"{summary['classes']:,}; unlabelled nodes: {summary['unlabelled_nodes']:,}")
-    )
-    rows += [("", line) for line in _class_lines(summary["class_sizes"])]
+    rows += [
+        ("" if index else "Types", f"{name}: {_counts(sizes)}")
+        for index, (name, sizes) in enumerate(summary["node_types"].items())
+    ]
+    titles = {"classes": "Classes", "multi-label": "Labels", "regression": "Targets"}
+    outputs, unlabelled = summary["classes"] or len(summary["targets"]), summary["unlabelled_nodes"]
+    task = "" if summary["task"] == "classes" else f" ({summary['task']})"
+    rows.append((titles[summary["task"]], f"{outputs:,}{task}; unlabelled nodes: {unlabelled:,}"))
+    lines = _class_lines(summary["class_sizes"], summary["nodes"] - unlabelled)
+    rows += [("", line) for line in lines + _target_lines(summary["targets"])]
 
-    splits = summary["splits"] if summary["classes"] else []
+    splits = summary["splits"] if outputs else []
     for index, sizes in enumerate(splits[:MOST_SPLITS]):
-        counts = ", ".join(f"{name} {size:,}" for name, size in sizes.items())
-        rows.append(("Split" if len(splits) == 1 else f"Split {index}", counts))
+        rows.append(("Split" if len(splits) == 1 else f"Split {index}", _counts(sizes)))
     if len(splits) > MOST_SPLITS:
         rows.append(("", f"and {len(splits) - MOST_SPLITS} more; choose one with --split"))
     rows += [("" if index else "Notes", note) for index, note in enumerate(summary["notes"])]
@@ -64,8 +69,19 @@ def printable(text: str) -> str:
     return "".join(sign if sign.isprintable() else ascii(sign)[1:-1] for sign in text)
 
 
-def _class_lines(sizes: dict[str, int]) -> list[str]:
-    total = max(1, sum(sizes.values()))
+def _counts(sizes: dict[str, int]) -> str:
+    return ", ".join(f"{name} {size:,}" for name, size in sizes.items())
+
+
+def _target_lines(targets: dict[str, dict[str, float] | None]) -> list[str]:
+    spread = "min {min:.4g}, mean {mean:.4g}, max {max:.4g}, deviation {std:.4g}"
+    lines = [f"{name}: {spread.format_map(found)}" for name, found in targets.items() if found]
+    rest = len(lines) - MOST_CLASSES
+    return lines[:MOST_CLASSES] + [f"and {rest:,} more"] * (rest > 0)
+
+
+def _class_lines(sizes: dict[str, int], labelled: int) -> list[str]:
+    total = max(1, labelled)
     largest = sorted(sizes.items(), key=lambda item: -item[1])
     width = len(f"{total:,}")
     lines = [

@@ -10,7 +10,16 @@ import typer
 from gnndask.cli.flags import with_flags
 from gnndask.cli.info import printable
 from gnndask.cli.progress import showing_messages
-from gnndask.cli.table_flags import DropUnknown, Edges, Nodes, Source, Target, Weight, table_option
+from gnndask.cli.table_flags import (
+    DropUnknown,
+    Edges,
+    Nodes,
+    Source,
+    Target,
+    TypeColumn,
+    Weight,
+    table_option,
+)
 from gnndask.errors import InputError
 from gnndask.options import flag, option
 from gnndask.training.settings import Place
@@ -44,17 +53,19 @@ def predict(
     id: Annotated[
         str | None, table_option("The nodes' ids. By default, columns are named as in training.")
     ] = None,
+    type_column: TypeColumn = None,
     source: Source = None,
     target: Target = None,
     weight: Weight = None,
     drop_unknown_edges: DropUnknown = False,
     **place: Any,
 ) -> None:
-    """Write each node's predicted class and probabilities."""
+    """Write each node's predicted class, labels or values."""
     tables = [table for table in (edges, nodes) if table is not None]
     if len(tables) == 1 or (tables and data is not None):
         raise InputError("For another graph, give either DATA, or both --edges and --nodes.")
     columns: dict[str, Any] = {"id": id, "source": source, "target": target, "weight": weight}
+    columns["type_column"] = type_column
     columns = {name: column for name, column in columns.items() if column is not None}
     columns |= {"drop_unknown_edges": True} if drop_unknown_edges else {}
     if (given := [*columns, *["undirected"] * undirected]) and data is None and not tables:

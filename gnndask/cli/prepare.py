@@ -1,18 +1,25 @@
 """`gnndask prepare`: write a store once, so that later runs start at once."""
 
 import logging
-import signal
 import sys
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from gnndask.cli.info import format_summary, printable
-from gnndask.cli.table_flags import DropUnknown, Edges, Nodes, Source, Target, Weight, table_option
+from gnndask.cli.table_flags import (
+    DropUnknown,
+    Edges,
+    Nodes,
+    Source,
+    Target,
+    TypeColumn,
+    Weight,
+    table_option,
+)
 from gnndask.errors import InputError
 
 
@@ -24,12 +31,17 @@ def prepare(
     undirected: Annotated[
         bool, typer.Option("--undirected", help="Add the reverse of every edge.")
     ] = False,
+    task: Annotated[
+        Literal["classes", "multi-label", "regression"] | None,
+        typer.Option(help="What the labels are. By default, their values show it."),
+    ] = None,
     edges: Edges = None,
     nodes: Nodes = None,
     id: Annotated[
         str | None, table_option("The nodes' ids. A column is a name, or a number from 0.")
     ] = None,
-    label: Annotated[str | None, table_option("The class to predict.")] = None,
+    label: Annotated[str | None, table_option("What to predict: one column, or A,B,C.")] = None,
+    type_column: TypeColumn = None,
     split_column: Annotated[str | None, table_option("train, val, test or empty.")] = None,
     features: Annotated[
         str | None, table_option("By default, all other numeric columns.", metavar="A,B,C")
@@ -54,14 +66,15 @@ def prepare(
     from gnndask.graph.summary import summarize
     from gnndask.readers.load import read_raw
     from gnndask.readers.tables.read import read_tables
-    from gnndask.readers.tables.roles import TableOptions
+    from gnndask.readers.tables.roles import TableOptions, split_listing
 
     options = TableOptions(
         id=id,
         label=label,
+        type_column=type_column,
         split_column=split_column,
-        features=None if features is None else _columns(features),
-        categorical=_columns(categorical or ""),
+        features=None if features is None else split_listing(features),
+        categorical=split_listing(categorical or ""),
         standardize=standardize,
         source=source,
         target=target,
@@ -69,32 +82,17 @@ def prepare(
         drop_unknown_edges=drop_unknown_edges,
     )
     check_free(out)
-    with _unwinding_on_sigterm(), _showing_steps():
+    with _showing_steps():
         graph = build_graph(
-            read_tables(edges, nodes, options, None) if data is None else read_raw(data, options),
+            read_tables(edges, nodes, options, None, task)
+            if data is None
+            else read_raw(data, options, None, task),
             undirected=undirected,
             lazy_features=True,
         )
         graph = write_store(graph, out)
     print(format_summary(summarize(graph)))
     print(f"Wrote {printable(out)}")
-
-
-def _columns(listing: str) -> tuple[str, ...]:
-    return tuple(name.strip() for name in listing.split(",") if name.strip())
-
-
-@contextmanager
-def _unwinding_on_sigterm() -> Iterator[None]:
-    """SIGTERM acts as Ctrl-C does, so that a job's time limit removes the scratch files."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
 
 
 @contextmanager

@@ -45,7 +45,7 @@ def join_blocks(
         check_memory(4 * shape[0] * shape[1], f"Holding the features of {origin}")
         features = np.zeros(shape, np.float32)
         for rows, columns, values in blocks:
-            features[np.ix_(rows, columns)] = values
+            features[rows[:, None], columns] = values
     return features
 
 

@@ -124,6 +124,7 @@ def _open_graph(files: StoreFiles, manifest: dict[str, Any]) -> Graph:
     check_feature_recipe(recipe)
     node_types = recipe_types(recipe)
     require(is_exactly(task, Task), "its task is unknown")
+    require(task == "classes" or bool(class_names), "its targets have no names")
     require(("node.targets" in names) == (task != "classes"), "its arrays do not suit its task")
     require(("node.types" in names) == bool(node_types), "its arrays do not suit its node types")
 
@@ -163,6 +164,7 @@ def _open_graph(files: StoreFiles, manifest: dict[str, Any]) -> Graph:
         types = files.array("node.types", (nodes,), "u1", Values(0, len(node_types) - 1))
 
     incoming, feature_names = adjacency("incoming"), manifest["feature_names"]
+    require(feature_names is None or len(feature_names) == width, "a feature lacks its name")
     return Graph(
         incoming=incoming,
         outgoing=adjacency("outgoing") if "outgoing.offsets" in names else incoming,

@@ -14,13 +14,13 @@ def summarize(graph: Graph) -> dict[str, Any]:
     in_degrees = np.diff(np.asarray(graph.incoming.offsets))
     out_degrees = np.diff(np.asarray(graph.outgoing.offsets))
     labels = np.asarray(graph.labels)
-    class_sizes = np.bincount(labels[labels != NO_LABEL], minlength=len(graph.class_names))
     split_sizes = [np.bincount(split, minlength=NO_SPLIT) for split in np.asarray(graph.splits).T]
     return {
         "nodes": graph.nodes,
         "edges": graph.edges,
         "features": int(graph.features.shape[1]),
-        "classes": len(graph.class_names),
+        "classes": 0 if graph.task == "regression" else len(graph.class_names),
+        "task": graph.task,
         "symmetric": graph.symmetric,
         "weighted": graph.weighted,
         "self_loops": int(np.count_nonzero(~np.isnan(np.asarray(graph.loops)))),
@@ -29,7 +29,9 @@ def summarize(graph: Graph) -> dict[str, Any]:
         "out_degree": _spread(out_degrees),
         "sparse_features": hasattr(graph.features, "indptr"),
         "feature_names": None if graph.feature_names is None else list(graph.feature_names),
-        "class_sizes": dict(zip(graph.class_names, class_sizes.tolist(), strict=True)),
+        "class_sizes": _class_sizes(graph, labels),
+        "targets": _target_spreads(graph, labels),
+        "node_types": _node_types(graph),
         "unlabelled_nodes": int(np.count_nonzero(labels == NO_LABEL)),
         "splits": [dict(zip(SPLITS, sizes.tolist(), strict=False)) for sizes in split_sizes],
         "fingerprint": graph.fingerprint,
@@ -37,10 +39,41 @@ def summarize(graph: Graph) -> dict[str, Any]:
     }
 
 
-def _spread(degrees: np.ndarray) -> dict[str, float]:
+def _class_sizes(graph: Graph, labels: np.ndarray) -> dict[str, int]:
+    """How many nodes have each class or label."""
+    if graph.task == "regression":
+        return {}
+    if graph.targets is None:
+        sizes = np.bincount(labels[labels != NO_LABEL], minlength=len(graph.class_names))
+    else:
+        sizes = np.asarray(graph.targets).sum(axis=0, dtype=np.int64)
+    return dict(zip(graph.class_names, sizes.tolist(), strict=True))
+
+
+def _target_spreads(graph: Graph, labels: np.ndarray) -> dict[str, dict[str, float] | None]:
+    if graph.task != "regression":
+        return {}
+    labelled, spreads = labels != NO_LABEL, {}
+    for name, column in zip(graph.class_names, np.asarray(graph.targets).T, strict=True):
+        values = column[labelled].astype(np.float64)
+        spreads[name] = _spread(values) | {"std": float(values.std())} if len(values) else None
+    return spreads
+
+
+def _node_types(graph: Graph) -> dict[str, dict[str, int]]:
+    if graph.types is None:
+        return {}
+    sizes = np.bincount(np.asarray(graph.types), minlength=len(graph.node_types)).tolist()
     return {
-        "min": int(degrees.min()),
-        "median": float(np.median(degrees)),
-        "mean": float(degrees.mean()),
-        "max": int(degrees.max()),
+        kind.name: {"nodes": size, "features": len(kind.columns)}
+        for kind, size in zip(graph.node_types, sizes, strict=True)
+    }
+
+
+def _spread(values: np.ndarray) -> dict[str, float]:
+    return {
+        "min": values.min().item(),
+        "median": float(np.median(values)),
+        "mean": float(values.mean()),
+        "max": values.max().item(),
     }

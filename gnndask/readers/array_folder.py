@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from gnndask.graph.graph import SPLITS
+from gnndask.graph.graph import SPLITS, Task
 from gnndask.graph.raw import RawGraph
 from gnndask.readers.array_files import ArrayFiles
 from gnndask.readers.arrays import read_arrays
 
 
-def read_array_folder(files: ArrayFiles) -> RawGraph:
+def read_array_folder(files: ArrayFiles, task: Task | None) -> RawGraph:
     return read_arrays(
         str(files.path),
         files["edge_index"],
         files.get("x"),
         files.get("y"),
+        task=task,
+        node_type=files.get("node_type"),
         masks=[files.get(f"{split}_mask") for split in SPLITS],
         edge_weight=files.get("edge_weight"),
     )

@@ -99,7 +99,7 @@ def read_arrays(
     feature_names: Any = None,
 ) -> RawGraph:
     """Check the arrays against each other. The readers of every array format end here."""
-    sources, targets = _edge_ends(edge_index, f"{origin}: edge_index")
+    sources, targets = edge_ends(edge_index, f"{origin}: edge_index")
     features = read_x(x, feature_names, node_type, origin)
     y = None if y is None else as_array(y, f"{origin}: y")
     ids = None if ids is None else _ids(ids, f"{origin}: ids")
@@ -118,7 +118,7 @@ def read_arrays(
     known = [*counts.values(), *(max(mask.shape) for mask in masks if mask is not None)]
     nodes = known[0] if known else _highest_node(sources, targets) + 1
     check_limit("nodes", nodes, origin)
-    _check_ends(sources, targets, nodes, origin)
+    check_ends(sources, targets, (nodes, nodes), origin)
 
     labels: Labels | InputError | None
     try:
@@ -141,7 +141,7 @@ def read_arrays(
     return replace(raw, splits=splits_from_masks(masks, raw))
 
 
-def _edge_ends(edge_index: Any, origin: str) -> tuple[np.ndarray, np.ndarray]:
+def edge_ends(edge_index: Any, origin: str) -> tuple[np.ndarray, np.ndarray]:
     ends = as_numbers(edge_index, origin)
     if ends.size == 0:
         return np.empty(0, np.int32), np.empty(0, np.int32)
@@ -155,21 +155,26 @@ def _highest_node(sources: np.ndarray, targets: np.ndarray) -> int:
     return max(int(end.max(initial=0, where=np.isfinite(end))) for end in (sources, targets))
 
 
-def _check_ends(sources: np.ndarray, targets: np.ndarray, nodes: int, origin: str) -> None:
-    def strays(ends: np.ndarray) -> np.ndarray:
+def check_ends(
+    sources: np.ndarray, targets: np.ndarray, sizes: tuple[int, int], origin: str
+) -> None:
+    """`sizes` count the nodes that sources and targets are numbered among."""
+
+    def strays(ends: np.ndarray, nodes: int) -> np.ndarray:
         outside = (ends < 0) | (ends >= nodes)
         return outside | (ends != np.floor(ends)) if ends.dtype.kind == "f" else outside
 
     first, count = 0, 0
     for block in row_blocks(sources.shape):
-        bad = strays(sources[block]) | strays(targets[block])
+        bad = strays(sources[block], sizes[0]) | strays(targets[block], sizes[1])
         if not count:
             first = block.start + int(bad.argmax())
         count += int(np.count_nonzero(bad))
     if count:
+        last = " and ".join(str(nodes - 1) for nodes in dict.fromkeys(sizes))
         raise InputError(
             f"{origin}: edge {first} goes from {sources[first]} to {targets[first]}, but the "
-            f"nodes are numbered from 0 to {nodes - 1} ({counted(count, 'such edge')})."
+            f"nodes are numbered from 0 to {last} ({counted(count, 'such edge')})."
         )
 
 

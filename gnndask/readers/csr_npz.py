@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from gnndask.graph.graph import Task
 from gnndask.graph.raw import RawGraph
 from gnndask.readers.array_files import ArrayFiles
 from gnndask.readers.arrays import read_arrays
@@ -12,7 +13,7 @@ from gnndask.readers.coercion import checked_csr
 from gnndask.readers.scipy_matrix import matrix_edges
 
 
-def read_csr_npz(files: ArrayFiles) -> RawGraph:
+def read_csr_npz(files: ArrayFiles, task: Task | None) -> RawGraph:
     origin = str(files.path)
 
     def matrix(prefix: str) -> Any:
@@ -33,6 +34,7 @@ def read_csr_npz(files: ArrayFiles) -> RawGraph:
         edge_index,
         matrix("attr") if sparse else files.get("attr_matrix"),
         files.get("labels"),
+        task=task,
         edge_weight=weights,
         num_nodes=adjacency.shape[0],
         ids=names("node_names"),

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from gnndask.errors import InputError
+from gnndask.graph.graph import Task
 from gnndask.graph.raw import RawGraph, listed
 from gnndask.graph.recipe import Recipe
 from gnndask.readers.array_files import ArrayFiles
@@ -29,25 +30,27 @@ def is_input(path: Path) -> bool:
     return any(Path(f"{path}{suffix}").exists() for suffix in ("", LUX_SUFFIX, ".graph"))
 
 
-def read_path(path: Path, options: TableOptions, recipe: Recipe | None) -> RawGraph:
-    raw = _read_arrays(path)
+def read_path(
+    path: Path, options: TableOptions, recipe: Recipe | None, task: Task | None
+) -> RawGraph:
+    raw = _read_arrays(path, task)
     if raw is None:
-        return read_tables(_table(path, "edge"), _table(path, "node"), options, recipe)
+        return read_tables(_table(path, "edge"), _table(path, "node"), options, recipe, task)
     if options != TableOptions():
         raise InputError(f"{path} is not a pair of tables, so options on columns do not apply.")
     return raw
 
 
-def _read_arrays(path: Path) -> RawGraph | None:
+def _read_arrays(path: Path, task: Task | None) -> RawGraph | None:
     """None for a folder that can only hold tables."""
     if Path(f"{path}{LUX_SUFFIX}").exists():
         return read_roc(path)
     if not path.is_dir():
-        return _read_file(path)
+        return _read_file(path, task)
     if (path / "edge_index.npy").exists():
-        return read_array_folder(ArrayFiles(path))
+        return read_array_folder(ArrayFiles(path), task)
     if is_ogb(path):
-        return read_ogb(path)
+        return read_ogb(path, task)
     for folder in (path, path / "raw"):  # PyG downloads into raw/
         for pattern in ("ind.*.graph", f"*{LUX_SUFFIX}", "reddit_graph.npz"):
             files = sorted(folder.glob(pattern))
@@ -55,11 +58,11 @@ def _read_arrays(path: Path) -> RawGraph | None:
                 names = listed([file.name for file in files])
                 raise InputError(f"{folder} holds several graphs. Name one of the files {names}.")
             if files:
-                return _read_file(files[0])
+                return _read_file(files[0], task)
     return None
 
 
-def _read_file(path: Path) -> RawGraph:
+def _read_file(path: Path, task: Task | None) -> RawGraph:
     if path.name.endswith(LUX_SUFFIX):
         return read_roc(path.with_name(path.name.removesuffix(LUX_SUFFIX)))
     if planetoid := re.match(r"ind\.[^.]+", path.name):
@@ -77,7 +80,7 @@ def _read_file(path: Path) -> RawGraph:
         }
         for array, reader in readers.items():
             if array in files:
-                return reader(files)
+                return reader(files, task)
         raise InputError(
             f"{path} has no array named edge_index, edges or adj_indptr. It holds "
             f"{listed(sorted(files.names)) or 'nothing'}."

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gnndask.errors import InputError
-from gnndask.graph.graph import SPLITS
+from gnndask.graph.graph import SPLITS, Task
 from gnndask.graph.raw import RawGraph
 from gnndask.readers.array_files import ArrayFiles
 from gnndask.readers.arrays import read_arrays
 
 
-def read_heterophily(files: ArrayFiles) -> RawGraph:
+def read_heterophily(files: ArrayFiles, task: Task | None) -> RawGraph:
     """Edges are undirected and stored once, except in a file named `*_directed.npz`."""
     edges = files["edges"]
     if edges.ndim != 2 or edges.shape[1] != 2:
@@ -22,6 +22,7 @@ def read_heterophily(files: ArrayFiles) -> RawGraph:
         edges.T,
         files.get("node_features"),
         files.get("node_labels"),
+        task=task,
         masks=[None if mask is None else mask.T for mask in masks],
     )
     if files.path.stem.lower().endswith("_directed"):

@@ -8,29 +8,41 @@ from pathlib import Path
 
 from gnndask.errors import InputError
 from gnndask.graph.build import build_graph, unbuild_graph
-from gnndask.graph.graph import Graph
-from gnndask.graph.raw import RawGraph
-from gnndask.graph.recipe import Recipe, check_recipe, check_same_features, recipe_types
+from gnndask.graph.graph import Graph, Task
+from gnndask.graph.node_types import given_types
+from gnndask.graph.raw import Labels, RawGraph
+from gnndask.graph.recipe import Recipe, check_recipe, check_same_features
 from gnndask.graph.store import is_store, open_store
 from gnndask.readers.demo import read_demo
 from gnndask.readers.formats import is_input, read_path
 from gnndask.readers.public import PUBLIC, fetch
 from gnndask.readers.tables.roles import TableOptions
+from gnndask.readers.targets import check_task
 
 log = logging.getLogger(__name__)
 
 
-def load(data: str | Path, *, undirected: bool = False, recipe: Recipe | None = None) -> Graph:
+def load(
+    data: str | Path,
+    *,
+    task: Task | None = None,
+    undirected: bool = False,
+    recipe: Recipe | None = None,
+) -> Graph:
     """A graph from `demo`, a public data set's name, a store's path or URL, or a file or folder.
 
     Args:
+        task: "classes", "multi-label" or "regression". By default the labels show it.
         undirected: add the reverse of every edge. A directed store is then rebuilt in memory.
         recipe: a trained model's `feature_recipe`, to make the features as they were for it.
             A store is used as it is, and refused if its features were made in another way.
     """
     if not is_store(data):
-        return build_graph(read_raw(data, recipe=recipe), undirected=undirected, recipe=recipe)
-    return fit_to_recipe(open_store(data), recipe, str(data), undirected)
+        raw = read_raw(data, recipe=recipe, task=task)
+        return build_graph(raw, undirected=undirected, recipe=recipe)
+    graph = open_store(data)
+    _check_same_task(graph.task, task, data)
+    return fit_to_recipe(graph, recipe, str(data), undirected)
 
 
 def fit_to_recipe(
@@ -42,7 +54,7 @@ def fit_to_recipe(
         check_recipe(recipe)
         undirected = undirected or recipe["undirected"]
         rebuild = recipe["kind"] == "degrees" != graph.feature_recipe["kind"]
-        rebuild = rebuild or recipe_types(recipe) != graph.node_types
+        rebuild = rebuild or given_types(recipe) != given_types(graph.feature_recipe)
         if not rebuild:
             check_same_features(graph.feature_recipe, recipe, origin)
     if rebuild or (undirected and not graph.symmetric):
@@ -53,10 +65,29 @@ def fit_to_recipe(
 
 
 def read_raw(
-    data: str | Path, options: TableOptions | None = None, recipe: Recipe | None = None
+    data: str | Path,
+    options: TableOptions | None = None,
+    recipe: Recipe | None = None,
+    task: Task | None = None,
+) -> RawGraph:
+    check_task(task)
+    raw = _read_named(data, options or TableOptions(), recipe, task)
+    if isinstance(raw.labels, Labels):
+        _check_same_task(raw.labels.task, task, data)
+    return raw
+
+
+def _check_same_task(found: Task, asked: Task | None, data: str | Path) -> None:
+    """A store has settled its task, and some formats only hold classes."""
+    if asked not in (None, found):
+        raise InputError(f"The task of {data} is {found}, and --task {asked} cannot change that.")
+
+
+def _read_named(
+    data: str | Path, options: TableOptions, recipe: Recipe | None, task: Task | None
 ) -> RawGraph:
     """A file or folder of that name comes before `demo` and the public data sets."""
-    options, path, name = options or TableOptions(), Path(data).expanduser(), str(data).lower()
+    path, name = Path(data).expanduser(), str(data).lower()
     try:
         if is_store(data) or not (data and is_input(path)):
             if options != TableOptions():
@@ -74,7 +105,7 @@ def read_raw(
                 )
             path = fetch(name.replace("_", "-"))
         log.info("Reading %s", path)
-        return read_path(path, options, recipe)
+        return read_path(path, options, recipe, task)
     except OSError as error:
         raise InputError(
             f"Cannot read {error.filename or data}: {error.strerror or error}."

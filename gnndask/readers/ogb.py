@@ -10,10 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from gnndask.errors import InputError
+from gnndask.graph.graph import Task
 from gnndask.graph.limits import check_limit, check_memory
 from gnndask.graph.raw import RawGraph
 from gnndask.readers.array_files import ArrayFiles
 from gnndask.readers.arrays import read_arrays, splits_from_masks
+from gnndask.readers.coercion import as_array
 from gnndask.readers.number_files import read_numbers
 
 # The `ogb` package adds the reverse edges of ogbn-products and ogbn-proteins by their names,
@@ -25,7 +27,7 @@ def is_ogb(folder: Path) -> bool:
     return (folder / "raw/edge.csv.gz").exists() or (folder / "raw/data.npz").exists()
 
 
-def read_ogb(folder: Path) -> RawGraph:
+def read_ogb(folder: Path, task: Task | None) -> RawGraph:
     raw = folder / "raw"
     if (raw / "data.npz").exists():
         files = ArrayFiles(raw / "data.npz")
@@ -49,7 +51,7 @@ def read_ogb(folder: Path) -> RawGraph:
     check_limit("nodes", nodes, str(folder))
 
     schemes = sorted(path for path in folder.glob("split/*") if path.is_dir())
-    graph = read_arrays(str(folder), edge_index, features, labels, num_nodes=nodes)
+    graph = read_arrays(str(folder), edge_index, features, labels, task=task, num_nodes=nodes)
     if schemes:
         check_memory(8 * nodes * len(schemes), f"Holding the splits of {folder}")
         masks = [
@@ -74,7 +76,11 @@ def _labels(path: Path) -> np.ndarray | None:
             rows = [line.strip().replace('""', "") for line in file]
     except (ValueError, EOFError, OSError, zlib.error) as error:
         raise InputError(f"Cannot read {path}: {error}.") from None
-    return read_numbers(path, np.float32) if rows and "," in rows[0] else np.array(rows)
+    if not (rows and "," in rows[0]):
+        return np.array(rows)
+    if not any(",," in f",{row}," for row in rows):
+        return read_numbers(path, np.float32)
+    return as_array([row.split(",") for row in rows], str(path))
 
 
 def _mask(path: Path, nodes: int) -> np.ndarray:

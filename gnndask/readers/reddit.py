@@ -21,6 +21,7 @@ def read_reddit(folder: Path) -> RawGraph:
         _edge_index(ArrayFiles(folder / "reddit_graph.npz")),
         data["feature"],
         data["label"],
+        task="classes",
         masks=[node_types == code for code in (1, 2, 3)],
     )
 

@@ -24,7 +24,7 @@ def check_task(task: Task | None) -> None:
 
 
 def has_fractions(values: np.ndarray) -> bool:
-    return values.dtype.kind == "f" and bool(np.any(np.abs(values - np.rint(values)) > 0))
+    return values.dtype.kind == "f" and bool(np.any(np.floor(values) < values))
 
 
 def from_numbers(

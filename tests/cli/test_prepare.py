@@ -81,3 +81,13 @@ def test_sigterm_leaves_no_store_and_no_scratch_files(tmp_path):
 def test_help_needs_no_heavy_library():
     script = "import sys, gnndask.cli.prepare; print({'numpy', 'duckdb'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_types_and_targets(tmp_path):
+    (tmp_path / "edges.csv").write_text("source,target\na,b\n")
+    (tmp_path / "nodes.csv").write_text("id,kind,f,p,q\na,user,1,1,0\nb,tag,,0,1\nc,user,2,,\n")
+    options = [tmp_path, "--type-column", "kind", "--label", "p,q", "--task"]
+    shown = run(*options, "regression", "--out", tmp_path / "numbers").stdout
+    assert "user: nodes 2, features 1" in shown
+    assert "2 (regression); unlabelled nodes: 1" in shown and "q: min 0, mean 0.5, max 1" in shown
+    assert "1  50.0%  p" in run(*options, "multi-label", "--out", tmp_path / "labels").stdout

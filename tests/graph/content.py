@@ -44,6 +44,9 @@ def content(graph):
         "transposed": edges_of(graph, "outgoing"),
         "features": by_row(graph, graph.features).tolist(),
         "labels": labels_of(graph),
+        "targets": None if graph.targets is None else by_row(graph, graph.targets).tolist(),
+        "types": None if graph.types is None else by_row(graph, graph.types).tolist(),
+        "meaning": (graph.task, graph.node_types),
         "splits": by_row(graph, graph.splits).tolist(),
         "ids": None if graph.ids is None else np.asarray(graph.ids).tolist(),
     }

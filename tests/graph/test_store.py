@@ -18,6 +18,12 @@ KINDS = {
     "no features or labels": {"x": None, "y": None},
     "integer ids": {"ids": np.arange(30) * 10**11},
     "no non-zero feature": {"x": np.zeros((30, 64))},
+    "multi-label": {"y": np.arange(90).reshape(30, 3) % 2},
+    "typed regression": {
+        "x": {0: np.ones((10, 2)), 2: np.arange(10)},
+        "node_type": np.arange(30) % 3,
+        "y": np.arange(60).reshape(30, 2) / 4,
+    },
     "everything": {
         "edge_index": np.random.default_rng(0).integers(30, size=(2, 90)),
         "x": np.eye(30, 80),
@@ -151,3 +157,55 @@ def test_undirected_on_a_store_equals_undirected_on_its_input(kind, tmp_path):
 def test_a_symmetric_store_is_not_rebuilt(tmp_path):
     write_store(make("symmetric"), tmp_path)
     assert load(tmp_path, undirected=True).location is not None
+
+
+@pytest.mark.parametrize("prefix", ["", "file://"])
+@pytest.mark.parametrize(
+    ("kind", "name", "value"),
+    [
+        ("typed regression", "types", 3),
+        ("typed regression", "targets", np.nan),
+        ("typed regression", "labels", 1),
+        ("multi-label", "targets", 2),
+    ],
+)
+def test_a_type_or_target_out_of_range_is_refused(kind, name, value, prefix, tmp_path):
+    write_store(make(kind), tmp_path)
+    array = np.load(tmp_path / f"node.{name}.npy")
+    array[7] = value
+    np.save(tmp_path / f"node.{name}.npy", array)
+    with pytest.raises(InputError, match=f"node.{name}.npy is damaged"):
+        getattr(open_store(f"{prefix}{tmp_path}"), name)[5:10]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda m: m.update(task="classes"),
+        lambda m: m.update(task="ranking"),
+        lambda m: m["class_names"].pop(),
+        lambda m: m["arrays"].remove("node.types"),
+        lambda m: m["feature_recipe"]["types"].pop(),
+        lambda m: m["feature_recipe"]["types"][0].update(columns=[]),
+        lambda m: m["feature_recipe"]["types"][0].update(columns=[0, 4]),
+        lambda m: m["feature_recipe"]["types"][0].update(columns=[-1]),
+        lambda m: m["feature_recipe"].update(width=9),
+    ],
+)
+def test_a_manifest_must_suit_the_types_and_targets(change, tmp_path):
+    write_store(make("typed regression"), tmp_path)
+    manifest = json.loads((tmp_path / MANIFEST).read_text())
+    change(manifest)
+    (tmp_path / MANIFEST).write_text(json.dumps(manifest))
+    with pytest.raises(InputError, match=r"damaged|does not belong"):
+        open_store(tmp_path)
+
+
+def test_types_and_targets_count_in_the_fingerprint_and_survive_a_rebuild(tmp_path):
+    arrays = random_arrays(0) | KINDS["multi-label"] | {"node_type": np.arange(30) % 2}
+    changes = [{}, {"task": "regression"}, {"y": 1 - arrays["y"], "task": "multi-label"}]
+    changes += [{"node_type": np.arange(30) % 2 * 2}, {"node_type": np.arange(30) // 15}]
+    assert len({from_arrays(**arrays | change).fingerprint for change in changes}) == len(changes)
+    write_store(make("typed regression"), tmp_path)
+    direct = from_arrays(**random_arrays(0) | KINDS["typed regression"], undirected=True)
+    assert content(load(tmp_path, undirected=True)) == content(direct)

@@ -108,7 +108,7 @@ def test_from_pyg_reads_data_and_any_tensor():
     x = data.x
     for data.x in (x, x.bfloat16().requires_grad_(), x.to_sparse()):
         assert from_pyg(data).fingerprint == from_arrays(**arrays).fingerprint
-    with pytest.raises(InputError, match="to_homogeneous"):
+    with pytest.raises(InputError, match="one Data object"):
         from_pyg(pyg.HeteroData())
 
 

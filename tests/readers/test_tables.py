@@ -15,16 +15,6 @@ from tests.graph.content import EXAMPLE, by_row, content, edges_of, labels_of
 EDGES = "source,target\na,b\n"
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(nodes, edges=EDGES, **options):
-        (tmp_path / "nodes.csv").write_text(nodes, "utf-8")
-        (tmp_path / "edges.csv").write_text(edges, "utf-8")
-        return from_tables(tmp_path / "edges.csv", tmp_path / "nodes.csv", **options)
-
-    return read
-
-
 def features_of(graph):
     return by_row(graph, graph.features).tolist()
 
@@ -131,7 +121,7 @@ def test_unknown_edges_are_dropped_on_request(read):
         ("id,label,split\na,,train\nb,x,\n", EDGES, "node 'a' is marked for training"),
         ("id,label,split\na,x,train\nb,x,2\n", EDGES, "data row 2 .* holds '2'"),
         ("id,y,train,test\na,0,1,1\nb,1,0,0\n", EDGES, "node 'a'.* both the train and the test"),
-        ("id,label\na,1\nb,0.5\n", EDGES, "0.5 in .*data row 2"),
+        ("id,label\na,1\nb,-2\n", EDGES, "-2 in .*data row 2.*--task regression"),
         ("id,label,class\na,x,y\nb,x,y\n", EDGES, "Choose one with --label"),
         ("id,f,f\na,1,2\nb,1,2\n", EDGES, "2 columns named 'f'"),
         ("name,team\na,x\nb,y\n", EDGES, "may be a header or a node"),

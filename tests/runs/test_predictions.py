@@ -159,3 +159,46 @@ large.write(sys.argv[1])
     assert f"InputError: Cannot write {path}" in result.stderr
     assert "File too large" in result.stderr
     assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], earlier)
+
+
+@pytest.mark.parametrize("task", ["classes", "multi-label", "regression"])
+def test_a_committee_gives_its_mean_and_spread(task, monkeypatch, tmp_path):
+    monkeypatch.setattr("gnndask.graph.rows.BLOCK_VALUES", 50)
+    names, logits = ["=x", "y", "z"], np.random.default_rng(0).normal(0, 3, (40, 12)).astype("f4")
+    own = np.stack(np.split(logits.astype(float), 4, axis=1), axis=1)
+    if task != "regression":
+        own = np.exp(own) / (
+            np.exp(own).sum(2, keepdims=True) if task == "classes" else 1 + np.exp(own)
+        )
+    mean = own.mean(axis=1)
+    prefix = "prediction_" if task == "regression" else "p_"
+    expected = {prefix + name: column for name, column in zip(names, mean.T, strict=True)}
+    expected["uncertainty"] = np.sqrt(((own - mean[:, None]) ** 2).sum(axis=2).mean(axis=1))
+    expected |= {f"std_{name}": own[:, :, i].std(axis=1) for i, name in enumerate(names)}
+
+    predictions = Predictions(np.arange(40), names, logits, logits[:, :8], task)
+    np.testing.assert_allclose(predictions.member_outputs, own, 1e-12)
+    assert list(predictions) == ["id", *["prediction"] * (task != "regression"), *expected]
+    for name, column in expected.items():
+        np.testing.assert_allclose(predictions[name], column, 1e-6)
+    if task == "classes":
+        assert predictions["prediction"].tolist() == [names[i] for i in mean.argmax(axis=1)]
+    if task == "multi-label":
+        listings = [";".join(np.array(names)[row > 0.5]) for row in mean]
+        assert predictions["prediction"].tolist() == listings and "" in listings
+
+    for _ in range(2):
+        predictions.write(tmp_path / "p.csv")
+        predictions.write_embeddings(tmp_path / "e.parquet")
+    rows = csv_rows(tmp_path / "p.csv")
+    assert rows[0] == list(predictions) and not any(cell[:1] == "=" for r in rows for cell in r)
+    columns, first, *_ = parquet_rows(tmp_path / "e.parquet")
+    assert dict(zip(columns, first, strict=True))["embedding_2_1"] == logits[0, 5]
+
+
+def test_one_target_of_one_model_is_one_column(tmp_path):
+    predictions = Predictions(np.arange(2), ["y"], np.float32([[-1.5], [2]]), None, "regression")
+    for _ in range(2):
+        predictions.write(tmp_path / "p.csv")
+    assert csv_rows(tmp_path / "p.csv") == [["id", "prediction"], ["0", "-1.5"], ["1", "2.0"]]
+    assert predictions.std is None and not hasattr(predictions, "probabilities")

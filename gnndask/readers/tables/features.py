@@ -1,52 +1,56 @@
-"""Features from a node table's columns, and the record that makes the same ones again.
-
-A column's record has its `name`, and one of: nothing more (a number or a truth value), `length`
-(a list of numbers), or `categories` (one-hot). Standardising adds `mean` and `deviation`.
-"""
+"""Features from a node table's columns, and the records that make the same ones again."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import NoReturn
 
 import numpy as np
 
 from gnndask.errors import InputError
+from gnndask.graph.graph import NodeType
 from gnndask.graph.limits import check_limit, check_memory
 from gnndask.graph.raw import counted, listed
+from gnndask.graph.recipe import Record, record_width
 from gnndask.graph.rows import row_blocks
-from gnndask.readers.labels import MISSING_AMONG_NUMBERS
+from gnndask.readers.labels import BLANK_TEXTS
 from gnndask.readers.tables import cells
 from gnndask.readers.tables.nodes import NodeTable
+from gnndask.readers.tables.numbers import Census, blank_cells, read_numbers, take_census
 from gnndask.readers.tables.roles import TableOptions, find_column, require_column
 
-Record = dict[str, Any]
 
-COLUMNS_PER_QUERY = 64
-# Wider than what is read, so that a column of "$5" or "1,234.5" is refused and not left out.
-_LIKE_A_NUMBER = r"[-+−(]?[$€£]?[-+−]?[\d.,''\s\x{a0}\x{202f}]*\d\.?([eE][-+]?\d+)?\s?[%€£$)-]?"
+@dataclass(frozen=True)
+class TableTypes:
+    """A table without types is read as one of a single type."""
 
-
-class _Census(NamedTuple):
-    """How many of a column's cells are of each kind."""
-
-    filled: int = 0
-    numbers: int = 0
-    truth_values: int = 0
-    lists: int = 0
-    decimal_commas: int = 0
+    codes: np.ndarray
+    names: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class TableFeatures:
-    values: np.ndarray | None
-    names: tuple[str, ...] | None
-    records: list[Record]
-    notes: list[str]
+    values: np.ndarray | None = None
+    names: tuple[str, ...] | None = None
+    records: list[Record] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    type_columns: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    decimal_comma: bool = False
 
 
-def fit_features(nodes: NodeTable, spare: Sequence[int], options: TableOptions) -> TableFeatures:
+@dataclass(frozen=True)
+class _Source:
+    record: Record
+    column: int | None  # None if no node of this table has it
+    owners: np.ndarray  # bool [types]: which of them have it
+    to_scale: bool = False
+
+
+def fit_features(
+    nodes: NodeTable, types: TableTypes, spare: Sequence[int], options: TableOptions
+) -> TableFeatures:
     """`spare` are the columns that are features by default if they hold numbers."""
     names, origin = nodes.table.names, nodes.table.origin
     categorical = [require_column(names, c, "categorical", origin) for c in options.categorical]
@@ -55,94 +59,125 @@ def fit_features(nodes: NodeTable, spare: Sequence[int], options: TableOptions) 
     else:
         chosen = [require_column(names, column, "features", origin) for column in options.features]
         columns = list(dict.fromkeys(chosen + categorical))
-    census = _take_census(nodes, [column for column in columns if column not in categorical])
+    census = take_census(nodes, [column for column in columns if column not in categorical])
+    numeric = [c for c, found in census.items() if options.features is not None or found.is_numeric]
+    owners = _owners(nodes, types, numeric, categorical)
 
-    records: dict[int, Record] = {}
-    for column in columns:
+    sources = []
+    for column in filter(owners.__contains__, columns):
         record: Record = {"name": names[column]}
         if column in categorical:
-            record["categories"] = [value for value in nodes.distinct(column)[1] if value]
-        else:
-            found = census[column]
-            usable = found.numbers + found.truth_values + found.lists
-            if options.features is None and (not usable or 2 * usable < found.filled):
-                continue
-            if 2 * found.lists > usable:
-                record["length"] = _list_length(nodes, column)
-        records[column] = record
+            codes, values = nodes.distinct(column)
+            seen = np.unique(codes[owners[column][types.codes]])
+            record["categories"] = [values[code] for code in seen if values[code]]
+        elif census[column].is_lists:
+            record["length"] = _list_length(nodes, column)
+        to_scale = options.standardize and column in census and not census[column].truth_values
+        sources.append(_Source(record, column, owners[column], to_scale))
 
     notes = []
-    if left_out := [names[column] for column in columns if column not in records]:
+    if left_out := [names[column] for column in columns if column not in owners]:
         notes.append(
             f"{origin}: left out {counted(len(left_out), 'column')} with no numbers: "
             f"{listed(left_out)}. Name a column in --categorical to use its values as features."
         )
-    scaled = {c for c, found in census.items() if options.standardize and not found.truth_values}
-    return _fill(nodes, records, census, scaled, notes)
+    return _fill(nodes, types, sources, census, notes)
 
 
-def apply_features(nodes: NodeTable, records: Sequence[Record]) -> TableFeatures:
-    """The features that `records` describe, with nothing fitted to this table."""
-    names = nodes.table.names
-    columns: dict[int, Record] = {}
+def apply_features(
+    nodes: NodeTable, types: TableTypes, records: Sequence[Record], known: Sequence[NodeType]
+) -> TableFeatures:
+    """The features that `records` describe, with nothing fitted to this table.
+
+    `known` are the model's types, and `types` index them. An absent type needs no columns.
+    """
+    names, present = nodes.table.names, np.bincount(types.codes, minlength=len(types.names)) > 0
+    own_columns = [set(kind.columns) for kind in known]
+    sources, start = [], 0
     for record in records:
-        column = find_column(names, record["name"], by_position=False)
-        if column is None:
+        owners = np.array([start in columns for columns in own_columns] or [True])
+        needed = record_width(record) > 0 and np.any(owners & present)
+        column = find_column(names, record["name"], by_position=False) if needed else None
+        if needed and column is None:
             raise InputError(
                 f"{nodes.table.origin} has no column {record['name']!r}, which is one of the "
-                f"model's {sum(map(_width, records)):,} features. Its columns are {listed(names)}."
+                f"model's {sum(map(record_width, records)):,} features. Its columns are "
+                f"{listed(names)}."
             )
-        columns[column] = dict(record)
-    census = _take_census(nodes, [c for c in columns if "categories" not in columns[c]])
-    return _fill(nodes, columns, census, set(), [])
+        sources.append(_Source(dict(record), column, owners))
+        start += record_width(record)
+    numeric = [s.column for s in sources if s.column is not None and "categories" not in s.record]
+    return _fill(nodes, types, sources, take_census(nodes, numeric), [])
+
+
+def _owners(
+    nodes: NodeTable, types: TableTypes, numeric: list[int], categorical: list[int]
+) -> dict[int, np.ndarray]:
+    """A column is a type's unless it is empty for all of its nodes. No type's is everyone's."""
+    owners = dict.fromkeys(numeric + categorical, np.ones(len(types.names), bool))
+    if len(types.names) > 1:
+        blanks = chain(blank_cells(nodes, numeric), blank_cells(nodes, categorical, BLANK_TEXTS))
+        for column, blank in zip(numeric + categorical, blanks, strict=True):
+            if not blank.all():
+                filled = types.codes[~blank[:, 0]]
+                owners[column] = np.bincount(filled, minlength=len(types.names)) > 0
+    return owners
 
 
 def _fill(
     nodes: NodeTable,
-    records: dict[int, Record],
-    census: dict[int, _Census],
-    to_scale: set[int],
+    types: TableTypes,
+    sources: Sequence[_Source],
+    census: dict[int, Census],
     notes: list[str],
 ) -> TableFeatures:
-    origin, width = nodes.table.origin, sum(map(_width, records.values()))
+    records = [source.record for source in sources]
+    origin, widths = nodes.table.origin, [*map(record_width, records)]
+    width = sum(widths)
     if width == 0:
-        return TableFeatures(None, None, [], notes)
+        return TableFeatures(notes=notes)
     check_limit("features", width, origin)
     check_memory(4 * nodes.count * width, f"Holding the {width:,} features of {origin}")
-    decimal_comma = any(census[c].decimal_commas for c in records if c in census)
+    decimal_comma = any(census[s.column].decimal_commas for s in sources if s.column in census)
     features = np.zeros((nodes.count, width), np.float32, order="F")
-    scalars = [c for c, record in records.items() if not {"categories", "length"} & set(record)]
-    numbers = _numbers(nodes, scalars, decimal_comma)
+    scalars = [s.column for s in sources if not {"categories", "length"} & set(s.record)]
+    numbers = read_numbers(nodes, [c for c in scalars if c is not None], decimal_comma)
 
-    start = 0
-    for column, record in records.items():
-        block = features[:, start : start + _width(record)]
-        start += block.shape[1]
+    blocks = np.split(features, np.cumsum(widths)[:-1], axis=1)
+    for source, block in zip(sources, blocks, strict=True):
+        record, column = source.record, source.column
+        if column is None:
+            continue
+        owned = source.owners[types.codes]
         if "categories" in record:
-            notes += _one_hot(nodes, column, record["categories"], block)
+            notes += _one_hot(nodes, column, record["categories"], owned, block)
             continue
         values = _lists(nodes, column, record["length"]) if "length" in record else next(numbers)
         usable = (np.abs(values) <= np.finfo(np.float32).max).all(axis=1)
-        if not usable.all():
-            _refuse(nodes, column, np.flatnonzero(~usable), record, decimal_comma)
-        if column in to_scale:
-            varies = np.ptp(values, axis=0) > 0
-            record["mean"] = values.mean(axis=0, dtype=np.float64).tolist()
-            record["deviation"] = np.where(varies, values.std(axis=0, dtype=np.float64), 1).tolist()
+        if len(bad := np.flatnonzero(owned & ~usable)):
+            _refuse(nodes, types, column, bad, record, decimal_comma)
+        if source.to_scale:
+            record |= _scaling(values if source.owners.all() else values[owned])
         for rows in row_blocks(block.shape):
-            block[rows] = (values[rows] - record.get("mean", 0)) / record.get("deviation", 1)
+            scaled = (values[rows] - record.get("mean", 0)) / record.get("deviation", 1)
+            np.copyto(block[rows], scaled, where=owned[rows, None])
 
-    kept = list(records.values())
-    how = ", standardised" if any("mean" in record for record in kept) else ""
+    how = ", standardised" if any("mean" in record for record in records) else ""
     how += ", read with decimal commas" if decimal_comma else ""
-    used = listed([record["name"] for record in kept])
+    used = listed([source.record["name"] for source in sources if source.column is not None])
     notes.insert(0, f"{origin}: {counted(width, 'feature')} from {used}{how}.")
-    names = tuple(name for record in kept for name in _feature_names(record))
-    return TableFeatures(features, names, kept, notes)
+    names = tuple(name for record in records for name in _feature_names(record))
+    owners = np.repeat([source.owners for source in sources], widths, axis=0)
+    type_columns = {
+        name: tuple(np.flatnonzero(own).tolist())
+        for name, own in zip(types.names, owners.T, strict=True)
+    }
+    return TableFeatures(features, names, records, notes, type_columns, decimal_comma)
 
 
-def _width(record: Record) -> int:
-    return len(record["categories"]) if "categories" in record else record.get("length", 1)
+def _scaling(values: np.ndarray) -> Record:
+    deviation = np.where(np.ptp(values, axis=0) > 0, values.std(axis=0, dtype=np.float64), 1)
+    return {"mean": values.mean(axis=0, dtype=np.float64).tolist(), "deviation": deviation.tolist()}
 
 
 def _feature_names(record: Record) -> list[str]:
@@ -151,58 +186,6 @@ def _feature_names(record: Record) -> list[str]:
     if "length" in record:
         return [f"{record['name']}[{index}]" for index in range(record["length"])]
     return [record["name"]]
-
-
-def _batches(nodes: NodeTable, columns: Sequence[int]) -> Iterator[Sequence[int]]:
-    size = max(1, min(COLUMNS_PER_QUERY, (1 << 23) // nodes.count))
-    return (columns[start : start + size] for start in range(0, len(columns), size))
-
-
-def _take_census(nodes: NodeTable, columns: Sequence[int]) -> dict[int, _Census]:
-    census = dict.fromkeys(columns, _Census())
-    texts = []
-    for column in columns:
-        kind = nodes.table.types[column]
-        if cells.is_numeric(kind):
-            census[column] = _Census(nodes.count, numbers=nodes.count)
-        elif kind == "BOOLEAN":
-            census[column] = _Census(nodes.count, truth_values=nodes.count)
-        elif cells.is_list(kind):
-            census[column] = _Census(nodes.count, lists=nodes.count)
-        elif kind in (cells.TEXT, "VARCHAR") or kind.startswith("ENUM"):
-            texts.append(column)
-    for batch in _batches(nodes, texts):
-        cell_list = ", ".join(f"CAST(c{column} AS VARCHAR)" for column in batch)
-        counts = nodes.database.run(
-            rf"""SELECT position,
-                count_if(cell != '' AND NOT list_contains($2, lower(cell))),
-                count_if(CASE WHEN TRY_CAST(cell AS DOUBLE) IS NOT NULL THEN true
-                    ELSE regexp_full_match(cell, '{_LIKE_A_NUMBER}') END),
-                count_if(lower(cell) IN {cells.BOOLEAN_WORDS}),
-                count_if(regexp_matches(cell, '^\[\s*[-+.\d]')),
-                count_if({cells.is_decimal_comma("cell")})
-            FROM (SELECT position, {cells.text("written", cells.TEXT)} AS cell
-                FROM (SELECT unnest($1) AS position, unnest([{cell_list}]) AS written FROM nodes))
-            GROUP BY position""",
-            list(batch),
-            list(MISSING_AMONG_NUMBERS),
-        )
-        census |= {column: _Census(*found) for column, *found in counts.fetchall()}
-    return census
-
-
-def _numbers(nodes: NodeTable, columns: list[int], decimal_comma: bool) -> Iterator[np.ndarray]:
-    """Each column as float64 [nodes, 1], with NaN where a cell is not a number."""
-    types = nodes.table.types
-    for batch in _batches(nodes, columns):
-        # The long expression for text is written once: planning it per column is slow.
-        if types[batch[0]] == cells.TEXT:
-            items, value = [f"c{c}" for c in batch], cells.number("cell", cells.TEXT, decimal_comma)
-        else:
-            items, value = [cells.number(f"c{c}", types[c], decimal_comma) for c in batch], "cell"
-        query = f"SELECT {value} AS n FROM (SELECT unnest([{', '.join(items)}]) AS cell FROM nodes)"
-        values = np.ma.filled(nodes.database.run(query).fetchnumpy()["n"], np.nan)
-        yield from np.ascontiguousarray(values.reshape(-1, len(batch)).T)[:, :, None]
 
 
 def _list_length(nodes: NodeTable, column: int) -> int:
@@ -228,26 +211,34 @@ def _lists(nodes: NodeTable, column: int, length: int) -> np.ndarray:
     return values
 
 
-def _one_hot(nodes: NodeTable, column: int, categories: list[str], block: np.ndarray) -> list[str]:
+def _one_hot(
+    nodes: NodeTable, column: int, categories: list[str], owned: np.ndarray, block: np.ndarray
+) -> list[str]:
     codes, values = nodes.distinct(column)
     known = {category: index for index, category in enumerate(categories)}
     places = np.array([known.get(value, -1) for value in values])[codes]
-    rows = np.flatnonzero(places >= 0)
+    rows = np.flatnonzero(owned & (places >= 0))
     block[rows, places[rows]] = 1
-    if unseen := [value for value in values if value and value not in known]:
+    if unseen := [values[code] for code in np.unique(codes[owned & (places < 0)]) if values[code]]:
         name = nodes.table.names[column]
         return [f"Column {name!r} has values new to the model, taken as empty: {listed(unseen)}."]
     return []
 
 
 def _refuse(
-    nodes: NodeTable, column: int, rows: np.ndarray, record: Record, decimal_comma: bool
+    nodes: NodeTable,
+    types: TableTypes,
+    column: int,
+    rows: np.ndarray,
+    record: Record,
+    decimal_comma: bool,
 ) -> NoReturn:
-    query = f"SELECT {nodes.text(column)} FROM nodes WHERE rowid = $1"
-    (written,) = nodes.database.first(query, int(rows[0]))
+    written = nodes.cell(rows[0], column)
     cause = cells.why_not_a_number(written, decimal_comma)
     if "length" in record:
         cause = f"holds {written[:60]!r}, not a list of {record['length']} numbers like [0.5, 2]"
+    if len(types.names) > 1:
+        cause += f", and it is a feature of the type {types.names[types.codes[rows[0]]]!r}"
     raise InputError(
         f"{nodes.place(rows[0])}: feature column {record['name']!r} {cause} "
         f"({counted(len(rows), 'such row')}). Correct it, choose other columns with --features, "

@@ -1,8 +1,8 @@
-"""The node table's ids, labels and split."""
+"""The node table's ids, types and split."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,12 +10,13 @@ import numpy as np
 from gnndask.errors import InputError
 from gnndask.graph.graph import NO_SPLIT, SPLITS, TEST, TRAIN, VAL
 from gnndask.graph.limits import check_limit
-from gnndask.graph.raw import Labels, counted
+from gnndask.graph.raw import counted
 from gnndask.graph.texts import Texts
-from gnndask.readers.labels import MISSING_AMONG_NUMBERS, name_classes
+from gnndask.readers.labels import MISSING_AMONG_NUMBERS
 from gnndask.readers.tables import cells
 from gnndask.readers.tables.database import Database, reading
 from gnndask.readers.tables.table import Table
+from gnndask.readers.type_names import name_types
 
 BYTES_PER_COLUMN = 1 << 20  # DuckDB holds a few blocks of each in memory while it appends
 SPLIT_WORDS = {
@@ -39,6 +40,10 @@ class NodeTable:
 
     def text(self, column: int) -> str:
         return cells.text(f"c{column}", self.table.types[column])
+
+    def cell(self, node: int, column: int) -> str:
+        query = f"SELECT {self.text(column)} FROM nodes WHERE rowid = $1"
+        return self.database.first(query, int(node))[0]
 
     def place(self, node: int) -> str:
         """The file, row and id of a node, for a message."""
@@ -106,10 +111,9 @@ def read_ids(nodes: NodeTable) -> np.ndarray | Texts:
     return Texts.of(names())
 
 
-def read_labels(nodes: NodeTable, column: int) -> Labels:
-    origin = f"The label column {nodes.table.names[column]!r}"
-    codes, texts = nodes.distinct(column)
-    return name_classes(codes, texts, origin, nodes.place)
+def read_types(nodes: NodeTable, column: int) -> tuple[np.ndarray, tuple[str, ...]]:
+    origin = f"The type column {nodes.table.names[column]!r}"
+    return name_types(*nodes.distinct(column), origin, nodes.place)
 
 
 def read_split(nodes: NodeTable, column: int) -> np.ndarray | None:
@@ -125,7 +129,7 @@ def read_split(nodes: NodeTable, column: int) -> np.ndarray | None:
     return splits.astype(np.uint8)[:, None] if np.any(splits != NO_SPLIT) else None
 
 
-def read_masks(nodes: NodeTable, columns: dict[int, int]) -> np.ndarray:
+def read_masks(nodes: NodeTable, columns: Mapping[int, int]) -> np.ndarray:
     """The split from a column of true or false for each of train, val and test."""
     splits = np.full(nodes.count, NO_SPLIT, np.uint8)
     answers = {"1": 1, "true": 1, "yes": 1, "0": 0, "false": 0, "no": 0, "": 0}

@@ -11,22 +11,14 @@ import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.graph.build import build_graph
-from gnndask.graph.graph import Graph
+from gnndask.graph.graph import Graph, Task
 from gnndask.graph.raw import RawGraph, listed
 from gnndask.graph.recipe import Recipe, check_recipe
 from gnndask.readers.tables.database import Database, open_database, reading
 from gnndask.readers.tables.edges import read_edges
-from gnndask.readers.tables.features import TableFeatures, apply_features, fit_features
 from gnndask.readers.tables.headers import edge_ends, edges_have_header, nodes_have_header
 from gnndask.readers.tables.layout import heads_numbers
-from gnndask.readers.tables.nodes import (
-    NodeTable,
-    load_nodes,
-    read_ids,
-    read_labels,
-    read_masks,
-    read_split,
-)
+from gnndask.readers.tables.node_arrays import read_nodes
 from gnndask.readers.tables.roles import (
     EDGE_ROLES,
     NODE_ROLES,
@@ -36,10 +28,9 @@ from gnndask.readers.tables.roles import (
     describe_roles,
     header_words,
     is_row_number,
-    mask_columns,
-    reserved_columns,
 )
 from gnndask.readers.tables.table import Table, open_table
+from gnndask.readers.targets import check_task
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +40,9 @@ def from_tables(
     nodes: Any,
     *,
     id: Column | None = None,
-    label: Column | None = None,
+    label: Column | Sequence[Column] | None = None,
+    task: Task | None = None,
+    type_column: Column | None = None,
     split_column: Column | None = None,
     features: Sequence[Column] | None = None,
     categorical: Sequence[Column] = (),
@@ -67,7 +60,10 @@ def from_tables(
     usual names, and `graph.notes` says which were chosen.
 
     Args:
-        id, label, split_column: columns of the node table.
+        id, split_column: columns of the node table.
+        label: the column to predict, or several.
+        task: "classes", "multi-label" or "regression". By default the labels show it.
+        type_column: each node's type. A type's features are the columns that its nodes fill.
         features: by default, every other column of numbers, truth values or lists of numbers.
         categorical: columns that become one feature for each distinct value.
         standardize: scale each numeric feature to mean 0 and deviation 1.
@@ -79,6 +75,7 @@ def from_tables(
     options = TableOptions(
         id=id,
         label=label,
+        type_column=type_column,
         split_column=split_column,
         features=None if features is None else _as_list(features),
         categorical=_as_list(categorical),
@@ -88,11 +85,14 @@ def from_tables(
         weight=weight,
         drop_unknown_edges=drop_unknown_edges,
     )
-    raw = read_tables(edges, nodes, options, recipe)
+    raw = read_tables(edges, nodes, options, recipe, task)
     return build_graph(raw, undirected=undirected, recipe=recipe)
 
 
-def read_tables(edges: Any, nodes: Any, options: TableOptions, recipe: Recipe | None) -> RawGraph:
+def read_tables(
+    edges: Any, nodes: Any, options: TableOptions, recipe: Recipe | None, task: Task | None = None
+) -> RawGraph:
+    check_task(task)
     if recipe is not None:
         check_recipe(recipe)
     earlier = {} if recipe is None else recipe.get("roles", {})
@@ -101,7 +101,7 @@ def read_tables(edges: Any, nodes: Any, options: TableOptions, recipe: Recipe | 
         table = open_table(database, nodes, "node", words, nodes_have_header(words))
         log.info("Reading %s", table.origin)
         with reading(table.origin):
-            raw = _read_nodes(database, table, options, recipe)
+            raw = read_nodes(database, table, options, recipe, task)
             database.run("DROP TABLE nodes")
         raw = _add_edges(raw, database, edges, options, earlier)
     _check_first_row(table, raw)
@@ -110,73 +110,6 @@ def read_tables(edges: Any, nodes: Any, options: TableOptions, recipe: Recipe | 
 
 def _as_list(columns: Sequence[Column]) -> list[Column]:
     return [columns] if isinstance(columns, str) else list(columns)
-
-
-def _read_nodes(
-    database: Database, table: Table, options: TableOptions, recipe: Recipe | None
-) -> RawGraph:
-    names, earlier = table.names, {} if recipe is None else recipe.get("roles", {})
-    if recipe is not None and recipe["kind"] == "columns":
-        # A feature of the model is not taken for the label, whatever its name.
-        features = [record["name"] for record in recipe["columns"]]
-        options = replace(options, features=features, categorical=())
-    roles = assign_roles(names, NODE_ROLES, options, earlier, table.origin)
-    if "id" not in roles:
-        free = [column for column in range(len(names)) if column not in roles.values()]
-        if not free:
-            raise InputError(f"{table.origin} has no column for the ids; name it with --id.")
-        roles["id"] = free[0]
-    masks = {} if "split_column" in roles else mask_columns(names, roles, options)
-    nodes = load_nodes(database, table, roles["id"])
-
-    notes = [*table.notes, f"{table.origin}: {_described(table, roles)}."]
-    labels = read_labels(nodes, roles["label"]) if "label" in roles else None
-    if "label" not in roles and recipe is None:
-        notes.append(f"{table.origin}: no column was taken for the label; name one with --label.")
-    splits = read_split(nodes, roles["split_column"]) if "split_column" in roles else None
-    if masks:
-        splits = read_masks(nodes, masks)
-        notes.append(f"{table.origin}: split from {listed([names[c] for c in masks.values()])}.")
-
-    found = _read_features(nodes, {*roles.values(), *masks.values()}, options, recipe)
-    no_edges = np.empty(0, np.int32)
-    return RawGraph(
-        origin=table.origin,
-        nodes=nodes.count,
-        sources=no_edges,
-        targets=no_edges,
-        features=found.values,
-        labels=labels,
-        splits=splits,
-        ids=read_ids(nodes),
-        feature_names=found.names,
-        feature_recipe={
-            "kind": "columns",
-            "columns": found.records,
-            "roles": {role: names[column] for role, column in roles.items()},
-        },
-        notes=(*notes, *found.notes),
-    )
-
-
-def _read_features(
-    nodes: NodeTable, taken: set[int], options: TableOptions, recipe: Recipe | None
-) -> TableFeatures:
-    if recipe is not None and recipe["kind"] == "columns":
-        return apply_features(nodes, recipe["columns"])
-    if recipe is not None and recipe["kind"] == "degrees":
-        return TableFeatures(None, None, [], [])
-    names = nodes.table.names
-    reserved = reserved_columns(names) - taken
-    spare = [column for column in range(len(names)) if column not in taken | reserved]
-    found = fit_features(nodes, spare, options)
-    used = {record["name"] for record in found.records}
-    if options.features is None and (unused := sorted({names[c] for c in reserved} - used)):
-        found.notes.append(
-            f"{nodes.table.origin}: left out {listed(unused)}, named like an id, a label or a "
-            "split. List a column in --features to use it."
-        )
-    return found
 
 
 def _add_edges(
@@ -188,7 +121,7 @@ def _add_edges(
     roles = edge_ends(
         names, assign_roles(names, EDGE_ROLES, options, earlier, table.origin), table.origin
     )
-    notes = [*table.notes, f"{table.origin}: {_described(table, roles)}."]
+    notes = [*table.notes, f"{table.origin}: {describe_roles(names, roles, table.has_header)}."]
     others = [n for c, n in enumerate(names) if c not in roles.values() and not is_row_number(n)]
     if others and "weight" not in roles:
         notes.append(
@@ -205,10 +138,6 @@ def _add_edges(
         feature_recipe=recipe,
         notes=(*raw.notes, *notes, *found.notes),
     )
-
-
-def _described(table: Table, roles: Mapping[str, int]) -> str:
-    return ("" if table.has_header else "no header; ") + describe_roles(table.names, roles)
 
 
 def _check_first_row(table: Table, raw: RawGraph) -> None:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
+from typing import cast
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import TRAIN
@@ -12,12 +14,13 @@ from gnndask.graph.raw import listed
 
 Column = str | int  # a name, or a number from 0 with -1 the last
 
-NODE_ROLES = ("id", "label", "split_column")
+NODE_ROLES = ("id", "type_column", "label", "split_column")
 EDGE_ROLES = ("source", "target", "weight")
 
 # Each role's usual names as `plain` spells them. A later group counts only if no earlier one does.
 USUAL_NAMES = {
     "id": ("id nodeid vertexid", "node nodes vertex"),
+    "type_column": (),  # a column named "type" is as often a label or a category
     "label": ("label labels class classlabel classname nodelabel", "target y", "category"),
     "split_column": ("split splits", "mask subset set"),
     "source": ("source src from sourceid srcid fromid fromnode fromnodeid sourcenode node1 u",),
@@ -40,7 +43,8 @@ class TableOptions:
     """The user's choices. A column left as None is found by its name."""
 
     id: Column | None = None
-    label: Column | None = None
+    label: Column | Sequence[Column] | None = None
+    type_column: Column | None = None
     split_column: Column | None = None
     features: Sequence[Column] | None = None
     categorical: Sequence[Column] = ()
@@ -69,7 +73,7 @@ def header_words(
     words -= {"u", "v", "y", "set", "subset", "mask"}  # as likely to be values
     chosen = [*(getattr(options, role) for role in roles), *(earlier.get(role) for role in roles)]
     if "id" in roles:
-        chosen += [*(options.features or ()), *options.categorical]
+        chosen += [*(options.features or ()), *options.categorical, *_labels_asked(options)]
     words |= {plain(name) for name in chosen if isinstance(name, str)}
     return {word for word in words if word and not word.isdecimal()}
 
@@ -105,25 +109,42 @@ def assign_roles(
     options: TableOptions,
     earlier: Mapping[str, str],
     origin: str,
+    optional: Collection[str] = (),
 ) -> dict[str, int]:
-    """By the options, else as in `earlier` (the model's own table), else by the usual names."""
+    """By the options, else as in `earlier` (the model's own table), else by the usual names.
+
+    Of several label columns this gives the first. An `optional` role is left out if in doubt.
+    """
+    labels = label_columns(names, options, origin) if "label" in roles else []
     found: dict[str, int] = {}
+    taken: dict[int, str] = {}
     for role in roles:
-        if (column := getattr(options, role)) is not None:
-            index = require_column(names, column, role, origin)
-            if clash := [other for other in found if found[other] == index]:
+        column = getattr(options, role)
+        asked = labels
+        if role != "label":
+            asked = [] if column is None else [require_column(names, column, role, origin)]
+        for index in asked:
+            if index in taken:
                 raise InputError(
-                    f"{origin}: {flag(clash[0])} and {flag(role)} both name column {column!r}."
+                    f"{origin}: {flag(taken[index])} and {flag(role)} both name column "
+                    f"{names[index]!r}."
                 )
-            found[role] = index
+            taken[index] = role
+            found.setdefault(role, index)
     features = _asked_features(names, options) if "id" in roles else set()
+    if leaks := [names[column] for column in labels if column in features]:
+        raise InputError(f"{origin}: {listed(leaks)} cannot be both a label and a feature.")
     for role in [role for role in roles if role not in found]:
         groups = [group.split() for group in USUAL_NAMES[role]]
         if role in earlier:
             groups.insert(0, [plain(earlier[role])])
-        free = [i for i in range(len(names)) if i not in found.values() and i not in features]
+        # A type may be a model's feature too, and only its name in that model's table finds it.
+        used = {*taken, *found.values(), *(() if role == "type_column" else features)}
+        free = [i for i in range(len(names)) if i not in used]
         for group in groups:
             matches = [i for i in free if plain(names[i]) in group]
+            if len(matches) > 1 and role in optional:
+                break
             if len(matches) > 1:
                 raise InputError(
                     f"{origin}: any of the columns {listed([names[i] for i in matches])} could be "
@@ -135,11 +156,31 @@ def assign_roles(
     return found
 
 
+def label_columns(names: Sequence[str], options: TableOptions, origin: str) -> list[int]:
+    """Those that the options ask for. A name may hold a comma itself."""
+    asked = _labels_asked(options)
+    if isinstance(options.label, str) and len(asked) > 1 and options.label.strip() in names:
+        asked = [options.label.strip()]
+    return list(dict.fromkeys(require_column(names, column, "label", origin) for column in asked))
+
+
+def split_listing(listing: str) -> tuple[str, ...]:
+    return tuple(name.strip() for name in listing.split(",") if name.strip())
+
+
+def _labels_asked(options: TableOptions) -> Sequence[Column]:
+    if isinstance(options.label, str):
+        return split_listing(options.label) or [options.label]
+    if isinstance(options.label, Integral):
+        return [int(options.label)]
+    return [] if options.label is None else list(cast("Sequence[Column]", options.label))
+
+
 def mask_columns(
-    names: Sequence[str], roles: Mapping[str, int], options: TableOptions
+    names: Sequence[str], used: Collection[int], options: TableOptions
 ) -> dict[int, int]:
     """The column of each split, where the table has masks in place of a split column."""
-    taken = {*roles.values(), *_asked_features(names, options)}
+    taken = {*used, *_asked_features(names, options)}
     masks = {
         split: column
         for split, group in enumerate(MASK_NAMES)
@@ -163,8 +204,8 @@ def _asked_features(names: Sequence[str], options: TableOptions) -> set[int | No
     return {find_column(names, c) for c in (*(options.features or ()), *options.categorical)}
 
 
-def describe_roles(names: Sequence[str], found: Mapping[str, int]) -> str:
-    return ", ".join(
+def describe_roles(names: Sequence[str], found: Mapping[str, int], has_header: bool) -> str:
+    return ("" if has_header else "no header; ") + ", ".join(
         f"{role.removesuffix('_column')} from column {names[found[role]]!r}"
         for role in (*NODE_ROLES, *EDGE_ROLES)
         if role in found
