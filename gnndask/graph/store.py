@@ -153,7 +153,7 @@ def _open_graph(files: StoreFiles, manifest: dict[str, Any]) -> Graph:
         offsets = files.array("node.features.indptr", (nodes + 1,), index, ends)
         features = files.sparse(values, columns, offsets, width)
 
-    require(recipe["width"] == width, "its feature recipe is for another width")
+    require(all(kind.columns[-1] < width for kind in node_types), "a type has too many features")
 
     targets, types, last_label = None, None, len(class_names) - 1
     if task != "classes":

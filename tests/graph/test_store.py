@@ -189,7 +189,9 @@ def test_a_type_or_target_out_of_range_is_refused(kind, name, value, prefix, tmp
         lambda m: m["feature_recipe"]["types"][0].update(columns=[]),
         lambda m: m["feature_recipe"]["types"][0].update(columns=[0, 4]),
         lambda m: m["feature_recipe"]["types"][0].update(columns=[-1]),
-        lambda m: m["feature_recipe"].update(width=9),
+        lambda m: m["feature_recipe"].update(
+            width=9, types=[{"name": n, "columns": [8]} for n in "012"]
+        ),
     ],
 )
 def test_a_manifest_must_suit_the_types_and_targets(change, tmp_path):
