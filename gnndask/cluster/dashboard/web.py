@@ -18,7 +18,7 @@ class PageHandler(RequestHandler):
         chosen = [run for run in named if run in entries]
         shown = view(
             [entries[run].digest() for run in chosen],
-            runs=[(run, entry.name, entry.state) for run, entry in entries.items()],
+            tabs=[(run, entry.name, entry.state) for run, entry in entries.items()],
             chosen=chosen,
         )
         self.set_header("Cache-Control", "no-cache")
