@@ -33,6 +33,10 @@ def add_handler(scheduler: Scheduler, name: str, handler: Callable[..., Any]) ->
 
 
 def call(sender: Client, handler: str, timeout: float, **arguments: Any) -> Any:
+    """A handler that gives an answer."""
     if sender.status != "running" or sender.scheduler is None:
         raise ConnectionError("the connection is closed")
-    return sender.sync(getattr(sender.scheduler, handler), callback_timeout=timeout, **arguments)
+    answer = sender.sync(getattr(sender.scheduler, handler), callback_timeout=timeout, **arguments)
+    if answer is None:
+        raise LookupError(f"the scheduler has no handler {handler}")
+    return answer

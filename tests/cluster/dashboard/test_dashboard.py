@@ -1,0 +1,191 @@
+"""On a scheduler and workers that the user started."""
+
+import json
+import logging
+import pickle
+import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
+from urllib.request import ProxyHandler, build_opener
+
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from prometheus_client.parser import text_string_to_metric_families
+
+import gnndask as gd
+from gnndask.cluster.dashboard import internals, plugin
+from gnndask.cluster.dashboard.board import MOST_ENDED
+from gnndask.cluster.team import ClusterTeam
+from gnndask.training import monitors
+from gnndask.training.background import Pace
+from gnndask.training.monitors import open_monitors
+from tests.browser import browser, drawn_curves, visiting  # noqa: F401
+from tests.cli.commands import PATIENCE, started, wait_until
+from tests.cluster import processes
+from tests.made_up_runs import record, summary
+from tests.samples import random_arrays
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """Workers a and <b>, and a scheduler that serves Dask's own pages under /team/dask."""
+    flags = [flag for flag in processes.ON_LOOPBACK if flag != "--no-dashboard"]
+    with processes.Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        with patch.object(processes, "ON_LOOPBACK", [*flags, "--dashboard-prefix=team/dask"]):
+            cluster.start_scheduler()
+        cluster.add_workers("a", "<b>")
+        cluster.site = cluster.client.dashboard_link.replace("/status", "/team/dask")
+        yield cluster
+
+
+@pytest.fixture(autouse=True)
+def unhurried(monkeypatch):
+    monkeypatch.setattr(monitors, "DASHBOARD_PACE", Pace(rest=0, patience=PATIENCE))
+
+
+@pytest.fixture(scope="module")
+def graph():
+    arrays = random_arrays(0, nodes=200)
+    return gd.from_arrays(**arrays | {"y": np.array(["<b>", "</script>", "c"])[arrays["y"]]})
+
+
+def get(address):
+    with build_opener(ProxyHandler({})).open(address, timeout=PATIENCE) as response:
+        return response.read().decode()
+
+
+def figures(site, name):
+    """Of the run of that name: the values by metric, and then by their other labels."""
+    found = {}
+    for family in text_string_to_metric_families(get(f"{site}/metrics")):
+        for sample in family.samples:
+            if family.name.startswith("gnndask_") and sample.labels["name"] == name:
+                labels = tuple(
+                    v for k, v in sorted(sample.labels.items()) if k not in ("run", "name")
+                )
+                found.setdefault(family.name.removeprefix("gnndask_"), {})[labels] = sample.value
+    return found
+
+
+def test_curves_grow_during_a_run_and_text_stays_text(
+    request, cluster, graph, tmp_path, monkeypatch, caplog
+):
+    chromium, site = request.getfixturevalue("browser"), cluster.site
+    monkeypatch.setattr(ClusterTeam, "round_seconds", 0)
+    caplog.set_level(logging.INFO, "gnndask")
+    gates = {3: threading.Event(), 6: threading.Event()}
+
+    def pause(record):
+        if record["epoch"] in gates:
+            assert gates[record["epoch"]].wait(PATIENCE)
+
+    def epochs_drawn(page):
+        curves = drawn_curves(page)
+        return curves and curves[0][0][0]
+
+    options = {"epochs": 8, "client": cluster.client, "out": tmp_path / "<b>", "on_epoch": pause}
+    with ThreadPoolExecutor() as pool:
+        training = pool.submit(gd.train, gd.GCN(), graph, **options)
+        try:
+            link = wait_until(lambda: re.search(r"Watch this run at (\S+)", caplog.text))[1]
+            assert link.startswith(f"{site}/gnndask?run=")
+            with visiting(chromium, link) as page:
+                wait_until(lambda: epochs_drawn(page) == [1, 2, 3])
+                assert page.inner_text("#heading .badge") == "running"
+                page.click(".recipe summary")
+                gates[3].set()
+                wait_until(lambda: epochs_drawn(page) == [1, 2, 3, 4, 5, 6])
+                gates[6].set()
+                page.wait_for_selector("#heading .badge:text('finished')")
+                losses = [each["loss"] for each in training.result().history]
+                assert drawn_curves(page)[0][0][1] == pytest.approx(losses, rel=1e-5)
+                assert page.is_visible(".recipe dl")
+                assert page.inner_text("h1") == page.inner_text("[aria-current]") == "<b>"
+                assert page.locator(".partitions .name").all_inner_texts() == ["a", "<b>"]
+                assert not page.locator("td b, h1 b, nav b").count()
+        finally:
+            for gate in gates.values():
+                gate.set()
+
+
+def test_prometheus_has_each_runs_own_figures(cluster, graph, tmp_path):
+    names = {'one "\\\n': 2, "two": 3}
+    runs = {
+        name: gd.train(gd.GCN(), graph, epochs=epochs, client=cluster.client, out=tmp_path / name)
+        for name, epochs in names.items()
+    }
+    for name, run in runs.items():
+        shown, last = figures(cluster.site, name), run.history[-1]
+        assert shown["run_state"] == {("epochs",): 1} and shown["recoveries"] == {(): 0}
+        assert shown["epoch"] == {(): names[name]} and shown["loss"] == {(): last["loss"]}
+        assert shown["score"]["accuracy", "val"] == last["val"]["accuracy"]
+        assert shown["best_score"]["loss", "test"] == run.summary["test"]["loss"]
+        for at, worker in enumerate(["a", "<b>"]):
+            loads, labels = [each["partitions"][at] for each in run.history], (str(at), worker)
+            assert shown["partition_halo_bytes"][labels] == loads[-1]["halo_bytes"] > 0
+            typical = np.median([load["compute_seconds"] for load in loads])
+            assert shown["partition_compute_seconds"][labels] == pytest.approx(typical)
+    assert "runs, side by side" in json.loads(get(f"{cluster.site}/gnndask?run=all&view"))["html"]
+    assert "holds no such run" in get(f"{cluster.site}/gnndask?run=gone")
+    assert "<h1>two</h1>" in get(f"{cluster.site}/gnndask/")
+    assert get(f"{cluster.site}/status").count('href="gnndask"') == 1
+
+
+def test_a_killed_client_is_shown_as_vanished_until_the_run_is_resumed(cluster, tmp_path):
+    def state():
+        return figures(cluster.site, "killed").get("run_state")
+
+    out = tmp_path / "killed"
+    with started("train", "demo", "--epochs", 10**6, "--scheduler", cluster.address, "--out", out):
+        wait_until(lambda: state() == {("running",): 1})
+    wait_until(lambda: state() == {("vanished",): 1})
+    assert "its client vanished" in get(f"{cluster.site}/gnndask")
+    gd.train(gd.GCN(), "demo", epochs=1, client=cluster.client, out=out, resume=True)
+    assert state() == {("epochs",): 1}
+
+
+def test_the_scheduler_holds_no_more_after_twenty_long_runs(cluster):
+    def held(dask_scheduler):
+        board = dask_scheduler.plugins[plugin.NAME].board
+        routes = dask_scheduler.http_application.default_router.rules
+        return len(board.entries), len(routes), len(pickle.dumps(board))
+
+    records, sizes = [record(epoch) for epoch in range(1, 98)], []
+    for runs, epochs in ((19, 500), (1, 2000)):
+        history = [records[epoch % 97] | {"epoch": epoch} for epoch in range(1, epochs + 1)]
+        for _ in range(runs):
+            with open_monitors(cluster.client, None, summary(), history, []):
+                pass
+            sizes.append(cluster.client.run_on_scheduler(held))
+    assert sizes[-1][:2] == sizes[MOST_ENDED][:2] and sizes[-1][0] == MOST_ENDED
+    assert sizes[-1][2] <= 1.02 * sizes[MOST_ENDED][2] < 1e6
+
+
+def test_a_run_goes_on_if_the_dashboard_fails(cluster, graph, monkeypatch, caplog):
+    monkeypatch.setattr(plugin, "HANDLER", "unknown_to_the_scheduler")
+    monkeypatch.setattr(ClusterTeam, "round_seconds", 0)
+    assert len(gd.train(gd.GCN(), graph, epochs=5, client=cluster.client).history) == 5
+    (warning,) = (each for each in caplog.records if each.name.startswith("gnndask.training"))
+    assert "The dashboard may be out of date" in warning.getMessage()
+
+
+def test_schedulers_without_dasks_pages_follow_each_other_in_one_process(caplog):
+    for model in ("gcn", "sage"):
+        options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+        with (
+            LocalCluster(n_workers=0, scheduler_kwargs={"dashboard": False}, **options) as local,
+            Client(local, set_as_default=False) as client,
+        ):
+            site = client.dashboard_link.removesuffix("/status")
+            assert internals.prefix_of(local.scheduler) == "/"
+            with open_monitors(client, None, summary(model=model), [record(1)], []):
+                pass
+            assert f"<h1>{model}</h1>" in get(f"{site}/gnndask")
+            assert figures(site, model)["epoch"] == {(): 1}
+            assert bool(figures(site, "gcn")) == (model == "gcn")
+    caplog.clear()
+    with open_monitors(client, None, summary(), [], []):  # the run itself tells of a lost scheduler
+        pass
+    assert not caplog.records
