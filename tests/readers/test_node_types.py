@@ -8,7 +8,8 @@ import gnndask as gd
 from gnndask.errors import InputError
 from gnndask.graph.graph import NodeType
 from gnndask.graph.store import write_store
-from gnndask.readers.load import fit_to_recipe
+from gnndask.readers.load import fit_to_recipe, read_raw
+from gnndask.readers.tables.roles import TableOptions
 from tests.graph.content import assert_sound, by_row, edges_of, labels_of
 
 EDGES = [[0], [1]]
@@ -125,6 +126,17 @@ def test_a_types_columns_are_those_it_fills_and_are_fitted_on_its_nodes(read):
     assert graph.feature_names[-1] == "constant" and "none: 'tag'" in " ".join(graph.notes)
     backwards = read(HEADER + "\n".join(ROWS[::-1]), **OPTIONS)
     assert backwards.feature_recipe == graph.feature_recipe
+
+
+def test_a_table_that_several_threads_read_keeps_its_rows_apart(tmp_path):
+    rows = range(260_000)  # DuckDB gives a thread 122,880 at a time
+    lines = (f"{row},p,{row},,0.5\n" if row % 3 else f"{row},q,,1,\n" for row in rows)
+    (tmp_path / "nodes.csv").write_text("id,kind,f,g,y\n" + "".join(lines))
+    (tmp_path / "edges.csv").write_text("source,target\n0,1\n")
+    raw = read_raw(tmp_path, TableOptions(type_column="kind"))
+    assert raw.node_types == (NodeType("p", (0,)), NodeType("q", (1,)))
+    assert np.array_equal(raw.features[:, 0], np.where(raw.types, 0, rows))
+    assert np.array_equal(raw.labels.codes == 0, raw.types == 0)
 
 
 def test_frames_give_the_same_types(read):

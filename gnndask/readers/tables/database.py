@@ -51,7 +51,8 @@ def open_database() -> Iterator[Database]:
             database.run(f"SET threads = {min(threads, MOST_THREADS)}")
             database.run("SET enable_progress_bar = false")
             # Joins stay as written: a text file's size is guessed too badly to choose sides by.
-            database.run("SET disabled_optimizers = 'join_order,build_side_probe_side'")
+            # And a long IN list must not become a join, whose threads lose the order of the rows.
+            database.run("SET disabled_optimizers = 'join_order,build_side_probe_side,in_clause'")
             try:
                 yield database
             except RuntimeError as error:
