@@ -102,7 +102,19 @@ def assert_right(results, tolerance=1e-5):
 
 @pytest.mark.parametrize(
     ("heads", "width"),
-    [(1, 1), (1, 7), (1, 300), (2, 16), (3, 17), (4, 40), (4, 64), (8, 8), (17, 7), (130, 1)],
+    [
+        (1, 1),
+        (1, 7),
+        (1, 300),
+        (2, 16),
+        (3, 17),
+        (2, 48),
+        (4, 40),
+        (4, 64),
+        (8, 8),
+        (17, 7),
+        (130, 1),
+    ],
 )
 def test_every_number_of_heads_and_width(backend, rng, heads, width):
     assert_right(results(backend, rng, random_mask(rng), heads, width, cut=300))

@@ -47,7 +47,7 @@ def check(backend, rng, mask, width, *where):
     check_sources(backend, mask.T, *random_values(rng, mask.T, width), *where)
 
 
-@pytest.mark.parametrize("width", [1, 7, 41, 64, 100, 300])
+@pytest.mark.parametrize("width", [1, 7, 20, 41, 64, 100, 300])
 def test_every_width(backend, rng, width):
     check(backend, rng, random_mask(rng), width, 300)
 

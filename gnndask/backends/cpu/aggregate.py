@@ -15,6 +15,7 @@ from gnndask.backends.cpu.vector import (
     Vector,
     cast,
     convert,
+    keep_rolled,
     load,
     multiply_add,
     peek,
@@ -60,6 +61,7 @@ def encode(adjacency: Adjacency, dtype: np.dtype) -> CpuEdges:
 
 def _row_sum(lanes: int, bfloat16: bool) -> Callable[..., Any]:
     """The inner loops, with the slab's width and type as constants."""
+    kept = 1 << (lanes - 1).bit_length()
 
     @inlined
     def source_row(zero: float, slab: int, sources: int, ahead: int, edge: int) -> Vector:
@@ -68,11 +70,12 @@ def _row_sum(lanes: int, bfloat16: bool) -> Callable[..., Any]:
         upcoming = slab + peek(np.int32, ahead, edge) * row_bytes
         for line in range(0, row_bytes, CACHE_LINE):
             prefetch(upcoming + line)
-        return convert(load(stored, slab + peek(np.int32, sources, edge) * row_bytes), zero)
+        row = load(stored, slab + peek(np.int32, sources, edge) * row_bytes)
+        return convert(widen(row, kept), zero)
 
     def row_sum(zero: float, slab: int, lists: Lists, first: int, last: int) -> Vector:
         _, sources, weights, edges = lists
-        total = other = splat(zero, lanes)
+        total = other = splat(zero, kept)
         # The last few edges look nowhere ahead, so as not to read past the list.
         ahead = sources + (4 * PREFETCH_EDGES if last + PREFETCH_EDGES <= edges else 0)
         # Two sums, four edges at a time, so that no addition waits for the one before.
@@ -84,10 +87,11 @@ def _row_sum(lanes: int, bfloat16: bool) -> Callable[..., Any]:
             other = other + source_row(zero, slab, sources, ahead, first + 3)
             first += 4
         for edge in range(first, last):
+            keep_rolled()
             weight = peek(zero, weights, edge) if weights else cast(1, zero)
             row = source_row(zero, slab, sources, ahead, edge)
-            total, other = other, multiply_add(splat(weight, lanes), row, total)
-        return widen(total + other)
+            total, other = other, multiply_add(row, weight, total)
+        return widen(total + other, LANES)
 
     return inlined(row_sum)
 

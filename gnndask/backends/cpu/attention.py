@@ -29,6 +29,11 @@ from gnndask.backends.cpu.neighbourhoods import (
     degree,
     field,
     list_block,
+    load8,
+    load16,
+    load32,
+    load48,
+    load64,
     share_out,
 )
 from gnndask.backends.cpu.pointwise import COLUMN_STEP, MIX64, mix32
@@ -38,6 +43,7 @@ from gnndask.backends.cpu.vector import (
     LANES,
     Vector,
     keep_first,
+    keep_rolled,
     lane_sum,
     load,
     load_first,
@@ -63,6 +69,8 @@ WEIGHTS_BYTES = 2 * LIST_BYTES
 STATISTICS, ATTEND, TARGET_GRADIENT, SOURCE_GRADIENT = range(4)
 
 Group = tuple[int, int, int]  # first head, heads, and lanes from one edge to the next
+# The list and its length, a head's first weight, the spacing, and whether both sums are wanted.
+Block = tuple[int, int, int, int, bool]
 # The threshold (0 for no dropout), and the addresses of the own input rows and of `_hash_table`.
 Dropout = tuple[int, int, int]
 
@@ -102,14 +110,27 @@ def _own_scores(zero: float, scores: Matrix, row: int, group: Group) -> Vector:
 
 
 @inlined
+def _gather_lanes(
+    zeros: Vector, listed: int, edges: int, skip: int, group: Group, into: int, item: int
+) -> None:
+    for edge in range(edges):
+        keep_rolled()
+        prefetch(field(listed, edge, LAST_AHEAD) + skip)
+        scores = load_first(zeros, field(listed, edge, LAST) + skip, group[1])
+        store(scores, into + edge * group[2] * item)
+
+
+@inlined
 def _gather(zero: float, listed: int, edges: int, column: int, group: Group, into: int) -> None:
     """Each store overwrites the spare lanes of the one before."""
     item = vector_bytes(splat(zero, 1))
     skip = (column + group[0]) * item
-    for edge in range(edges):
-        prefetch(field(listed, edge, LAST_AHEAD) + skip)
-        scores = load_first(splat(zero, GROUP), field(listed, edge, LAST) + skip, group[1])
-        store(scores, into + edge * group[2] * item)
+    if group[2] <= 4:
+        _gather_lanes(splat(zero, 4), listed, edges, skip, group, into, item)
+    elif group[2] == 8:
+        _gather_lanes(splat(zero, 8), listed, edges, skip, group, into, item)
+    else:
+        _gather_lanes(splat(zero, GROUP), listed, edges, skip, group, into, item)
 
 
 @kernel
@@ -138,18 +159,21 @@ def _statistics(
                 _gather(zero, listed, edges, 0, group, scores)
                 used, largest = edges * group[2], peak
                 for lane in range(0, used, GROUP):
+                    keep_rolled()
                     x = load(zeros, scores + lane * item) + t
                     e = keep_first(where_less(zeros, x, x, x * slope), used - lane, lowest)
                     store(e, scores + lane * item)
                     largest = where_less(largest, e, e, largest)
                 largest, fresh = _max_by_head(largest, group[2]), zeros
                 for lane in range(0, used, GROUP):
+                    keep_rolled()
                     fresh = fresh + exp(zero, load(zeros, scores + lane * item) - largest)
                 if done:
                     fresh = multiply_add(powers, exp(zero, peak - largest), fresh)
                 peak, powers = largest, fresh
             store(_sum_by_head(powers, group[2]), scores)
             for lane in range(group[1]):
+                keep_rolled()
                 poke(math.log(peek(zero, scores, lane)), scores, lane)
             result = peak + load(zeros, scores) if total else zeros
             store_first(result, out[0] + row * out[1] + head * item, group[1])
@@ -178,32 +202,43 @@ def _edge_bits(table: int, sources: Vector, targets: Vector) -> Vector:
     return mix32(mix32(keys + sources * COLUMN_STEP) + steps)
 
 
-def _weighted_sums(lanes: int, twice: bool) -> Callable[..., Any]:
-    """The inner loop, over at most `lanes` columns. The second weights follow the first."""
+def _sums_over(lanes: int, load_row: Callable[..., Any]) -> Callable[..., Any]:
+    """The inner loop, for at most `lanes` columns."""
+    kept = 1 << (lanes - 1).bit_length()
 
-    def sums(
-        zero: float, listed: int, edges: int, weights: int, spacing: int, column: int, count: int
-    ) -> tuple[Vector, Vector]:
-        first = second = zeros = splat(zero, lanes)
+    def sums(zero: float, block: Block, column: int, count: int) -> tuple[Vector, Vector]:
+        listed, edges, weights, spacing, twice = block
+        first = second = splat(zero, kept)
         item = vector_bytes(splat(zero, 1))
         for edge in range(edges):
+            keep_rolled()
             ahead = field(listed, edge, FIRST_AHEAD) + column * item
             for line in range(0, lanes * item, CACHE_LINE):
                 prefetch(ahead + line)
-            at = field(listed, edge, FIRST) + column * item
-            row = load(zeros, at) if count == lanes else load_first(zeros, at, count)
-            first = multiply_add(splat(peek(zero, weights, edge * spacing), lanes), row, first)
+            row = load_row(zero, field(listed, edge, FIRST) + column * item, count)
+            first = multiply_add(row, peek(zero, weights, edge * spacing), first)
             if twice:
-                weight = peek(zero, weights + LIST_BYTES, edge * spacing)
-                second = multiply_add(splat(weight, lanes), row, second)
-        return widen(first), widen(second)
+                second = multiply_add(row, peek(zero, weights + LIST_BYTES, edge * spacing), second)
+        return widen(first, LANES), widen(second, LANES)
 
     return inlined(sums)
 
 
-_narrow_sums = _weighted_sums(16, twice=True)
-_wide_sums = _weighted_sums(LANES, twice=True)
-_wide_sum = _weighted_sums(LANES, twice=False)
+_sums8, _sums16 = _sums_over(8, load8), _sums_over(16, load16)
+_sums32, _sums48, _sums64 = _sums_over(32, load32), _sums_over(48, load48), _sums_over(64, load64)
+
+
+@inlined
+def _weighted_sums(zero: float, block: Block, column: int, count: int) -> tuple[Vector, Vector]:
+    if count > 48:
+        return _sums64(zero, block, column, count)
+    if count > 32:
+        return _sums48(zero, block, column, count)
+    if count > 16:
+        return _sums32(zero, block, column, count)
+    if count > 8:
+        return _sums16(zero, block, column, count)
+    return _sums8(zero, block, column, count)
 
 
 @kernel
@@ -246,11 +281,13 @@ def _attend(
                     _gather(zero, listed, edges, 2 * heads, group, ds)
                 if drop[0]:
                     for edge in range(edges):
+                        keep_rolled()
                         other = splat(peek(np.uint32, field(listed, edge, INPUT_ROW), 0), GROUP)
                         store(other, input_rows + 4 * edge * spacing)
 
                 used, fresh = edges * spacing, zeros
                 for lane in range(0, used, GROUP):
+                    keep_rolled()
                     at = lane * item
                     x = load(zeros, scores + at) + mine
                     steep = where_less(zeros, x, ones, slopes)
@@ -271,15 +308,11 @@ def _attend(
 
                 for lane in range(group[1]):
                     first_dot = second_dot = zero
-                    begin, at = (head + lane) * width, weights + lane * item
+                    begin = (head + lane) * width
+                    block = listed, edges, weights + lane * item, spacing, job != ATTEND
                     for column in range(begin, begin + width, LANES):
                         count = min(LANES, begin + width - column)
-                        if count <= 16:
-                            a, b = _narrow_sums(zero, listed, edges, at, spacing, column, count)
-                        elif job == ATTEND:
-                            a, b = _wide_sum(zero, listed, edges, at, spacing, column, count)
-                        else:
-                            a, b = _wide_sums(zero, listed, edges, at, spacing, column, count)
+                        a, b = _weighted_sums(zero, block, column, count)
                         if job != ATTEND:
                             prefetch_row(own_rows, row + 4, column, count)
                             factor = read(zero, own_rows, row, column, count)

@@ -17,11 +17,23 @@ from gnndask.backends.cpu.neighbourhoods import (
     degree,
     field,
     list_block,
+    load16,
+    load32,
+    load48,
+    load64,
     share_out,
 )
 from gnndask.backends.cpu.rows import prefetch_row, read, write
 from gnndask.backends.cpu.threads import Lanes
-from gnndask.backends.cpu.vector import LANES, Vector, scratch, splat, where_equal, where_less
+from gnndask.backends.cpu.vector import (
+    LANES,
+    Vector,
+    scratch,
+    splat,
+    where_equal,
+    where_less,
+    widen,
+)
 from gnndask.backends.protocol import Side
 
 MAXIMUM, SHARES, GRADIENT = range(3)
@@ -30,7 +42,14 @@ MAXIMUM, SHARES, GRADIENT = range(3)
 @inlined
 def _neighbour(zero: float, at: int, ahead: int, item: int, column: int, count: int) -> Vector:
     prefetch_row((ahead, 0, item), 0, column, count)
-    return read(zero, (at, 0, item), 0, column, count)
+    at += column * item
+    if count > 48:
+        return load64(zero, at, count)
+    if count > 32:
+        return load48(zero, at, count)
+    if count > 16:
+        return widen(load32(zero, at, count), LANES)
+    return widen(load16(zero, at, count), LANES)
 
 
 @kernel

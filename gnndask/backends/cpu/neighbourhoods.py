@@ -5,18 +5,29 @@ A row's edges are taken in blocks, whatever their side, and each block is summed
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gnndask.backends.cpu.aggregate import PIECES_PER_LANE, SEGMENT, balanced_cuts
 from gnndask.backends.cpu.jit import NO_MATRIX, Matrix, address, inlined, matrix
 from gnndask.backends.cpu.threads import Lanes
-from gnndask.backends.cpu.vector import peek, poke
+from gnndask.backends.cpu.vector import (
+    Vector,
+    join,
+    keep_rolled,
+    load,
+    load_first,
+    peek,
+    poke,
+    splat,
+    vector_bytes,
+    widen,
+)
 from gnndask.backends.protocol import Side
 
 BLOCK = 64
-PREFETCH_EDGES = 32
+PREFETCH_EDGES = 64
 
 # A listed block has these int64 for each edge: the addresses of its rows in the side's first and
 # last matrix, the same for a later edge, and the address of its number in the input.
@@ -60,6 +71,7 @@ def list_block(sides: Sides, row: int, done: int, listed: int) -> int:
         begin, end = peek(np.int64, offsets, row) + done, peek(np.int64, offsets, row + 1)
         done = max(0, begin - end)
         for edge in range(begin, min(end, begin + BLOCK - count)):
+            keep_rolled()
             now = peek(np.int32, neighbours, edge)
             later = peek(np.int32, neighbours, min(edge + PREFETCH_EDGES, edges - 1))
             fields = listed + 8 * FIELDS * count
@@ -75,6 +87,26 @@ def list_block(sides: Sides, row: int, done: int, listed: int) -> int:
 @inlined
 def field(listed: int, edge: int, which: int) -> int:
     return peek(np.int64, listed, FIELDS * edge + which)
+
+
+def _loader(lanes: int) -> Callable[..., Any]:
+    def up_to(zero: float, at: int, count: int) -> Vector:
+        zeros = splat(zero, lanes)
+        return load(zeros, at) if count == lanes else load_first(zeros, at, count)
+
+    return inlined(up_to)
+
+
+# A load waits for the cache lines of all its lanes, even of those that it leaves out. So a
+# neighbour's columns are read by the narrowest of these that holds them.
+load8, load16, load32, load64 = map(_loader, (8, 16, 32, 64))
+
+
+@inlined
+def load48(zero: float, at: int, count: int) -> Vector:
+    """From 33 to 48 columns, in 64 lanes."""
+    first = load(splat(zero, 32), at)
+    return join(first, widen(load16(zero, at + vector_bytes(first), count - 32), 32))
 
 
 def add_parts(parts: np.ndarray, row: int) -> np.ndarray:

@@ -9,6 +9,7 @@ from gnndask.backends.cpu.vector import (
     LANES,
     Vector,
     convert,
+    keep_rolled,
     load,
     load_first,
     multiply_add,
@@ -68,6 +69,7 @@ def write_stored(value: Vector, rows: Matrix, row: int, column: int, count: int)
 def prefetch_row(rows: Matrix, row: int, column: int, count: int) -> None:
     at = rows[0] + row * rows[1] + column * rows[2]
     for line in range(0, count * rows[2], CACHE_LINE):
+        keep_rolled()
         prefetch(at + line)
 
 

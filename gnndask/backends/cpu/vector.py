@@ -1,7 +1,8 @@
 """A Numba type for a row's worth of numbers held in vector registers.
 
 It is an LLVM vector wider than any register. LLVM splits it over whatever the processor has:
-64 floats are four AVX-512 registers, eight of AVX2 or sixteen of NEON.
+64 floats are four AVX-512 registers, eight of AVX2 or sixteen of NEON. A vector that is carried
+round a loop should be a power of two long, or LLVM takes it apart lane by lane.
 """
 
 import operator
@@ -11,7 +12,7 @@ from typing import Any
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
-from numba.extending import models, overload, register_model
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 # An intrinsic is called without its first parameter, which type checkers cannot follow.
 intrinsic: Any = extending.intrinsic
@@ -39,6 +40,13 @@ class _VectorModel(models.PrimitiveModel):
 def _broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
     single = builder.insert_element(ir.VectorType(scalar.type, 1)(ir.Undefined), scalar, I32(0))
     return builder.shuffle_vector(single, single, ir.VectorType(I32, lanes)([0] * lanes))
+
+
+def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: VectorType) -> Any:
+    """A vector as it is, or a scalar cast to the type of `vector`, in all its lanes."""
+    if isinstance(kind, VectorType):
+        return value
+    return _broadcast(builder, context.cast(builder, value, kind, vector.element), vector.lanes)
 
 
 def _suffix(vector: ir.VectorType) -> str:
@@ -162,6 +170,20 @@ def scratch(_: Any, nbytes: Any) -> Any:
     return types.int64(nbytes), emit
 
 
+@intrinsic
+def keep_rolled(_: Any) -> Any:
+    """Keeps LLVM from unrolling the loops around it, by an empty piece of assembly.
+
+    LLVM unrolls up to 64 times, and for a loop of a few turns the preparation costs the most.
+    """
+    nothing = ir.FunctionType(ir.VoidType(), [])
+
+    def emit(_: Any, builder: Any, __: Any, ___: Any) -> None:
+        builder.asm(nothing, "", "", [], side_effect=True)
+
+    return types.void(), emit
+
+
 def _prefetch(locality: int) -> Any:
     @intrinsic
     def ask(_: Any, address: Any) -> Any:
@@ -244,15 +266,27 @@ def to_bfloat16(_: Any, value: Any) -> Any:
     return VectorType(types.uint16, value.lanes)(value), emit
 
 
-@intrinsic
-def widen(_: Any, value: Any) -> Any:
-    """A narrower vector as the first lanes of a full one; the rest are zero."""
+@intrinsic(prefer_literal=True)
+def widen(_: Any, value: Any, lanes: Any) -> Any:
+    """A vector as the first of `lanes`, a constant; the rest are zero."""
+    count = lanes.literal_value
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        picks = [min(lane, value.lanes) for lane in range(LANES)]
-        return builder.shuffle_vector(args[0], args[0].type(None), ir.VectorType(I32, LANES)(picks))
+        picks = [min(lane, value.lanes) for lane in range(count)]
+        return builder.shuffle_vector(args[0], args[0].type(None), ir.VectorType(I32, count)(picks))
 
-    return VectorType(value.element, LANES)(value), emit
+    return VectorType(value.element, count)(value, lanes), emit
+
+
+@intrinsic
+def join(_: Any, low: Any, high: Any) -> Any:
+    """Two vectors of one type, side by side."""
+    picks = ir.VectorType(I32, 2 * low.lanes)(list(range(2 * low.lanes)))
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return builder.shuffle_vector(*args, picks)
+
+    return VectorType(low.element, 2 * low.lanes)(low, low), emit
 
 
 def _halves(builder: Any, vector: Any) -> list[Any]:
@@ -291,8 +325,11 @@ where_less, where_equal = _choice("<"), _choice("==")
 
 @intrinsic
 def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        return _call(builder, f"llvm.fmuladd.{_suffix(args[0].type)}", args[0].type, *args)
+    """`right` may be a scalar."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        kind, factor = args[0].type, _spread(context, builder, args[1], right, left)
+        return _call(builder, f"llvm.fmuladd.{_suffix(kind)}", kind, args[0], factor, args[2])
 
     return left(left, right, addend), emit
 
@@ -341,24 +378,17 @@ lane_max = _reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered(
 def _define_operator(function: Any, for_floats: str | None, for_integers: str | None) -> None:
     """The right side may be a scalar, which is cast to the vector's element type."""
 
-    @intrinsic
-    def apply(_: Any, left: Any, right: Any) -> Any:
+    # Lowered in place: an overload would compile a function for every pair of types.
+    @type_callable(function)
+    def _(_: Any) -> Any:
+        return lambda left, right: left if isinstance(left, VectorType) else None
+
+    @lower_builtin(function, VectorType, VectorType)
+    @lower_builtin(function, VectorType, types.Number)
+    def _(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        left, right = signature.args
         name = for_floats if isinstance(left.element, types.Float) else for_integers
-
-        def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-            other = args[1]
-            if not isinstance(right, VectorType):
-                scalar = context.cast(builder, other, right, left.element)
-                other = _broadcast(builder, scalar, left.lanes)
-            return getattr(builder, str(name))(args[0], other)
-
-        return left(left, right), emit
-
-    @overload(function, jit_options={"forceinline": True})
-    def _(left, right):  # type: ignore[no-untyped-def]  # Numba compares this with the lambda's
-        if isinstance(left, VectorType):
-            return lambda left, right: apply(left, right)
-        return None
+        return getattr(builder, str(name))(args[0], _spread(context, builder, args[1], right, left))
 
 
 _define_operator(operator.add, "fadd", "add")
