@@ -14,6 +14,7 @@ from statistics import median
 from unittest.mock import Mock, patch
 from urllib.request import ProxyHandler, build_opener
 
+import numpy as np
 from distributed import Client, LocalCluster
 
 import gnndask as gd
@@ -35,13 +36,14 @@ REPEATS = 21
 
 
 def seconds_of(call):
-    started = time.perf_counter()
+    """Wall time, and the CPU time of this process, which the scheduler is in too."""
+    started = time.perf_counter(), time.process_time()
     call()
-    return time.perf_counter() - started
+    return np.subtract((time.perf_counter(), time.process_time()), started)
 
 
 def typical(call):
-    return median(seconds_of(call) for _ in range(REPEATS))
+    return np.median([seconds_of(call) for _ in range(REPEATS)], axis=0)
 
 
 @contextmanager
@@ -59,8 +61,8 @@ def without_monitors():
     return patch.object(recorder, "open_monitors", lambda *_: nullcontext(Mock()))
 
 
-def direct(store, epochs, folder):
-    """In wall time, as if the run waited for each. It waits only for the first two."""
+def direct(store, epochs, epoch, folder):
+    """As if the run waited for each. It waits only for the first two."""
     with (
         without_monitors(),
         timing(recorder.Recorder, "record") as recording,
@@ -68,8 +70,9 @@ def direct(store, epochs, folder):
     ):
         options = {"partitions": PARTITIONS, "checkpoint_every": 0, "device": "cpu"}
         run = gd.train(MODEL, store, epochs=epochs, out=folder / "run", **options)
-    epoch = median(record["train_seconds"] for record in run.history[1:])
-    appending = median(whole - save for whole, save in zip(recording, saving, strict=True))
+    measured = median(record["train_seconds"] for record in run.history[1:])
+    epoch = epoch or measured
+    appending = np.median([whole - save for whole, save in zip(recording, saving, strict=True)], 0)
 
     digester = Digester("run", recipe_of(run.summary["settings"]), run.summary)
     numbered = zip(range(1, LONG_RUN + 1), cycle(run.history))
@@ -80,7 +83,7 @@ def direct(store, epochs, folder):
     def report():
         write_report([digester.digest()], folder / "report.html")
 
-    first_report = seconds_of(report)
+    _, first_report = seconds_of(report)
     with (
         LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster,
         Client(cluster) as client,
@@ -92,20 +95,26 @@ def direct(store, epochs, folder):
 
     costs = {  # seconds each time, and seconds between two times
         "metrics.jsonl and the digest": (appending + digesting, epoch),
-        "Checkpoint, model and summary": (median(saving), Settings.checkpoint_every),
+        "Checkpoint, model and summary": (np.median(saving, axis=0), Settings.checkpoint_every),
         "report.html": (typical(report), Settings.checkpoint_every),
         "Dashboard update": (posting, max(epoch, DASHBOARD_PACE.rest)),
         "One open page": (polling, POLL_SECONDS),
         "TensorBoard": (typical(lambda: (events.add(history[-1:]), events.write())), epoch),
     }
+    shares = {name: each / every for name, (each, every) in costs.items()}
     rows = [
-        {"Work": name, "Time": f"{1e3 * each:.1f} ms", "Every": f"{every:.3g} s"}
-        | {"Share": f"{each / every:.2%}"}
-        for name, (each, every) in costs.items()
+        {
+            "Work": name,
+            "Every": f"{costs[name][1]:.3g} s" if name in costs else "",
+            "CPU time": f"{1e3 * costs[name][0][1]:.1f} ms" if name in costs else "",
+            "Share": f"{cpu:.2%}",
+            "Share in wall time": f"{wall:.2%}",
+        }
+        for name, (wall, cpu) in (shares | {"All": sum(shares.values())}).items()
     ]
-    total = sum(each / every for each, every in costs.values())
-    print_table([*rows, {"Work": "All", "Time": "", "Every": "", "Share": f"{total:.2%}"}])
-    print(f"An epoch's training: {epoch:.2f} s. A process's first report: {first_report:.2f} s.")
+    print_table(rows)
+    print(f"An epoch's training took {measured:.2f} s.")
+    print(f"A process's first report takes {first_report:.2f} s of CPU time.")
 
 
 def alternate(store, epochs, rounds, folder):
@@ -129,12 +138,13 @@ def main():
     parser.add_argument("part", nargs="?", choices=["direct", "alternate"], help="by default, both")
     parser.add_argument("--store", help="by default, the arxiv-sized graph is made")
     parser.add_argument("--epochs", type=int, help="by default, 8 and 60")
+    parser.add_argument("--epoch-seconds", type=float, help="for the shares; by default, measured")
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
     store = args.store or store_of("arxiv")
     with tempfile.TemporaryDirectory() as folder:
         if args.part != "alternate":
-            direct(store, args.epochs or 8, Path(folder))
+            direct(store, args.epochs or 8, args.epoch_seconds, Path(folder))
         if args.part != "direct":
             alternate(store, args.epochs or 60, args.rounds, Path(folder))
 

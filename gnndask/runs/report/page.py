@@ -3,6 +3,7 @@
 import base64
 import gzip
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -57,10 +58,18 @@ def page(shown: dict[str, Any]) -> str:
 
 @cache
 def _templates() -> "Environment":
-    from jinja2 import Environment, FileSystemLoader
+    from jinja2 import Environment, FileSystemBytecodeCache, FileSystemLoader
+
+    class Compiled(FileSystemBytecodeCache):
+        """Kept where Python keeps its own. Compiling takes ten times as long as rendering."""
+
+        def dump_bytecode(self, bucket: Any) -> None:
+            with suppress(OSError):
+                super().dump_bytecode(bucket)
 
     templates = Environment(
         loader=FileSystemLoader(TEMPLATES),
+        bytecode_cache=Compiled(str(TEMPLATES.parent / "__pycache__")),
         autoescape=True,
         auto_reload=False,
         trim_blocks=True,
