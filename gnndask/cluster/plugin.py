@@ -8,14 +8,16 @@ vanishes.
 import asyncio
 import gc
 import threading
+import time
 import weakref
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from dask.typing import Key
 from distributed import Worker, WorkerPlugin
 from distributed.comm import Comm
 
+from gnndask.backends.protocol import Backend
 from gnndask.cluster import internals
 from gnndask.cluster.exchange import HANDLER, Abandoned, WorkerExchange
 from gnndask.runtime.job import State
@@ -23,22 +25,38 @@ from gnndask.runtime.resident import Resident
 
 NAME = "gnndask-runs"
 FIRST_PAUSE, LAST_PAUSE = 0.25, 600.0  # seconds between tries to free an abandoned run
+UNWINDING_SECONDS = 2.0  # for a task that has failed to let go of its arrays
 
 
-@dataclass(eq=False)
+@dataclass
 class Hosted:
     team: str
     load_key: Key
     exchange: WorkerExchange
+    backend: Backend
     resident: Resident | None = None  # None while it loads
     state: State | None = None  # as the last round left it
     busy: threading.Lock = field(default_factory=threading.Lock)  # held by the task that uses it
 
 
+class Remains(NamedTuple):
+    """Of a load that was dropped. A task's error holds its arrays in a cycle for a while."""
+
+    team: str
+    busy: threading.Lock
+    backend: weakref.ref[Backend]  # whatever holds the arrays holds this too
+
+    def collect(self) -> bool:
+        """Tells whether they are gone."""
+        if self.backend() is not None:
+            gc.collect()
+        return self.backend() is None
+
+
 class RunsPlugin(WorkerPlugin):
     def __init__(self) -> None:
         self.runs: dict[str, Hosted] = {}  # by crew
-        self._dropped: list[weakref.ref[Hosted]] = []
+        self._dropped: list[Remains] = []
 
     def setup(self, worker: Worker) -> None:
         internals.add_handler(worker, HANDLER, self._accept)
@@ -57,10 +75,11 @@ class RunsPlugin(WorkerPlugin):
         """Returns when the run's earlier partitions are gone, as both may not fit at once."""
         self.runs[crew] = hosted
         for remains in self._dropped:
-            if (earlier := remains()) and earlier.team == hosted.team and earlier is not hosted:
-                with earlier.busy:
-                    earlier.resident = earlier.state = None
-                gc.collect()
+            if remains.team == hosted.team and remains.busy is not hosted.busy:
+                with remains.busy:
+                    deadline = time.monotonic() + UNWINDING_SECONDS
+                    while not remains.collect() and time.monotonic() < deadline:
+                        time.sleep(0.05)
 
     def hosted(self, run: str) -> Hosted:
         if (hosted := self.runs.get(run)) is None:
@@ -70,8 +89,9 @@ class RunsPlugin(WorkerPlugin):
     def _drop(self, run: str) -> None:
         hosted = self.runs.pop(run)
         hosted.exchange.abandon()
-        self._dropped = [*(each for each in self._dropped if each()), weakref.ref(hosted)]
-        _free_later(weakref.ref(hosted), FIRST_PAUSE)
+        remains = Remains(hosted.team, hosted.busy, weakref.ref(hosted.backend))
+        self._dropped = [*(each for each in self._dropped if each.backend() is not None), remains]
+        _collect_later(remains, FIRST_PAUSE)
 
     async def _accept(self, comm: Comm, run: str, sender: int) -> None:
         if run in self.runs:
@@ -88,13 +108,11 @@ def installed(worker: Worker) -> RunsPlugin:
     return found
 
 
-def _free_later(remains: weakref.ref[Hosted], pause: float) -> None:
-    """A task's error holds its arrays in a cycle, and an idle worker seldom collects garbage."""
+def _collect_later(remains: Remains, pause: float) -> None:
+    """An idle worker seldom collects garbage."""
 
-    def free() -> None:
-        if remains() is not None:
-            gc.collect()
-        if remains() is not None and pause < LAST_PAUSE:
-            _free_later(remains, 2 * pause)
+    def collect() -> None:
+        if not remains.collect() and pause < LAST_PAUSE:
+            _collect_later(remains, 2 * pause)
 
-    asyncio.get_running_loop().call_later(pause, free)
+    asyncio.get_running_loop().call_later(pause, collect)

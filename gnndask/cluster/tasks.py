@@ -62,7 +62,8 @@ def load_partitions(assignment: Assignment, names: Sequence[str], *arrays: np.nd
     worker, job, partitioning = get_worker(), assignment.job, assignment.partitioning
     runs = plugin.installed(worker)
     exchange = WorkerExchange(worker, assignment.crew, assignment.names)
-    hosted = Hosted(assignment.team, worker.get_current_task(), exchange)
+    backend = job.open_backend(internals.threads_of(worker))
+    hosted = Hosted(assignment.team, worker.get_current_task(), exchange, backend)
     runs.host(assignment.crew, hosted)
     with hosted.busy:
         sent = dict(zip(names, arrays, strict=True))
@@ -71,7 +72,6 @@ def load_partitions(assignment: Assignment, names: Sequence[str], *arrays: np.nd
             shard = Shard.cut(open_store(assignment.store), start, stop, job.split)
         else:
             shard = Shard.from_arrays(sent)
-        backend = job.open_backend(internals.threads_of(worker))
         limit = assignment.memory_limit or internals.memory_limit_of(worker)
         hosted.resident = Resident(
             job, shard, sent["hops"], partitioning, exchange.worker, backend, limit

@@ -27,7 +27,7 @@ class Checkpoint(NamedTuple):
 
 def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
     description: dict[str, Any] = {"version": CHECKPOINT_VERSION, **checkpoint._asdict()}
-    tensors = {}
+    tensors: dict[str, np.ndarray] = {}
     for part in _STATES:
         if description[part] is not None:
             fields = description[part]._asdict()

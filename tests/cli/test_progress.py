@@ -10,9 +10,9 @@ from gnndask.cli.progress import showing_epochs
 from tests.cli.commands import COMMAND, wait_until
 
 
-def lines_for(seconds, capsys):
-    with showing_epochs(len(seconds)) as on_epoch:
-        for epoch, took in enumerate(seconds, 1):
+def lines_for(seconds, capsys, done=0):
+    with showing_epochs(done + len(seconds)) as on_epoch:
+        for epoch, took in enumerate(seconds, done + 1):
             record = {"epoch": epoch, "loss": 0.5, "train_seconds": took, "eval_seconds": 0}
             on_epoch(record | ({"val": {"accuracy": 0.25}} if epoch == 2 else {}))
     return capsys.readouterr().out.splitlines()
@@ -23,6 +23,10 @@ def test_the_first_epoch_does_not_count_towards_the_time_left(capsys):
     assert lines[0] == "epoch 2/100  loss 0.5000  val accuracy 25.0%  0:00:10 left"
     assert lines[-6] == "epoch 50/100  loss 0.5000  val accuracy 25.0%  0:00:05 left"
     assert len(lines) == 11
+
+
+def test_nor_does_the_first_after_a_resume(capsys):
+    assert lines_for([3, 1, 1], capsys, done=7)[0] == "epoch 9/10  loss 0.5000  0:00:01 left"
 
 
 def test_a_long_first_epoch_is_shown_without_a_guess(capsys):

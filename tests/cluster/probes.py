@@ -11,6 +11,8 @@ from unittest.mock import patch
 import psutil
 
 from gnndask.cluster import internals, plugin, tasks
+from gnndask.errors import InputError
+from gnndask.runtime.exchange import all_sum
 from gnndask.runtime.resident import Resident
 from gnndask.runtime.workspace import Workspace
 
@@ -64,10 +66,55 @@ def die_mid_exchange(after):
     internals.write_raw = write_or_die
 
 
-def run_out_of_memory_once():
+def run_out_of_memory(times):
+    calls = itertools.count(1)
+
     def fail(*_):
-        failing.stop()
+        if next(calls) == times:
+            failing.stop()
         raise MemoryError("no room for the halo")
 
     failing = patch.object(Resident, "run_round", fail)
     failing.start()
+
+
+def refuse_next_load():
+    def refuse(*_):
+        refusing.stop()
+        raise InputError("This run needs more memory.")
+
+    refusing = patch.object(tasks, "Resident", refuse)
+    refusing.start()
+
+
+def count_workspaces_at_loads():
+    """Before each of the next two, in `workspaces_at_loads`."""
+
+    def load(*arguments):
+        workspaces_at_loads.append(sum(type(each) is Workspace for each in gc.get_objects()))
+        if len(workspaces_at_loads) == 2:
+            counting.stop()
+        return Resident(*arguments)
+
+    counting = patch.object(tasks, "Resident", load)
+    counting.start()
+
+
+workspaces_at_loads = []
+
+
+def counted_workspaces():
+    return workspaces_at_loads
+
+
+def group_count(dask_scheduler):
+    """Of the task groups that the scheduler remembers."""
+    return sum(len(span.groups) for span in dask_scheduler.extensions["spans"].spans.values())
+
+
+def sum_rows(resident, exchange, rows, dying=None):
+    """A collective step: the sum of all workers' rows, and this worker's own doubled."""
+    if dying == exchange.worker:
+        die()
+    assert len(rows) == len(resident.executor.space.territory.shard.labels)
+    return all_sum(exchange, rows.sum(axis=0))[0], 2 * rows

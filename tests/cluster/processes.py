@@ -32,11 +32,14 @@ class Cluster(ExitStack):
         self.client, self.address = client, client.scheduler.address
         self.callback(client.close, PATIENCE)
 
-    def add_workers(self, *names, flags=(), **changes):
-        """One thread each."""
+    def start_worker(self, name, flags=(), **changes):
+        """Of one thread. It joins a little later."""
+        command = ["worker", "--no-nanny", "--nthreads=1", f"--name={name}", *flags]
+        self.workers[name] = self._start(name, command, changes)
+
+    def add_workers(self, *names, **options):
         for name in names:
-            command = ["worker", "--no-nanny", "--nthreads=1", f"--name={name}", *flags]
-            self.workers[name] = self._start(name, command, changes)
+            self.start_worker(name, **options)
         wait_until(lambda: set(names) <= self.addresses().keys())
 
     def remove_worker(self, name):

@@ -1,40 +1,76 @@
-"""Whatever fails, the run stops with one clear error, keeps what it reached, and lets go."""
+"""Whatever fails, the run gives the losses of an undisturbed one, or stops ready to resume."""
 
+import re
 import signal
 import socket
+import time
 
 import pytest
 
 import gnndask as gd
-from gnndask.cluster import connect, watch
+from benchmarks.recovery import kill_a_worker_and_then_the_client
+from benchmarks.soak import soak
+from gnndask.cluster import connect, team, watch
 from gnndask.cluster.team import ClusterTeam
 from tests.cli.commands import PATIENCE, gnndask, started, wait_for_epochs, wait_until
 from tests.cluster import probes
+from tests.cluster.outcomes import Smooth, assert_undisturbed, event_kinds, events, workers_of
 from tests.cluster.processes import running_cluster
+from tests.histories import read_metrics
 
-MODEL = gd.GCN(hidden=[64, 64])
 FOREVER = 10**9
+# Small steps without momentum keep rounding small, however many epochs a test happens to take.
+STEADY = {"optimizer": "sgd", "lr": 0.001}
+STEADY_FLAGS = [f"--{name}={value}" for name, value in STEADY.items()]
 
 
 @pytest.fixture(autouse=True)
 def rounds_of_one_epoch(monkeypatch):
     monkeypatch.setattr(ClusterTeam, "round_seconds", 0)
+    monkeypatch.setattr(team, "LONGEST_CALM_SECONDS", 0)
+
+
+def train(graph, **options):
+    return gd.train(Smooth(), graph, **{"epochs": 8, "lr": 0.001, "device": "cpu"} | options)
 
 
 def after_epoch(epoch, action):
     return lambda record: record["epoch"] == epoch and action()
 
 
-def assert_kept(out, epochs=None):
+def follow(script, graph, out, **options):
+    """Trains for as long as the generator goes on. It is sent each epoch's record."""
+    next(script)
+    with pytest.raises(StopIteration):
+        train(graph, epochs=FOREVER, out=out, on_epoch=script.send, **options)
+    assert_undisturbed(out, train(graph, epochs=len(read_metrics(out))).history, "stopped")
+
+
+def until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition((yield)):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.2)
+
+
+def until_trained_by(*names):
+    return until(lambda record: workers_of(record) == set(names))
+
+
+def messages(out, kind):
+    return "\n".join(event["message"] for event in events(out) if event["kind"] == kind)
+
+
+def assert_stopped(out, epochs=None):
     run = gd.load_run(out)
     reached = run.summary["epochs"]
     assert run.summary["ending"] == "stopped" and 1 <= run.summary["best_epoch"] <= reached
     assert [record["epoch"] for record in run.history] == list(range(1, (epochs or reached) + 1))
+    assert event_kinds(out)[-1] == "stopped"
 
 
-def assert_recovered(cluster, graph):
+def assert_freed(cluster):
     wait_until(lambda: not any(cluster.client.run(probes.runs_held).values()))
-    assert len(gd.train(MODEL, graph, epochs=2, client=cluster.client).history) == 2
 
 
 @pytest.mark.parametrize("moment", ["during load", "mid-exchange", "between rounds"])
@@ -45,97 +81,174 @@ def test_a_killed_worker(moment, cluster, graph, tmp_path):
         def strike():
             if moment == "mid-exchange":
                 cluster.on_worker(name, probes.die_mid_exchange, 1)
-            else:
+            elif moment == "between rounds":
                 victim.kill()
                 wait_until(lambda: name not in cluster.addresses())
 
         if moment == "during load":
             cluster.on_worker(name, probes.die_during_load)
-        options = {"out": tmp_path / "run", "on_epoch": after_epoch(3, strike), "epochs": FOREVER}
-        with pytest.raises(gd.TrainingError, match=rf"^Worker {name} at tcp://\S+ was lost"):
-            gd.train(MODEL, graph, client=cluster.client, **options)
+        run = train(graph, client=cluster.client, out=tmp_path, on_epoch=after_epoch(3, strike))
         assert victim.wait(PATIENCE) == -signal.SIGKILL
-    if moment == "during load":
-        assert not (tmp_path / "run").exists()
-    else:
-        assert_kept(tmp_path / "run", 3)
-    assert_recovered(cluster, graph)
+    assert_undisturbed(tmp_path, train(graph).history)
+    with_victim = 0 if moment == "during load" else 3
+    assert [len(workers_of(each)) for each in run.history] == [3] * with_victim + [2] * (
+        8 - with_victim
+    )
+    assert run.summary.items() >= {"recoveries": 1, "workers": 2}.items()
+    assert sorted(event_kinds(tmp_path)) == ["finished", "recovered", "started", "worker-lost"]
+    assert re.match(rf"Worker {name} at tcp://\S+ was lost", messages(tmp_path, "worker-lost"))
+    assert_freed(cluster)
 
 
-def test_a_frozen_worker(cluster, graph, tmp_path, monkeypatch, request):
+def test_a_frozen_worker_is_left_out_until_it_thaws(cluster, graph, tmp_path, request):
     victim = cluster.workers["b"]
     request.addfinalizer(lambda: victim.send_signal(signal.SIGCONT))
 
-    def freeze():
-        monkeypatch.setattr(watch, "SILENCE_SECONDS", 3)
+    def script():
+        yield from until_trained_by("a", "b")
         victim.send_signal(signal.SIGSTOP)
+        yield from until_trained_by("a")
+        victim.send_signal(signal.SIGCONT)
+        yield from until_trained_by("a", "b")
 
-    options = {"out": tmp_path, "on_epoch": after_epoch(3, freeze), "epochs": FOREVER}
-    with pytest.raises(gd.TrainingError, match=r"^Worker b at \S+ has been silent for 3 s\.$"):
-        gd.train(MODEL, graph, scheduler=cluster.address, **options)
-    assert_kept(tmp_path, 3)
-    monkeypatch.undo()
-    wait_until(lambda: not cluster.on_worker("a", probes.runs_held))
-    victim.send_signal(signal.SIGCONT)
-    assert_recovered(cluster, graph)
+    follow(script(), graph, tmp_path, client=cluster.client, worker_timeout=2)
+    assert re.search(r"Worker b at \S+ has been silent for 2 s", messages(tmp_path, "worker-lost"))
+    assert re.search(r"Worker b at \S+ joined", messages(tmp_path, "worker-joined"))
+    assert_freed(cluster)
 
 
-def test_a_worker_that_stays_paused(cluster, graph, monkeypatch):
+def test_a_worker_that_stays_paused_is_left_out(cluster, graph, tmp_path):
     address = cluster.addresses()["b"]
 
-    def pause():
-        monkeypatch.setattr(watch, "SILENCE_SECONDS", 3)
+    def script():
+        yield from until_trained_by("a", "b")
         cluster.client.run(probes.pause_above, 1e-9, workers=[address])
+        yield from until_trained_by("a")
 
     try:
-        with pytest.raises(gd.TrainingError, match=r"^Worker b .* paused for lack of memory for 3"):
-            gd.train(
-                MODEL, graph, client=cluster.client, epochs=FOREVER, on_epoch=after_epoch(1, pause)
-            )
+        follow(script(), graph, tmp_path, client=cluster.client, worker_timeout=2)
     finally:
-        monkeypatch.undo()
         cluster.client.run(probes.pause_above, 0.8, workers=[address])
         wait_until(lambda: "b" in cluster.addresses())
-    assert_recovered(cluster, graph)
+    assert "paused for lack of memory for 2 s" in messages(tmp_path, "worker-lost")
+    assert_freed(cluster)
 
 
-def test_an_error_on_one_worker_frees_the_peer_that_waits_for_it(cluster, graph, tmp_path):
-    fail = after_epoch(3, lambda: cluster.on_worker("b", probes.run_out_of_memory_once))
-    with pytest.raises(
-        gd.TrainingError, match=r"^Worker b at \S+ failed with MemoryError: no room"
-    ):
-        gd.train(MODEL, graph, client=cluster.client, epochs=FOREVER, out=tmp_path, on_epoch=fail)
-    assert_kept(tmp_path, 3)
-    assert_recovered(cluster, graph)
+def test_newcomers_are_taken_in_unless_they_are_unfit(cluster, graph, tmp_path):
+    out, old = tmp_path / "run", tmp_path / "old/gnndask"
+    old.mkdir(parents=True)
+    (old / "__init__.py").touch()
+    (old / "version.py").write_text("__version__ = '0.0.1'")
+
+    def script():
+        yield
+        cluster.start_worker("old", PYTHONPATH=str(old.parent))
+        cluster.add_workers("c", "small")
+        cluster.on_worker("small", probes.refuse_next_load)
+        yield from until(lambda _: event_kinds(out).count("worker-refused") == 2)
+        yield from until_trained_by("a", "b", "c")
+
+    try:
+        follow(script(), graph, out, client=cluster.client, partitions=5)
+    finally:
+        for name in ("old", "c", "small"):
+            cluster.remove_worker(name)
+    refusals = messages(out, "worker-refused")
+    assert re.search(r"Worker old at \S+ has gnndask 0\.0\.1", refusals)
+    assert re.search(r"Worker small at \S+ This run needs more memory", refusals)
+    assert {len(record["partitions"]) for record in read_metrics(out)} == {5}
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_a_client_that_is_stopped_frees_the_workers(number, cluster, graph, tmp_path):
+def test_with_every_worker_gone_a_run_waits_and_then_stops_ready_to_resume(graph, tmp_path):
+    out = tmp_path / "run"
+    with running_cluster(tmp_path, "a") as cluster:
+        options = {"client": cluster.client, "out": out, "resume": True}
+        kill = after_epoch(3, lambda: cluster.remove_worker("a"))
+        with pytest.raises(gd.TrainingError, match=r"^No worker joined within 1 s\.$"):
+            train(graph, worker_wait=1, on_epoch=kill, **options)
+        assert_stopped(out, 3)
+        assert event_kinds(out) == ["started", "worker-lost", "waiting", "stopped"]
+
+        def replace():
+            cluster.remove_worker("b")
+            cluster.start_worker("c")
+
+        cluster.start_worker("b")
+        run = train(graph, worker_wait=PATIENCE, on_epoch=after_epoch(5, replace), **options)
+    assert_undisturbed(out, train(graph).history)
+    assert "".join(min(workers_of(record)) for record in run.history) == "aaabbccc"
+
+
+def test_workers_that_are_too_few_for_the_graph_wait_for_more(cluster, graph, tmp_path):
+    def shrink():
+        cluster.on_worker("a", probes.refuse_next_load)
+        cluster.workers["c"].kill()
+
+    message = r"^There were not 3 workers within 1 s\. Worker a at \S+ This run needs more memory"
+    with cluster.with_worker("c"), pytest.raises(gd.TrainingError, match=message):
+        options = {"out": tmp_path, "worker_wait": 1, "on_epoch": after_epoch(3, shrink)}
+        train(graph, client=cluster.client, **options)
+    assert_stopped(tmp_path, 3)
+    assert_freed(cluster)
+
+
+def test_an_error_is_tried_again_until_it_has_come_three_times(cluster, graph, tmp_path):
+    def fail(record):
+        if times := {2: 1, 4: 3}.get(record["epoch"]):
+            cluster.on_worker("b", probes.run_out_of_memory, times)
+
+    for name in "ab":
+        cluster.on_worker(name, probes.count_workspaces_at_loads)
+    message = r"^Gave up after 3 tries\. Worker b at \S+ failed with MemoryError: no room"
+    with pytest.raises(gd.TrainingError, match=message):
+        train(graph, client=cluster.client, out=tmp_path, on_epoch=fail)
+    assert_stopped(tmp_path, 4)
+    # Neither the worker that failed nor the one that waited for it held two loads at once.
+    assert list(cluster.client.run(probes.counted_workspaces).values()) == [[0, 0], [0, 0]]
+    assert train(graph, client=cluster.client, out=tmp_path, resume=True).summary["recoveries"] == 3
+    assert_undisturbed(tmp_path, train(graph).history)
+    assert_freed(cluster)
+
+
+def test_a_killed_worker_and_then_a_killed_client(cluster, tmp_path):
+    cluster.add_workers("c")
+    flags = *STEADY_FLAGS, "--checkpoint-every=0"
+    _, epochs = kill_a_worker_and_then_the_client(cluster, "demo", "c", tmp_path, *flags)
+    expected = gd.train(gd.GCN(hidden=[64]), "demo", epochs=epochs, **STEADY)
+    assert_undisturbed(tmp_path, expected.history)
+    assert gd.load_run(tmp_path).summary["recoveries"] == 1
+    assert event_kinds(tmp_path) == ["started", "worker-lost", "recovered", "resumed", "finished"]
+    assert_freed(cluster)
+
+
+def test_ctrl_c_while_a_worker_is_frozen_saves_and_frees_the_others(cluster, tmp_path, request):
+    request.addfinalizer(lambda: cluster.workers["b"].send_signal(signal.SIGCONT))
     flags = f"--epochs={FOREVER}", f"--scheduler={cluster.address}", f"--out={tmp_path}"
-    with started("train", "demo", *flags) as client:
+    with started("train", "demo", *flags, f"--worker-timeout={2 * PATIENCE}") as client:
         wait_for_epochs(client, tmp_path)
         assert all(cluster.client.run(probes.runs_held).values())
-        client.send_signal(number)
-        assert client.communicate(timeout=PATIENCE)[1] == ""
-    if number == signal.SIGINT:
-        assert_kept(tmp_path)
-    assert_recovered(cluster, graph)
+        cluster.workers["b"].send_signal(signal.SIGSTOP)
+        client.send_signal(signal.SIGINT)
+        assert client.communicate(timeout=PATIENCE)[1] == "" and client.returncode == 130
+    assert_stopped(tmp_path)
+    wait_until(lambda: not cluster.on_worker("a", probes.runs_held))
+    cluster.workers["b"].send_signal(signal.SIGCONT)
+    assert_freed(cluster)
 
 
 def test_a_frozen_scheduler(cluster, graph, tmp_path, monkeypatch, request):
     request.addfinalizer(lambda: cluster.scheduler.send_signal(signal.SIGCONT))
 
     def freeze():
-        monkeypatch.setattr(watch, "SILENCE_SECONDS", 2)
+        monkeypatch.setattr(watch, "SCHEDULER_SECONDS", 2)
         cluster.scheduler.send_signal(signal.SIGSTOP)
 
-    options = {"out": tmp_path, "on_epoch": after_epoch(3, freeze), "epochs": FOREVER}
     with pytest.raises(gd.TrainingError, match=r"^The scheduler has been silent for 2 s\.$"):
-        gd.train(MODEL, graph, scheduler=cluster.address, **options)
-    assert_kept(tmp_path, 3)
+        train(graph, client=cluster.client, out=tmp_path, on_epoch=after_epoch(3, freeze))
+    assert_stopped(tmp_path, 3)
     monkeypatch.undo()
     cluster.scheduler.send_signal(signal.SIGCONT)
-    assert_recovered(cluster, graph)
+    assert_freed(cluster)
 
 
 def test_a_killed_scheduler(tmp_path):
@@ -143,15 +256,24 @@ def test_a_killed_scheduler(tmp_path):
         doomed.client.close()
         out = tmp_path / "run"
         flags = f"--epochs={FOREVER}", f"--scheduler-file={doomed.file}", f"--out={out}"
-        with started("train", "demo", *flags) as client:
+        with started("train", "demo", *flags, *STEADY_FLAGS) as client:
             wait_for_epochs(client, out)
             doomed.scheduler.kill()
             _, errors = client.communicate(timeout=PATIENCE)
         assert errors == "Error: The scheduler was lost: it died or cannot be reached.\n"
         assert client.returncode == 1
-        assert_kept(out)
+        assert_stopped(out)
         for worker in doomed.workers.values():  # no task of ours keeps them alive
             worker.wait(PATIENCE)
+    options = STEADY | {"epochs": len(read_metrics(out)) + 3}
+    gd.train(gd.GCN(), "demo", out=out, resume=True, **options)
+    assert_undisturbed(out, gd.train(gd.GCN(), "demo", **options).history)
+
+
+def test_a_short_soak(tmp_path):
+    with running_cluster(tmp_path, "a", "b", "c") as cluster:
+        counts, _ = soak(cluster, faults=5, seed=1, epochs=40)
+    assert all(counts[each] for each in ("kill", "freeze", "join", "recovered", "runs"))
 
 
 def test_a_scheduler_that_is_not_there_is_a_mistake(tmp_path, monkeypatch):

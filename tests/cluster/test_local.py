@@ -11,7 +11,14 @@ import pytest
 import gnndask as gd
 from gnndask.backends.cuda.devices import count_gpus
 from gnndask.cli.progress import showing_messages
+from gnndask.cluster import team
+from gnndask.cluster.team import ClusterTeam
+from gnndask.training.jobs import make_job
+from gnndask.training.settings import Place, Settings
+from gnndask.training.teams import load_job, open_team
 from tests.cli.commands import PATIENCE, has_ended, started, wait_for_epochs, wait_until
+from tests.cluster import probes
+from tests.cluster.outcomes import Smooth, assert_undisturbed
 from tests.histories import ROUNDING, difference, losses, read_metrics, without_times
 from tests.samples import random_arrays
 
@@ -29,9 +36,7 @@ def test_the_same_command_twice_gives_the_same_bits(tmp_path, monkeypatch):
     assert [part["worker"] for part in read_metrics(one)[-1]["partitions"]] == ["0", "1", "1"]
 
 
-@pytest.mark.parametrize(
-    ("event", "status"), [("ctrl-c", 130), ("term", 143), ("kill", -9), ("kill a worker", 1)]
-)
+@pytest.mark.parametrize(("event", "status"), [("ctrl-c", 130), ("term", 143), ("kill", -9)])
 def test_however_a_run_is_stopped_nothing_is_left_behind(event, status, tmp_path):
     out, scratch = tmp_path / "run", tmp_path / "scratch"
     scratch.mkdir()
@@ -42,20 +47,43 @@ def test_however_a_run_is_stopped_nothing_is_left_behind(event, status, tmp_path
         assert len(workers) == 2
         if event == "ctrl-c":
             os.killpg(client.pid, signal.SIGINT)
-        elif event == "kill a worker":
-            workers[1].kill()
         else:
             client.send_signal(signal.SIGTERM if event == "term" else signal.SIGKILL)
         output, errors = client.communicate(timeout=PATIENCE)
     assert client.returncode == status
     wait_until(lambda: all(map(has_ended, workers)))
     assert not list(scratch.glob("gnndask-*"))
-    lost = r"Error: Worker (\d) at \S+ was lost.* Worker \1 was killed, perhaps .* memory\.\n"
-    assert re.fullmatch(lost if event == "kill a worker" else "", errors)
+    assert errors == ""
     if event != "kill":
         run = gd.load_run(out)
         assert (run.summary["ending"], run.summary["epochs"]) == ("stopped", len(run.history))
         assert f"Stopped after epoch {len(run.history)}. {out} has the weights after" in output
+
+
+def test_local_workers_that_die_are_started_again(graph, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(ClusterTeam, "round_seconds", 0)
+    before = set(psutil.Process().children())
+
+    def kill_all(record):
+        if record["epoch"] == 3:
+            for worker in set(psutil.Process().children()) - before:
+                worker.kill()
+
+    options = {"epochs": 6, "lr": 0.001, "device": "cpu"}
+    run = gd.train(Smooth(), graph, workers=2, out=tmp_path, on_epoch=kill_all, **options)
+    assert_undisturbed(tmp_path, gd.train(Smooth(), graph, **options).history)
+    assert run.summary["recoveries"] == 1
+    assert "Worker 1 was killed, perhaps by the system for lack of memory" in caplog.text
+    assert set(psutil.Process().children()) <= before
+
+
+def test_a_step_that_kills_its_worker_every_time_is_given_up(graph, monkeypatch):
+    monkeypatch.setattr(team, "LOSS_TRIES", 2)
+    place, (job, hops) = Place(workers=1, device="cpu"), make_job(gd.GCN(), graph, Settings())
+    message = r"^Gave up after 2 tries in a row .* was lost.* Worker 0 was killed"
+    with pytest.raises(gd.TrainingError, match=message), open_team(place, None) as workers:
+        load_job(workers, job, graph, hops, place)
+        workers.call(probes.die, lambda start, stop: ())
 
 
 def test_each_worker_gets_its_own_gpu_and_listens_on_loopback(emulation, monkeypatch, capsys):

@@ -4,6 +4,7 @@ import shutil
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import fsspec
 import numpy as np
@@ -12,8 +13,13 @@ import pytest
 import gnndask as gd
 from gnndask.cluster import roster
 from gnndask.cluster.team import ClusterTeam
+from gnndask.graph.partition import Partitioning
 from gnndask.graph.shard import Shard
 from gnndask.graph.store import write_store
+from gnndask.runtime.job import State
+from gnndask.training.jobs import make_job
+from gnndask.training.settings import Place, Settings
+from gnndask.training.teams import load_job, open_team
 from tests.cli.commands import PATIENCE, gnndask, wait_until
 from tests.cluster import probes
 from tests.cluster.outcomes import event_kinds
@@ -81,6 +87,15 @@ def test_a_shard_is_sent_only_to_workers_that_cannot_see_the_store(
     assert len(sent) == 4 * 2
 
 
+def test_workers_that_cannot_see_the_store_are_sent_it_again_after_a_loss(cluster, graph, tmp_path):
+    stored = write_store(graph, tmp_path / "store")
+    shutil.rmtree(tmp_path / "store")  # the client still has it mapped
+    with cluster.with_worker("c") as victim:
+        found = history(stored, cluster.client, on_epoch=lambda _: victim.kill())
+    assert [len(record["partitions"]) for record in found] == [3, 2, 2, 2]
+    assert difference(losses(found), losses(history(graph, None))) < ROUNDING
+
+
 def test_two_runs_share_workers_of_one_thread(cluster, graph, monkeypatch):
     monkeypatch.setattr(ClusterTeam, "round_seconds", 0)
     graphs = [graph, gd.from_arrays(**random_arrays(1, 500))]
@@ -93,6 +108,47 @@ def test_two_runs_share_workers_of_one_thread(cluster, graph, monkeypatch):
 
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(run, graphs)) == expected
+
+
+@contextmanager
+def loaded_team(graph, client):
+    place, (job, hops) = Place(device="cpu"), make_job(MODEL, graph, Settings(lr=0.001))
+    with open_team(place, client) as team:
+        yield team, load_job(team, job, graph, hops, place)
+
+
+def assert_rows_summed(team, rows, dying=lambda: None):
+    results = team.call(probes.sum_rows, lambda start, stop: (rows[start:stop], dying()))
+    totals, doubled = zip(*results, strict=True)
+    np.testing.assert_array_equal(totals, [rows.sum(axis=0)] * team.workers)
+    np.testing.assert_array_equal(np.concatenate(doubled), 2 * rows)
+
+
+def test_a_call_runs_on_each_workers_nodes_and_outlasts_one_of_them(cluster, graph):
+    small, large = (np.arange(graph.nodes * width).reshape(-1, width) for width in (1, 50))
+    with loaded_team(graph, None) as (team, _):
+        assert team.client is None
+        assert_rows_summed(team, small)
+    with cluster.with_worker("c"), loaded_team(graph, cluster.client) as (team, _):
+        assert (team.client, team.workers) == (cluster.client, 3)
+        assert_rows_summed(team, large, dying=lambda: 2)
+        assert team.workers == 2
+        groups = []
+        for _ in range(5):
+            for rows in (small, large):
+                assert_rows_summed(team, rows)
+            groups.append(cluster.client.run_on_scheduler(probes.group_count))
+        assert groups[0] == groups[-1]
+    assert "sum-rows" in cluster.client.run_on_scheduler(probes.task_names)
+
+
+def test_cuts_can_move_between_rounds(cluster, graph):
+    with loaded_team(graph, cluster.client) as (team, job):
+        state, first = team.run_round(State.initial(job), 2)
+        team.recut(Partitioning((0, 10, 20, graph.nodes), (0, 2, 3)))
+        _, second = team.run_round(state, 2)
+    assert [part["worker"] for part in second[0]["partitions"]] == ["a", "a", "b"]
+    assert difference(losses(first + second), losses(history(graph, None))) < ROUNDING
 
 
 def memory_of(cluster):

@@ -1,7 +1,8 @@
+import itertools
 import json
 import resource
 import signal
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from safetensors.numpy import load_file
 import gnndask as gd
 from gnndask.nn.network import Network
 from gnndask.runs import folder
-from tests.histories import read_metrics
+from tests.histories import read_metrics, without_times
 from tests.reference import dense
 from tests.samples import random_arrays
 
@@ -120,19 +121,29 @@ def test_a_write_that_fails_midway_leaves_whole_lines_and_a_run_that_opens(tmp_p
     assert 0 < len(run.history) < 100
 
 
-def test_a_model_that_cannot_be_written_is_a_failed_run_with_no_half_files(tmp_path, monkeypatch):
-    write = folder.write_model
+@pytest.mark.parametrize("writer", ["write_checkpoint", "write_model"])
+def test_a_full_disk_is_a_clear_error_and_the_last_checkpoint_opens(writer, tmp_path, monkeypatch):
+    write, calls = getattr(folder, writer), itertools.count()
 
-    def write_to_a_full_disk(model, path):
-        with files_of_at_most(100):
-            write(model, path)
+    def write_until_the_disk_is_full(*given):
+        with files_of_at_most(100) if next(calls) >= 2 else nullcontext():
+            write(*given)
 
-    monkeypatch.setattr(folder, "write_model", write_to_a_full_disk)
-    with pytest.raises(gd.TrainingError, match=r"Cannot write .*model\.safetensors"):
-        train(tmp_path, epochs=1)
-    assert [path.name for path in tmp_path.iterdir()] == ["metrics.jsonl"]
-    with pytest.raises(gd.InputError, match="has not ended"):
-        gd.load_run(tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(folder, writer, write_until_the_disk_is_full)
+        with pytest.raises(gd.TrainingError, match=r"^Cannot write .*tensors: File too large\.$"):
+            train(tmp_path, epochs=9, checkpoint_every=0)
+    assert not list(tmp_path.glob(".partial*"))
+    assert gd.load_run(tmp_path).summary["epochs"] == 1
+    resumed = train(tmp_path, epochs=9, resume=True)
+    assert without_times(resumed.history) == without_times(train(None, epochs=9).history)
+
+
+def test_a_last_line_that_is_half_written_is_not_read(tmp_path):
+    run = train(tmp_path, epochs=2)
+    with (tmp_path / "metrics.jsonl").open("a") as file:
+        file.write('{"epoch": 3, "lo')
+    assert gd.load_run(tmp_path).history == run.history
 
 
 def test_ctrl_c_waits_for_the_files_to_agree(tmp_path, monkeypatch, request):
@@ -146,11 +157,15 @@ def test_ctrl_c_waits_for_the_files_to_agree(tmp_path, monkeypatch, request):
         )
 
     then_interrupt(folder.RunFolder, "append")
-    then_interrupt(folder, "write_model")
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path, epochs=100)
     run = gd.load_run(tmp_path)
     assert (run.summary["epochs"], len(run.history), run.summary["best_epoch"]) == (1, 1, 1)
+
+    then_interrupt(folder, "write_model")
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path, epochs=100, resume=True)
+    assert gd.load_run(tmp_path).summary.items() >= {"epochs": 1, "ending": "stopped"}.items()
 
 
 @pytest.mark.parametrize(
@@ -160,6 +175,7 @@ def test_ctrl_c_waits_for_the_files_to_agree(tmp_path, monkeypatch, request):
         ("summary.json", "[]", "is damaged"),
         ("summary.json", '{"version": 99}', "version 99"),
         ("metrics.jsonl", '{"epoch": ', "is damaged"),
+        ("metrics.jsonl", '{"epoch": \n', "is damaged"),
         ("model.safetensors", "", "not a whole gnndask model"),
     ],
 )

@@ -1,0 +1,104 @@
+"""What a lost worker and a lost client cost, and what checkpoints and monitoring do.
+
+    python -m benchmarks.recovery [--store STORE]
+
+On `dask scheduler` and three `dask worker` processes, with a GCN of width 64.
+"""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+from unittest.mock import patch
+
+import psutil
+
+import gnndask as gd
+from benchmarks.workloads import print_table, store_of
+from gnndask.training.recorder import Recorder
+from tests.cli.commands import PATIENCE, started, wait_for_epochs, wait_until
+from tests.cluster.outcomes import workers_of
+from tests.cluster.processes import running_cluster
+from tests.histories import difference, losses, read_metrics
+
+MODEL = gd.GCN(hidden=[64])
+
+
+def kill_a_worker_and_then_the_client(cluster, data, victim, out, *flags):
+    """Gives the seconds from the worker's death until ten epochs have been done without it, and
+    the epochs that the run had when it had been resumed and had finished."""
+    command = "train", data, "--hidden=64", f"--scheduler={cluster.address}", f"--out={out}", *flags
+
+    def epochs_without_victim():
+        assert client.poll() is None, client.communicate()
+        return sum(victim not in workers_of(each) for each in gd.load_run(out).history)
+
+    with started(*command, "--epochs=1000000") as client:
+        wait_for_epochs(client, out, 5)
+        cluster.workers.pop(victim).kill()
+        killed = time.monotonic()
+        wait_until(lambda: epochs_without_victim() >= 10)
+        seconds = time.monotonic() - killed
+        client.kill()
+    epochs = len(gd.load_run(out).history) + 10
+    with started(*command, f"--epochs={epochs}", "--resume") as client:
+        assert client.communicate(timeout=PATIENCE)[1] == "" and client.returncode == 0
+    return seconds, epochs
+
+
+def overhead(cluster, data, out, epochs):
+    """The client and the scheduler do all the monitoring, so their processor time bounds it."""
+    processes, marks, saves = (psutil.Process(), psutil.Process(cluster.scheduler.pid)), [], []
+    record, save, recording = Recorder.record, Recorder._save, []
+
+    def timed(method, seconds):
+        def run(*arguments):
+            started = time.perf_counter()
+            method(*arguments)
+            seconds.append(time.perf_counter() - started)
+
+        return run
+
+    def mark(record):
+        if record["epoch"] in (1, epochs):
+            marks.append([time.monotonic(), *(sum(each.cpu_times()[:2]) for each in processes)])
+
+    with (
+        patch.object(Recorder, "record", timed(record, recording)),
+        patch.object(Recorder, "_save", timed(save, saves)),
+    ):
+        options = {"epochs": epochs, "out": out, "checkpoint_every": 10, "on_epoch": mark}
+        gd.train(MODEL, data, client=cluster.client, **options)
+    wall, client, scheduler = (last - first for first, last in zip(*marks, strict=True))
+    return {
+        "epoch": f"{wall / (epochs - 1) * 1e3:.0f} ms",
+        "a checkpoint": f"{median(saves) * 1e3:.0f} ms",
+        "training held up, with a checkpoint every 10 s": f"{sum(recording) / wall:.2%}",
+        "client's processor time": f"{client / wall:.1%}",
+        "scheduler's": f"{scheduler / wall:.1%}",
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--store", type=Path, help="By default, the arxiv-sized graph.")
+    parser.add_argument("--epochs", type=int, default=200, help="For measuring the overhead.")
+    args = parser.parse_args()
+    store = (args.store or store_of("arxiv")).resolve()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        running_cluster(Path(folder), "a", "b", "c") as cluster,
+    ):
+        print_table([overhead(cluster, store, Path(folder, "calm"), args.epochs)])
+        out = Path(folder, "run")
+        seconds, epochs = kill_a_worker_and_then_the_client(cluster, store, "b", out, "--lr=0.001")
+        found, expected = read_metrics(out), gd.train(MODEL, store, epochs=epochs, lr=0.001).history
+    assert [record["epoch"] for record in found] == list(range(1, epochs + 1))
+    error = difference(losses(found), losses(expected))
+    row = {"from the kill to ten more epochs": f"{seconds:.1f} s", "epochs": epochs}
+    print_table([row | {"largest relative error of a loss": f"{error:.1e}"}])
+
+
+if __name__ == "__main__":
+    main()
