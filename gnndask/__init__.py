@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from gnndask import nn
 from gnndask.errors import InputError, TrainingError
-from gnndask.nn.models import GCN, GraphSAGE
+from gnndask.nn.models import GAT, GCN, GIN, GraphSAGE
 from gnndask.version import __version__
 
 if TYPE_CHECKING:
@@ -32,7 +32,9 @@ _LAZY = {
 }
 
 __all__ = [
+    "GAT",
     "GCN",
+    "GIN",
     "Graph",
     "GraphSAGE",
     "InputError",

@@ -20,6 +20,7 @@ class Option:
     help: str
     least: float | None = None
     most: float | None = None
+    above: float | None = None
     below: float | None = None
 
 
@@ -40,7 +41,8 @@ class Options:
 
 
 def declared_options(*owners: type) -> list[Field[Any]]:
-    return [each for owner in owners for each in fields(owner) if "option" in each.metadata]
+    by_name = {each.name: each for owner in owners for each in fields(owner)}
+    return [each for each in by_name.values() if "option" in each.metadata]
 
 
 def flag(name: str) -> str:
@@ -66,6 +68,13 @@ def refuse_unknown(names: Iterable[str], *owners: type, where: str = "") -> None
             raise InputError(f"There is no setting {name!r}{where}. {advice}")
 
 
+def no_such(flag: str, kind: str, name: str, known: Sequence[str]) -> str:
+    close = difflib.get_close_matches(name, known, 1)
+    listed = f"There are {', '.join(known[:12])}{', …' * (len(known) > 12)}."
+    advice = f"Did you mean {close[0]}?" if close else listed if known else "There are none."
+    return f"{flag} names {name!r}, and there is no such {kind}. {advice}"
+
+
 def _checked(declared: Field[Any], value: Any) -> Any:
     kind, name = value_type(declared), flag(declared.name)
     if value is None and NoneType in get_args(declared.type):
@@ -74,6 +83,12 @@ def _checked(declared: Field[Any], value: Any) -> Any:
         if str(value).lower() not in get_args(kind):
             raise InputError(f"{name} is one of {', '.join(get_args(kind))}, not {value!r}.")
         return str(value).lower()
+    if get_origin(kind) is Mapping:
+        entry_kind = get_args(kind)[1]
+        pairs = value.items() if isinstance(value, Mapping) else _pairs(value, entry_kind, name)
+        return {str(key): _number(declared, entry_kind, entry) for key, entry in pairs}
+    if kind == Sequence[str]:
+        return _texts(value, name)
     if get_origin(kind) is Sequence:
         return tuple(_number(declared, int, item) for item in _items(value, name))
     if kind in (int, float):
@@ -84,6 +99,24 @@ def _checked(declared: Field[Any], value: Any) -> Any:
         raise InputError(f"{name} is a {'path' if kind is Path else 'text'}, not {value!r}.")
     # Unlike pathlib, this leaves alone a ~ that names no user.
     return Path(os.path.expanduser(value)) if kind is Path else kind(value)  # noqa: PTH111
+
+
+def _texts(value: Any, name: str) -> tuple[str, ...]:
+    texts = value.split(",") if isinstance(value, str) else value
+    if not (isinstance(texts, list | tuple) and all(isinstance(text, str) for text in texts)):
+        raise InputError(f"{name} is names with commas between, not {value!r}.")
+    return tuple(text.strip() for text in texts if text.strip())
+
+
+def _pairs(value: Any, kind: type, name: str) -> list[tuple[str, Any]]:
+    try:
+        items = (item.rsplit("=", 1) for item in _texts(value, name))
+        pairs = [(key.strip(), kind(number)) for key, number in items]
+    except ValueError:
+        raise InputError(f"{name} is names and numbers, as in a=1,b=2, not {value!r}.") from None
+    if len(dict(pairs)) < len(pairs):
+        raise InputError(f"{name} gives a name twice in {value!r}.")
+    return pairs
 
 
 def _items(value: Any, name: str) -> Iterable[Any]:
@@ -104,6 +137,7 @@ def _number(declared: Field[Any], kind: type, value: Any) -> Any:
     for words, limit, holds in (
         ("at least", limits.least, operator.ge),
         ("at most", limits.most, operator.le),
+        ("above", limits.above, operator.gt),
         ("below", limits.below, operator.lt),
     ):
         if limit is not None and not holds(value, limit):

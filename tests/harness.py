@@ -11,7 +11,6 @@ from gnndask.backends.cpu.backend import CpuBackend
 from gnndask.graph.partition import partition
 from gnndask.graph.reach import hops_to_training
 from gnndask.graph.shard import Shard
-from gnndask.nn.network import Network
 from gnndask.nn.optimizers import Adam
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.plan.plan import Phase
@@ -19,6 +18,8 @@ from gnndask.plan.request import GraphFacts, Request
 from gnndask.runtime.job import Job, Schedule, State
 from gnndask.runtime.records import combine
 from gnndask.runtime.resident import Resident
+from gnndask.training.jobs import make_network
+from gnndask.training.settings import Settings
 
 
 class Post:
@@ -73,8 +74,8 @@ class _AllOf:
             part.result(timeout=60)
 
 
-def make_job(model, graph, epochs=1, optimizer=None, seed=0, **request):
-    network = Network.trace(model, graph.features.shape[1], len(graph.class_names))
+def make_job(model, graph, epochs=1, optimizer=None, seed=0, members=1, **request):
+    network = make_network(model, graph, Settings(members=members))
     facts = GraphFacts.of(graph, 0, hops_to_training(graph, 0))
     return Job(network, Request(facts, **request), optimizer or Adam(0.01), Schedule(epochs), seed)
 
@@ -113,10 +114,12 @@ class Team:
         def run(resident, exchange):
             trainer, backend = resident.trainer, resident.executor.backend
             with backend.active():
-                backend.write(trainer.weights, self.layout.flatten(weights).astype(backend.dtype))
+                backend.write(
+                    trainer.updater.weights, self.layout.flatten(weights).astype(backend.dtype)
+                )
                 resident.executor.run(Phase.CONSTANTS, exchange)
                 _, loss = trainer.compute_gradient(passes, exchange)
-                return loss, backend.read(trainer.gradient)
+                return loss, backend.read(trainer.updater.gradient)
 
         (loss, gradient), *others = self.on_each(run)
         for other_loss, other_gradient in others:

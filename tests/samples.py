@@ -8,7 +8,15 @@ from gnndask import nn
 
 
 def random_arrays(
-    seed, nodes=60, degree=3.0, features=6, classes=3, train=0.4, weighted=False, sparse=False
+    seed,
+    nodes=60,
+    degree=3.0,
+    features=6,
+    classes=3,
+    train=0.4,
+    weighted=False,
+    sparse=False,
+    types=0,
 ):
     """Directed, with repeated edges, self loops and nodes that no edge reaches."""
     random = np.random.default_rng(seed)
@@ -26,6 +34,8 @@ def random_arrays(
         "y": y,
         **{f"{name}_mask": split == code for code, name in enumerate(["train", "val", "test"])},
     }
+    if types:
+        arrays["node_type"] = random.permutation(nodes) % types
     if weighted:
         arrays["edge_weight"] = random.integers(1, 9, edges) / np.float32(4)
     return arrays
@@ -89,6 +99,12 @@ class RandomModel(nn.Model):
             lambda x: x * (nn.parameter(1, pick([1, x.width])) + 1),
             lambda x: nn.matmul(x, 0.5 * nn.parameter(x.width, 3) + nn.parameter(1, 3)),
             lambda x: nn.linear(x, 4, name=f"shared{x.width}"),
+            lambda x: nn.aggregate(pick([x, linear(x)]), pick(["max", "min"])),
+            lambda x: linear(x + aggregate(x)),
+            lambda x: nn.attend(
+                linear(x, 6), pick([1, 2, 3]), dropout=pick([0, 0.3]), average=pick([True, False])
+            ),
+            lambda x: nn.by_type(x, lambda rows, _: nn.dropout(nn.sigmoid(linear(rows, 5)), 0.2)),
         ]
         values = [x]
         for _ in range(random.integers(1, 9)):

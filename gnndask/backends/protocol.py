@@ -218,7 +218,7 @@ class Backend(Protocol):
         tally: Array,
         weights: Array,
     ) -> None:
-        """As above. A row's loss is the mean of weight · (output − target)², and none is correct."""
+        """As above. A row's loss is the mean of weight · (output − target)². None is correct."""
 
     def pool_members(self, logits: Array, out: Array, exclusive: bool) -> None:
         """Logits of the members' mean probabilities. `logits` holds the members side by side.
@@ -292,7 +292,7 @@ class Backend(Protocol):
         """
 
     def maximum(self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int) -> None:
-        """x | nothing.  out = the largest x[u] in each column, or NaN if one is; 0 with no edges."""
+        """x | nothing.  out = each column's largest x[u], or NaN if one is; 0 with no edges."""
 
     def share_among_ties(
         self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int

@@ -2,7 +2,7 @@
 
 import inspect
 import tomllib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import Field, dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -28,7 +28,9 @@ Data = Annotated[str, typer.Argument(help="demo, a public data set, a store, or 
 
 @dataclass(frozen=True)
 class ModelChoice(Options):
-    model: Literal["gcn", "sage"] = option("gcn", "Model", "GCN, or GraphSAGE with the mean.")
+    model: Literal["gcn", "sage", "gat", "gin"] = option(
+        "gcn", "Model", "GCN, GraphSAGE, GAT or GIN."
+    )
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Config(Options):
     config: Path | None = option(None, "Run", "A TOML file of these options. Flags win.")
 
 
-TRAIN_OPTIONS = (ModelChoice, Stack, Settings, Place, Config)
+TRAIN_OPTIONS: tuple[type, ...] = (ModelChoice, *MODELS.values(), Settings, Place, Config)
 
 
 def with_flags(*owners: type) -> Callable[[Command], Command]:
@@ -66,8 +68,12 @@ def with_flags(*owners: type) -> Callable[[Command], Command]:
 
 def split_model(options: dict[str, Any]) -> tuple[Stack, dict[str, Any]]:
     """The model that the options describe, and the other options."""
-    model = MODELS[ModelChoice(**pick(options, ModelChoice)).model](**pick(options, Stack))
-    return model, pick(options, Settings) | pick(options, Place)
+    kind = MODELS[ModelChoice(**pick(options, ModelChoice)).model]
+    own = pick(options, kind)
+    for name in options.keys() - own.keys():
+        if owners := [other for other in MODELS if name in pick(options, MODELS[other])]:
+            raise InputError(f"{flag(name)} is for --model {' or '.join(owners)}.")
+    return kind(**own), pick(options, Settings) | pick(options, Place)
 
 
 def _parameter(declared: Field[Any]) -> inspect.Parameter:
@@ -76,6 +82,10 @@ def _parameter(declared: Field[Any]) -> inspect.Parameter:
     name, metavar = flag(declared.name), {int: "N", float: "X", str: "TEXT"}.get(kind)
     if get_origin(kind) is Literal:
         kind, metavar = str, "|".join(get_args(kind))
+    elif get_origin(kind) is Mapping:
+        kind, metavar = str, "NAME=X,…" if get_args(kind)[1] is float else "NAME=N,…"
+    elif kind == Sequence[str]:
+        kind, metavar, default = str, "NAME,…", None
     elif get_origin(kind) is Sequence:
         kind, metavar, default = str, "N,N", ",".join(map(str, default))
     elif kind is bool:
@@ -99,11 +109,19 @@ def _read_config(path: Path, owners: list[type]) -> dict[str, Any]:
         cause = error.strerror if isinstance(error, OSError) else error
         raise InputError(f"Cannot read the config {path}: {cause}.") from None
     values: dict[str, Any] = {}
+    tables = [
+        each.name for each in declared_options(*owners) if get_origin(value_type(each)) is Mapping
+    ]
     for heading, entry in document.items():
-        for key, value in entry.items() if isinstance(entry, dict) else [(heading, entry)]:
-            name = key.strip().lower().replace("-", "_")
+        is_heading = isinstance(entry, dict) and _plain_name(heading) not in tables
+        for key, value in entry.items() if is_heading else [(heading, entry)]:
+            name = _plain_name(key)
             if name in values:
                 raise InputError(f"{path} sets {name} twice.")
             values[name] = value
     refuse_unknown(values, *owners, where=f" in {path}")
     return values
+
+
+def _plain_name(key: str) -> str:
+    return key.strip().lower().replace("-", "_")

@@ -5,28 +5,41 @@ and calls with the same name share them. Without one, they are numbered in order
 """
 
 import math
+from collections.abc import Callable
+from functools import reduce
 from numbers import Integral, Real
 from typing import Literal, get_args
 
 from gnndask.errors import InputError
-from gnndask.nn import ops
-from gnndask.nn.network import next_number
-from gnndask.nn.value import Value
+from gnndask.nn import edge_ops, ops
+from gnndask.nn.tracing import tracing
+from gnndask.nn.value import ALL_NODES, Nodes, Value
 
-Initialiser = Literal["glorot", "fan_in", "zeros", "ones"]
+Initialiser = Literal["glorot", "he", "normal", "uniform", "zeros", "ones"]
+Aggregation = Literal["sum", "mean", "gcn", "max", "min"]
 
 
 def parameter(
     rows: int, width: int, *, init: Initialiser = "glorot", name: str | None = None
 ) -> Value:
-    """A learned matrix. "glorot" is uniform in ±√(6 / (rows + width)), "fan_in" in ±1/√rows."""
-    if not all(isinstance(size, Integral) and size >= 1 for size in (rows, width)):
+    """A learned matrix, whose fan-in is `rows` and fan-out `width`.
+
+    "glorot" is uniform in ±√(6 / (rows + width)), and "uniform" in ±1/√rows. "he" is normal with
+    the variance 2 / rows, and "normal" with 1 / rows.
+    """
+    if not (_is_count(rows) and _is_count(width)):
         raise InputError(f"A parameter has one or more rows and columns, not {rows!r} × {width!r}.")
     _check_choice("init", init, Initialiser)
-    spread = {"glorot": math.sqrt(6 / (rows + width)), "fan_in": rows**-0.5}.get(init, 0.0)
-    name = _named(name, "parameter")
+    squares = {
+        "glorot": 6 / (rows + width),
+        "he": 2 / rows,
+        "normal": 1 / rows,
+        "uniform": 1 / rows,
+    }
+    start = float(init == "ones"), math.sqrt(squares.get(init, 0))
+    name, normal = _named(name, "parameter"), init in ("he", "normal")
     # Plain numbers, here and below, since the model is saved as JSON and NumPy's are not.
-    return ops.Parameter(name, int(rows), int(width), float(init == "ones"), float(spread))()
+    return tracing().parameter(ops.Parameter(name, int(rows), int(width), *start, normal=normal))
 
 
 def linear(
@@ -34,7 +47,7 @@ def linear(
     width: int,
     *,
     bias: bool = True,
-    init: Initialiser = "fan_in",
+    init: Initialiser = "uniform",
     name: str | None = None,
 ) -> Value:
     """x · weight + bias. By default both start as in PyTorch; otherwise the bias starts at zero."""
@@ -42,8 +55,8 @@ def linear(
     result = matmul(x, parameter(_per_node(x).width, width, init=init, name=f"{name}.weight"))
     if not bias:
         return result
-    spread = x.width**-0.5 if init == "fan_in" else 0.0
-    return result + ops.Parameter(f"{name}.bias", 1, result.width, spread=spread)()
+    spread = x.width**-0.5 if init == "uniform" else 0.0
+    return result + tracing().parameter(ops.Parameter(f"{name}.bias", 1, result.width, 0.0, spread))
 
 
 def matmul(x: Value, weight: Value) -> Value:
@@ -55,10 +68,85 @@ def matmul(x: Value, weight: Value) -> Value:
     return ops.MatMul()(x, weight)
 
 
-def aggregate(x: Value, kind: ops.Aggregation = "sum") -> Value:
-    """Combine the rows of each node's in-neighbours: "sum", "mean" or "gcn"."""
-    _check_choice("kind", kind, ops.Aggregation)
-    return ops.Aggregate(kind)(_per_node(x))
+def aggregate(x: Value, kind: Aggregation = "sum") -> Value:
+    """Combine the rows of each node's in-neighbours. With none, the result is zero."""
+    _check_choice("kind", kind, Aggregation)
+    x = _on_all_nodes(x, "aggregate")
+    if kind == "max":
+        return edge_ops.Maximum()(x)
+    if kind == "min":
+        return -edge_ops.Maximum()(-x)
+    return ops.Aggregate(kind)(x)
+
+
+def attend(
+    x: Value,
+    heads: int = 1,
+    *,
+    dropout: float = 0.0,
+    slope: float = 0.2,
+    average: bool = False,
+    name: str | None = None,
+) -> Value:
+    """GAT's attention over each node's in-neighbours and itself. The heads share x's columns.
+
+    For each head, Σ α · x[u], where α is the softmax over u of leaky_relu(a · x[u] + b · x[v]).
+    `dropout` drops α. The heads' results lie side by side, or else are averaged.
+    """
+    if not _is_count(heads) or _on_all_nodes(x, "attend").width % heads:
+        raise InputError(f"A width of {x.width} cannot be shared equally among {heads!r} heads.")
+    if not 0 <= _finite("slope", slope) <= 1:
+        raise InputError(f"slope is from 0 to 1, not {slope}.")
+    name, heads, width = _named(name, "attention"), int(heads), x.width // int(heads)
+    spread, by_head = math.sqrt(6 / (heads + width)), ops.Selector(x.width, heads, width)()
+    s, t = (
+        matmul(
+            x,
+            tracing().parameter(ops.Parameter(f"{name}.{end}", x.width, 1, 0.0, spread)) * by_head,
+        )
+        for end in ("att_src", "att_dst")
+    )
+    rate, number = _rate(dropout), tracing().next_dropout()
+    statistics = edge_ops.AttentionStatistics(heads=heads, slope=float(slope))(s, t)
+    op = edge_ops.Attend(heads=heads, slope=float(slope), rate=rate, numbers=(number * bool(rate),))
+    result = op(x, s, t, statistics)
+    if average and heads > 1:
+        return matmul(result, ops.Selector(x.width, width, 1)() * (1 / heads))
+    return result
+
+
+def node_types() -> tuple[str, ...]:
+    """The names of the graph's node types, if it has any."""
+    return tuple(kind.name for kind in tracing().node_types)
+
+
+def by_type(x: Value, function: Callable[[Value, str], Value]) -> Value:
+    """Each node's row of `function(the rows of its type, the type's name)`.
+
+    Of the features themselves, a type gets only its own columns. The function works row by row,
+    and gives one width for all types. In a graph with no types it is called once, with the name "".
+    """
+    _on_all_nodes(x, "by_type")
+    if not tracing().node_types:
+        return function(x, "")
+    results = []
+    for number, kind in enumerate(tracing().node_types):
+        rows = Nodes(type=number)
+        own = ops.Take(rows)(x)
+        if isinstance(x.op, ops.Features):
+            columns = tuple(sorted(set(kind.columns).intersection(x.op.columns or kind.columns)))
+            if not columns:
+                raise InputError(f"A member would have no features of the type {kind.name!r}.")
+            own = ops.Features(len(columns), columns, rows)()
+        results.append(_per_node(function(own, kind.name)))
+        if (results[-1].rows, results[-1].width) != (rows, results[0].width):
+            raise InputError("The function of by_type must keep its rows, and give one width.")
+    return reduce(add, map(ops.Take(ALL_NODES), results))
+
+
+def embedding(x: Value) -> Value:
+    """x, marked as the model's embeddings. With no mark, they are its last activation."""
+    return ops.Embedding()(_on_all_nodes(x, "embedding"))
 
 
 def add(left: Value, right: Value | float) -> Value:
@@ -84,9 +172,7 @@ def sigmoid(x: Value) -> Value:
 
 
 def dropout(x: Value, rate: float) -> Value:
-    if not 0 <= _finite("A dropout rate", rate) < 1:
-        raise InputError(f"A dropout rate is at least 0 and below 1, not {rate}.")
-    return ops.Dropout(float(rate), next_number("dropout"))(_per_node(x))
+    return ops.Dropout(_rate(rate), tracing().next_dropout())(_per_node(x))
 
 
 def batch_norm(
@@ -97,11 +183,13 @@ def batch_norm(
     if not 0 <= _finite("momentum", momentum) <= 1:
         raise InputError(f"momentum is from 0 to 1, not {momentum}.")
     running = (
-        ops.Parameter(f"{name}.running_{part}", 1, x.width, centre, trained=False)()
+        tracing().parameter(
+            ops.Parameter(f"{name}.running_{part}", 1, x.width, centre, trained=False)
+        )
         for part, centre in (("mean", 0.0), ("var", 1.0))
     )
     norm = ops.BatchNorm(_epsilon(epsilon), float(momentum))
-    return norm(_per_node(x), *_weight_and_bias(x, name), *running)
+    return norm(_on_all_nodes(x, "batch_norm"), *_weight_and_bias(x, name), *running)
 
 
 def layer_norm(x: Value, *, epsilon: float = 1e-5, name: str | None = None) -> Value:
@@ -138,8 +226,24 @@ def _per_node(x: Value) -> Value:
     return x
 
 
+def _on_all_nodes(x: Value, function: str) -> Value:
+    if _per_node(x).rows != ALL_NODES:
+        raise InputError(f"{function} needs all nodes, so it cannot be used inside by_type.")
+    return x
+
+
+def _is_count(number: object) -> bool:
+    return isinstance(number, Integral) and int(number) >= 1
+
+
+def _rate(rate: float) -> float:
+    if not 0 <= _finite("A dropout rate", rate) < 1:
+        raise InputError(f"A dropout rate is at least 0 and below 1, not {rate}.")
+    return float(rate)
+
+
 def _named(name: str | None, kind: str) -> str:
-    return str(name) if name else f"{kind}{next_number(kind)}"
+    return str(name) if name else f"{kind}{tracing().next_number(kind)}"
 
 
 def _finite(what: str, number: float) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gnndask.nn import batch_statistics, ops
+from gnndask.nn import batch_statistics, edge_ops, ops
 from gnndask.nn.value import Nodes, Op, Value
 
 Rule = Callable[[Any, Value, Value], Sequence[Value | None]]
@@ -75,6 +75,27 @@ def _feature_matmul(op: ops.FeatureMatMul, value: Value, gradient: Value) -> lis
 @rule(ops.Aggregate)
 def _aggregate(op: ops.Aggregate, value: Value, gradient: Value) -> list[Value]:
     return [ops.Aggregate(op.kind, _nodes_of(value.inputs[0]), not op.transposed)(gradient)]
+
+
+@rule(edge_ops.Maximum)
+def _maximum(op: edge_ops.Maximum, value: Value, gradient: Value) -> list[Value]:
+    (x,) = value.inputs
+    shares = edge_ops.ShareAmongTies(rows=op.rows)(x, value, gradient)
+    return [edge_ops.MaximumGradient(rows=_nodes_of(x))(value, shares, x)]
+
+
+@rule(edge_ops.Attend)
+def _attend(op: edge_ops.Attend, value: Value, gradient: Value) -> list[Value | None]:
+    z, s, t, statistics = value.inputs
+    at_targets = edge_ops.AttendTargetGradient(**vars(op))(*value.inputs, gradient)
+    t_gradient, d = _sections(at_targets)
+    at_sources = replace(edge_ops.AttendSourceGradient(**vars(op)), rows=_nodes_of(z))
+    return [*_sections(at_sources(gradient, t, statistics, d, z, s)), t_gradient, None]
+
+
+def _sections(value: Value) -> list[Value]:
+    assert isinstance(value.op, edge_ops.OverEdges)
+    return ops.split(value, value.op.sections(*value.inputs))
 
 
 @rule(ops.Take)

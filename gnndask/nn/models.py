@@ -13,6 +13,7 @@ from gnndask.options import Options, option
 
 MAX_WIDTH = 1 << 16
 MAX_LAYERS = 256
+MAX_HEADS = 256
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,14 @@ class Stack(Options, Model):
     dropout: float = option(0.5, "Model", "Dropout after each hidden layer.", least=0, below=1)
     input_dropout: float = option(0.0, "Model", "Dropout on the features.", least=0, below=1)
     norm: Literal["none", "batch", "layer"] = option("none", "Model", "Norm in hidden layers.")
+    residual: bool = option(False, "Model", "Add a linear map of a hidden layer's input to it.")
+    input_layer: bool = option(
+        False, "Model", "Start with a linear map, ReLU and dropout, as typed nodes always do."
+    )
+    output_layer: bool = option(False, "Model", "End with a linear map, not a convolution.")
+    init: Literal["glorot", "he", "normal", "uniform", "zeros"] | None = option(
+        None, "Model", "How linear maps start; by default, as in PyG."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -32,34 +41,94 @@ class Stack(Options, Model):
             raise InputError(f"--hidden has at most {MAX_LAYERS} layers, not {len(self.hidden)}.")
 
     @abstractmethod
-    def convolve(self, x: Value, width: int, name: str) -> Value: ...
+    def convolve(self, x: Value, width: int, name: str, last: bool) -> Value: ...
 
     def forward(self, x: Value, classes: int) -> Value:
-        x = nn.dropout(x, self.input_dropout)
+        if self.input_layer or nn.node_types():
+            x = nn.by_type(x, lambda rows, kind: self._enter(rows, kind, classes))
+            x = self._activate(x, last=False) if self.hidden else x
+        else:
+            x = nn.dropout(x, self.input_dropout)
         for layer, width in enumerate(self.hidden):
-            x = self.convolve(x, width, f"convs.{layer}")
-            if self.norm == "batch":
-                x = nn.batch_norm(x, name=f"norms.{layer}.module")
-            elif self.norm == "layer":
-                x = nn.layer_norm(x, name=f"norms.{layer}")
-            x = nn.dropout(nn.relu(x), self.dropout)
-        return self.convolve(x, classes, f"convs.{len(self.hidden)}")
+            result = self.convolve(x, width, f"convs.{layer}", last=False)
+            if self.residual:
+                result += self._linear(x, width, f"residuals.{layer}", bias=False)
+            x = self._activate(self._norm(result, f"norms.{layer}"), layer == len(self.hidden) - 1)
+        if self.output_layer:
+            return self._linear(x, classes, "output")
+        return self.convolve(x, classes, f"convs.{len(self.hidden)}", last=True)
+
+    def _enter(self, x: Value, node_type: str, classes: int) -> Value:
+        width, name = (*self.hidden, classes)[0], f"input.{node_type}" if node_type else "input"
+        return self._linear(nn.dropout(x, self.input_dropout), width, name)
+
+    def _activate(self, x: Value, last: bool) -> Value:
+        return nn.dropout(nn.embedding(nn.relu(x)) if last else nn.relu(x), self.dropout)
+
+    def _norm(self, x: Value, name: str) -> Value:
+        if self.norm == "batch":
+            return nn.batch_norm(x, name=f"{name}.module")
+        return nn.layer_norm(x, name=name) if self.norm == "layer" else x
+
+    def _linear(
+        self, x: Value, width: int, name: str, bias: bool = True, init: nn.Initialiser = "uniform"
+    ) -> Value:
+        return nn.linear(x, width, bias=bias, init=self.init or init, name=name)
 
 
 class GCN(Stack):
     """Kipf and Welling's convolution: D^-½ (A + I) D^-½ · x · W + b."""
 
-    def convolve(self, x: Value, width: int, name: str) -> Value:
-        x = nn.linear(x, width, bias=False, init="glorot", name=f"{name}.lin")
+    def convolve(self, x: Value, width: int, name: str, last: bool) -> Value:
+        x = self._linear(x, width, f"{name}.lin", bias=False, init="glorot")
         return nn.aggregate(x, "gcn") + nn.parameter(1, width, init="zeros", name=f"{name}.bias")
 
 
-class GraphSAGE(Stack):
+@dataclass(frozen=True)
+class Pooling(Stack):
+    aggregation: Literal["mean", "sum", "max", "min"] | None = option(
+        None, "Model", "Of the neighbours; by default, the mean in sage and the sum in gin."
+    )
+
+
+class GraphSAGE(Pooling):
     """Hamilton, Ying and Leskovec's convolution: mean of neighbours · W₁ + b + x · W₂."""
 
-    def convolve(self, x: Value, width: int, name: str) -> Value:
-        neighbours = nn.linear(nn.aggregate(x, "mean"), width, name=f"{name}.lin_l")
-        return neighbours + nn.linear(x, width, bias=False, name=f"{name}.lin_r")
+    def convolve(self, x: Value, width: int, name: str, last: bool) -> Value:
+        pooled = self._linear(nn.aggregate(x, self.aggregation or "mean"), width, f"{name}.lin_l")
+        return pooled + self._linear(x, width, f"{name}.lin_r", bias=False)
 
 
-MODELS: dict[str, type[Stack]] = {"gcn": GCN, "sage": GraphSAGE}
+class GIN(Pooling):
+    """Xu, Hu, Leskovec and Jegelka's convolution: MLP(x + sum of neighbours), of two layers."""
+
+    def convolve(self, x: Value, width: int, name: str, last: bool) -> Value:
+        x = self._linear(x + nn.aggregate(x, self.aggregation or "sum"), width, f"{name}.nn.lins.0")
+        x = nn.relu(self._norm(x, f"{name}.nn.norms.0"))
+        return self._linear(x, width, f"{name}.nn.lins.1")
+
+
+@dataclass(frozen=True)
+class GAT(Stack):
+    """Veličković et al.'s convolution: attend(x · W) + b.
+
+    The heads share a hidden width, and are averaged in the last layer.
+    """
+
+    heads: int = option(1, "Model", "Attention heads of gat.", least=1, most=MAX_HEADS)
+    attention_dropout: float = option(0.0, "Model", "Dropout on gat's edges.", least=0, below=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for width in self.hidden:
+            if width % self.heads:
+                raise InputError(f"--hidden {width} cannot be shared among --heads {self.heads}.")
+
+    def convolve(self, x: Value, width: int, name: str, last: bool) -> Value:
+        joint = width * self.heads if last else width
+        x = self._linear(x, joint, f"{name}.lin", bias=False, init="glorot")
+        x = nn.attend(x, self.heads, dropout=self.attention_dropout, average=last, name=name)
+        return x + nn.parameter(1, width, init="zeros", name=f"{name}.bias")
+
+
+MODELS: dict[str, type[Stack]] = {"gcn": GCN, "sage": GraphSAGE, "gat": GAT, "gin": GIN}

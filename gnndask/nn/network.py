@@ -4,21 +4,28 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from contextvars import ContextVar
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
 from gnndask.errors import InputError
-from gnndask.nn import ops
-from gnndask.nn.value import Op, Value, in_order
+from gnndask.graph.graph import NodeType
+from gnndask.nn import edge_ops, ops
+from gnndask.nn.tracing import Tracing
+from gnndask.nn.value import ALL_NODES, Nodes, Op, Value, in_order
 
-_numbers: ContextVar[Counter[str]] = ContextVar("numbers")
+# A regression's outputs are multiplied by one and added to the other, to be in the user's units.
+TARGET_SCALE, TARGET_MEAN = "targets.scale", "targets.mean"
 
 # The ops that a model as written can hold, by the names that saved models use.
 SAVED_OPS: dict[str, type[Op]] = {
     "features": ops.Features,
     "parameter": ops.Parameter,
     "filled": ops.Filled,
+    "selector": ops.Selector,
+    "embedding": ops.Embedding,
+    "take": ops.Take,
+    "committee": ops.Committee,
     "add": ops.Add,
     "multiply": ops.Multiply,
     "scale": ops.Scale,
@@ -28,6 +35,9 @@ SAVED_OPS: dict[str, type[Op]] = {
     "dropout": ops.Dropout,
     "matmul": ops.MatMul,
     "aggregate": ops.Aggregate,
+    "maximum": edge_ops.Maximum,
+    "attention_statistics": edge_ops.AttentionStatistics,
+    "attend": edge_ops.Attend,
     "standardize": ops.Standardize,
     "batch_norm": ops.BatchNorm,
 }
@@ -38,16 +48,7 @@ class Model(ABC):
 
     @abstractmethod
     def forward(self, x: Value, classes: int) -> Value:
-        """From the features to a logit per class."""
-
-
-def next_number(kind: str) -> int:
-    """How many of this kind the model that is being traced has made so far."""
-    numbers = _numbers.get(None)
-    if numbers is None:
-        raise InputError("The functions of gd.nn are for use inside a model's forward method.")
-    numbers[kind] += 1
-    return numbers[kind] - 1
+        """From the features to a logit per class, or a number per target."""
 
 
 @dataclass(frozen=True)
@@ -55,22 +56,50 @@ class Network:
     logits: Value
 
     @classmethod
-    def trace(cls, model: Model, features: int, classes: int) -> Network:
-        token = _numbers.set(Counter())
-        try:
-            logits = model.forward(ops.Features(features)(), classes)
-        finally:
-            _numbers.reset(token)
-        if not (isinstance(logits, Value) and logits.per_node and logits.width == classes):
-            raise InputError(f"The model's forward must return {classes} columns for each node.")
-        network = cls(logits)
+    def trace(
+        cls,
+        model: Model,
+        features: int,
+        classes: int,
+        *,
+        node_types: Sequence[NodeType] = (),
+        member_columns: Sequence[tuple[int, ...] | None] = (None,),
+        frozen: Sequence[str] = (),
+        rescaled: bool = False,
+    ) -> Network:
+        """`member_columns` has each member's features, with None for all of them."""
+        members = []
+        for member, columns in enumerate(member_columns):
+            x = ops.Features(features if columns is None else len(columns), columns)()
+            with Tracing(node_types, member if len(member_columns) > 1 else None, frozen).active():
+                logits = model.forward(x, classes)
+            if not isinstance(logits, Value) or (logits.rows, logits.width) != (ALL_NODES, classes):
+                raise InputError(
+                    f"The model's forward must return {classes} columns for each node."
+                )
+            if rescaled:
+                logits *= ops.Parameter(TARGET_SCALE, 1, classes, 1.0, trained=False)()
+                logits += ops.Parameter(TARGET_MEAN, 1, classes, trained=False)()
+            members.append(logits)
+        network = cls(ops.Committee()(*members) if len(members) > 1 else members[0])
         names = Counter(parameter.name for parameter in network.parameters)
         for name, count in names.items():
             if count > 1:
                 raise InputError(f"The model has different parameters that are all named {name!r}.")
         if not any(parameter.trained for parameter in network.parameters):
-            raise InputError("The model has no parameters to train.")
+            raise InputError(
+                "The model has no parameters to train" + ": all are frozen" * bool(frozen) + "."
+            )
         return network
+
+    @property
+    def members(self) -> tuple[Value, ...]:
+        """Each member's logits. A model trained alone is its only member."""
+        return self.logits.inputs if self.logits.op == ops.Committee() else (self.logits,)
+
+    @property
+    def classes(self) -> int:
+        return self.members[0].width
 
     @property
     def parameters(self) -> list[ops.Parameter]:
@@ -90,7 +119,7 @@ class Network:
                 "op": names[type(value.op)],
                 "inputs": [places[source] for source in value.inputs],
                 **{
-                    field.name: getattr(value.op, field.name)
+                    field.name: _plain(getattr(value.op, field.name))
                     for field in fields(value.op)
                     if getattr(value.op, field.name) != field.default
                 },
@@ -102,7 +131,9 @@ class Network:
     def from_data(cls, data: list[dict[str, Any]]) -> Network:
         values: list[Value] = []
         for entry in data:
-            arguments = {key: item for key, item in entry.items() if key not in ("op", "inputs")}
+            arguments = {
+                key: _typed(item) for key, item in entry.items() if key not in ("op", "inputs")
+            }
             op = SAVED_OPS[entry["op"]](**arguments)
             values.append(op(*(values[place] for place in entry["inputs"])))
         return cls(values[-1])
@@ -110,3 +141,15 @@ class Network:
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickle would recurse through the values, and a deep model overflows the stack.
         return Network.from_data, (self.to_data(),)
+
+
+def _plain(setting: Any) -> Any:
+    if isinstance(setting, Nodes):
+        return {"type": setting.type}
+    return list(setting) if isinstance(setting, tuple) else setting
+
+
+def _typed(setting: Any) -> Any:
+    if isinstance(setting, dict):
+        return Nodes(type=setting["type"])
+    return tuple(setting) if isinstance(setting, list) else setting

@@ -1,8 +1,11 @@
 """The ops of models and of their gradients. Every value is a matrix."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from itertools import accumulate, pairwise
+from typing import ClassVar, Literal
 
+from gnndask.graph.graph import Task
 from gnndask.nn.value import ALL_NODES, Nodes, Op, Shape, Value
 
 SEED_STEP = 0x85EBCA6B  # see `backends/dropout.py`
@@ -13,24 +16,37 @@ Aggregation = Literal["sum", "mean", "gcn"]
 @dataclass(frozen=True)
 class Features(Op):
     width: int
+    columns: tuple[int, ...] | None = None  # which of the graph's; by default, all
+    rows: Nodes = ALL_NODES
 
     def shape(self, *inputs: Value) -> Shape:
-        return Shape(ALL_NODES, self.width)
+        return Shape(self.rows, self.width)
 
 
 @dataclass(frozen=True)
 class Parameter(Op):
-    """Starts uniform in centre ± spread. One that is not trained is a running statistic."""
+    """Starts uniform in centre ± spread, or normal with the spread as its deviation."""
 
     name: str
     rows: int
     width: int
     centre: float = 0.0
     spread: float = 0.0
-    trained: bool = True
+    trained: bool = True  # else it is frozen, or a statistic
+    normal: bool = False
+    member: int | None = None  # of a committee; its name then starts with `member_prefix`
+
+    @property
+    def own_name(self) -> str:
+        """The name that it has in a model trained alone."""
+        return self.name.removeprefix(member_prefix(self.member))
 
     def shape(self, *inputs: Value) -> Shape:
         return Shape(self.rows, self.width)
+
+
+def member_prefix(member: int | None) -> str:
+    return "" if member is None else f"members.{member}."
 
 
 @dataclass(frozen=True)
@@ -41,6 +57,23 @@ class Filled(Op):
 
     def shape(self, *inputs: Value) -> Shape:
         return Shape(self.rows, self.width)
+
+
+@dataclass(frozen=True)
+class Selector(Op):
+    """Zeros and ones. As a linear map, it adds column i of its input to (i // run) % width."""
+
+    rows: int
+    width: int
+    run: int
+
+    def shape(self, *inputs: Value) -> Shape:
+        return Shape(self.rows, self.width)
+
+
+@dataclass(frozen=True)
+class Embedding(Op):
+    """Its input, marked as what `predict` gives for embeddings."""
 
 
 @dataclass(frozen=True)
@@ -121,16 +154,17 @@ class Outer(Op):
 
 @dataclass(frozen=True)
 class FeatureMatMul(Op):
-    """dropout(X) · W for sparse features X on the nodes `rows`; or transposed, dropout(X)ᵀ · y."""
+    """dropout(X) · W for sparse features X; or transposed, dropout(X)ᵀ · y."""
 
-    features: int
-    rows: Nodes = ALL_NODES
+    features: Features
     rate: float = 0.0
     number: int = 0
     transposed: bool = False
 
     def shape(self, *inputs: Value) -> Shape:
-        return Shape(self.features if self.transposed else self.rows, inputs[0].width)
+        return Shape(
+            self.features.width if self.transposed else self.features.rows, inputs[0].width
+        )
 
 
 @dataclass(frozen=True)
@@ -166,6 +200,7 @@ class Aggregate(Op):
           sum of a node's in-weights
     """
 
+    through_edges: ClassVar[int] = 1
     kind: Aggregation
     rows: Nodes = ALL_NODES
     transposed: bool = False
@@ -193,12 +228,32 @@ class Columns(Op):
         return Shape(inputs[0].rows, self.stop - self.start)
 
 
+def split(value: Value, widths: Iterable[int]) -> list[Value]:
+    return [Columns(*span)(value) for span in pairwise(accumulate(widths, initial=0))]
+
+
 @dataclass(frozen=True)
 class Join(Op):
     """The inputs side by side."""
 
     def shape(self, *inputs: Value) -> Shape:
         return Shape(inputs[0].rows, sum(part.width for part in inputs))
+
+
+@dataclass(frozen=True)
+class Committee(Join):
+    """The members' logits side by side."""
+
+
+@dataclass(frozen=True)
+class PoolMembers(Op):
+    """From the members' logits side by side, the logits of their mean probabilities."""
+
+    members: int
+    exclusive: bool
+
+    def shape(self, *inputs: Value) -> Shape:
+        return Shape(inputs[0].rows, inputs[0].width // self.members)
 
 
 @dataclass(frozen=True)
@@ -231,14 +286,19 @@ class BatchNormGradient(Op):
 
 
 @dataclass(frozen=True)
-class SoftmaxCrossEntropy(Op):
-    """Tallies the loss and the counts of each split.
+class Loss(Op):
+    """Tallies the loss and the counts of each split. Its value seeds the backward pass: `scale`
+    times the gradient of a training node's loss, and zero for other nodes.
 
-    Its value is the seed of the backward pass: scale · (softmax − one-hot) on training nodes and
-    zero elsewhere. With no scale it only tallies, and has no columns.
+    With no scale it only tallies, and has no columns, or one with the class that it predicts.
+    With no task, the loss is the caller's, who hands over its gradient.
     """
 
+    task: Task | None
     scale: float | None
+    member: int = 0  # whose tally it is; a committee's own comes after its members'
+    weights: tuple[float, ...] | None = None  # of the classes or outputs; see the protocol
+    predicts: bool = False
 
     def shape(self, *inputs: Value) -> Shape:
-        return Shape(inputs[0].rows, 0 if self.scale is None else inputs[0].width)
+        return Shape(inputs[0].rows, int(self.predicts) if self.scale is None else inputs[0].width)

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 
 @dataclass(frozen=True)
 class Nodes:
-    """The nodes with a path of at most `hops` edges to a training node, or else all of them."""
+    """The nodes with a path of at most `hops` edges to a training node, or else all of them.
+
+    With a `type`, only those of them that have it.
+    """
 
     hops: int | None = None
+    type: int | None = None
 
     def __str__(self) -> str:
-        return {None: "nodes", 0: "train"}.get(self.hops, f"train+{self.hops}")
+        reach = {None: "nodes", 0: "train"}.get(self.hops, f"train+{self.hops}")
+        return reach if self.type is None else f"{reach} of type {self.type}"
 
 
 ALL_NODES = Nodes()
@@ -32,6 +37,8 @@ class Shape(NamedTuple):
 @dataclass(frozen=True)
 class Op:
     """Calling an op on values gives a value. Ops with equal fields are the same op."""
+
+    through_edges: ClassVar[int] = 0  # how many of the first inputs are read at a row's neighbours
 
     def shape(self, *inputs: Value) -> Shape:
         return Shape(inputs[0].rows, inputs[0].width)

@@ -5,7 +5,7 @@ from gnndask.nn.value import Value, in_order
 from gnndask.plan.kernel_ops import Fused, Map
 from gnndask.plan.program import Program, descendants
 
-_VARYING = ops.Parameter | ops.Dropout | ops.FeatureMatMul | ops.SoftmaxCrossEntropy
+_VARYING = ops.Parameter | ops.Dropout | ops.FeatureMatMul | ops.Loss
 
 
 def constant_values(program: Program) -> set[Value]:

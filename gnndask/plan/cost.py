@@ -4,11 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from gnndask.nn import ops
-from gnndask.plan.kernel_ops import Fused, Gather, SendHalo
+from gnndask.plan.kernel_ops import Fused, Gather, SendHalo, Visit
 from gnndask.plan.memory import Extent, bytes_of, itemsize_of, shape_of
 from gnndask.plan.plan import Buffer, Plan, Stage, Step
 
 SKIPPING_EFFICIENCY = 0.6  # of the CPU's products that skip zeros, beside BLAS
+SMALLEST_READ = 16  # columns: a cache line
 CACHED_SPEEDUP = 4.0  # of a pass over a batch that is in the cache, beside one over memory
 
 
@@ -45,7 +46,7 @@ class Work:
 
 
 def stage_work(
-    plan: Plan, extent: Extent, edges_of: Callable[[Gather], int], feature_density: float
+    plan: Plan, extent: Extent, edges_of: Callable[[Gather | Visit], int], feature_density: float
 ) -> dict[Stage, Work]:
     works = {}
     for stage in plan.stages:
@@ -65,11 +66,15 @@ def stage_work(
                 else:
                     work.flops += flops
             elif isinstance(op, ops.FeatureMatMul):
-                entries = extent.count(op.rows) * op.features * feature_density
+                entries = extent.count(op.features.rows) * op.features.width * feature_density
                 work.gathered += entries * (1 - op.rate) * out.width * extent.itemsize
             elif isinstance(op, Gather):
                 slabs, _, slab_width = shape_of(source, plan, extent)
                 work.gathered += edges_of(op) * slabs * slab_width * itemsize_of(source, extent)
+                work.streamed += 4 * edges_of(op)
+            elif isinstance(op, Visit):
+                read = sum(each.width for each in step.inputs[: op.matrices])
+                work.gathered += edges_of(op) * max(read, SMALLEST_READ) * extent.itemsize
                 work.streamed += 4 * edges_of(op)
             elif isinstance(op, SendHalo):
                 work.sent += halo_bytes(step, plan, extent)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from gnndask.graph.edges import EdgeSet
+from gnndask.nn.edge_ops import OverEdges
 from gnndask.nn.ops import Pointwise
 from gnndask.nn.value import ALL_NODES, Op, Rows, Shape, Value
 
@@ -26,9 +27,27 @@ class Pack(Op):
 
 @dataclass(frozen=True)
 class SendHalo(Op):
-    """Starts the exchange of packed rows. Its value holds the halo once that has arrived."""
+    """Starts the exchange of rows. Its value holds the halo once that has arrived."""
 
     edges: EdgeSet
+    packed: bool = True
+
+
+@dataclass(frozen=True)
+class Visit(Op):
+    """Runs the kernel of an op over edges.
+
+    Its inputs are the halos, if there are any, of `matrices` matrices that are read through the
+    edges; those matrices; and the ones that are read at the rows themselves.
+    """
+
+    op: OverEdges
+    edges: EdgeSet
+    width: int
+    matrices: int
+
+    def shape(self, *inputs: Value) -> Shape:
+        return Shape(self.op.rows, self.width)
 
 
 @dataclass(frozen=True, kw_only=True)

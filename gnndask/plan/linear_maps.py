@@ -35,7 +35,9 @@ def aggregate_on_narrower_side(program: Program, hoist: bool, sparse_features: b
         return x in constants or x.width < width
 
     def rule(old: Value, value: Value) -> Value | None:
-        if not old.inputs or uses[old.inputs[0]] > 1 or old.inputs[0].op != value.inputs[0].op:
+        if not old.inputs or old.inputs[0].op != value.inputs[0].op:
+            return None
+        if uses[old.inputs[0]] > 1 and old.inputs[0] not in constants:
             return None
         inner, sources = value.inputs[0], old.inputs[0].inputs
         match value.op, inner.op:
@@ -43,12 +45,19 @@ def aggregate_on_narrower_side(program: Program, hoist: bool, sparse_features: b
                 return inner.op(value.op(inner.inputs[0]), inner.inputs[1])
             case ops.MatMul(), ops.Aggregate() if not aggregates_first(sources[0], value.width):
                 return inner.op(value.op(inner.inputs[0], value.inputs[1]))
+            case ops.MatMul(), ops.Add() if not aggregates_first(sources[0], value.width):
+                # (x + A · x) · W = y + A · y, for y = x · W
+                x, pooled = inner.inputs
+                alone = isinstance(pooled.op, ops.Aggregate) and uses[sources[1]] == 1
+                if alone and pooled.inputs == (x,):
+                    mapped = value.op(x, value.inputs[1])
+                    return mapped + pooled.op(mapped)
         return None
 
     while True:
         uses = count_uses(program)
         constants = constant_values(program) if hoist else set()
-        if (swapped := rewrite(program, rule)) == program:
+        if (swapped := merge_repeats(rewrite(program, rule))) == program:
             return program
         program = swapped
 
@@ -57,7 +66,9 @@ def multiply_sparse_features(program: Program) -> Program:
     def rule(_: Value, value: Value) -> Value | None:
         if value.op == ops.MatMul() and (dropout := _dropped_features(value.inputs[0])):
             x, weight = value.inputs
-            return ops.FeatureMatMul(x.width, rate=dropout.rate, number=dropout.number)(weight)
+            features = (x.inputs[0] if x.inputs else x).op
+            assert isinstance(features, ops.Features)
+            return ops.FeatureMatMul(features, dropout.rate, dropout.number)(weight)
         return None
 
     return rewrite(program, rule)

@@ -3,8 +3,9 @@
 import re
 
 from gnndask.nn import ops
+from gnndask.nn.edge_ops import OverEdges
 from gnndask.nn.value import Op, Value
-from gnndask.plan.kernel_ops import DegreeScale, Fused, Gather, Map
+from gnndask.plan.kernel_ops import DegreeScale, Fused, Gather, Map, Visit
 from gnndask.plan.plan import Buffer, Plan
 
 
@@ -17,6 +18,10 @@ def op_name(op: Op) -> str:
         case Gather():
             name = "aggregate_halo" if op.from_halo else "aggregate"
             name += "_transposed" * op.edges.transposed
+        case Visit():
+            return op_name(op.op)
+        case OverEdges():
+            return op.kernel
         case DegreeScale():
             return "degree_scale"
         case _:

@@ -1,9 +1,9 @@
 """Spell out the ops that have no kernel of their own."""
 
 from gnndask.graph.edges import EdgeSet
-from gnndask.nn import batch_statistics, ops
+from gnndask.nn import batch_statistics, edge_ops, ops
 from gnndask.nn.value import ALL_NODES, Nodes, Value
-from gnndask.plan.kernel_ops import DegreeScale, Gather, Pack, SendHalo
+from gnndask.plan.kernel_ops import DegreeScale, Gather, Pack, SendHalo, Visit
 from gnndask.plan.program import Program, merge_repeats, rewrite
 from gnndask.plan.request import Request
 
@@ -23,6 +23,8 @@ def lower(program: Program, request: Request) -> Program:
         match value.op:
             case ops.Aggregate() as op:
                 return _aggregate(op, value.inputs[0], request)
+            case edge_ops.OverEdges() as op:
+                return _visit(op, value, request)
             case ops.TimesNodes():
                 return value.inputs[0] * request.graph.nodes
             case ops.AllSum() if not request.several_workers:
@@ -49,6 +51,17 @@ def _aggregate(op: ops.Aggregate, x: Value, request: Request) -> Value:
         )
         total = finish(SendHalo(edges)(packed), total)
     return _scaled(total, gcn) if gcn or (op.kind == "mean" and not op.transposed) else total
+
+
+def _visit(op: edge_ops.OverEdges, value: Value, request: Request) -> Value:
+    read, own = value.inputs[: op.through_edges], value.inputs[op.through_edges :]
+    if isinstance(op, edge_ops.AttendSourceGradient):
+        read = read[0], ops.Join()(*read[1:])  # one cache line and one message for all three
+    assert isinstance(read[0].rows, Nodes)
+    transposed = op.transposed and not request.graph.symmetric
+    edges = EdgeSet(op.one_loop, transposed, read[0].rows.hops, op.rows.hops)
+    halos = [SendHalo(edges, packed=False)(rows) for rows in read if request.several_workers]
+    return Visit(op, edges, value.width, len(read))(*halos, *read, *own)
 
 
 def _scaled(x: Value, gcn: bool) -> Value:

@@ -15,6 +15,7 @@ from gnndask.plan.request import Rewrite
 from gnndask.plan.schedule import REDUCTIONS
 
 ALIGNMENT = 256
+USUAL_WIDTH = 256  # what a backend's batches are sized for
 MOST_PARTIAL_BYTES = 64 << 20
 
 Key = TypeVar("Key", bound=Hashable)
@@ -36,6 +37,13 @@ class Extent:
     halos: Mapping[EdgeSet, tuple[int, int]]  # rows sent, and rows received
     itemsize: int
     batching: Batching
+    type_batches: Mapping[int, int]
+
+    def batch(self, rows: Rows) -> int:
+        """How many rows a sweep takes at a time."""
+        if isinstance(rows, Nodes) and rows.type is not None:
+            return self.type_batches[rows.type]
+        return self.batching.batch_rows
 
     def count(self, rows: Rows) -> int:
         return self.cuts[rows][-1] if isinstance(rows, Nodes) else rows
@@ -55,14 +63,29 @@ class MemoryMap:
     batch_bytes: int
 
 
+def type_batches(plan: Plan, batching: Batching) -> dict[int, int]:
+    """A node type with narrow rows takes more of them at a time, and one with wide rows fewer."""
+    widest: dict[int, int] = {}
+    for buffer in plan.buffers:
+        if isinstance(buffer.rows, Nodes) and (kind := buffer.rows.type) is not None:
+            widest[kind] = max(widest.get(kind, USUAL_WIDTH // 4), buffer.width)
+    fitting = {
+        kind: batching.batch_rows * USUAL_WIDTH // min(width, 4 * USUAL_WIDTH)
+        for kind, width in widest.items()
+    }
+    return fitting | dict(plan.request.type_batches)
+
+
 def shape_of(buffer: Buffer, plan: Plan, extent: Extent) -> tuple[int, ...]:
     op, rows = buffer.op, extent.count(buffer.rows)
     if isinstance(op, SendHalo):
         rows = sum(extent.halos[op.edges])
+        if not op.packed:
+            return 1, rows, buffer.width
     if isinstance(op, SendHalo) or (isinstance(op, Map) and op.packs):
         slabs, slab_width = slab_shape(plan.request.device, buffer.width)
         return slabs, rows, slab_width
-    return min(rows, extent.batching.batch_rows) if buffer.place == "batch" else rows, buffer.width
+    return min(rows, extent.batch(buffer.rows)) if buffer.place == "batch" else rows, buffer.width
 
 
 def itemsize_of(buffer: Buffer, extent: Extent) -> int:
@@ -89,7 +112,7 @@ def chunks_of(stage: Stage, extent: Extent) -> int:
         min(
             extent.batching.chunks,
             affordable,
-            -(-extent.count(stage.rows) // extent.batching.batch_rows),
+            -(-extent.count(stage.rows) // extent.batch(stage.rows)),
         ),
     )
 
@@ -157,11 +180,11 @@ def _last_uses(plan: Plan) -> tuple[dict[Buffer, int], dict[Buffer, int]]:
             if made_in.get(buffer) is Phase.CONSTANTS is not stage.phase:
                 forever.add(buffer)
     # Results are read when their pass is over.
-    evaluation_ends = sum(stage.phase is not Phase.TRAIN for stage in plan.stages)
+    evaluation_ends = sum(stage.phase not in (Phase.FORWARD, Phase.TRAIN) for stage in plan.stages)
     for result, buffer in plan.results.items():
-        if result.kind in ("gradient", "update") or made_in.get(buffer) is Phase.CONSTANTS:
+        if (result.training and result.kind != "loss") or made_in.get(buffer) is Phase.CONSTANTS:
             forever.add(buffer)
-        elif result.kind == "output":
+        elif not result.training:
             last_stage[buffer] = max(last_stage.get(buffer, 0), evaluation_ends)
     return last_stage | dict.fromkeys(forever, len(plan.stages)), last_step
 

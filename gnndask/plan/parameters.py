@@ -1,8 +1,9 @@
 """All parameters lie in one flat array: one message carries them, and one kernel updates them."""
 
 import zlib
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from itertools import groupby
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from gnndask.nn.ops import Parameter
 from gnndask.plan.layout import round_up
 
 ALIGNMENT = 16  # elements
+
+Key = TypeVar("Key")
 
 
 class ParameterLayout:
@@ -26,6 +29,14 @@ class ParameterLayout:
             self.size += round_up(op.rows * op.width, ALIGNMENT)
             if op.trained:
                 self.trained_size = self.size
+
+    def runs(self, key: Callable[[Parameter], Key]) -> list[tuple[Key, slice]]:
+        """The stretches of the array, padding included, whose parameters have the same key."""
+        found = []
+        for same, run in groupby(self.parameters.values(), key):
+            spans = [self.spans[op.name] for op in run]
+            found.append((same, slice(spans[0].start, round_up(spans[-1].stop, ALIGNMENT))))
+        return found
 
     def view(self, flat: Any, name: str) -> Any:
         op = self.parameters[name]
@@ -47,7 +58,8 @@ class ParameterLayout:
         """A parameter's start depends on the seed and its own name, and on no other parameter."""
         named = {}
         for name, op in self.parameters.items():
-            random = np.random.default_rng([seed, zlib.crc32(name.encode())])
-            values = op.centre + op.spread * random.uniform(-1, 1, (op.rows, op.width))
-            named[name] = values.astype(np.float32)
+            own = [seed + (op.member or 0), zlib.crc32(op.own_name.encode())]
+            random, shape = np.random.default_rng(own), (op.rows, op.width)
+            values = random.standard_normal(shape) if op.normal else random.uniform(-1, 1, shape)
+            named[name] = (op.centre + op.spread * values).astype(np.float32)
         return self.flatten(named)

@@ -1,72 +1,106 @@
 """From a network to the programs of its two passes."""
 
+from dataclasses import replace
+from functools import reduce
+
 from gnndask.errors import InputError
-from gnndask.nn import batch_statistics, ops
+from gnndask.nn import batch_statistics, edge_ops, ops
 from gnndask.nn.gradients import RULES
 from gnndask.nn.network import Network
-from gnndask.nn.value import Value, in_order
-from gnndask.plan.program import Program, Result, descendants, rewrite
+from gnndask.nn.value import ALL_NODES, Value, in_order
+from gnndask.plan.program import Program, Result, descendants, results_of, rewrite
 from gnndask.plan.request import Request
-
-LOSS = Result("loss")
-TALLY = Result("tally")
 
 
 def training_forward(network: Network, request: Request) -> Program:
-    scale = 1.0 if request.summed_loss else 1 / request.graph.training_nodes
-    return {LOSS: ops.SoftmaxCrossEntropy(scale)(network.logits)}
+    scale = 1.0 if request.summed_loss else 1 / max(1, request.graph.training_nodes)
+    task = None if request.handed_gradient else request.graph.task
+    program = {
+        Result("loss", member=member): ops.Loss(task, scale, member, request.loss_weights)(logits)
+        for member, logits in enumerate(network.members)
+    }
+    return rewrite(program, _as_evaluated if request.probe else _unmarked)
 
 
-def differentiate(program: Program, nodes: int) -> Program:
+def differentiate(program: Program, request: Request) -> Program:
     """Add the gradient of each trained parameter, and the update of each running statistic."""
-    seed = program[LOSS]
+    seeds = results_of(program, "loss")
     program = dict(program)
-    learns = descendants(
-        program, lambda value: isinstance(value.op, ops.Parameter) and value.op.trained
-    )
-    forward = in_order(seed.inputs)
+
+    def is_wanted(value: Value) -> bool:
+        if isinstance(value.op, ops.Parameter):
+            return value.op.trained
+        return request.probe and isinstance(value.op, ops.Features)
+
+    learns = descendants(program, is_wanted)
+    forward = in_order(seed.inputs[0] for seed in seeds)
     norms = (value for value in forward if isinstance(value.op, ops.BatchNorm))
-    for running, update in batch_statistics.running_updates(norms, nodes).items():
+    for running, update in batch_statistics.running_updates(norms, request.graph.nodes).items():
         assert isinstance(running.op, ops.Parameter)
         program[Result("update", running.op.name)] = update
+    if request.handed_gradient:
+        program |= {Result("forward", member=at): seed.inputs[0] for at, seed in enumerate(seeds)}
 
-    gradients = {seed.inputs[0]: seed}
+    gradients = {seed.inputs[0]: seed for seed in seeds}
     for value in reversed(forward):
         op = value.op
         if value not in learns or value not in gradients:
             continue
         if isinstance(op, ops.Parameter):
             program[Result("gradient", op.name)] = gradients[value]
-            continue
-        for source, part in zip(
-            value.inputs, RULES[type(op)](op, value, gradients[value]), strict=True
-        ):
-            if part is not None and source in learns:
-                gradients[source] = gradients[source] + part if source in gradients else part
+        elif isinstance(op, ops.Features):
+            program[Result("feature_gradient", features=op)] = gradients[value]
+        else:
+            parts = RULES[type(op)](op, value, gradients[value])
+            for source, part in zip(value.inputs, parts, strict=True):
+                if part is not None and source in learns:
+                    gradients[source] = gradients[source] + part if source in gradients else part
     return program
 
 
 def evaluation_forward(network: Network, request: Request) -> Program:
-    """With no dropout, and batch norm by its running statistics."""
-    program = {TALLY: ops.SoftmaxCrossEntropy(None)(network.logits)} if request.evaluate else {}
+    """A committee is scored member by member, and then by its mean prediction."""
+    task, members = request.graph.task, network.members
+    pooled = network.logits
+    if len(members) > 1 and task == "regression":
+        pooled = reduce(ops.Add(), members) * (1 / len(members))
+    elif len(members) > 1:
+        pooled = ops.PoolMembers(len(members), task == "classes")(network.logits)
+
+    program = {}
+    for member, logits in enumerate(dict.fromkeys([*members, pooled]) if request.evaluate else ()):
+        predicts = logits is pooled and task == "classes"
+        tally = ops.Loss(task, None, member, request.loss_weights, predicts)
+        program[Result("tally", member=member)] = tally(logits)
     for name in request.outputs:
-        program[Result("output", name)] = (
-            network.logits if name == "logits" else _embeddings(network)
-        )
+        rows = {"logits": network.logits, "pooled": pooled}.get(name)
+        program[Result("output", name)] = rows or _embeddings(network)
+    return rewrite(program, _as_evaluated)
 
-    def rule(_: Value, value: Value) -> Value | None:
-        if isinstance(value.op, ops.Dropout):
+
+def _unmarked(_: Value, value: Value) -> Value | None:
+    return value.inputs[0] if isinstance(value.op, ops.Embedding) else None
+
+
+def _as_evaluated(_: Value, value: Value) -> Value | None:
+    """With no dropout, and batch norm by its running statistics."""
+    match value.op:
+        case ops.Dropout() | ops.Embedding():
             return value.inputs[0]
-        if isinstance(value.op, ops.BatchNorm):
+        case edge_ops.Attend() as op:
+            return replace(op, rate=0.0, numbers=(0,))(*value.inputs)
+        case ops.BatchNorm():
             return batch_statistics.normalise(value, *value.inputs[3:])
-        return None
-
-    return rewrite(program, rule)
+    return None
 
 
 def _embeddings(network: Network) -> Value:
-    """The result of the model's last activation."""
-    for value in reversed(in_order([network.logits])):
-        if value.per_node and isinstance(value.op, ops.Relu | ops.Sigmoid):
-            return value
-    raise InputError("This model has no hidden layer, and so no embeddings.")
+    def of(logits: Value) -> Value:
+        values = [value for value in reversed(in_order([logits])) if value.rows == ALL_NODES]
+        for kinds in (ops.Embedding, ops.Relu | ops.Sigmoid):
+            if found := next((value for value in values if isinstance(value.op, kinds)), None):
+                return found
+        raise InputError("This model has no hidden layer, and so no embeddings.")
+
+    first, *others = map(of, network.members)
+    return ops.Join()(first, *others) if others else first

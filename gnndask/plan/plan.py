@@ -7,7 +7,7 @@ from typing import Literal
 
 from gnndask.graph.edges import EdgeSet
 from gnndask.nn.value import Op, Rows
-from gnndask.plan.kernel_ops import Gather
+from gnndask.plan.kernel_ops import Gather, Visit
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.plan.program import Result
 from gnndask.plan.request import Request
@@ -19,6 +19,7 @@ class Phase(Enum):
     CONSTANTS = "constants"  # once
     SHARED = "shared"  # once for each set of weights, for both of the passes below
     EVALUATE = "evaluate"
+    FORWARD = "forward"  # only where the loss is the caller's; TRAIN is then the backward pass
     TRAIN = "train"
 
 
@@ -64,4 +65,10 @@ class Plan:
 
     @property
     def edge_sets(self) -> list[EdgeSet]:
-        return list(dict.fromkeys(s.op.edges for s in self.steps if isinstance(s.op, Gather)))
+        ops = (step.op for step in self.steps)
+        return list(dict.fromkeys(op.edges for op in ops if isinstance(op, Gather | Visit)))
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        touched = (buffer for step in self.steps for buffer in (*step.inputs, step.output))
+        return list(dict.fromkeys([*touched, *self.results.values()]))

@@ -1,12 +1,14 @@
 """The order of the rewrites, from a network to a plan."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from gnndask.nn import ops
 from gnndask.nn.network import Network
 from gnndask.nn.value import Value, in_order
 from gnndask.plan import linear_maps, passes
 from gnndask.plan.constants import constant_values, hoisted_values
+from gnndask.plan.convoy import join_edge_ops
 from gnndask.plan.fuse import fuse
 from gnndask.plan.gates import skip_gated_results
 from gnndask.plan.kernel_ops import Map
@@ -14,8 +16,8 @@ from gnndask.plan.lower import lower
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.plan.plan import Buffer, Phase, Plan, Stage, Step
 from gnndask.plan.precision import store_in_bfloat16
-from gnndask.plan.program import Program, merge_repeats
-from gnndask.plan.recompute import free_to_recompute, recompute
+from gnndask.plan.program import Program, merge_repeats, results_of
+from gnndask.plan.recompute import all_forward_values, free_to_recompute, recompute
 from gnndask.plan.request import Request, Rewrite
 from gnndask.plan.restrict import restrict_rows
 from gnndask.plan.schedule import BARRIERS, schedule, swept_rows
@@ -28,14 +30,18 @@ RecomputePolicy = Callable[[Program, set[Value]], set[Value]]
 def make_plan(
     network: Network, request: Request, recomputed: RecomputePolicy = free_to_recompute
 ) -> Plan:
-    on = request.rewrites
+    if request.probe:  # these would read the features of every node
+        request = replace(request, rewrites=request.rewrites & ~(Rewrite.HOIST | Rewrite.SPARSE))
+    if request.recompute_all:
+        recomputed = all_forward_values
+    on, committee = request.rewrites, len(network.members) > 1
 
     def hoisted(program: Program) -> set[Value]:
         return hoisted_values(program) if Rewrite.HOIST in on else set()
 
-    program = _optimise(passes.evaluation_forward(network, request), request)
+    program = _optimise(passes.evaluation_forward(network, request), request, committee)
     if request.train:
-        program |= _optimise(passes.training_forward(network, request), request)
+        program |= _optimise(passes.training_forward(network, request), request, committee)
     # Evaluation sees the weights that the next training pass starts from.
     share = request.alternate and Rewrite.SHARE in on
     program = merge_repeats(program, among=None if share else hoisted(program))
@@ -50,12 +56,12 @@ def make_plan(
     if request.bfloat16:
         stages = store_in_bfloat16(stages, results.values())
     if request.drop_training:
-        stages = [stage for stage in stages if stage.phase is not Phase.TRAIN]
+        stages = [stage for stage in stages if stage.phase not in (Phase.FORWARD, Phase.TRAIN)]
         results = {result: buffer for result, buffer in results.items() if not result.training}
     return Plan(request, ParameterLayout(network.parameters), tuple(stages), results)
 
 
-def _optimise(program: Program, request: Request) -> Program:
+def _optimise(program: Program, request: Request, committee: bool) -> Program:
     """One pass on its own: reorder the forward ops, differentiate, and tidy up."""
     on, graph = request.rewrites, request.graph
     tidy = simplify if Rewrite.SIMPLIFY in on else merge_repeats
@@ -65,13 +71,19 @@ def _optimise(program: Program, request: Request) -> Program:
         program = linear_maps.aggregate_on_narrower_side(program, Rewrite.HOIST in on, sparse)
     if sparse:
         program = linear_maps.multiply_sparse_features(program)
-    if passes.LOSS in program:
+
+    def constants(program: Program) -> set[Value]:
+        return constant_values(program) if Rewrite.HOIST in on else set()
+
+    if results_of(program, "loss"):
         if Rewrite.RESTRICT in on:
-            constants = constant_values(program) if Rewrite.HOIST in on else set()
-            program = restrict_rows(program, len(graph.subset_sizes), constants)
-        program = tidy(passes.differentiate(merge_repeats(program), graph.nodes))
+            subsets = len(graph.subset_sizes)
+            program = restrict_rows(program, subsets, constants(program), not request.probe)
+        program = tidy(passes.differentiate(merge_repeats(program), request))
     if Rewrite.MERGE in on:
         program = linear_maps.merge_linear_maps(program)
+    if committee and Rewrite.CONVOY in on:
+        program = tidy(join_edge_ops(program, constants(program)))
     return lower(program, request)
 
 
@@ -89,7 +101,8 @@ def _stages(
         return [value for value in values if value in inside and value in read]
 
     done: set[Value] = set()
-    roots = frontier(hoisted), frontier(shared | hoisted), evaluated, trained
+    forward = results_of(program, "forward")
+    roots = frontier(hoisted), frontier(shared | hoisted), evaluated, forward, trained
     groups = [
         (phase, group)
         for phase, wanted in zip(Phase, roots, strict=True)

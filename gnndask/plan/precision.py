@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gnndask.nn import ops
 from gnndask.nn.value import Nodes
-from gnndask.plan.kernel_ops import Fused, Gather, Map, SendHalo
+from gnndask.plan.kernel_ops import Fused, Gather, Map, SendHalo, Visit
 from gnndask.plan.plan import Buffer, Stage, Step
 
 
@@ -13,7 +13,7 @@ def store_in_bfloat16(stages: list[Stage], results: Iterable[Buffer]) -> list[St
     steps = [step for stage in stages for step in stage.steps]
     exact = set(results)
     for step in steps:
-        if isinstance(step.op, ops.SoftmaxCrossEntropy | ops.FeatureMatMul):
+        if isinstance(step.op, ops.Loss | ops.FeatureMatMul | Visit):
             exact.update(step.inputs)
         if isinstance(step.op, Gather) and step.op.unfinished:
             exact.add(step.output)

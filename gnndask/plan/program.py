@@ -4,17 +4,26 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
 
+from gnndask.nn.ops import Features
 from gnndask.nn.value import Op, Value, in_order
 
 
 class Result(NamedTuple):
-    # "gradient" and "update" (a running statistic's next value) name a parameter.
-    kind: Literal["loss", "gradient", "update", "tally", "output"]
+    """loss, tally       of a member, in the training pass and in evaluation
+    forward           a member's logits in the training pass, for a loss of the caller's own
+    gradient, update  of a named parameter; an update is a running statistic's next value
+    feature_gradient  of some `features`
+    output            named rows of the evaluation
+    """
+
+    kind: Literal["loss", "forward", "gradient", "update", "feature_gradient", "tally", "output"]
     name: str = ""
+    member: int = 0
+    features: Features | None = None
 
     @property
     def training(self) -> bool:
-        return self.kind in ("loss", "gradient", "update")
+        return self.kind not in ("tally", "output")
 
 
 Program = dict[Result, Value]
@@ -35,6 +44,10 @@ def rewrite(program: Program, rule: Rule) -> Program:
         value = with_inputs(old, (new[source] for source in old.inputs))
         new[old] = rule(old, value) or value
     return {result: new[value] for result, value in program.items()}
+
+
+def results_of(program: Program, kind: str) -> list[Value]:
+    return [value for result, value in program.items() if result.kind == kind]
 
 
 def count_uses(program: Program) -> Counter[Value]:

@@ -2,15 +2,14 @@
 
 from gnndask.nn import ops
 from gnndask.nn.value import Value, in_order
-from gnndask.plan.passes import LOSS
-from gnndask.plan.program import Program, descendants, with_inputs
+from gnndask.plan.program import Program, descendants, results_of, with_inputs
 
 _CHEAP = ops.Pointwise | ops.Take | ops.Standardize
 
 
 def _backward(program: Program) -> set[Value]:
-    loss = program[LOSS]
-    return descendants(program, lambda value: value is loss) - {loss}
+    losses = set(results_of(program, "loss"))
+    return descendants(program, losses.__contains__) - losses
 
 
 def recompute(program: Program, chosen: set[Value]) -> Program:
@@ -21,11 +20,15 @@ def recompute(program: Program, chosen: set[Value]) -> Program:
         inputs = [late.get(source, source) for source in value.inputs]
         if value in backward:
             late[value] = with_inputs(value, inputs)
-        elif value in chosen and inputs and value is not program[LOSS]:
+        elif value in chosen and inputs and not isinstance(value.op, ops.Loss):
             late[value] = value.op(*inputs)
     return {
         result: late[value] if value in backward else value for result, value in program.items()
     }
+
+
+def all_forward_values(program: Program, hoisted: set[Value]) -> set[Value]:
+    return set(in_order(results_of(program, "loss"))) - hoisted
 
 
 def free_to_recompute(program: Program, hoisted: set[Value]) -> set[Value]:
@@ -34,7 +37,7 @@ def free_to_recompute(program: Program, hoisted: set[Value]) -> set[Value]:
     read_late = {source for value in backward for source in value.inputs}
     held: set[Value] = set()
     free: set[Value] = set()
-    for value in in_order([program[LOSS]]):
+    for value in in_order(results_of(program, "loss")):
         if not value.per_node or not value.inputs or value in hoisted:
             held.add(value)
         elif isinstance(value.op, _CHEAP) and all(s in held or s in free for s in value.inputs):

@@ -6,7 +6,7 @@ from enum import Flag, auto
 import numpy as np
 from scipy.sparse import issparse
 
-from gnndask.graph.graph import TRAIN, Graph
+from gnndask.graph.graph import TRAIN, Graph, Task
 from gnndask.graph.reach import subset_sizes
 
 
@@ -26,6 +26,7 @@ class Rewrite(Flag):
     REUSE = auto()
     CONTIGUOUS = auto()
     SHARE = auto()
+    CONVOY = auto()
 
 
 ALL_REWRITES = ~Rewrite(0)
@@ -38,12 +39,14 @@ class GraphFacts:
     subset_sizes: tuple[int, ...]  # the nodes within 0, 1, … hops of a training node
     symmetric: bool
     sparse_features: bool
+    task: Task = "classes"
 
     @classmethod
     def of(cls, graph: Graph, split: int, hops: np.ndarray) -> "GraphFacts":
         training_nodes = int(np.count_nonzero(graph.splits[:][:, split] == TRAIN))
         sparse = issparse(graph.features[:0])
-        return cls(graph.nodes, training_nodes, subset_sizes(hops), graph.symmetric, sparse)
+        sizes = subset_sizes(hops)
+        return cls(graph.nodes, training_nodes, sizes, graph.symmetric, sparse, graph.task)
 
 
 @dataclass(frozen=True)
@@ -52,10 +55,16 @@ class Request:
     device: str = "cpu"
     train: bool = True
     evaluate: bool = True  # tally every split in a pass without dropout
-    outputs: tuple[str, ...] = ()  # "logits" or "embeddings", to be kept from that pass
+    outputs: tuple[str, ...] = ()  # "logits", "pooled" or "embeddings", to be kept from that pass
     alternate: bool = True  # every training pass is followed by an evaluation
     summed_loss: bool = False  # the gradient of the loss's sum, not of its mean
     drop_training: bool = False  # plan that pass, since it decides what is stored, then drop it
+    loss_weights: tuple[float, ...] | None = None  # of the classes or outputs
+    handed_gradient: bool = False  # the loss is the caller's, who hands over its gradient
+    # Differentiate the model as it is evaluated, by its features too. Read no node out of reach.
+    probe: bool = False
+    recompute_all: bool = False  # keep no forward value for the backward pass
+    type_batches: tuple[tuple[int, int], ...] = ()  # node types, and their rows per batch
     several_workers: bool = False
     bfloat16: bool = False
     rewrites: Rewrite = ALL_REWRITES

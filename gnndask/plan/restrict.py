@@ -7,36 +7,42 @@ the training nodes has as its gradient an aggregation from them.
 from dataclasses import replace
 
 from gnndask.nn import ops
-from gnndask.nn.value import ALL_NODES, Nodes, Value, in_order
+from gnndask.nn.edge_ops import OverEdges
+from gnndask.nn.value import Nodes, Value, in_order
 from gnndask.plan.program import Program
 
 
-def restrict_rows(program: Program, subsets: int, constants: set[Value]) -> Program:
+def restrict_rows(
+    program: Program, subsets: int, constants: set[Value], whole_features: bool
+) -> Program:
     """`subsets` is how many counts of hops have a subset. Constants stay whole, to be shared."""
 
-    def nodes(hops: int) -> Nodes:
-        return Nodes(hops) if hops < subsets else ALL_NODES
+    def within(hops: int, value: Value) -> Nodes:
+        return Nodes(hops if hops < subsets else None, getattr(value.rows, "type", None))
 
-    def asks_for(value: Value) -> int:
-        return needed[value] + isinstance(value.op, ops.Aggregate)
+    def asks_for(value: Value) -> list[int]:
+        reaching = value.op.through_edges
+        return [needed[value] + (place < reaching) for place in range(len(value.inputs))]
 
     needed = dict.fromkeys(program.values(), 0)
     for value in reversed(in_order(program.values())):
-        if value in constants or isinstance(value.op, ops.BatchNorm | ops.Features):
+        whole = ops.BatchNorm | ops.Features if whole_features else ops.BatchNorm
+        if value in constants or isinstance(value.op, whole):
             needed[value] = subsets
-        for source in value.inputs:
-            needed[source] = max(needed.get(source, 0), asks_for(value))
+        for source, hops in zip(value.inputs, asks_for(value), strict=True):
+            needed[source] = max(needed.get(source, 0), hops)
 
     new: dict[Value, Value] = {}
     for value in in_order(program.values()):
         op, inputs = value.op, [new[source] for source in value.inputs]
-        rows = nodes(needed[value])
-        if isinstance(op, ops.Aggregate | ops.FeatureMatMul):
+        rows = within(needed[value], value)
+        if isinstance(op, ops.FeatureMatMul):
+            op = replace(op, features=replace(op.features, rows=rows))
+        elif isinstance(op, ops.Aggregate | ops.Take | ops.Features | OverEdges):
             op = replace(op, rows=rows)
-        else:
-            inputs = [
-                ops.Take(rows)(source) if source.per_node and source.rows != rows else source
-                for source in inputs
-            ]
+        if not isinstance(op, ops.Aggregate | ops.Take):  # these read from any set of nodes
+            for place, hops in enumerate(asks_for(value)):
+                if inputs[place].per_node and inputs[place].rows != within(hops, value):
+                    inputs[place] = ops.Take(within(hops, value))(inputs[place])
         new[value] = op(*inputs)
     return {result: new[value] for result, value in program.items()}

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 
 from gnndask.nn import ops
 from gnndask.nn.value import Nodes, Rows, Value, in_order
-from gnndask.plan.kernel_ops import Gather, SendHalo
+from gnndask.plan.kernel_ops import Gather, SendHalo, Visit
 
 REDUCTIONS = ops.Outer | ops.ColumnSums
-BARRIERS = Gather | SendHalo  # they read any of their input's rows
+BARRIERS = Gather | SendHalo | Visit  # they read any of their input's rows
 
 
 def swept_rows(value: Value) -> Rows:

@@ -1,5 +1,7 @@
 """Local identities, applied until nothing changes."""
 
+from itertools import accumulate, pairwise
+
 from gnndask.nn import ops
 from gnndask.nn.value import Value
 from gnndask.plan.program import Program, merge_repeats, rewrite
@@ -32,7 +34,22 @@ def _simpler(_: Value, value: Value) -> Value | None:
         case ops.Gate(), ops.Dropout(rate) as dropout:
             # What was dropped is zero after dropout too, so one value answers for both masks.
             return ops.Gate()(source.inputs[0] * (1 / (1 - rate)), dropout(value.inputs[1]))
+        case ops.Columns(0, stop), _ if stop == source.width:
+            return source
+        case ops.Columns(start, stop), ops.Join():
+            return _part(source.inputs, start, stop)
+        case ops.Join(), ops.Columns(start):
+            whole = source.inputs[0]
+            spans = pairwise(accumulate((part.width for part in value.inputs), initial=start))
+            adjacent = [(ops.Columns(*span), (whole,)) for span in spans]
+            if adjacent == [(part.op, part.inputs) for part in value.inputs]:
+                return ops.Columns(start, start + value.width)(whole)
     return None
+
+
+def _part(parts: tuple[Value, ...], start: int, stop: int) -> Value | None:
+    spans = pairwise(accumulate((part.width for part in parts), initial=0))
+    return dict(zip(spans, parts, strict=True)).get((start, stop))
 
 
 def _is_zero(value: Value) -> bool:

@@ -6,15 +6,16 @@ raises a ValueError that says what is wrong.
 
 from collections.abc import Mapping
 from dataclasses import fields
-from typing import get_type_hints
+from types import UnionType
+from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
 
 from gnndask.graph.json_checks import is_exactly, require
 from gnndask.graph.limits import LIMITS
-from gnndask.nn import ops
+from gnndask.nn import edge_ops, ops
 from gnndask.nn.network import Network
-from gnndask.nn.value import ALL_NODES, Op, Value, in_order
+from gnndask.nn.value import ALL_NODES, Nodes, Op, Value, in_order
 
 
 def check_network(network: Network, features: int, classes: int) -> None:
@@ -22,8 +23,10 @@ def check_network(network: Network, features: int, classes: int) -> None:
         name = type(value.op).__name__
         require(_has_declared_types(value.op), f"its {name} op has a setting of the wrong type")
         require(_is_sound(value, features), f"its {name} op has wrong settings or inputs")
-    logits = network.logits
-    require(logits.per_node and logits.width == classes, "its last layer does not give its classes")
+        inner = isinstance(value.op, ops.Committee) and value is not network.logits
+        require(not inner, "its committee is not its last layer")
+    shapes = {(logits.rows, logits.width) for logits in network.members}
+    require(shapes == {(ALL_NODES, classes)}, "its last layer does not give its classes")
 
 
 def check_weights(network: Network, weights: Mapping[str, np.ndarray]) -> None:
@@ -34,7 +37,17 @@ def check_weights(network: Network, weights: Mapping[str, np.ndarray]) -> None:
 
 def _has_declared_types(op: Op) -> bool:
     declared = get_type_hints(type(op))
-    return all(is_exactly(getattr(op, field.name), declared[field.name]) for field in fields(op))
+    return all(_has_type(getattr(op, field.name), declared[field.name]) for field in fields(op))
+
+
+def _has_type(setting: Any, kind: Any) -> bool:
+    if isinstance(kind, UnionType):
+        return any(_has_type(setting, each) for each in get_args(kind))
+    if get_origin(kind) is tuple:
+        return type(setting) is tuple and all(is_exactly(item, int) for item in setting)
+    if kind is Nodes:
+        return type(setting) is Nodes and _has_type(setting.type, int | None)
+    return is_exactly(setting, kind)
 
 
 def _is_sound(value: Value, features: int) -> bool:
@@ -42,12 +55,23 @@ def _is_sound(value: Value, features: int) -> bool:
     if not 0 < value.width <= LIMITS["features"]:
         return False
     match value.op, value.inputs:
-        case ops.Features(), ():
-            return value.width == features
+        case ops.Features(columns=None, rows=nodes), ():
+            return value.width == features and nodes == ALL_NODES
+        case ops.Features(columns=tuple(columns)), ():
+            return value.width == len(columns) and 0 <= min(columns) <= max(columns) < features
         case ops.Parameter(rows=rows), ():
             return rows > 0
         case ops.Filled(rows=1), ():
             return True
+        case ops.Selector(rows=rows, run=run), ():
+            return value.width <= rows <= LIMITS["features"] and 0 < run <= rows
+        case ops.Take() | ops.Embedding(), (x,):
+            return x.per_node
+        case ops.Committee(), (_, _, *_):
+            return True
+        case edge_ops.OverEdges() as op, inputs:
+            on_all_nodes = all(each.rows == ALL_NODES for each in (value, *inputs))
+            return on_all_nodes and _suits_edge_op(op, [each.width for each in inputs])
         case ops.Add() | ops.Multiply(), (left, right):
             return left.width == right.width and right.rows in (left.rows, 1)
         case ops.Scale() | ops.Shift() | ops.Relu() | ops.Sigmoid(), (_,):
@@ -57,10 +81,20 @@ def _is_sound(value: Value, features: int) -> bool:
         case ops.MatMul(transposed=False), (x, weight):
             return weight.rows == x.width and (x.per_node or isinstance(weight.op, ops.Filled))
         case ops.Aggregate(transposed=False), (x,):
-            return x.per_node and value.rows == ALL_NODES
+            return x.rows == value.rows == ALL_NODES
         case ops.Standardize(epsilon=epsilon), (x,):
             return x.per_node and epsilon >= 0
         case ops.BatchNorm(epsilon=epsilon), (x, *others):
             shapes = [(type(other.op), other.rows, other.width) for other in others]
             return x.per_node and epsilon >= 0 and shapes == [(ops.Parameter, 1, x.width)] * 4
     return False
+
+
+def _suits_edge_op(op: edge_ops.OverEdges, widths: list[int]) -> bool:
+    if not isinstance(op, edge_ops.Attention):
+        return len(widths) == 1
+    if not (0 <= op.slope <= 1 and 0 <= op.rate < 1 and len(op.numbers) == 1):
+        return False
+    if isinstance(op, edge_ops.AttentionStatistics):
+        return widths == [op.heads] * 2 and not op.rate
+    return widths[1:] == [op.heads] * 3 and widths[0] % op.heads == 0

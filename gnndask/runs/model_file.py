@@ -11,7 +11,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from gnndask.errors import InputError
-from gnndask.graph.json_checks import are_distinct_texts, require
+from gnndask.graph.graph import Task
+from gnndask.graph.json_checks import are_distinct_texts, is_exactly, require
 from gnndask.graph.recipe import check_feature_recipe
 from gnndask.nn.network import Network
 from gnndask.runs import model_checks as checks
@@ -24,14 +25,15 @@ MODEL_VERSION = 1
 class TrainedModel:
     network: Network
     weights: dict[str, np.ndarray]  # a linear map's is [inputs, outputs], a bias [1, outputs]
-    kind: str | None  # "gcn" or "sage", or None for a model of the user's own
+    kind: str | None  # as in --model, or None for a model of the user's own
     epochs: int  # how many updates these weights have had
     class_names: tuple[str, ...]
     feature_recipe: dict[str, Any]
     normalize_features: bool
+    task: Task = "classes"
 
 
-_DESCRIBED = ("kind", "epochs", "class_names", "feature_recipe", "normalize_features")
+_DESCRIBED = ("kind", "epochs", "class_names", "feature_recipe", "normalize_features", "task")
 # What plain data of the wrong form raises on its way to becoming a model.
 _MALFORMED = (AssertionError, AttributeError, LookupError, OverflowError, RecursionError, TypeError)
 
@@ -83,10 +85,13 @@ def _read_parts(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
 
 
 def _checked_model(description: dict[str, Any], weights: dict[str, np.ndarray]) -> TrainedModel:
-    kind, epochs, classes, recipe, normalize = (description[name] for name in _DESCRIBED)
+    kind, epochs, classes, recipe, normalize, task = (description[name] for name in _DESCRIBED)
     counted = type(epochs) is int and 0 <= epochs < 2**63
     require(
-        counted and isinstance(kind, str | None) and isinstance(normalize, bool),
+        counted
+        and isinstance(kind, str | None)
+        and isinstance(normalize, bool)
+        and is_exactly(task, Task),
         "a setting has the wrong type",
     )
     require(are_distinct_texts(classes), "its classes do not have a name each")
@@ -94,4 +99,4 @@ def _checked_model(description: dict[str, Any], weights: dict[str, np.ndarray]) 
     network = Network.from_data(description["network"])
     checks.check_network(network, recipe["width"], len(classes))
     checks.check_weights(network, weights)
-    return TrainedModel(network, weights, kind, epochs, tuple(classes), recipe, normalize)
+    return TrainedModel(network, weights, kind, epochs, tuple(classes), recipe, normalize, task)

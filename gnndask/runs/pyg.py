@@ -1,4 +1,4 @@
-"""Weights for PyG's own `GCN` and `GraphSAGE`, to be loaded strictly."""
+"""Weights for PyG's own `GCN`, `GraphSAGE`, `GAT` and `GIN`, to be loaded strictly."""
 
 from pathlib import Path
 
@@ -6,20 +6,44 @@ import numpy as np
 from safetensors.numpy import save
 
 from gnndask.errors import InputError
+from gnndask.nn.edge_ops import Attend
+from gnndask.nn.value import in_order
 from gnndask.runs.files import refuse_existing, whole_file
 from gnndask.runs.model_file import TrainedModel
+
+# By the first part of their parameters' names.
+NOT_IN_PYG = {
+    "members": "committees",
+    "residuals": "--residual",
+    "input": "input layer or typed nodes",
+    "output": "--output-layer",
+    "targets": "scaling of regression targets",
+}
 
 
 def write_pyg(model: TrainedModel, path: Path) -> None:
     if model.kind is None:
         raise InputError("Only the built-in models have a counterpart in PyG.")
+    for name in model.weights:
+        if lacking := NOT_IN_PYG.get(name.split(".")[0]):
+            raise InputError(
+                f"PyG's basic models have no {lacking}. Read the weights by name from "
+                "model.safetensors, or from run.weights."
+            )
     refuse_existing(path)
-    state = {}
+    ops = (value.op for value in in_order([model.network.logits]))
+    heads = next((op.heads for op in ops if isinstance(op, Attend)), 1)
+    state: dict[str, np.ndarray] = {}
     for name, array in model.weights.items():
-        linear = name.startswith("convs.") and name.endswith(".weight")
-        state[name] = np.ascontiguousarray(array.T if linear else array[0])
+        if name.endswith((".att_src", ".att_dst")):
+            state[name] = array.reshape(1, heads, -1)
+        else:
+            linear = name.endswith(".weight") and "norms." not in name
+            state[name] = np.ascontiguousarray(array.T if linear else array[0])
         if name.endswith(".running_mean"):
             count = name.removesuffix("running_mean") + "num_batches_tracked"
             state[count] = np.array(model.epochs, np.int64)
+        if name.endswith(".nn.lins.0.weight"):
+            state[name.removesuffix("nn.lins.0.weight") + "eps"] = np.zeros(1, np.float32)
     with whole_file(path) as scratch:
         scratch.write_bytes(save(state))

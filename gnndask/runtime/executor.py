@@ -1,35 +1,43 @@
 """Runs the phases of a plan on one worker: each stage over all its partitions, then the next."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
-from gnndask.backends.protocol import TALLY_HEAD, Backend
+from gnndask.backends.protocol import Array, Attention, Backend, Side
+from gnndask.graph.edges import EdgeSet
 from gnndask.graph.graph import SPLITS
 from gnndask.graph.shard import release_pages
-from gnndask.nn import ops
+from gnndask.nn import edge_ops, ops
+from gnndask.nn.network import Network
 from gnndask.nn.value import Nodes
-from gnndask.plan.kernel_ops import Gather, SendHalo
+from gnndask.plan.kernel_ops import Gather, SendHalo, Visit
 from gnndask.plan.plan import Buffer, Phase, Plan, Stage, Step
 from gnndask.plan.program import Result
 from gnndask.runtime.exchange import Exchange, all_sum
-from gnndask.runtime.halo import Halo
+from gnndask.runtime.halo import Halo, fetch_input_rows
 from gnndask.runtime.meter import Meter
+from gnndask.runtime.scores import tally_width
 from gnndask.runtime.sweep import Sweep
 from gnndask.runtime.territory import Territory
 from gnndask.runtime.workspace import Workspace
 
-Action = Callable[[Exchange], None]
+Action = Callable[[Exchange], object]
 
 
 class Executor:
-    def __init__(self, plan: Plan, territory: Territory, backend: Backend, classes: int) -> None:
+    def __init__(
+        self, plan: Plan, territory: Territory, backend: Backend, network: Network
+    ) -> None:
         self.plan, self.backend = plan, backend
         self.space = Workspace(plan, territory, backend)
         partitions = len(territory.partitions)
         self.meter = Meter(backend, partitions)
-        shape = (partitions, len(SPLITS), TALLY_HEAD + 3 * classes)
+        scored = len(network.members) + (len(network.members) > 1)  # a committee is scored too
+        width = tally_width(plan.request.graph.task, network.classes)
+        shape = (partitions, scored, len(SPLITS), width)
         self.tallies = self.space.zeros(shape, np.float64)  # of the latest pass
         self._halos: dict[Buffer, Halo] = {}
         self._actions: dict[Phase, list[Action]] = {phase: [] for phase in Phase}
@@ -46,7 +54,16 @@ class Executor:
 
     def output(self, name: str) -> np.ndarray:
         """A host copy of rows that the evaluation which has just run was asked to keep."""
-        return self.backend.read(self.space.array(self.plan.results[Result("output", name)]))
+        return self.backend.read(self.result(Result("output", name)))
+
+    def result(self, result: Result) -> Array:
+        return self.space.array(self.plan.results[result])
+
+    def sum_over_workers(
+        self, array: Array, exchange: Exchange, *others: np.ndarray
+    ) -> list[np.ndarray]:
+        """In place. Gives the sums of the other, host arrays, which travel in the same message."""
+        return _add_up(self.backend, self.meter, exchange, array, array, *others)
 
     def _bind(self, stage: Stage) -> Action:
         """No action holds `self`: the cycle would keep a finished run's memory from being freed."""
@@ -56,8 +73,11 @@ class Executor:
                 return self._bind_send(step)
             case Gather() as op:
                 return self._bind_gather(step, op)
+            case Visit() as op:
+                return self._bind_visit(step, op)
             case ops.AllSum():
-                return self._bind_all_sum(step)
+                share, total = space.array(step.inputs[0]), space.array(step.output)
+                return lambda exchange: _add_up(space.backend, meter, exchange, share, total)
         sweep, rows = Sweep(stage, space, self.tallies), stage.rows
         if isinstance(rows, Nodes):
             return lambda _: _each_partition(space, meter, rows, sweep.run)
@@ -97,17 +117,54 @@ class Executor:
 
         return gather
 
-    def _bind_all_sum(self, step: Step) -> Action:
-        share, total = self.space.array(step.inputs[0]), self.space.array(step.output)
-        backend, meter = self.backend, self.meter
+    def _bind_visit(self, step: Step, visit: Visit) -> Action:
+        space, meter, op, edge_set = self.space, self.meter, visit.op, visit.edges
+        halos = [self._halos[source] for source in step.inputs if source in self._halos]
+        arrays = [space.array(source) for source in step.inputs[len(halos) :]]
+        own, out = arrays[visit.matrices :], space.array(step.output)
+        sides = [Side(space.edges(edge_set, False), arrays[: visit.matrices])]
+        if halos:
+            sides.append(Side(space.edges(edge_set, True), [halo.rows[0] for halo in halos]))
+        how: list[Attention] = []
+        if isinstance(op, edge_ops.Attention):
+            input_rows = space.node_array("input_rows", op.rows) if op.rate else None
+            how.append(Attention(op.heads, op.slope, op.rate, op.numbers, input_rows))
+            if op.rate:
+                self._actions[Phase.CONSTANTS].append(partial(_key_edges, space, edge_set, sides))
+        kernel = getattr(space.backend, op.kernel)
 
-        def add_up(exchange: Exchange) -> None:
-            own = backend.read(share)
+        def run(start: int, stop: int, _: int) -> None:
+            kernel(sides, [rows[start:stop] for rows in own], out[start:stop], start, *how)
+
+        def visit_neighbours(_: Exchange) -> None:
             with meter.waiting():
-                (summed,) = all_sum(exchange, own)
-            backend.write(total, summed)
+                for halo in halos:
+                    halo.wait()
+            _each_partition(space, meter, op.rows, run)
 
-        return add_up
+        return visit_neighbours
+
+
+def _key_edges(space: Workspace, edge_set: EdgeSet, sides: list[Side], exchange: Exchange) -> None:
+    keys = [space.node_array("input_rows", Nodes(edge_set.source_hops))]
+    if len(sides) > 1:
+        keys.append(space.backend.upload(fetch_input_rows(space, edge_set, exchange)))
+    sides[:] = (side._replace(input_rows=rows) for side, rows in zip(sides, keys, strict=True))
+
+
+def _add_up(
+    backend: Backend,
+    meter: Meter,
+    exchange: Exchange,
+    share: Array,
+    total: Array,
+    *others: np.ndarray,
+) -> list[np.ndarray]:
+    own = backend.read(share)
+    with meter.waiting():
+        summed, *sums = all_sum(exchange, own, *others)
+    backend.write(total, summed)
+    return sums
 
 
 def _each_partition(

@@ -39,6 +39,7 @@ def footprint(job: Job, plan: Plan, territory: Territory, batching: Batching) ->
     memory = map_memory(plan, extent)
     state = 4 * plan.parameters.size * (2 + job.optimizer.slots) * STATE_COPIES
     other = state + memory.batch_bytes * batching.lanes + NODE_BYTES * len(shard.labels)
+    other += 2 * _bytes(shard.targets)  # for evaluation, and for the training nodes
     lists = [part for edges in territory.edges.values() for part in (edges.local, edges.remote)]
     edges = sum(_bytes(*vars(part).values()) for part in lists) or shard.incoming.neighbours.nbytes
 
@@ -49,13 +50,17 @@ def footprint(job: Job, plan: Plan, territory: Territory, batching: Batching) ->
         for step in stage.steps
         if any(isinstance(source.op, ops.Features) for source in step.inputs)
     }
-    dense = 4 * features.shape[0] * features.shape[1] if readers else 0
+    given = {buffer.op: buffer for buffer in plan.buffers if isinstance(buffer.op, ops.Features)}
+    dense = sum(bytes_of(buffer, plan, extent) for buffer in given.values())
     if issparse(features):
         copies = {
-            (s.op.rows, s.op.transposed) for s in plan.steps if isinstance(s.op, ops.FeatureMatMul)
+            (s.op.features, s.op.transposed)
+            for s in plan.steps
+            if isinstance(s.op, ops.FeatureMatMul)
         }
         return Footprint(memory.stored_bytes, dense + 8 * features.size * len(copies), edges, other)
-    if readers - {Phase.CONSTANTS} or plan.request.device != "cpu" or mapping_of(features) is None:
+    in_place = given.keys() <= {ops.Features(features.shape[1])} and plan.request.device == "cpu"
+    if readers - {Phase.CONSTANTS} or not in_place or mapping_of(features) is None:
         return Footprint(memory.stored_bytes, dense, edges, other)
     # The features' pages are let go once the constants have been made from them.
     made = (step for stage in plan.stages if stage.phase is Phase.CONSTANTS for step in stage.steps)

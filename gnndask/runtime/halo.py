@@ -1,10 +1,12 @@
-"""One exchange of halo rows. Each goes once to each worker that reads it, still packed."""
+"""One exchange of halo rows. Each goes once to each worker that reads it, laid out as it is."""
 
 from concurrent.futures import Future
 from math import prod
 
 import numpy as np
 
+from gnndask.graph.edges import EdgeSet
+from gnndask.nn.value import Nodes
 from gnndask.plan.kernel_ops import SendHalo
 from gnndask.plan.plan import Step
 from gnndask.runtime.exchange import Exchange, Messages
@@ -17,6 +19,8 @@ class Halo:
         edge_set, backend = step.op.edges, space.backend
         self._backend, self._copy = backend, backend.epilogue([])
         self._packed, self._sent_rows = space.array(step.inputs[0]), space.sent_rows(edge_set)
+        if not step.op.packed:
+            self._packed = self._packed.reshape(1, *self._packed.shape)
 
         memory = space.array(step.output)
         slabs, _, slab_width = memory.shape
@@ -49,6 +53,19 @@ class Halo:
     def wait(self) -> None:
         self._arrival.result()
         self._backend.stage_in(self.rows, self._staged[1])
+
+
+def fetch_input_rows(space: Workspace, edge_set: EdgeSet, exchange: Exchange) -> np.ndarray:
+    """Each halo node's row in the user's input, which keys the dropout of its edges."""
+    territory = space.territory
+    edges, sources = territory.edges[edge_set], territory.members[Nodes(edge_set.source_hops)]
+    sent = territory.shard.input_rows[sources[np.concatenate(edges.sends)]]
+    received = np.empty(edges.halo_counts.sum(), sent.dtype)
+    exchange.transfer(
+        _by_worker(sent[None], [len(rows) for rows in edges.sends]),
+        _by_worker(received[None], edges.halo_counts.tolist()),
+    ).result()
+    return received
 
 
 def _by_worker(slabs: np.ndarray, counts: list[int]) -> Messages:

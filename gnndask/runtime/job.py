@@ -1,11 +1,14 @@
 """All that a worker is told about a run, and the state that one round hands to the next."""
 
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from gnndask.backends.protocol import Backend
+from gnndask.graph.graph import Task
 from gnndask.nn.network import Network
 from gnndask.nn.optimizers import Optimizer
 from gnndask.plan.parameters import ParameterLayout
@@ -13,7 +16,7 @@ from gnndask.plan.plan import Plan
 from gnndask.plan.planner import make_plan
 from gnndask.plan.request import Request
 
-Metric = Literal["accuracy", "f1", "roc-auc"]
+Metric = Literal["accuracy", "f1", "roc-auc", "rmse", "mae", "loss"]
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,10 @@ class Schedule:
     first_evaluation: int | None = None  # by default, after `eval_every` epochs
     patience: int | None = None
     metric: Metric = "accuracy"
-    lr_decay: float = 1.0  # the rate is multiplied by this after every `lr_decay_every` epochs
+    passes: int = 1  # whose gradients are averaged in each epoch
+    lr_schedule: Literal["constant", "step", "linear", "cosine"] = "constant"
+    warmup: int = 0
+    lr_decay: float = 1.0  # of "step", after every `lr_decay_every` epochs
     lr_decay_every: int = 1
     missed_probability: bool = False  # evaluations also report it; needs the output "logits"
 
@@ -31,6 +37,19 @@ class Schedule:
         if self.first_evaluation is not None:
             return (epoch - self.first_evaluation) % self.eval_every == 0
         return self.eval_every > 0 and (epoch % self.eval_every == 0 or epoch == self.epochs)
+
+    def lr_factor(self, epoch: int) -> float:
+        """The rate rises evenly through the warm-up, and the schedule covers the other epochs."""
+        if epoch <= self.warmup:
+            return epoch / self.warmup
+        done = epoch - 1 - self.warmup
+        progress = min(1.0, done / max(1, self.epochs - self.warmup))
+        return {
+            "constant": 1.0,
+            "step": self.lr_decay ** (done // self.lr_decay_every),
+            "linear": 1 - progress,
+            "cosine": (1 + math.cos(math.pi * progress)) / 2,
+        }[self.lr_schedule]
 
 
 @dataclass(frozen=True)
@@ -43,6 +62,7 @@ class Job:
     split: int = 0
     normalize_features: bool = False
     threads: int | None = None  # None leaves it to the worker
+    start: Mapping[str, np.ndarray] = field(default_factory=dict)  # in place of random weights
 
     def plan(self, workers: int) -> Plan:
         return make_plan(self.network, replace(self.request, several_workers=workers > 1))
@@ -64,26 +84,51 @@ class State(NamedTuple):
     weights: np.ndarray
     moments: np.ndarray
     best_weights: np.ndarray
-    best_epoch: int = 0
-    best_score: float | None = None
+    # Each member of a committee has its own best epoch, as it would have alone.
+    best_epochs: np.ndarray
+    best_scores: np.ndarray  # NaN until there is one; greater is better
+    patient: np.ndarray  # whether the member may still improve on its best
+    # Of the best weights' evaluation, and empty while there is none.
+    best_tally: np.ndarray = np.empty(0)
+    best_roc_aucs: np.ndarray = np.empty(0)
+    confusion: np.ndarray = np.empty((0, 4), np.int64)  # split, class, predicted class, nodes
     ending: Literal["epochs", "patience", "diverged"] | None = None
+
+    @property
+    def best_epoch(self) -> int:
+        return int(self.best_epochs.max())
 
     @classmethod
     def initial(cls, job: Job) -> "State":
-        layout = ParameterLayout(job.network.parameters)
+        layout, members = ParameterLayout(job.network.parameters), len(job.network.members)
         weights = layout.initial(job.seed)
+        for name, array in job.start.items():
+            layout.view(weights, name)[...] = array
         moments = np.zeros((job.optimizer.slots, layout.trained_size), np.float32)
-        return cls(0, weights, moments, weights, ending=None if job.schedule.epochs else "epochs")
+        best = np.zeros(members, np.int64), np.full(members, np.nan), np.ones(members, bool)
+        ending = None if job.schedule.epochs else "epochs"
+        return cls(0, weights, moments, weights, *best, ending=ending)  # type: ignore[arg-type]
+
+
+class Evaluation(NamedTuple):
+    """Of each member, and after them of a committee's mean prediction."""
+
+    tallies: np.ndarray  # [partitions, members, splits, …], of this worker
+    totals: np.ndarray  # [members, splits, …], of the whole graph
+    roc_aucs: np.ndarray  # [members, splits]; NaN where there is none
+    missed_probability: float | None = None  # this worker's share; see `scores.py`
 
 
 class Report(NamedTuple):
     """What one worker measured in one epoch."""
 
     epoch: int
+    task: Task
+    lr: float
     train_seconds: float
     eval_seconds: float
     usage: np.ndarray  # see `Meter.take`
-    train_tallies: np.ndarray  # for each of its partitions
-    eval_tallies: np.ndarray | None
-    roc_aucs: list[float] | None  # for each split, over the whole graph
-    missed_probability: float | None = None  # this worker's share; see `scores.py`
+    losses: np.ndarray  # [partitions, members]: sums over the training nodes
+    training_nodes: int
+    evaluation: Evaluation | None
+    memory_bytes: int = 0

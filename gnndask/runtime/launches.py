@@ -24,8 +24,8 @@ def bind(step: Step, space: Workspace, lane: int, partials: Array | None) -> Lau
             return lambda a, b, _: backend.matmul(
                 x(a, b), weight, out(a, b), transposed, *(wanted(a, b) for wanted in others[1:])
             )
-        case ops.FeatureMatMul(_, rows, rate, number, transposed):
-            sparse, dense = space.sparse_features(rows, transposed), space.array(step.inputs[0])
+        case ops.FeatureMatMul(features, rate, number, transposed):
+            sparse, dense = space.sparse_features(features, transposed), space.array(step.inputs[0])
             return lambda a, b, _: backend.sparse_matmul(sparse, dense, out(a, b), a, rate, number)
         case ops.Standardize(epsilon):
             return lambda a, b, _: backend.standardize(x(a, b), out(a, b), epsilon)
@@ -35,6 +35,11 @@ def bind(step: Step, space: Workspace, lane: int, partials: Array | None) -> Lau
             )
         case ops.Join():
             return _bind_join(step, space, lane)
+        case ops.PoolMembers(_, exclusive):
+            return lambda a, b, _: backend.pool_members(x(a, b), out(a, b), exclusive)
+        case ops.Loss(task=None):
+            handed, copy = space.handed_gradient(step.output), backend.epilogue([])
+            return lambda a, b, _: backend.map(handed[a:b], out(a, b), copy, a)
         case ops.Covariance():
             sums, other_sums, moments = (
                 space.array(buffer).reshape(2, -1) for buffer in (*step.inputs, step.output)
@@ -50,19 +55,28 @@ def bind(step: Step, space: Workspace, lane: int, partials: Array | None) -> Lau
             return lambda a, b, chunk: backend.add_column_sums(
                 x(a, b), others[0](a, b) if others else None, sums[chunk]
             )
-        case ops.SoftmaxCrossEntropy(scale):
-            labels, splits = (
-                space.node_array(name, step.output.rows) for name in ("labels", "splits")
-            )
-            return lambda a, b, chunk: backend.softmax_cross_entropy(
-                x(a, b),
-                labels[a:b],
-                splits[a:b],
-                scale or 0.0,
-                None if scale is None else out(a, b),
-                partials[chunk],
-            )
+        case ops.Loss():
+            return _bind_loss(step, op, space, lane, partials)
     raise AssertionError(f"{op} has no kernel")
+
+
+def _bind_loss(step: Step, op: ops.Loss, space: Workspace, lane: int, tallies: Array) -> Launch:
+    backend, (logits,), rows = space.backend, step.inputs, step.output.rows
+    x, out = space.batches(logits, lane), space.batches(step.output, lane)
+    truth = space.node_array("labels" if op.task == "classes" else "targets", rows)
+    splits = space.node_array("splits", rows)
+    kernel: Callable[..., None] = backend.softmax_cross_entropy
+    weights = space.numbers(op.weights) if op.weights else None
+    if op.task != "classes":
+        kernel = backend.squared_error if op.task == "regression" else backend.binary_cross_entropy
+        weights = space.numbers(op.weights or (1.0,) * logits.width)
+
+    def launch(a: int, b: int, chunk: int) -> None:
+        gradient = None if op.scale is None else out(a, b)
+        arguments = x(a, b), truth[a:b], splits[a:b], op.scale or 0.0, gradient, tallies[chunk]
+        kernel(*arguments, weights, *([out(a, b)] if op.predicts else []))
+
+    return launch
 
 
 def _bind_map(step: Step, op: Map, space: Workspace, lane: int) -> Launch:

@@ -1,54 +1,66 @@
 """Combines what the workers measured in an epoch into its line of `metrics.jsonl`."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from gnndask.graph.graph import SPLITS, TRAIN
+from gnndask.graph.graph import SPLITS, Task
 from gnndask.runtime.job import Metric, Report
-from gnndask.runtime.scores import LOSS, TOTAL, scores
+from gnndask.runtime.scores import TOTAL, Scores, scores
 
 Record = dict[str, Any]
 
 
 def combine(reports: Sequence[Report], workers: Sequence[str], metric: Metric) -> Record:
-    trained = np.concatenate([report.train_tallies for report in reports])[:, TRAIN]
+    first = reports[0]
+    losses = np.concatenate([report.losses for report in reports])
+    members = [{"loss": float(loss / first.training_nodes)} for loss in losses.sum(axis=0)]
     record: Record = {
-        "epoch": reports[0].epoch,
-        "loss": float(trained[:, LOSS].sum() / trained[:, TOTAL].sum()),
+        "epoch": first.epoch,
+        "loss": float(losses.mean(axis=1).sum() / first.training_nodes),
+        "lr": first.lr,
         "train_seconds": max(report.train_seconds for report in reports),
         "eval_seconds": 0.0,
     }
     usages = [
-        (worker, usage)
+        (worker, report.memory_bytes, usage)
         for worker, report in zip(workers, reports, strict=True)
         for usage in report.usage
     ]
-    partitions = [
+    partitions: list[Record] = [
         {
             "partition": partition,
             "worker": worker,
-            "loss_sum": float(trained[partition, LOSS]),
+            "loss_sum": float(losses[partition].mean()),
             "compute_seconds": float(compute),
             "wait_seconds": float(wait),
             "halo_bytes": int(halo_bytes),
+            "memory_bytes": memory_bytes,
         }
-        for partition, (worker, (compute, wait, halo_bytes)) in enumerate(usages)
+        for partition, (worker, memory_bytes, (compute, wait, halo_bytes)) in enumerate(usages)
     ]
-    evaluated = [report.eval_tallies for report in reports if report.eval_tallies is not None]
-    if evaluated:
+    if evaluations := [report.evaluation for report in reports if report.evaluation]:
         record["eval_seconds"] = max(report.eval_seconds for report in reports)
-        tallies, roc_aucs = np.concatenate(evaluated), reports[0].roc_aucs
-        for split, name in enumerate(SPLITS):
-            if not tallies[:, split, TOTAL].any():
-                continue
-            record[name] = scores(tallies[:, split].sum(axis=0), f1=metric == "f1")
-            if roc_aucs and not math.isnan(roc_aucs[split]):
-                record[name]["roc_auc"] = roc_aucs[split]
-            for entry, tally in zip(partitions, tallies[:, split], strict=True):
-                entry[name] = scores(tally)
-        if missed := [r.missed_probability for r in reports if r.missed_probability is not None]:
-            record["train"]["missed_probability"] = sum(missed)
-    return record | {"partitions": partitions}
+        _, totals, roc_aucs, missed = evaluations[0]
+        scored: list[Record] = [*members, record] if len(members) > 1 else [record]
+        for entry, total, areas in zip(scored, totals, roc_aucs, strict=True):
+            entry |= split_scores(total, areas, first.task, metric)
+        tallies = np.concatenate([evaluation.tallies[:, -1] for evaluation in evaluations])
+        for entry, tally in zip(partitions, tallies, strict=True):
+            own = zip(SPLITS, tally, strict=True)
+            entry |= {name: scores(row, first.task) for name, row in own if name in record}
+        if missed is not None:
+            shares = (evaluation.missed_probability or 0 for evaluation in evaluations)
+            record["train"]["missed_probability"] = sum(shares)
+    return record | ({"members": members} if len(members) > 1 else {}) | {"partitions": partitions}
+
+
+def split_scores(
+    tally: np.ndarray, roc_aucs: np.ndarray, task: Task, metric: Metric
+) -> dict[str, Scores]:
+    return {
+        name: scores(row, task, metric == "f1", area)
+        for name, row, area in zip(SPLITS, tally, roc_aucs, strict=True)
+        if row[TOTAL]
+    }

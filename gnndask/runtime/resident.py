@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from gnndask.backends import host_memory
 from gnndask.backends.protocol import Backend
 from gnndask.graph.partition import Partitioning
 from gnndask.graph.shard import Shard
@@ -37,8 +38,9 @@ class Resident:
             # Once before the edges take any memory, and again when the halos are known.
             room.refuse_excess(footprint(job, plan, territory, backend))
             territory.select_edges()
-            room.refuse_excess(footprint(job, plan, territory, backend))
-            self.executor = Executor(plan, territory, backend, job.network.logits.width)
+            self._needed = footprint(job, plan, territory, backend)
+            room.refuse_excess(self._needed)
+            self.executor = Executor(plan, territory, backend, job.network)
 
     @cached_property
     def trainer(self) -> Trainer:
@@ -48,7 +50,10 @@ class Resident:
     def run_round(
         self, state: State, epochs: int, exchange: Exchange
     ) -> tuple[State, list[Report]]:
-        return self.trainer.run_round(state, epochs, exchange)
+        state, reports = self.trainer.run_round(state, epochs, exchange)
+        on_cpu = self._job.request.device == "cpu"
+        held = host_memory.resident_bytes() if on_cpu else self._needed.total
+        return state, [report._replace(memory_bytes=held) for report in reports]
 
     def infer(self, weights: np.ndarray, exchange: Exchange) -> dict[str, np.ndarray]:
         """The outputs that the job asks for, on this worker's nodes."""

@@ -7,26 +7,29 @@ from gnndask.runtime.exchange import Exchange, all_join, all_sum
 
 
 def roc_aucs(
-    exchange: Exchange, logits: np.ndarray, labels: np.ndarray, splits: np.ndarray
+    exchange: Exchange, logits: np.ndarray, truth: np.ndarray, splits: np.ndarray
 ) -> list[float]:
     """For each split, the mean over its classes of one against the rest; NaN if it has only one.
 
-    Classes go one at a time, so that no worker holds every node's scores, and each is ranked by
-    one worker.
+    `truth` is each node's class, or a column for each label. Classes go one at a time, so that no
+    worker holds every node's scores, and each is ranked by one worker.
     """
     rows, classes = np.flatnonzero(splits != NO_SPLIT), logits.shape[1]
-    labels, splits = all_join(exchange, labels[rows], splits[rows])
+    (splits,), truth, exclusive = all_join(exchange, splits[rows]), truth[rows], truth.ndim == 1
+    binary = exclusive and classes == 2
     # With two classes, the margin ranks as the probability does and never saturates.
-    baseline = logits[:, 0] if classes == 2 else np.logaddexp.reduce(logits, 1, np.float64)
+    baseline = logits[rows, 0] if binary else 0.0
+    if exclusive and not binary:
+        baseline = np.logaddexp.reduce(logits[rows], 1, np.float64)
     areas = np.zeros((len(SPLITS), 2))  # their sum, and how many
-    for label in [1] if classes == 2 else range(classes):
-        (ranking,) = all_join(exchange, logits[rows, label].astype(np.float64) - baseline[rows])
+    for label in [1] if binary else range(classes):
+        has_it = truth == label if exclusive else truth[:, label] > 0
+        ranking = logits[rows, label].astype(np.float64) - baseline
+        ranking, has_it = all_join(exchange, ranking, has_it.view(np.uint8))
         if label % exchange.workers != exchange.worker:
             continue
         for split in range(len(SPLITS)):
-            inside, others = (
-                ranking[(splits == split) & side] for side in (labels == label, labels != label)
-            )
+            inside, others = (ranking[(splits == split) & (has_it == side)] for side in (1, 0))
             if len(inside) and len(others):
                 areas[split] += _area(inside, others), 1
     (areas,) = all_sum(exchange, areas)

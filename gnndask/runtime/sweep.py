@@ -14,14 +14,14 @@ class Sweep:
     def __init__(self, stage: Stage, space: Workspace, tallies: Array) -> None:
         self._backend = space.backend
         self._chunks = chunks_of(stage, space.extent)
-        self._tallies = tallies
-        self._tally_partials: Array | None = None
+        self._batch = space.extent.batch(stage.rows)
+        self._tallies: list[tuple[Array, Array]] = []
         self._sums: list[tuple[Array, Array]] = []
         partials: dict[Step, Array] = {}
         for step in stage.steps:
-            if isinstance(step.op, ops.SoftmaxCrossEntropy):
-                shape = (self._chunks, *tallies.shape[1:])
-                partials[step] = self._tally_partials = space.zeros(shape, tallies.dtype)
+            if isinstance(step.op, ops.Loss):
+                partials[step] = space.zeros((self._chunks, *tallies.shape[2:]), tallies.dtype)
+                self._tallies.append((partials[step], tallies[:, step.op.member]))
             elif partial_bytes(step, space.extent):
                 partials[step] = space.partials(step, self._chunks)
                 self._sums.append((partials[step], space.array(step.output)))
@@ -33,7 +33,7 @@ class Sweep:
 
     def run(self, start: int, stop: int, partition: int) -> None:
         """`partition` counts this worker's partitions, which are run in order."""
-        backend, batch = self._backend, self._backend.batch_rows
+        backend, batch = self._backend, self._batch
         batches = -(-(stop - start) // batch)
         chunks = max(1, min(self._chunks, batches))
 
@@ -49,5 +49,5 @@ class Sweep:
         backend.run_chunks(run_chunk, chunks)
         for partials, total in self._sums:
             backend.sum_partials(partials[:chunks], total, accumulate=partition > 0)
-        if self._tally_partials is not None:
-            backend.sum_partials(self._tally_partials[:chunks], self._tallies[partition], False)
+        for partials, tallies in self._tallies:
+            backend.sum_partials(partials[:chunks], tallies[partition], accumulate=False)

@@ -1,13 +1,14 @@
 """One worker's part of the graph, in the forms that a plan reads."""
 
 import numpy as np
-from scipy.sparse import issparse
+from scipy.sparse import csr_array
 
 from gnndask.graph.edges import EdgeSet, ShardEdges, check_neighbours, degrees, select_edges, within
 from gnndask.graph.partition import Partitioning
 from gnndask.graph.shard import Shard, release_pages
+from gnndask.nn import ops
 from gnndask.nn.value import ALL_NODES, Nodes
-from gnndask.plan.memory import Batching, Extent
+from gnndask.plan.memory import Batching, Extent, type_batches
 from gnndask.plan.plan import Plan
 
 
@@ -20,9 +21,9 @@ class Territory:
         self.shard = shard
         self.partitions = partitioning.partitions_of(worker)
         cuts = np.array(partitioning.cuts_of(worker))
-        subsets = {step.output.rows for step in plan.steps} | {ALL_NODES}
+        subsets = {buffer.rows for buffer in plan.buffers} | {ALL_NODES}
         self.members = {
-            rows: np.flatnonzero(within(hops[cuts[0] : cuts[-1]], rows.hops))
+            rows: _members(rows, hops[cuts[0] : cuts[-1]], shard.types)
             for rows in subsets
             if isinstance(rows, Nodes)
         }
@@ -31,7 +32,7 @@ class Territory:
             for rows, members in self.members.items()
         }
         self._hops, self._bounds, self._worker = hops, partitioning.bounds, worker
-        self._edge_sets = plan.edge_sets
+        self._plan, self._edge_sets = plan, plan.edge_sets
         self.edges: dict[EdgeSet, ShardEdges] = {}
 
     def select_edges(self) -> None:
@@ -52,7 +53,7 @@ class Territory:
             edge_set: (sum(map(len, edges.sends)), int(edges.halo_counts.sum()))
             for edge_set, edges in self.edges.items()
         }
-        return Extent(self.cuts, halos, itemsize, batching)
+        return Extent(self.cuts, halos, itemsize, batching, type_batches(self._plan, batching))
 
     def places(self, rows: Nodes, among: Nodes) -> np.ndarray:
         """Where each node of one set is in another, or −1."""
@@ -60,9 +61,10 @@ class Territory:
         places[self.members[among]] = np.arange(len(self.members[among]))
         return places[self.members[rows]]
 
-    def dense_features(self) -> np.ndarray:
+    def features(self, op: ops.Features) -> np.ndarray | csr_array:
         features = self.shard.features
-        return features.toarray() if issparse(features) else features  # type: ignore[union-attr]
+        features = features if op.rows == ALL_NODES else features[self.members[op.rows]]
+        return features if op.columns is None else features[:, list(op.columns)]
 
     def degree_scale(self, gcn: bool) -> np.ndarray:
         total = degrees(self.shard, gcn)
@@ -73,3 +75,8 @@ class Territory:
         """Each halo row is counted for the first partition that reads it."""
         cuts = self.cuts[Nodes(edge_set.target_hops)]
         return np.diff(np.searchsorted(np.sort(self.edges[edge_set].first_readers), cuts))
+
+
+def _members(rows: Nodes, hops: np.ndarray, types: np.ndarray | None) -> np.ndarray:
+    near = within(hops, rows.hops)
+    return np.flatnonzero(near if rows.type is None else near & (types == rows.type))

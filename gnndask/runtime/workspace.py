@@ -5,6 +5,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from gnndask.backends.epilogue import Code, Spread, Stage
 from gnndask.backends.protocol import BFLOAT16, Array, Backend, Edges, Epilogue, Sparse
@@ -94,10 +95,19 @@ class Workspace:
 
     def node_array(self, name: str, rows: Rows) -> Array:
         assert isinstance(rows, Nodes)
-        territory = self.territory
-        return self._upload(
-            (name, rows), lambda: getattr(territory.shard, name)[territory.members[rows]]
-        )
+
+        def cut() -> np.ndarray:
+            array = getattr(self.territory.shard, name)[self.territory.members[rows]]
+            return array.astype(self.backend.dtype, copy=False) if name == "targets" else array
+
+        return self._upload((name, rows), cut)
+
+    def numbers(self, values: tuple[float, ...]) -> Array:
+        return self._upload(values, lambda: np.array(values, self.backend.dtype))
+
+    def handed_gradient(self, loss: Buffer) -> Array:
+        """Where the caller puts the gradient of a loss of its own."""
+        return self._once(loss.op, lambda: self.zeros((self.extent.count(loss.rows), loss.width)))
 
     def edges(self, edge_set: EdgeSet, from_halo: bool) -> Edges:
         edges = self.territory.edges[edge_set]
@@ -110,13 +120,12 @@ class Workspace:
     def sent_rows(self, edge_set: EdgeSet) -> Array:
         return self._upload(edge_set, lambda: np.concatenate(self.territory.edges[edge_set].sends))
 
-    def sparse_features(self, rows: Nodes, transposed: bool) -> Sparse:
+    def sparse_features(self, op: ops.Features, transposed: bool) -> Sparse:
         def make() -> Sparse:
-            shard, members = self.territory.shard, self.territory.members[rows]
-            features = shard.features if rows.hops is None else shard.features[members]
-            return self.backend.sparse(features, shard.input_rows[members], transposed)
+            input_rows = self.territory.shard.input_rows[self.territory.members[op.rows]]
+            return self.backend.sparse(self.territory.features(op), input_rows, transposed)
 
-        return self._once(("sparse", rows, transposed), make)
+        return self._once((op, transposed), make)
 
     def _given(self, buffer: Buffer) -> Array:
         match buffer.op:
@@ -124,10 +133,13 @@ class Workspace:
                 return self.plan.parameters.view(self.weights, name)
             case ops.Filled(rows, width, constant):
                 host = np.full((rows, width), constant)
+            case ops.Selector(rows, width, run):
+                host = np.arange(rows)[:, None] // run % width == np.arange(width)
             case DegreeScale(gcn):
                 host = self.territory.degree_scale(gcn)
-            case _:
-                host = self.territory.dense_features()
+            case ops.Features() as op:
+                features: Any = self.territory.features(op)
+                host = features.toarray() if issparse(features) else features
         return self.backend.upload(np.asarray(host, self.backend.dtype))
 
     def _upload(self, key: Hashable, make: Callable[[], np.ndarray]) -> Array:

@@ -15,7 +15,7 @@ from gnndask.graph.shard import Shard, release_pages
 from gnndask.nn.value import in_order
 from gnndask.plan import listing, passes
 from gnndask.plan.cost import Rates, halo_bytes, stage_work
-from gnndask.plan.kernel_ops import Gather, SendHalo
+from gnndask.plan.kernel_ops import Gather, SendHalo, Visit
 from gnndask.plan.memory import Extent, bytes_of, map_memory
 from gnndask.plan.plan import Phase, Plan
 from gnndask.plan.program import merge_repeats
@@ -65,7 +65,7 @@ def forecast(job: Job, graph: Graph, hops: np.ndarray, place: Place) -> dict[str
     largest = max(each, key=lambda worker: worker["footprint"].total)
     needed = largest["footprint"]
     written = passes.differentiate(
-        merge_repeats(passes.training_forward(job.network, job.request)), graph.nodes
+        merge_repeats(passes.training_forward(job.network, job.request)), job.request
     )
     return {
         "device": job.request.device,
@@ -106,8 +106,10 @@ def _worker(
     territory.select_edges()
     extent = territory.extent(backend, 4)
 
-    def edges_of(op: Gather) -> int:
+    def edges_of(op: Gather | Visit) -> int:
         edges = territory.edges[op.edges]
+        if isinstance(op, Visit):
+            return len(edges.local.neighbours) + len(edges.remote.neighbours)
         return len((edges.remote if op.from_halo else edges.local).neighbours)
 
     density = shard.features.size / max(1, np.prod(shard.features.shape))

@@ -1,6 +1,8 @@
 """From a model, a graph and the settings to the job that workers are given."""
 
 import logging
+from collections import defaultdict
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +11,22 @@ from gnndask.errors import InputError
 from gnndask.graph.graph import TRAIN, VAL, Graph
 from gnndask.graph.reach import hops_to_training
 from gnndask.nn.network import Model, Network
-from gnndask.nn.optimizers import SGD, Adam, Optimizer
+from gnndask.options import no_such
 from gnndask.plan.request import GraphFacts, Request
 from gnndask.readers.load import fit_to_recipe, load
 from gnndask.runtime.job import Job, Schedule
+from gnndask.training import objective, parameters
 from gnndask.training.settings import Settings
+
+_SCHEDULED = (
+    "epochs",
+    "eval_every",
+    "patience",
+    "lr_schedule",
+    "warmup",
+    "lr_decay",
+    "lr_decay_every",
+)
 
 log = logging.getLogger(__name__)
 
@@ -33,38 +46,90 @@ def make_job(model: Model, graph: Graph, settings: Settings) -> tuple[Job, np.nd
     if not isinstance(model, Model):
         raise InputError(f"Expected a model such as gd.GCN(), not {model!r}.")
     _check_split(graph, settings)
-    network = Network.trace(model, graph.features.shape[1], len(graph.class_names))
-    if graph.weighted and not network.uses_edge_weights:
-        log.warning("This model ignores the graph's edge weights. Only GCN uses them.")
+    network = make_network(model, graph, settings)
     hops = hops_to_training(graph, settings.split)
-    evaluate = settings.eval_every > 0
+    evaluate, metric = settings.eval_every > 0, objective.metric(graph, settings)
+    ranked = ("logits", "pooled") if settings.members > 1 else ("logits",)
     request = Request(
         GraphFacts.of(graph, settings.split, hops),
         evaluate=evaluate,
-        outputs=("logits",) if evaluate and settings.metric == "roc-auc" else (),
+        outputs=ranked if evaluate and metric == "roc-auc" else (),
         alternate=settings.eval_every == 1,
+        loss_weights=objective.loss_weights(graph, settings),
+        type_batches=_type_batches(graph, settings),
     )
-    optimizer: Optimizer = Adam(settings.lr, settings.weight_decay)
-    if settings.optimizer == "sgd":
-        optimizer = SGD(settings.lr, settings.weight_decay, settings.momentum)
-    schedule = Schedule(
-        settings.epochs, settings.eval_every, patience=settings.patience, metric=settings.metric
-    )
+    shared = {name: getattr(settings, name) for name in _SCHEDULED}
     job = Job(
         network,
         request,
-        optimizer,
-        schedule,
+        parameters.optimizer(network, settings),
+        Schedule(**shared, metric=metric, passes=settings.accumulate),
         settings.seed,
         settings.split,
         settings.normalize_features,
+        start=objective.target_units(graph, settings) | parameters.saved(network, settings),
     )
     return job, hops
 
 
+def make_network(model: Model, graph: Graph, settings: Settings) -> Network:
+    network = Network.trace(
+        model,
+        graph.features.shape[1],
+        len(graph.class_names),
+        node_types=graph.node_types,
+        member_columns=_member_columns(graph, settings),
+        frozen=settings.freeze,
+        rescaled=graph.task == "regression",
+    )
+    for pattern in settings.freeze:
+        parameters.named_by(network, pattern, "--freeze")
+    if graph.weighted and not network.uses_edge_weights:
+        log.warning("This model ignores the graph's edge weights. Only GCN uses them.")
+    return network
+
+
+def _member_columns(graph: Graph, settings: Settings) -> list[tuple[int, ...] | None]:
+    if not settings.member_features:
+        return [None] * settings.members
+    names = graph.feature_names or tuple(map(str, range(graph.features.shape[1])))
+    owners: dict[int, set[int]] = defaultdict(set)
+    for pattern, member in settings.member_features.items():
+        if member >= settings.members:
+            raise InputError(
+                f"--member-features names member {member}, and --members {settings.members} "
+                f"has only 0 to {settings.members - 1}."
+            )
+        # A column of categories or lists becomes several features, such as `soil=clay`.
+        globs = pattern, f"{pattern}=*", f"{pattern}[[]*"
+        named = [
+            column
+            for column, name in enumerate(names)
+            if name == pattern or any(fnmatchcase(name, glob) for glob in globs)
+        ]
+        if not named:
+            raise InputError(no_such("--member-features", "feature", pattern, names))
+        for column in named:
+            owners[column].add(member)
+    columns: list[tuple[int, ...] | None] = [
+        tuple(column for column in range(len(names)) if member in owners.get(column, {member}))
+        for member in range(settings.members)
+    ]
+    if () in columns:
+        raise InputError(f"--member-features leaves member {columns.index(())} no features.")
+    return columns
+
+
+def _type_batches(graph: Graph, settings: Settings) -> tuple[tuple[int, int], ...]:
+    names, given = [kind.name for kind in graph.node_types], settings.batch_rows or {}
+    for name in given.keys() - names:
+        raise InputError(no_such("--batch-rows", "node type", name, names))
+    return tuple((names.index(name), rows) for name, rows in given.items())
+
+
 def _check_split(graph: Graph, settings: Settings) -> None:
     stored = graph.splits.shape[1]
-    if len(graph.class_names) < 2:
+    if len(graph.class_names) < (2 if graph.task == "classes" else 1):
         found = f"only the class {graph.class_names[0]!r}" if graph.class_names else "no labels"
         raise InputError(
             f"Training needs at least two classes, and the graph has {found}. "
@@ -76,8 +141,8 @@ def _check_split(graph: Graph, settings: Settings) -> None:
     split = graph.splits[:][:, settings.split]
     if not np.any(split == TRAIN):
         raise InputError(f"Split {settings.split} of the graph has no training nodes.")
-    validation_classes = len(np.unique(graph.labels[:][split == VAL]))
-    if settings.patience and not validation_classes:
+    if settings.patience and not np.any(split == VAL):
         raise InputError("--patience needs validation nodes, and the graph has none.")
-    if settings.metric == "roc-auc" and validation_classes == 1:
+    truth = graph.labels if graph.targets is None else graph.targets
+    if settings.metric == "roc-auc" and len(np.unique(truth[:][split == VAL], axis=0)) == 1:
         raise InputError("--metric roc-auc needs two classes among the validation nodes.")

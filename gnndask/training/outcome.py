@@ -7,16 +7,17 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
-from gnndask.graph.graph import Graph
+from gnndask.graph.graph import SPLITS, Graph
 from gnndask.graph.store import is_store, is_url
-from gnndask.nn.models import MODELS, Stack
+from gnndask.nn.models import MODELS
 from gnndask.nn.network import Model
 from gnndask.options import pick
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.runs.folder import RUN_VERSION
 from gnndask.runs.model_file import TrainedModel
 from gnndask.runtime.job import Job, State
-from gnndask.runtime.records import Record
+from gnndask.runtime.records import Record, split_scores
+from gnndask.runtime.scores import scores_by_output
 from gnndask.version import __version__
 
 
@@ -31,7 +32,7 @@ def origin(data: Graph | str | Path) -> str | None:
 
 def describe(model: Model) -> dict[str, Any]:
     kind = next((name for name, built_in in MODELS.items() if type(model) is built_in), None)
-    return {"model": kind, **(pick(vars(model), Stack) if kind else {})}
+    return {"model": kind, **(pick(vars(model), type(model)) if kind else {})}
 
 
 def best_model(job: Job, graph: Graph, state: State, kind: str | None) -> TrainedModel:
@@ -44,6 +45,7 @@ def best_model(job: Job, graph: Graph, state: State, kind: str | None) -> Traine
         graph.class_names,
         graph.feature_recipe,
         job.normalize_features,
+        graph.task,
     )
 
 
@@ -56,14 +58,14 @@ def summarise(
     workers: int,
     recoveries: int = 0,
 ) -> dict[str, Any]:
-    best = next((record for record in history if record["epoch"] == state.best_epoch), {})
     plain = {Path: str, tuple: list}
     return {
         "version": RUN_VERSION,
         "ending": state.ending or "stopped",
         "epochs": state.epoch,
         "best_epoch": state.best_epoch,
-        **{split: best[split] for split in ("train", "val", "test") if split in best},
+        "metric": job.schedule.metric.replace("-", "_"),
+        **_best_scores(job, graph, state, history),
         "recoveries": recoveries,
         "device": job.request.device,
         "workers": workers,
@@ -76,6 +78,44 @@ def summarise(
         },
         "versions": dict(_versions()),
     }
+
+
+def _best_scores(job: Job, graph: Graph, state: State, history: Sequence[Record]) -> Record:
+    """A committee has scores of its own only once it has finished."""
+    found: Record = {}
+    if committee := len(job.network.members) > 1:
+        epochs = state.best_epochs.tolist()
+        lines = {line["epoch"]: line["members"] for line in history if line["epoch"] in epochs}
+        found["members"] = [
+            {"best_epoch": epoch}
+            | {
+                split: at[split]
+                for split in SPLITS
+                for at in lines.get(epoch, [])[k : k + 1]
+                if split in at
+            }
+            for k, epoch in enumerate(epochs)
+        ]
+    if not state.best_tally.size or (committee and state.ending in (None, "diverged")):
+        return found
+    found |= split_scores(state.best_tally, state.best_roc_aucs, graph.task, job.schedule.metric)
+    splits = {name: split for split, name in enumerate(SPLITS) if name in found}
+    found["per_class"] = {
+        name: [
+            {"name": output} | scores
+            for output, scores in zip(
+                graph.class_names,
+                scores_by_output(state.best_tally[split], graph.task),
+                strict=True,
+            )
+        ]
+        for name, split in splits.items()
+    }
+    if len(cells := state.confusion):
+        found["confusion"] = {
+            name: cells[cells[:, 0] == split, 1:].tolist() for name, split in splits.items()
+        }
+    return found
 
 
 @cache

@@ -49,7 +49,9 @@ def predict(
         results |= {name: _in_input_order(parts, name, rows) for name in job.request.outputs}
     ids = np.arange(graph.nodes) if graph.ids is None else np.array(graph.ids)
     _refuse_overflow(results["logits"], ids)
-    return Predictions(ids, model.class_names, results["logits"], results.get("embeddings"))
+    return Predictions(
+        ids, model.class_names, results["logits"], results.get("embeddings"), model.task
+    )
 
 
 def _plain_pass(model: TrainedModel, graph: Graph, outputs: tuple[str, ...]) -> Pass:

@@ -79,6 +79,7 @@ def train_roc(
     schedule = replace(
         job.schedule,
         first_evaluation=1,
+        lr_schedule="step",
         lr_decay=decay_rate,
         lr_decay_every=decay_step,
         missed_probability=True,

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gnndask.graph.graph import Graph
 from gnndask.options import refuse_unknown
 from gnndask.runs.folder import RunFolder
@@ -30,6 +32,11 @@ class Run:
     def feature_recipe(self) -> dict[str, Any]:
         """How the features were made. As `recipe`, it makes another graph's in the same way."""
         return deepcopy(self._model.feature_recipe)
+
+    @property
+    def weights(self) -> dict[str, np.ndarray]:
+        """Copies of the best weights, by name. A linear map's is [inputs, outputs]."""
+        return {name: array.copy() for name, array in self._model.weights.items()}
 
     def predict(
         self,
@@ -59,7 +66,7 @@ class Run:
         return predict(model, graph, trained.settings_on(graph), place, client, embeddings)
 
     def export_pyg(self, path: str | Path) -> None:
-        """Write the best weights as safetensors, named for PyG's `GCN` or `GraphSAGE`."""
+        """Write the best weights as safetensors, named for PyG's model of the same name."""
         write_pyg(self._model, Path(path))
 
 

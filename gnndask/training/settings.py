@@ -1,5 +1,6 @@
 """The settings of a run. Those of the built-in models are in `nn/models.py`."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -8,6 +9,7 @@ from gnndask.errors import InputError
 from gnndask.options import Options, flag, option
 
 MAX_PARTITIONS = 4096
+MAX_MEMBERS = 64
 CLUSTER_OPTIONS = ("workers", "scheduler", "scheduler_file")  # at most one is given
 
 
@@ -57,13 +59,44 @@ class Place(Options):
 
 @dataclass(frozen=True)
 class Settings(Options):
+    members: int = option(
+        1, "Model", "Train a committee; member k has the seed + k.", least=1, most=MAX_MEMBERS
+    )
+    member_features: Mapping[str, int] | None = option(
+        None, "Model", "Feature columns that only one member sees, as in soil=0,rain*=1.", least=0
+    )
+    init_from: Path | None = option(None, "Model", "Start from the weights of this run.")
+    freeze: Sequence[str] = option((), "Model", "Parameters not to train, as in convs.0,*.bias.")
     epochs: int = option(200, "Training", "0 saves the initial weights.", least=0, most=10**9)
     lr: float = option(0.01, "Training", "The learning rate.", least=0)
     weight_decay: float = option(
-        0.0, "Training", "Added to the gradient, times each weight.", least=0
+        0.0,
+        "Training",
+        "Added to the gradient, times each weight; adamw shrinks the weights instead.",
+        least=0,
     )
-    optimizer: Literal["adam", "sgd"] = option("adam", "Training", "The optimiser.")
+    optimizer: Literal["adam", "adamw", "sgd"] = option("adam", "Training", "The optimiser.")
     momentum: float = option(0.0, "Training", "SGD's momentum.", least=0, below=1)
+    group_lr: Mapping[str, float] | None = option(
+        None, "Training", "Rates for some parameters, as in convs.0=0.001.", least=0
+    )
+    group_weight_decay: Mapping[str, float] | None = option(
+        None, "Training", "Weight decay for some parameters, as in *.bias=0.", least=0
+    )
+    lr_schedule: Literal["constant", "step", "linear", "cosine"] = option(
+        "constant", "Training", "How the rate falls; linear and cosine reach 0 after --epochs."
+    )
+    warmup: int = option(0, "Training", "Epochs over which the rate first rises.", least=0)
+    lr_decay: float = option(0.5, "Training", "The step schedule's factor.", least=0, most=1)
+    lr_decay_every: int = option(100, "Training", "The step schedule's epochs.", least=1)
+    clip: float | None = option(None, "Training", "Scale the gradient down to this norm.", above=0)
+    accumulate: int = option(
+        1, "Training", "Passes whose gradients each epoch averages.", least=1, most=10**4
+    )
+    class_weights: Mapping[str, float] | None = option(
+        None, "Training", "Weights in the loss, as in fraud=10; other classes have 1.", least=0
+    )
+    balance_classes: bool = option(False, "Training", "Weigh each class by its rarity.")
     seed: int = option(0, "Training", "Seeds the weights and dropout.", least=0, below=2**63)
     eval_every: int = option(
         1, "Training", "Evaluate after every so many epochs, and the last. 0 is never.", least=0
@@ -71,12 +104,18 @@ class Settings(Options):
     patience: int | None = option(
         None, "Training", "Stop this many epochs after the best validation score.", least=1
     )
-    metric: Literal["accuracy", "f1", "roc-auc"] = option(
-        "accuracy", "Training", "The validation score that chooses the best epoch."
+    metric: Literal["accuracy", "f1", "roc-auc", "rmse", "mae", "loss"] | None = option(
+        None,
+        "Training",
+        "The validation score that chooses the best epoch; by default accuracy, "
+        "f1 for multi-label targets, and rmse for regression.",
     )
     undirected: bool = option(False, "Data", "Add the reverse of every edge.")
     normalize_features: bool = option(
         False, "Data", "Scale each node's features so that their sizes sum to 1."
+    )
+    batch_rows: Mapping[str, int] | None = option(
+        None, "Data", "Rows at a time for some node types; by default, by their width.", least=1
     )
     split: int = option(0, "Data", "Which of several stored splits, from 0.", least=0)
     out: Path | None = option(None, "Run", "The run folder to create; by default, under runs/.")
@@ -90,5 +129,19 @@ class Settings(Options):
             raise InputError("--patience needs validation scores, and --eval-every 0 gives none.")
         if self.momentum and self.optimizer != "sgd":
             raise InputError("--momentum is for --optimizer sgd.")
+        stepped = (self.lr_decay, self.lr_decay_every) != (
+            Settings.lr_decay,
+            Settings.lr_decay_every,
+        )
+        if stepped and self.lr_schedule != "step":
+            raise InputError("--lr-decay and --lr-decay-every are for --lr-schedule step.")
+        if self.class_weights and self.balance_classes:
+            raise InputError(
+                "--class-weights and --balance-classes each set the weights. Give one."
+            )
+        if self.member_features and self.normalize_features:
+            raise InputError(
+                "--normalize-features would mix the columns that --member-features keeps apart."
+            )
         if self.resume and not self.out:
             raise InputError("--resume needs --out, to name the run.")

@@ -30,6 +30,12 @@ LAYERS = {
     "mean": lambda x: nn.aggregate(nn.sigmoid(x), "mean"),
     "gcn": lambda x: nn.aggregate(nn.sigmoid(x), "gcn"),
     "a skip over fewer nodes": lambda x: nn.aggregate(nn.sigmoid(x)) + nn.sigmoid(x),
+    "max": lambda x: nn.aggregate(x, "max"),
+    "min with ties": lambda x: nn.aggregate(nn.relu(x) + nn.parameter(1, 4), "min"),
+    "attention": lambda x: nn.attend(x, 2),
+    "averaged attention with dropout": lambda x: nn.attend(x, 2, dropout=0.3, average=True),
+    "two layers of attention": lambda x: nn.attend(nn.attend(x, 4, slope=0) + x),
+    "a network for each type": lambda x: nn.by_type(x, lambda rows, _: nn.linear(rows, 3)),
     "layer norm": nn.layer_norm,
     "batch norm": lambda x: nn.batch_norm(nn.sigmoid(x)),
     "softmax cross-entropy": lambda x: x,
@@ -37,7 +43,9 @@ LAYERS = {
 
 
 def case(layer, sparse, rewrites=ALL_REWRITES):
-    arrays = random_arrays(1, nodes=30, degree=1.5, train=0.15, weighted=True, sparse=sparse)
+    arrays = random_arrays(
+        1, nodes=30, degree=1.5, train=0.15, weighted=True, sparse=sparse, types=3
+    )
     graph = from_arrays(**arrays)
     model = Written(lambda x, classes: nn.linear(LAYERS[layer](nn.linear(x, 4)), classes))
     return arrays, graph, make_job(model, graph, rewrites=rewrites)

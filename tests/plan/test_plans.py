@@ -43,7 +43,7 @@ def widths(plan, kind, phase=Phase.TRAIN):
 def activations(plan):
     """The plan's memory, in matrices of width 256."""
     cuts = {ALL_NODES: (0, NODES), Nodes(0): (0, TRAINING_NODES)}
-    return map_memory(plan, Extent(cuts, {}, 4, Batching)).stored_bytes / ACTIVATION
+    return map_memory(plan, Extent(cuts, {}, 4, Batching, {})).stored_bytes / ACTIVATION
 
 
 def test_identities_and_repeats_are_gone():
@@ -109,7 +109,7 @@ def test_the_last_layer_is_computed_on_training_rows_alone():
     forward, backward = (step.op.edges for step in steps(plan, Gather))
     assert (forward.source_hops, forward.target_hops) == (None, 0)
     assert (backward.source_hops, backward.target_hops) == (0, None)
-    assert steps(plan, ops.SoftmaxCrossEntropy)[0].output.rows == Nodes(0)
+    assert steps(plan, ops.Loss)[0].output.rows == Nodes(0)
 
 
 def test_a_layer_is_finished_by_the_kernel_that_aggregates_it():

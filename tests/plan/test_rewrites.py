@@ -1,5 +1,6 @@
 """Every rewrite leaves the loss and the gradients unchanged, for any model, graph and placement."""
 
+from dataclasses import replace
 from unittest.mock import Mock
 
 import numpy as np
@@ -7,8 +8,10 @@ import pytest
 
 from gnndask import GCN, GraphSAGE, nn
 from gnndask.backends.cpu import products, skipping
+from gnndask.nn.optimizers import SGD
 from gnndask.nn.value import in_order
 from gnndask.plan import planner
+from gnndask.plan.kernel_ops import SendHalo
 from gnndask.plan.request import ALL_REWRITES, Rewrite
 from gnndask.readers.arrays import from_arrays
 from gnndask.runtime import job as jobs
@@ -26,6 +29,7 @@ def random_case(seed, **request):
         train=random.choice([0.05, 0.3, 0.9]),
         weighted=random.random() < 0.5,
         sparse=random.random() < 0.3,
+        types=random.choice([0, 3]),
     )
     arrays = symmetric(arrays) if random.random() < 0.3 else arrays
     graph = from_arrays(**arrays)
@@ -69,6 +73,26 @@ def test_each_rewrite_alone_and_each_left_out_changes_nothing(seed):
         loss, gradients = team.gradients(weights)
         assert loss == pytest.approx(plain_loss, rel=1e-10), rewrites
         assert_close(gradients, plain, 1e-9)
+
+
+@pytest.mark.parametrize("seed", range(500, 540))
+def test_member_k_of_any_committee_is_the_model_alone_with_the_seed_plus_k(seed):
+    _, graph, alone, _, place = random_case(seed)
+    alone = replace(alone, optimizer=SGD(0.05, clip=0.5))
+    job = make_job(RandomModel(seed), graph, 2, alone.optimizer, seed, members=3)
+    team = Team(job, graph, **place)
+    state, records = team.train()
+    for member in range(3):
+        single = Team(replace(alone, seed=seed + member), graph, **place)
+        own_state, own_records = single.train()
+        for part in ("weights", "best_weights"):
+            together = team.layout.named(getattr(state, part))
+            expected = single.layout.named(getattr(own_state, part))
+            assert_close({n: together[f"members.{member}.{n}"] for n in expected}, expected, 1e-9)
+        for record, own in zip(records, own_records, strict=True):
+            assert record["members"][member]["val"] == pytest.approx(own["val"], rel=1e-8)
+    halos = [[s for s in each.plan(2).steps if isinstance(s.op, SendHalo)] for each in (job, alone)]
+    assert len(halos[0]) <= len(halos[1])
 
 
 @pytest.mark.parametrize("norm", ["none", "batch"])

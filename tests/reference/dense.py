@@ -1,9 +1,9 @@
 """A network's forward pass in dense float64 NumPy, on the arrays as the user gave them."""
 
 import numpy as np
-from scipy.special import expit, log_softmax
+from scipy.special import expit, log_softmax, softmax
 
-from tests.reference.dropout import keep_mask
+from tests.reference.dropout import keep_edges, keep_mask
 
 
 def aggregation_matrix(arrays, kind):
@@ -27,12 +27,31 @@ def aggregation_matrix(arrays, kind):
 
 def forward(network, arrays, weights, seed=0, passes=None):
     """The logits. `passes` counts the training passes so far; None evaluates."""
-    values = []
-    for entry in network.to_data():
+    values, data = [], network.to_data()
+    types = np.unique(arrays.get("node_type", []), return_inverse=True)[1]
+    for entry in data:
         x, *others = [values[place] for place in entry["inputs"]] or [None]
         match entry["op"]:
             case "features":
                 value = np.asarray(arrays["x"], np.float32).astype(np.float64)
+                value = value[:, entry.get("columns", slice(None))]
+            case "selector":
+                blocks = np.kron(np.eye(entry["width"]), np.ones((entry["run"], 1)))
+                value = np.tile(blocks, (entry["rows"] // len(blocks), 1))
+            case "embedding":
+                value = x
+            case "take":  # a type's rows are computed for every node, and cleared on the way out
+                inner = _type_of(data, entry["inputs"][0])
+                value = x if inner is None else x * (types == inner)[:, None]
+            case "committee":
+                value = np.hstack([x, *others])
+            case "maximum":
+                linked = aggregation_matrix(arrays, "sum") > 0
+                value = np.array([x[row].max(0) if row.any() else 0 * x[0] for row in linked])
+            case "attention_statistics":
+                value = None
+            case "attend":
+                value = _attend(arrays, entry, x, *others[:2], seed, passes)
             case "parameter":
                 value = weights[entry["name"]].astype(np.float64)
             case "filled":
@@ -68,6 +87,27 @@ def forward(network, arrays, weights, seed=0, passes=None):
                 value = (x - mean) / np.sqrt(variance + entry["epsilon"]) * weight + bias
         values.append(value)
     return values[-1]
+
+
+def _type_of(data, place):
+    while "rows" not in data[place] and data[place]["inputs"]:
+        place = data[place]["inputs"][0]
+    return data[place].get("rows", {"type": None})["type"]
+
+
+def _attend(arrays, entry, z, s, t, seed, passes):
+    nodes, heads = s.shape
+    linked = aggregation_matrix(arrays, "sum") + np.eye(nodes) > 0
+    scores = t[:, None] + s[None]  # [target, source, head]
+    scores = np.where(scores > 0, scores, entry["slope"] * scores)
+    shares = softmax(np.where(linked[..., None], scores, -np.inf), axis=1)
+    if passes is not None and (rate := entry.get("rate")):
+        targets, sources = np.nonzero(linked)
+        (number,) = entry.get("numbers", [0])
+        shares[linked] *= keep_edges(seed, passes, number, sources, targets, heads, rate) / (
+            1 - rate
+        )
+    return np.einsum("vuh,uhc->vhc", shares, z.reshape(nodes, heads, -1)).reshape(z.shape)
 
 
 def cross_entropy(logits, arrays, mask="train_mask"):

@@ -1,0 +1,56 @@
+"""What the functions of `gd.nn` know about the model that is calling them."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+
+from gnndask.errors import InputError
+from gnndask.graph.graph import NodeType
+from gnndask.nn import ops
+from gnndask.nn.value import Value
+
+_current: ContextVar["Tracing"] = ContextVar("tracing")
+
+
+@dataclass
+class Tracing:
+    node_types: Sequence[NodeType] = ()
+    member: int | None = None
+    frozen: Sequence[str] = ()  # patterns of names
+    _numbers: Counter[str] = field(default_factory=Counter)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+    def next_number(self, kind: str) -> int:
+        """How many of this kind the model has made so far."""
+        self._numbers[kind] += 1
+        return self._numbers[kind] - 1
+
+    def next_dropout(self) -> int:
+        return (self.next_number("dropout") + (self.member or 0) * ops.SEED_STEP) % 2**32
+
+    def parameter(self, op: ops.Parameter) -> Value:
+        op = replace(op, name=ops.member_prefix(self.member) + op.name, member=self.member)
+        frozen = any(is_named_by(op, pattern) for pattern in self.frozen)
+        return replace(op, trained=op.trained and not frozen)()
+
+
+def tracing() -> Tracing:
+    if (current := _current.get(None)) is None:
+        raise InputError("The functions of gd.nn are for use inside a model's forward method.")
+    return current
+
+
+def is_named_by(op: ops.Parameter, pattern: str) -> bool:
+    """A pattern may hold * and ?, and `convs.0` also names all under it."""
+    names, patterns = (op.name, op.own_name), (pattern, f"{pattern}.*")
+    return any(name == pattern or fnmatchcase(name, each) for name in names for each in patterns)

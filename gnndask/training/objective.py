@@ -1,0 +1,71 @@
+"""What a run minimises, and the score that chooses its best epoch."""
+
+import numpy as np
+
+from gnndask.errors import InputError
+from gnndask.graph.graph import TRAIN, Graph, Task
+from gnndask.nn.network import TARGET_MEAN, TARGET_SCALE
+from gnndask.options import no_such
+from gnndask.runtime.job import Metric
+from gnndask.training.settings import Settings
+
+METRICS: dict[Task, tuple[Metric, ...]] = {  # the first is the default
+    "classes": ("accuracy", "f1", "roc-auc", "loss"),
+    "multi-label": ("f1", "accuracy", "roc-auc", "loss"),
+    "regression": ("rmse", "mae", "loss"),
+}
+
+
+def metric(graph: Graph, settings: Settings) -> Metric:
+    fitting = METRICS[graph.task]
+    if settings.metric and settings.metric not in fitting:
+        raise InputError(
+            f"This graph's task is {graph.task}, so --metric is one of {', '.join(fitting)}, "
+            f"not {settings.metric}."
+        )
+    return settings.metric or fitting[0]
+
+
+def loss_weights(graph: Graph, settings: Settings) -> tuple[float, ...] | None:
+    """Of each class, of each label's positive nodes, or of each target's squared error."""
+    weighted = settings.class_weights or settings.balance_classes
+    if graph.task == "regression":
+        if weighted:
+            raise InputError("This graph's task is regression, which has no classes to weigh.")
+        return tuple((_training_units(graph, settings)[1] ** -2).tolist())
+    if not weighted:
+        return None
+    truth, names = _training_truth(graph, settings), graph.class_names
+    exclusive = graph.task == "classes"
+    counts = np.bincount(truth, minlength=len(names)) if exclusive else truth.sum(0, np.float64)
+    weights = np.ones(len(names))
+    if settings.balance_classes:
+        others = len(truth) if exclusive else np.maximum(1, len(truth) - counts)
+        weights = others / np.maximum(1, counts)
+    for name, weight in (settings.class_weights or {}).items():
+        if name not in names:
+            raise InputError(no_such("--class-weights", "class", name, names))
+        weights[names.index(name)] = weight
+    if exclusive:  # PyTorch divides by the nodes' weights, where the kernels divide by their number
+        if not weights @ counts:
+            raise InputError("--class-weights gives every training node a weight of zero.")
+        weights *= len(truth) / (weights @ counts)
+    return tuple(weights.tolist())
+
+
+def target_units(graph: Graph, settings: Settings) -> dict[str, np.ndarray]:
+    """A model learns targets of mean 0 and deviation 1, whatever their units are."""
+    if graph.task != "regression":
+        return {}
+    return dict(zip((TARGET_MEAN, TARGET_SCALE), _training_units(graph, settings), strict=True))
+
+
+def _training_units(graph: Graph, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
+    targets = _training_truth(graph, settings)
+    deviation = targets.std(axis=0, dtype=np.float64)
+    return targets.mean(axis=0, dtype=np.float64), np.where(deviation > 0, deviation, 1)
+
+
+def _training_truth(graph: Graph, settings: Settings) -> np.ndarray:
+    truth = graph.labels if graph.targets is None else graph.targets
+    return truth[:][graph.splits[:][:, settings.split] == TRAIN]
