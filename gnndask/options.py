@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import Field, dataclass, field, fields
 from numbers import Integral, Real
 from pathlib import Path
-from types import NoneType, UnionType
+from types import NoneType
 from typing import Any, Literal, get_args, get_origin
 
 from gnndask.errors import InputError
@@ -52,7 +52,7 @@ def flag(name: str) -> str:
 def value_type(declared: Field[Any]) -> Any:
     """The declared type, less any `| None`."""
     kind: Any = declared.type
-    return get_args(kind)[0] if isinstance(kind, UnionType) else kind
+    return get_args(kind)[0] if NoneType in get_args(kind) else kind
 
 
 def pick(values: Mapping[str, Any], owner: type) -> dict[str, Any]:

@@ -33,7 +33,8 @@ def differentiate(program: Program, request: Request) -> Program:
         return request.probe and isinstance(value.op, ops.Features)
 
     learns = descendants(program, is_wanted)
-    forward = in_order(seed.inputs[0] for seed in seeds)
+    # The last member first, so that the walk backwards meets them in their own order.
+    forward = in_order(seed.inputs[0] for seed in reversed(seeds))
     norms = (value for value in forward if isinstance(value.op, ops.BatchNorm))
     for running, update in batch_statistics.running_updates(norms, request.graph.nodes).items():
         assert isinstance(running.op, ops.Parameter)
