@@ -1,4 +1,4 @@
-"""Times aggregation against cuSPARSE on one GPU, and sweeps the kernels' launch shapes.
+"""Times aggregation against cuSPARSE, and attention, on one GPU, and sweeps the launch shapes.
 
     python benchmarks/gpu_kernels.py GRAPH [GRAPH ...]
 
@@ -15,19 +15,24 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from scipy.special import softmax
 
 from gnndask.backends.cuda.backend import CudaBackend
+from gnndask.backends.cuda.sparse_rows import SparseRows
 from gnndask.backends.cuda.tuning import CHOICES, Tuning
 from gnndask.backends.epilogue import Code, Spread, Stage
-from gnndask.backends.protocol import TALLY_HEAD, Array
+from gnndask.backends.protocol import TALLY_HEAD, Array, Attention, Side
 from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
 from gnndask.readers.load import load
 
 WIDTHS = (64, 128, 256)
+HEADS, HEAD_WIDTHS, SLOPE, RATE = 4, (40, 64), 0.2, 0.5
+CHECKED_ROWS = 200
 CLASSES = 47
 SCHEDULE_FIELDS = ("split_edges", "split_share", "sort_window")
 ROW_KERNEL_FIELDS = ("threads", "quads_per_thread", "reduction_blocks")
+AGGREGATION_FIELDS = ("vectors_per_lane", "rows_in_flight")
 NOISE = 0.02  # a shape has to win by more than this
 # From cusparse.h, since CuPy names only the first two. ALG2 is the one meant for row-major.
 CUSPARSE_ALGORITHMS = {"default": 0, "CSR_ALG1": 4, "CSR_ALG2": 6, "CSR_ALG3": 12}
@@ -46,6 +51,7 @@ class Workload:
         self._labels = backend.upload(rng.integers(0, CLASSES, graph.nodes, np.int32))
         self._splits = backend.upload(rng.integers(0, 3, graph.nodes, np.uint8))
         self._schedule: tuple[int, ...] = ()
+        self.layers = [AttentionLayer(self, head_width) for head_width in HEAD_WIDTHS]
 
     def matrices(self, width: int) -> tuple[Array, Array]:
         nodes = self.graph.nodes
@@ -54,17 +60,25 @@ class Workload:
         )
         return x, out
 
-    def aggregation(self, width: int) -> Work:
-        backend = self.backend
+    def edges(self) -> tuple[SparseRows, SparseRows]:
+        """In-edges and out-edges, scheduled by the backend's present tuning."""
+        backend, graph = self.backend, self.graph
         schedule = tuple(getattr(backend.tuning, field) for field in SCHEDULE_FIELDS)
         if schedule != self._schedule:
-            self._edges = backend.edges(self.graph.incoming, self.graph.nodes)
-            self._schedule = schedule
-        x, out = self.matrices(width)
-        return partial(backend.aggregate, self._edges, x[None], out, backend.epilogue([]), 0)
+            incoming = backend.edges(graph.incoming, graph.nodes)
+            outgoing = incoming if graph.symmetric else backend.edges(graph.outgoing, graph.nodes)
+            self._edges, self._schedule = (incoming, outgoing), schedule
+        return self._edges
+
+    def aggregation(self, width: int) -> Work:
+        backend, (x, out) = self.backend, self.matrices(width)
+        return partial(backend.aggregate, self.edges()[0], x[None], out, backend.epilogue([]), 0)
 
     def aggregations(self) -> list[Work]:
         return [self.aggregation(width) for width in WIDTHS]
+
+    def edge_kernels(self) -> list[Work]:
+        return [*self.aggregations(), *self.layers[-1].kernels(0.0)]
 
     def row_kernels(self) -> list[Work]:
         backend, (x, out) = self.backend, self.matrices(max(WIDTHS))
@@ -80,6 +94,64 @@ class Workload:
             partial(backend.add_column_sums, x, x, sums),
             partial(backend.softmax_cross_entropy, logits, *targets, 1.0, gradient, tally),
         ]
+
+
+class AttentionLayer:
+    """The arrays of one layer's forward and backward pass."""
+
+    def __init__(self, workload: Workload, head_width: int) -> None:
+        self.workload, self.width = workload, HEADS * head_width
+        backend, graph, rng = workload.backend, workload.graph, np.random.default_rng(1)
+
+        def random(width: int) -> Array:
+            return backend.upload(rng.standard_normal((graph.nodes, width), np.float32))
+
+        self._z, self._out = workload.matrices(self.width)
+        self._g, self._s = random(self.width), random(HEADS)
+        self._at_targets = random(3 * HEADS)  # t, statistics and d
+        self._of_targets, self._of_sources = random(2 * HEADS), random(self.width + HEADS)
+        self._input_rows = backend.upload(graph.input_rows)
+
+    def kernels(self, rate: float) -> list[Work]:
+        """In the order in which they read each other's results."""
+        backend, (incoming, outgoing) = self.workload.backend, self.workload.edges()
+        how = Attention(HEADS, SLOPE, rate, input_rows=self._input_rows)
+        z, s, g, packed = self._z, self._s, self._g, self._at_targets
+        t, stats, d = (packed[:, i * HEADS : (i + 1) * HEADS] for i in range(3))
+        scores, sources = [Side(incoming, [s])], [Side(incoming, [z, s], self._input_rows)]
+        targets, plain = [Side(outgoing, [g, packed], self._input_rows)], backend.epilogue([])
+
+        def target_gradient() -> None:
+            backend.attend_target_gradient(sources, [t, stats, g], self._of_targets, 0, how)
+            backend.map(self._of_targets[:, HEADS:], d, plain, 0)
+
+        return [
+            partial(backend.attention_statistics, scores, [t], stats, 0, how),
+            partial(backend.attend, sources, [t, stats], self._out, 0, how),
+            target_gradient,
+            partial(backend.attend_source_gradient, targets, [z, s], self._of_sources, 0, how),
+        ]
+
+    def error(self) -> float:
+        """Without dropout: of some rows against float64, and of sums that have to be equal."""
+        for kernel in self.kernels(0.0):
+            kernel()
+        graph, read = self.workload.graph, self.workload.backend.read
+        z, g, out, s, t = map(read, (self._z, self._g, self._out, self._s, self._at_targets))
+        errors = []
+        for v in np.linspace(0, graph.nodes - 1, CHECKED_ROWS, dtype=int):
+            sources = graph.incoming.rows(v, v + 1).neighbours
+            if len(sources):
+                e = s[sources].astype(np.float64) + t[v, :HEADS]
+                alpha = softmax(np.maximum(e, SLOPE * e), axis=0)
+                expected = (alpha.repeat(self.width // HEADS, axis=1) * z[sources]).sum(axis=0)
+                errors.append(np.linalg.norm(out[v] - expected) / np.linalg.norm(expected))
+        of_t, d = np.hsplit(read(self._of_targets), 2)
+        of_z, of_s = np.hsplit(read(self._of_sources), [self.width])
+        for left, right in [(g * out, d), (z * of_z, d), (of_s, of_t)]:
+            difference = left.sum(dtype=np.float64) - right.sum(dtype=np.float64)
+            errors.append(abs(difference) / np.linalg.norm(right))
+        return float(np.max(errors))
 
 
 def median_seconds(backend: CudaBackend, work: Work, repeats: int) -> float:
@@ -154,12 +226,31 @@ def compare(workloads: Sequence[Workload], repeats: int) -> None:
             )
 
 
+def time_attention(workloads: Sequence[Workload], repeats: int) -> None:
+    """Aggregation gathers the same rows as each kernel but the first, so it is their floor."""
+    print(
+        "\n| Graph | Heads | Dropout | Statistics, ms | Attend | Target gradient | Source gradient "
+        "| Aggregation | Error |"
+    )
+    print("|---|---|---|---|---|---|---|---|---|")
+    for workload in workloads:
+        for layer in workload.layers:
+            name, error = f"{workload.name} | {HEADS} × {layer.width // HEADS}", layer.error()
+            if not error < 1e-3:
+                sys.exit(f"{workload.name}: attention's results differ by {error:.1e}")
+            for rate in (0.0, RATE):
+                works = [*layer.kernels(rate), workload.aggregation(layer.width)]
+                times = (f"{1e3 * median_seconds(workload.backend, w, repeats):.3f}" for w in works)
+                print(f"| {name} | {rate} | {' | '.join(times)} | {error:.0e} |")
+
+
 def sweep(backend: CudaBackend, workloads: Sequence[Workload], repeats: int) -> None:
     """Tries each field in turn, and leaves the backend with the best value of each."""
     print("\n| Field | Time with each value, relative (geometric mean over graphs and kernels) |")
     print("|---|---|")
     for field, values in CHOICES.items():
-        works = Workload.row_kernels if field in ROW_KERNEL_FIELDS else Workload.aggregations
+        works = Workload.row_kernels if field in ROW_KERNEL_FIELDS else Workload.edge_kernels
+        works = Workload.aggregations if field in AGGREGATION_FIELDS else works
         before, seconds = backend.tuning, {}
         for value in values:
             backend.tuning = replace(before, **{field: value})
@@ -187,11 +278,13 @@ def main(argv: Sequence[str] | None = None) -> None:
         with backend.active():
             workloads = [Workload(backend, Path(path).name, load(path)) for path in options.graphs]
             compare(workloads, options.repeats)
+            time_attention(workloads, options.repeats)
             if not options.no_sweep:
                 sweep(backend, workloads, options.repeats)
                 print(f"\nBest: {backend.tuning}")
                 if backend.tuning != Tuning():
                     compare(workloads, options.repeats)
+                    time_attention(workloads, options.repeats)
     except InputError as error:
         parser.exit(2, f"{error}\n")
 

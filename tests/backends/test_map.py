@@ -77,16 +77,16 @@ def test_nan_passes_through_relu_and_not_through_a_shut_gate(backend, rng):
     np.testing.assert_array_equal(gated, [[0, 0, 2, 0, np.nan]])
 
 
-@pytest.mark.parametrize("rate", [0.0, 0.1, 0.5, 0.9])
-def test_dropout_keeps_exactly_what_the_hash_says(backend, rate):
+@pytest.mark.parametrize(("rate", "number"), [(0.0, 3), (0.1, 3), (0.5, 2**31), (0.9, 2**32 - 1)])
+def test_dropout_keeps_exactly_what_the_hash_says(backend, rate, number):
     input_rows = np.array([5, 0, 2**31 - 1, 77, 78, 12345], np.int32)
-    stage = Stage(Code.DROPOUT, index=backend.upload(input_rows), constant=rate, number=3)
+    stage = Stage(Code.DROPOUT, index=backend.upload(input_rows), constant=rate, number=number)
     epilogue = backend.epilogue([stage])
     for seed, passes in [(0, 0), (0, 1), (1, 0), (2**40, 1000)]:
         backend.begin_pass(pass_salt(seed, passes))
         ones = Placed(backend, np.ones((4, 1433)))
         backend.map(ones.array, ones.array, epilogue, 2)
-        kept = keep_mask(seed, passes, 3, input_rows[2:], 1433, rate)
+        kept = keep_mask(seed, passes, number, input_rows[2:], 1433, rate)
         assert_close(ones.read(), kept / (1 - rate))
         assert abs(kept.mean() - (1 - rate)) < 0.03
 

@@ -93,12 +93,12 @@ def test_sparse_matmul(backend, rng, width, transposed):
         ("misaligned", 0.5, 5, 100),
         ("contiguous", 0.5, 7, 7),
     ]:
-        kept = keep_mask(3, 8, 2, input_rows, features.shape[1], rate)
+        kept = keep_mask(3, 8, 2**32 - 2, input_rows, features.shape[1], rate)
         dropped = features.astype(np.float64) * kept / (1 - rate)
         dropped = dropped.T if transposed else dropped
         dense = Placed(backend, rng.normal(size=(dropped.shape[1], width)), layout)
         out = poisoned(backend, stop - start, width, layout)
-        backend.sparse_matmul(sparse, dense.array, out.array, start, rate, 2)
+        backend.sparse_matmul(sparse, dense.array, out.array, start, rate, 2**32 - 2)
         assert_close(out.read(), dropped[start:stop] @ dense.values, scale=40)
 
 

@@ -42,7 +42,12 @@ SIDE = _struct(
     rows=(GATHERED, (2,)),
 )
 COLUMNS = _struct(
-    width=np.int32, heads=np.int32, head_width=np.int32, heads_per_sweep=np.int32, group=np.int32
+    width=np.int32,
+    heads=np.int32,
+    head_width=np.int32,
+    heads_per_sweep=np.int32,
+    group=np.int32,
+    tiles=np.int32,
 )
 ATTENTION = _struct(
     slope=np.float32, member_heads=np.int32, numbers=POINTER, salt=np.uint64, dropout=DROPOUT

@@ -51,22 +51,19 @@ class Columns(NamedTuple):
     head_width: int
     heads_per_sweep: int
     group: int
+    tiles: int  # of a head, each with a quad to a lane
 
     @property
     def sweeps(self) -> int:
         return blocks_for(self.heads, self.heads_per_sweep)
-
-    @property
-    def quads(self) -> int:
-        """In a row, with each head padded to whole tiles of a quad to a lane."""
-        return self.heads * self.group * blocks_for(self.head_width, 4 * self.group)
 
 
 def share_columns(width: int, head_width: int, tuning: Tuning, lanes: int = MIN_LANES) -> Columns:
     heads = blocks_for(width, head_width)
     sweeps = blocks_for(heads, max(4 * tuning.lanes_per_row // head_width, 1))
     group = lanes_for(blocks_for(head_width, 4), lanes, tuning.lanes_per_row)
-    return Columns(width, heads, head_width, blocks_for(heads, sweeps), group)
+    tiles = blocks_for(head_width, 4 * group)
+    return Columns(width, heads, head_width, blocks_for(heads, sweeps), group, tiles)
 
 
 class Neighbourhoods(Gpu):
@@ -150,7 +147,8 @@ class Neighbourhoods(Gpu):
             self.launch(kernel, grid, threads, job, tasks, *ints(len(tasks), first, phase))
 
         pieces = [len(side.edges.pieces) for side in sides]
-        states = self.scratch((sum(pieces), reduction.state * columns.quads), np.float32)
+        lanes = columns.heads * columns.tiles * columns.group
+        states = self.scratch((sum(pieces), lanes, reduction.state), np.float32)
         packed = [_pack_side(side, states[sum(pieces[:i]) :]) for i, side in enumerate(sides)]
         for side, alone in zip(sides, packed, strict=True):
             wanted = side.edges.piece_range(start, stop)

@@ -12,7 +12,7 @@ import pytest
 from scipy.sparse import csr_array
 
 from gnndask.backends.cuda.backend import CudaBackend
-from gnndask.backends.protocol import BFLOAT16
+from gnndask.backends.protocol import BFLOAT16, Attention, Side
 from gnndask.graph.graph import Adjacency
 from tests.backends.chains import Chain
 from tests.backends.graphs import LENGTHS, SOURCES, random_adjacency
@@ -37,6 +37,9 @@ def every_kernel(backend):
     hidden, normed, logits, slope = (new(ROWS, WIDTH) for _ in range(4))
     sums, tally = new(2, WIDTH, dtype=np.float64), new(3, 3 + 3 * WIDTH, dtype=np.float64)
     labels, splits, moment = new(ROWS, dtype=np.int32), new(ROWS, dtype=np.uint8), new(2, WIDTH)
+    input_rows = backend.upload(np.arange(SOURCES, dtype=np.int32))
+    how = Attention(2, 0.2, 0.5, (1, 2**31), input_rows)
+    scores, t, statistics = x[:, :2], hidden[:, :2], new(ROWS, 2)
     staging = backend.staging(slabs)
 
     def epoch():
@@ -47,6 +50,10 @@ def every_kernel(backend):
         backend.map(x, slabs, plain, 0)
         sent = backend.stage_out(slabs, staging)
         backend.aggregate(edges, slabs, hidden, epilogue, 0)
+        backend.attention_statistics([Side(edges, [scores])] * 2, [t], statistics, 0, how)
+        backend.attend([Side(edges, [x, scores], input_rows)] * 2, [t, statistics], normed, 0, how)
+        backend.maximum([Side(edges, [x])], [], logits, 0)
+        backend.squared_error(normed[:, :3], logits[:, :3], splits, 1.0, None, tally, moment[0])
         backend.standardize(hidden, normed, 1e-5)
         backend.add_column_sums(normed, normed, sums)
         backend.covariance(sums, sums, ROWS, moment)
@@ -120,6 +127,26 @@ def test_offsets_past_two_to_the_thirty_one(cuda_device, rng):
         np.testing.assert_array_equal(backend.read(out), [*values[[4, 0, 1, 2]], values[3:].sum(0)])
 
 
+def test_neighbourhoods_past_two_to_the_thirty_one(cuda_device, rng):
+    backend, rows, stride = CudaBackend(), 5, 2**29 + 8
+    with backend.active():
+        if backend.free_bytes() < 5 * rows * stride:
+            pytest.skip("needs 14 GB on the GPU")
+        whole = backend.allocate(4 * rows * stride).view(np.float32).reshape(rows, stride)
+        z, zeros, far_out = whole[:, :8], whole[:, 8:9], whole[:, 12:20]
+        values, plain = rng.integers(0, 50, (rows, 8)), backend.epilogue([])
+        backend.map(
+            backend.upload(np.float32(np.pad(values, [(0, 0), (0, 1)]))), whole[:, :9], plain, 0
+        )
+
+        neighbours = np.array([4, 0, 1, 2, 3, 4], np.int32)
+        edges = backend.edges(Adjacency(np.array([0, 1, 2, 3, 4, 6]), neighbours, None), rows)
+        backend.attend([Side(edges, [z, zeros])], [zeros, zeros], far_out, 0, Attention(1, 0.2))
+        out = writable(backend, np.zeros((rows, 8), np.float32))
+        backend.map(far_out, out, plain, 0)
+        np.testing.assert_array_equal(backend.read(out), [*values[[4, 0, 1, 2]], values[3:].sum(0)])
+
+
 def test_arrays_that_a_kernel_would_misread_are_refused(cuda_device):
     backend = CudaBackend()
     with backend.active():
@@ -132,6 +159,18 @@ def test_arrays_that_a_kernel_would_misread_are_refused(cuda_device):
             backend.zero(x[:, :4])
         with pytest.raises(ValueError, match="cannot multiply"):
             backend.matmul(x, x, x, False)
+
+        edges = backend.edges(Adjacency(np.arange(5), np.arange(4), None), 4)
+        with pytest.raises(ValueError, match="cannot read"):
+            backend.maximum([Side(edges, [x[:3]])], [], x, 0)
+        with pytest.raises(ValueError, match="cannot read"):
+            backend.maximum([Side(edges, [x])], [], x, 1)
+        with pytest.raises(ValueError, match="needs 4 rows"):
+            backend.share_among_ties([Side(edges, [x])], [x, x[:3]], x, 0)
+        with pytest.raises(ValueError, match="3 heads cannot share"):
+            backend.attend([Side(edges, [x, x])], [x, x], x, 0, Attention(3, 0.2))
+        with pytest.raises(ValueError, match="dropout needs"):
+            backend.attend([Side(edges, [x, x])], [x, x], x, 0, Attention(8, 0.2, 0.5))
 
 
 def test_importing_loads_neither_cupy_nor_dask():

@@ -24,12 +24,14 @@ def test_compares_each_width_and_sweeps_each_field(cuda_device, folder, capsys, 
     gpu_kernels.main([str(folder), "--repeats", "1"])
     printed = capsys.readouterr().out
     assert all(f"| {folder.name} | {width} |" in printed for width in (64, 128, 256))
+    assert all(f"| {folder.name} | 4 × {width} | 0.5 |" in printed for width in (40, 64))
     assert all(f"| {field} |" in printed for field in CHOICES)
     assert "Best: Tuning(" in printed
 
 
-def test_a_wrong_result_stops_it(cuda_device, folder, monkeypatch):
-    monkeypatch.setattr(CudaBackend, "aggregate", lambda *arguments: None)
+@pytest.mark.parametrize("kernel", ["aggregate", "attention_statistics", "attend_source_gradient"])
+def test_a_wrong_result_stops_it(cuda_device, folder, monkeypatch, kernel):
+    monkeypatch.setattr(CudaBackend, kernel, lambda *arguments: None)
     with pytest.raises(SystemExit, match="results differ"):
         gpu_kernels.main([str(folder), "--repeats", "1", "--no-sweep"])
 

@@ -108,7 +108,7 @@ def assert_clean(compiled):
 @pytest.mark.parametrize("file", FILES)
 def test_every_instantiation_compiles_without_local_memory(file):
     source, names = read_source(file), names_by_file()[file]
-    defined = re.findall(r"__global__ void __launch_bounds__\(.*\) (\w+)\(", source)
+    defined = re.findall(r"__global__ void __launch_bounds__\(.*\)\s(\w+)\(", source)
     assert set(defined) == {name.partition("<")[0] for name in names}
     compiled = compile_source(source, names)
     assert compiled.ptx.count(".entry ") == len(names)
@@ -134,6 +134,15 @@ def test_aggregation_loads_sixteen_bytes_at_a_time(vector):
     ptx = compile_source(read_source(file), (name,)).ptx
     (body,) = [entry for entry in ptx.split(".entry ") if re.match(r"_Z9aggregate", entry)]
     assert len(re.findall(r"ld\.global\.nc\.v4\.[a-z]32", body)) == Tuning().rows_in_flight
+
+
+@pytest.mark.parametrize("reduction", [r for r in REDUCTIONS if r.vectors], ids=lambda r: r.name)
+def test_reductions_load_sixteen_bytes_at_a_time_and_use_no_atomics(reduction):
+    ptx = compile_source(read_source(reduction.file), names_by_file()[reduction.file]).ptx
+    name = f"{len(reduction.name)}{reduction.name}13Float32Vector"
+    (body,) = [entry for entry in ptx.split(".entry ")[1:] if name in entry.partition("(")[0]]
+    assert len(re.findall(r"ld\.global\.nc\.v4\.[a-z]32", body)) >= 4 * reduction.vectors
+    assert not re.search(r"\b(atom|red)\.", body)
 
 
 def test_python_and_cuda_agree_on_structs_and_codes():

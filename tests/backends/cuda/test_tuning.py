@@ -9,6 +9,9 @@ from gnndask.backends.cuda.tuning import CHOICES, Tuning
 from tests.backends.chains import Chain
 from tests.backends.graphs import LENGTHS, SOURCES, random_adjacency, to_dense
 from tests.backends.matrices import Placed, assert_close, poisoned
+from tests.backends.neighbourhoods import random_mask
+from tests.backends.test_attention import assert_right, results
+from tests.backends.test_maxima import check as check_maxima
 
 ROWS, WIDTH, SLAB_WIDTH = len(LENGTHS), 300, 304
 
@@ -46,3 +49,17 @@ def test_no_shape_changes_a_result(cuda_device, rng, field, value):
         logs = log_softmax(x.values[:, :41], axis=1)
         head = [-logs[:, 0].sum(), (logs.argmax(axis=1) == 0).sum(), SOURCES]
         assert_close(tally.read()[0, :3], head)
+
+
+@pytest.mark.parametrize(
+    "tuning",
+    [
+        Tuning(aggregate_threads=32, lanes_per_row=8, split_edges=64, sort_window=1),
+        Tuning(aggregate_threads=256, lanes_per_row=16, split_edges=4096, sort_window=64),
+    ],
+)
+def test_no_shape_changes_a_result_over_neighbourhoods(cuda_device, rng, tuning):
+    backend, rows = CudaBackend(tuning=tuning), (3, 22)
+    with backend.active():
+        assert_right(results(backend, rng, random_mask(rng), 3, 72, 300, rows=rows, rate=0.25))
+        check_maxima(backend, rng, random_mask(rng), 72, 300, "strided", rows)

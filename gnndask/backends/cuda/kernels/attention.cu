@@ -113,7 +113,7 @@ struct AtTarget : Summing<STATE> {
 };
 
 struct Attend : AtTarget<4> {
-    static constexpr int WEIGHTS = 1;
+    static constexpr bool WEIGHTED = true;
     using AtTarget::AtTarget;
 
     __device__ __forceinline__ Numbers<1> weigh(State&, const Fetched& edge) const {
@@ -132,7 +132,7 @@ struct Attend : AtTarget<4> {
 // The gradient of t is SLOPED_D - D * SLOPED_ALPHA, where sloped terms are multiplied by leaky'.
 struct TargetGradient : AtTarget<3> {
     enum { D, SLOPED_D, SLOPED_ALPHA };
-    static constexpr int WEIGHTS = 2;
+    static constexpr bool WEIGHTED = true;
     const Quad g;
 
     __device__ __forceinline__ explicit TargetGradient(const Seat& seat)
@@ -167,7 +167,7 @@ struct SourceGradient : Summing<5> {
         int input_row;
     };
 
-    static constexpr int WEIGHTS = 2;
+    static constexpr bool WEIGHTED = true;
     static constexpr int S = 4;
     const Seat& seat;
     const Head<false> head;

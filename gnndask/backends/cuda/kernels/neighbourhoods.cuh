@@ -6,7 +6,7 @@
 // graph once for them and only their columns compete for the L2 cache.
 //
 // The pieces of long rows (see schedule.py) come first, and leave their lanes' states in memory.
-// A row then walks its edges on each side where it is short, and merges its pieces where it is long.
+// A row then walks its edges on each side where it is short, and elsewhere merges its pieces.
 #pragma once
 #include "dropout.cuh"
 #include "tasks.cuh"
@@ -29,7 +29,7 @@ struct Side {
     const Task* tasks;
     const Task* joins;
     const int* places;
-    float* piece_states;  // [pieces, heads, tiles, the state's numbers, lanes]
+    void* piece_states;  // [pieces, heads, tiles, lanes] of states
     const int* input_rows;
     Gathered rows[2];
 };
@@ -40,6 +40,7 @@ struct Columns {
     int head_width;  // the last head ends at `width`
     int heads_per_sweep;
     int group;
+    int tiles;  // of a head
 };
 
 struct Attention {
@@ -64,6 +65,11 @@ struct Neighbourhoods {
 // What the tasks of a launch are. Rows are short or long by the first side.
 enum Phase : int { PIECES, SHORT_ROWS, LONG_ROWS };
 
+// Lets the compiler drop the code for bfloat16.
+__device__ __forceinline__ Matrix as_float32(const Matrix& matrix) {
+    return {matrix.data, matrix.stride, false, matrix.aligned};
+}
+
 // Where a lane works. One that is not `wanted` has a row and a head to read, and writes nothing.
 struct Seat {
     const Neighbourhoods& job;
@@ -82,33 +88,33 @@ struct Seat {
     }
 
     __device__ __forceinline__ Quad own_quad(int which) const {
-        return load_quad(job.own[which], row, column(), head_end());
+        return load_quad(as_float32(job.own[which]), row, column(), head_end());
     }
     __device__ __forceinline__ float own_for_head(int which) const {
         return static_cast<const float*>(job.own[which].data)[row * job.own[which].stride + head];
     }
 
     __device__ __forceinline__ void write_quad(const Quad& quad) const {
-        if (wanted) store_quad(job.out, row, column(), head_end(), quad);
+        if (wanted) store_quad(as_float32(job.out), row, column(), head_end(), quad);
     }
     // For a number that is a sum over the head's tiles. Heads' numbers begin at `first_column`.
     __device__ __forceinline__ void write_for_head(int first_column, float part) const {
         if (!wanted || lane != 0) return;
-        float& total = static_cast<float*>(job.out.data)[row * job.out.stride + first_column + head];
+        float* const numbers = static_cast<float*>(job.out.data) + row * job.out.stride;
+        float& total = numbers[first_column + head];
         total = tile == 0 ? part : total + part;
     }
 };
 
-// A reduction is made from a Seat, and is this with whatever it does differently, and:
+// The defaults of a reduction. Each also has a constructor from a Seat, and:
 //
-//   add(state, weights, quads)   takes a neighbour's quad of each of the side's first VECTORS matrices
-//   finish(state, has_edges)     writes the result; every lane of the warp calls it
+//   add(state, weights, quads)   for a neighbour's quads of the side's first VECTORS matrices
+//   finish(state, has_edges)     which writes the result; every lane of the warp calls it
 template <int STATE>
 struct Summing {
     using State = Numbers<STATE>;
     static constexpr int VECTORS = 1;
-    static constexpr int WEIGHTS = 0;
-    static constexpr int RESIDENT_BLOCKS = 2;
+    static constexpr bool WEIGHTED = false;  // whether `add` reads what `weigh` returns
 
     static __device__ __forceinline__ State empty() { return {}; }
     static __device__ __forceinline__ void merge(State& state, const State& other) {
@@ -126,6 +132,29 @@ __device__ __forceinline__ void keep_if(
     bool condition, Numbers<COUNT>& state, const Numbers<COUNT>& changed) {
     update(state, [&](float old, int i) { return condition ? changed.at[i] : old; });
 }
+
+// A quad of each of the side's first VECTORS matrices, for a few neighbours.
+template <typename Vector, int VECTORS>
+struct InFlight {
+    Quad quads[IN_FLIGHT][VECTORS > 0 ? VECTORS : 1];
+
+    // Of the neighbours that the group's lanes hold, from `first_lane` on.
+    __device__ __forceinline__ void load(
+        const Side& side, int held, int first_lane, int group, int column, int columns_left) {
+        if constexpr (VECTORS > 0) {
+#pragma unroll
+            for (int e = 0; e < IN_FLIGHT; ++e) {
+                const int neighbour = __shfl_sync(WHOLE_WARP, held, first_lane + e, group);
+#pragma unroll
+                for (int v = 0; v < VECTORS; ++v) {
+                    Vector vector;
+                    vector.load(side.rows[v].at(neighbour, column), columns_left);
+                    quads[e][v] = vector.quad(0);
+                }
+            }
+        }
+    }
+};
 
 template <typename Vector, typename Reduction>
 __device__ __forceinline__ void walk_edges(
@@ -148,75 +177,68 @@ __device__ __forceinline__ void walk_edges(
         const int held = next;
         next = neighbour_at(done + group + seat.lane);
         const auto fetched = reduction.fetch(side, held);
-        const auto weigh = [&] {
-            auto changed = state;
-            const auto weights = reduction.weigh(changed, fetched);
-            keep_if(done + seat.lane < count, state, changed);
-            return weights;
-        };
+        // The first rows are asked for before the weights wait for what was fetched.
+        InFlight<Vector, Reduction::VECTORS> rows;
+        rows.load(side, held, 0, group, column, columns_left);
+        auto changed = state;
+        const auto held_weights = reduction.weigh(changed, fetched);
+        keep_if(done + seat.lane < count, state, changed);
 
-        if constexpr (Reduction::VECTORS == 0) {
-            weigh();
-        } else {
-            decltype(weigh()) held_weights{};
+        if constexpr (Reduction::VECTORS > 0) {
 #pragma unroll 1
-            for (int k = 0; k < group && done + k < longest; k += IN_FLIGHT) {
-                Vector loaded[IN_FLIGHT][Reduction::VECTORS];
-#pragma unroll
-                for (int e = 0; e < IN_FLIGHT; ++e) {
-                    const int neighbour = __shfl_sync(WHOLE_WARP, held, k + e, group);
-#pragma unroll
-                    for (int v = 0; v < Reduction::VECTORS; ++v) {
-                        loaded[e][v].load(side.rows[v].at(neighbour, column), columns_left);
-                    }
-                }
-                if (k == 0) held_weights = weigh();  // while the first rows are on their way
+            for (int k = 0;;) {
 #pragma unroll
                 for (int e = 0; e < IN_FLIGHT; ++e) {
                     auto weights = held_weights;
-                    if constexpr (Reduction::WEIGHTS > 0) {
+                    if constexpr (Reduction::WEIGHTED) {
                         update(weights, [&](float weight, int) {
                             return __shfl_sync(WHOLE_WARP, weight, k + e, group);
                         });
                     }
-                    Quad quads[Reduction::VECTORS];
-#pragma unroll
-                    for (int v = 0; v < Reduction::VECTORS; ++v) quads[v] = loaded[e][v].quad(0);
-                    auto changed = state;
-                    reduction.add(changed, weights.at, quads);
+                    changed = state;
+                    reduction.add(changed, weights.at, rows.quads[e]);
                     keep_if(done + k + e < count, state, changed);
                 }
+                k += IN_FLIGHT;
+                if (k >= group || done + k >= longest) break;
+                rows.load(side, held, k, group, column, columns_left);
             }
         }
     }
 }
 
+// Allows ptxas 80 registers, or 128 where a lane loads two vectors of each neighbour.
+__device__ constexpr int blocks_at_once(int vectors) { return vectors > 1 ? 2 : 3; }
+
 // `first_piece` is the number of the first task, where the tasks are pieces.
 template <typename Reduction, typename Vector>
-__global__ void __launch_bounds__(MAX_THREADS, Reduction::RESIDENT_BLOCKS) reduce_neighbourhoods(
+__global__ void __launch_bounds__(MAX_THREADS, blocks_at_once(Reduction::VECTORS))
+reduce_neighbourhoods(
     const IN_CONSTANT_BANK Neighbourhoods job, const Task* tasks, int task_count, int first_piece,
     int phase) {
     using State = typename Reduction::State;
     const Columns& columns = job.columns;
     const int group = columns.group;
-    const int tiles = (columns.head_width + 4 * group - 1) / (4 * group);
     const uint64 group_number = thread_in_grid() >> (__ffs(group) - 1);
     const int task_number = int(group_number / unsigned(columns.heads_per_sweep));
-    const int head = (blockIdx.y - task_number) * columns.heads_per_sweep + unsigned(group_number);
+    const int in_sweep = int(group_number - uint64(task_number) * columns.heads_per_sweep);
+    const int head = blockIdx.y * columns.heads_per_sweep + in_sweep;
 
-    const Task task = task_number < task_count ? tasks[task_number] : Task{0, 0, -1};
+    // Among short rows, the task of a piece has a negative target, and is passed over.
+    const int target = task_number < task_count ? tasks[task_number].target : -1;
     const bool wanted =
-        head < columns.heads && task.target >= job.start && task.target - job.start < job.rows;
+        head < columns.heads && target >= job.start && target - job.start < job.rows;
     const int lane = threadIdx.x & (group - 1);
-    Seat seat{job, wanted, wanted ? task.target - job.start : 0, wanted ? head : 0, lane, 0};
+    Seat seat{job, wanted, wanted ? target - job.start : 0, wanted ? head : 0, lane, 0};
 
-    const auto saved_state = [&](const Side& side, int64 piece) {
-        const int64 tile = (piece * columns.heads + seat.head) * tiles + seat.tile;
-        return side.piece_states + tile * int(sizeof(State) / sizeof(float)) * group + lane;
+    const int piece_stride = columns.heads * columns.tiles * group;
+    const auto saved_state = [&](const Side& side, int piece) {
+        const int in_piece = (seat.head * columns.tiles + seat.tile) * group + lane;
+        return static_cast<State*>(side.piece_states) + int64(piece) * piece_stride + in_piece;
     };
 
 #pragma unroll 1
-    for (; seat.tile < tiles; ++seat.tile) {
+    for (; seat.tile < columns.tiles; ++seat.tile) {
         const Reduction reduction(seat);
         State state = Reduction::empty();
         bool has_edges = false;
@@ -235,12 +257,10 @@ __global__ void __launch_bounds__(MAX_THREADS, Reduction::RESIDENT_BLOCKS) reduc
             }
             has_edges |= run.count > 0;
             if (is_long) {
+                const State* piece = saved_state(side, int(run.first));
 #pragma unroll 4
-                for (int p = 0; p < run.count; ++p) {
-                    const float* const saved = saved_state(side, run.first + p);
-                    State piece{};
-                    update(piece, [&](float, int i) { return saved[i * group]; });
-                    Reduction::merge(state, piece);
+                for (int p = 0; p < run.count; ++p, piece += piece_stride) {
+                    Reduction::merge(state, *piece);
                 }
             }
             walk_edges<Vector>(reduction, seat, side, run.first, is_long ? 0 : run.count, state);
@@ -249,8 +269,7 @@ __global__ void __launch_bounds__(MAX_THREADS, Reduction::RESIDENT_BLOCKS) reduc
         if (phase != PIECES) {
             reduction.finish(state, has_edges);
         } else if (wanted) {
-            float* const saved = saved_state(job.sides[0], first_piece + task_number);
-            update(state, [&](float number, int i) { return saved[i * group] = number; });
+            *saved_state(job.sides[0], first_piece + task_number) = state;
         }
     }
 }

@@ -12,10 +12,14 @@ struct alignas(16) Task {
 // The most edges that any of the warp's groups has. They keep in step, and since tasks are sorted
 // by length, few lanes idle for long.
 __device__ __forceinline__ int longest_in_warp(int count, int group) {
+#if __CUDA_ARCH__ >= 800
+    return __reduce_max_sync(WHOLE_WARP, count);  // which the compiler knows to be uniform
+#else
     for (int step = group; step < WARP; step <<= 1) {
         count = max(count, __shfl_xor_sync(WHOLE_WARP, count, step));
     }
     return count;
+#endif
 }
 
 // Sixteen bytes of a row, as they are loaded, in each of the three forms that the input takes.
