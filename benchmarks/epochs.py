@@ -23,8 +23,8 @@ from benchmarks.workloads import (
 
 EPOCHS = 3  # timed, after one that warms up
 DEFAULTS = {
-    "cpu": ("dgl", ["arxiv", "reddit", "products-quarter", "reddit-uniform"]),
-    "cuda": ("pyg", ["arxiv", "reddit", "products"]),
+    "cpu": ("dgl", ["arxiv", "arxiv-gat", "reddit", "products-quarter", "reddit-uniform"]),
+    "cuda": ("pyg", ["arxiv", "arxiv-gat", "reddit", "products"]),
 }
 GIB = 2**30
 
@@ -39,7 +39,7 @@ def compare(name, args):
     workload, store = WORKLOADS[name], store_of(name)
     options = f"{workload.options} {TRAINING} --device {args.device} --epochs {EPOCHS + 1}"
     peer = [args.peer_python or python_of(args.peer), HERE / "peer_epoch.py", args.peer]
-    peer += [workload.shape, arrays_of(name), "--epochs", EPOCHS, "--device", args.device]
+    peer += [workload.peer_model, arrays_of(name), "--epochs", EPOCHS, "--device", args.device]
 
     theirs, ours, peaks = [], defaultdict(list), {}
     for _ in range(args.rounds):

@@ -15,19 +15,27 @@ GNNDASK = [sys.executable, "-m", "gnndask"]
 
 
 class Workload(NamedTuple):
-    shape: str  # in make_graph.py, and the model of that name in peer_epoch.py
-    graph_options: str
+    graph: str
+    peer_model: str  # in peer_epoch.py
     options: str
 
 
+GRAPHS = {  # the arguments of make_graph.py
+    "arxiv": "arxiv",
+    "reddit": "reddit",
+    "reddit-uniform": "reddit --uniform",
+    "products-quarter": "products --scale 0.25",
+    "products": "products",
+}
 REDDIT = "--model gcn --hidden 256 --input-dropout 0.5"
 SAGE = "--model sage --hidden 256,256"
 WORKLOADS = {
-    "arxiv": Workload("arxiv", "", "--model gcn --hidden 256,256 --norm batch"),
-    "reddit": Workload("reddit", "", REDDIT),
-    "products-quarter": Workload("products", "--scale 0.25", SAGE),
-    "products": Workload("products", "", SAGE),
-    "reddit-uniform": Workload("reddit", "--uniform", REDDIT),
+    "arxiv": Workload("arxiv", "arxiv", "--model gcn --hidden 256,256 --norm batch"),
+    "arxiv-gat": Workload("arxiv", "arxiv-gat", "--model gat --hidden 256 --heads 4"),
+    "reddit": Workload("reddit", "reddit", REDDIT),
+    "products-quarter": Workload("products-quarter", "products", SAGE),
+    "products": Workload("products", "products", SAGE),
+    "reddit-uniform": Workload("reddit-uniform", "reddit", REDDIT),
 }
 TRAINING = "--dropout 0.5 --lr 0.01 --eval-every 0"
 PEERS = {
@@ -63,15 +71,15 @@ def run(command, **environment):
 
 
 def arrays_of(name):
-    folder, workload = WORK / name, WORKLOADS[name]
+    folder = WORK / WORKLOADS[name].graph
     if not (folder / "test_mask.npy").exists():
-        options = workload.graph_options.split()
-        run([sys.executable, HERE / "make_graph.py", workload.shape, folder, *options])
+        shape, *options = GRAPHS[folder.name].split()
+        run([sys.executable, HERE / "make_graph.py", shape, folder, *options])
     return folder
 
 
 def store_of(name):
-    store = WORK / f"{name}.store"
+    store = WORK / f"{WORKLOADS[name].graph}.store"
     if not store.exists():
         run([*GNNDASK, "prepare", arrays_of(name), "--out", store])
     return store
