@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# For the tests. With 0 they run in pytest's own process.
+PROCESSES ?= 2
+
 # The extra for the CUDA version that nvidia-smi shows: cuda12 or cuda13.
 CUDA ?= cuda13
 
@@ -26,8 +29,10 @@ endif
 demo: $(VENV)/installed
 	$(BIN)/gnndask train demo --workers 2
 
+# A file's tests stay in one process, since they share clusters. Files keep their order, so that
+# those of the backends fill Numba's cache before any cluster's workers would each compile for it.
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest -n $(PROCESSES) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

@@ -8,7 +8,7 @@ cd "$scratch"
 unset PYTHONPATH
 
 train() {
-    venv/bin/gnndask train demo --workers 2 --out "$1"
+    venv/bin/gnndask "${@:2}" --out "$1"
     venv/bin/python - "$1" "$checkout" <<'PYTHON'
 import sys
 from pathlib import Path
@@ -33,9 +33,12 @@ git clone --quiet "$checkout" source
 venv/bin/pip wheel --quiet --no-deps --wheel-dir dist ./source
 rm -rf source
 venv/bin/pip install --quiet dist/gnndask-*.whl
-train from-wheel
+train from-wheel train demo --workers 2
+venv/bin/gnndask submit "$checkout/launch/kubernetes.toml" demo --dry-run | grep 'kind: DaskCluster'
+refusal=$(venv/bin/gnndask submit "$checkout/launch/slurm.toml" demo --dry-run 2>&1 || true)
+grep -F "pip install '.[jobqueue]'" <<<"$refusal"
 
 # The dependencies stay: the wheel has shown that those declared are enough.
 venv/bin/pip uninstall --quiet --yes gnndask
 venv/bin/pip install --quiet "git+file://$checkout"
-train from-git
+train from-git submit "$checkout/launch/local.toml" demo

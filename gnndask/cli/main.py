@@ -40,6 +40,8 @@ def _options(
 def main() -> None:
     # So that a job's time limit unwinds as Ctrl-C does: workers are stopped and files are whole.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # nohup has it ignored
+        signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
     try:
         app(prog_name="gnndask")
     except (InputError, TrainingError) as error:

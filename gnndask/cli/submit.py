@@ -1,0 +1,106 @@
+"""`gnndask submit`."""
+
+import shlex
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gnndask.cli.flags import TRAIN_OPTIONS, Config, Data, split_model, with_flags
+from gnndask.cli.progress import showing_messages
+from gnndask.cli.train import run_training
+from gnndask.cluster.launch.profile import Cuda, Local, Profile, Remote, read_profile
+from gnndask.errors import InputError
+from gnndask.options import flag, pick, refuse_unknown
+from gnndask.training.settings import Place, Settings
+
+
+@with_flags(*TRAIN_OPTIONS)
+def submit(
+    profile: Annotated[Path, typer.Argument(help="A TOML file, such as those in launch/.")],
+    data: Data,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the job script or manifest, and stop.")
+    ] = False,
+    **options: Any,
+) -> None:
+    """Start the cluster that a profile describes, train on it, and shut it down."""
+    cluster, options = combine(profile, options)
+    if isinstance(cluster, Local):
+        if dry_run:
+            place = (f"{flag(name)}={value}" for name, value in pick(options, Place).items())
+            print(f"No job script: it runs as gnndask train does with {shlex.join(place)}")
+        else:
+            run_training(data, options)
+        return
+
+    from gnndask.cluster.launch.launchers import describe, launched
+
+    described = describe(cluster)  # it also finds what is wrong with the profile
+    if dry_run:
+        print(described)
+        return
+    with ExitStack() as stack:
+        client = None
+        if _has_work(data, options):
+            with showing_messages():
+                wait = Place(**pick(options, Place)).worker_wait
+                client = stack.enter_context(launched(cluster, wait))
+        run_training(data, options, client)
+
+
+def combine(path: Path, given: dict[str, Any]) -> tuple[Profile, dict[str, Any]]:
+    """The profile with what the options change in it, and the options to train with."""
+    profile = read_profile(path)
+    owners = (owner for owner in TRAIN_OPTIONS if owner is not Config)
+    refuse_unknown(profile.train, *owners, where=f" under [train] in {path}")
+    options = profile.train | given
+    for name in ("scheduler", "scheduler_file"):
+        if name in options:
+            raise InputError(f"submit starts its own cluster. For {flag(name)}, use gnndask train.")
+    split_model(options)
+    Settings(**pick(options, Settings))
+    place = Place(**pick(options, Place))
+
+    changes: dict[str, Any] = {"threads": place.threads or profile.threads}
+    if place.workers:
+        if not hasattr(profile, "workers"):
+            raise InputError(f"--workers cannot change {path}: its machines set their number.")
+        changes["workers"] = options.pop("workers")
+    if isinstance(profile, Remote):
+        # Never "auto": a worker could take a GPU that it sees but that the queue gave to another.
+        changes["gpu"] = profile.gpu if place.device == "auto" else place.device == "cuda"
+        options["device"] = "cuda" if changes["gpu"] else "cpu"
+    elif isinstance(profile, Cuda):
+        if place.device == "cpu":
+            raise InputError(f"{path} starts a worker for each GPU, and --device is cpu.")
+        options["device"] = "cuda"
+    profile = replace(profile, **changes)
+    if isinstance(profile, Local):
+        options |= {"workers": profile.workers}
+        options |= {"threads": profile.threads} if profile.threads else {}
+    return profile, options
+
+
+def _has_work(data: str, options: dict[str, Any]) -> bool:
+    """Finds a mistake in the data or the run folder now, and not after hours in a queue."""
+    from gnndask.runs.folder import RunFolder
+    from gnndask.training.jobs import make_job, open_graph
+    from gnndask.training.outcome import describe, origin
+    from gnndask.training.recorder import Recorder
+
+    model, options = split_model(options)
+    settings, place = Settings(**pick(options, Settings)), Place(**pick(options, Place))
+    if folder := settings.out and RunFolder(settings.out):
+        folder.check_free(settings.resume)
+    graph = open_graph(data, settings.undirected)
+    job, _ = make_job(model, graph, settings)
+    if not folder:
+        return True
+    described = {"data": origin(data), **describe(model), **asdict(settings), **asdict(place)}
+    try:
+        return not Recorder(job, graph, described, folder).ended_before()
+    finally:
+        folder.release()

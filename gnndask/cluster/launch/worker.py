@@ -1,0 +1,108 @@
+"""One machine's workers, as a command: `dask worker`, with a GPU and a share of the cores each."""
+
+import argparse
+import asyncio
+import itertools
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import dask
+from dask.system import CPU_COUNT
+from distributed import Nanny, Security
+from distributed.comm import get_address_host
+from distributed.system import MEMORY_LIMIT
+from distributed.utils import get_ip
+
+from gnndask.cluster.launch.keys import security_options
+from gnndask.cluster.launch.network import LOOPBACK, address_of
+
+SCHEDULER_SECONDS = 120  # a job that starts after its run has ended gives up
+
+SETTINGS = {
+    # A run checks its own needs against the limit. Dask would count a store's mapped pages too.
+    **{f"distributed.worker.memory.{rule}": False for rule in ("target", "spill", "pause")},
+    "distributed.worker.memory.terminate": False,
+    "distributed.worker.profile.enabled": False,  # it cannot see into kernels
+}
+
+_places = itertools.count()
+
+
+def nanny(
+    scheduler: str,
+    *,
+    count: int,
+    gpu: bool,
+    threads: int | None,
+    memory: int | str | None,
+    keys: str | None,
+    interface: str | None,
+    **options: Any,
+) -> Nanny:
+    """The next of this machine's `count` workers. Its nanny starts it again if it dies."""
+    place = next(_places)
+    dask.config.set(SETTINGS)
+    cores = min(CPU_COUNT, int(os.environ.get("SLURM_CPUS_ON_NODE", CPU_COUNT)))
+    return Nanny(
+        scheduler,
+        # Left to itself, a nanny's worker listens on every interface.
+        host=address_of(interface) if interface else get_ip(get_address_host(scheduler)),
+        nthreads=threads or max(1, cores // count),
+        memory_limit=memory or MEMORY_LIMIT // count,
+        env={"CUDA_VISIBLE_DEVICES": own_gpu(place, count)} if gpu else {},
+        # With no file, Dask's own settings hold: on Kubernetes, they carry the keys.
+        security=Security(**security_options(str(Path(keys).expanduser())) if keys else {}),
+        dashboard_address=f"{LOOPBACK}:0",
+        death_timeout=SCHEDULER_SECONDS,
+        **options,
+    )
+
+
+def own_gpu(place: int, count: int) -> str:
+    """Among those that the queue gave this job, or else among the machine's."""
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return str(place)
+    devices = visible.replace(",", " ").split()
+    if len(devices) < count:
+        sys.exit(f"{count} workers need a GPU each, and CUDA_VISIBLE_DEVICES is {visible!r}.")
+    return devices[place]
+
+
+def parse(words: list[str]) -> argparse.Namespace:
+    """The flags are those of `dask worker`, since dask-jobqueue writes some of them."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scheduler")
+    parser.add_argument("--nworkers", type=int, default=1)
+    parser.add_argument("--nthreads", type=int)
+    parser.add_argument("--gpu", action="store_true")
+    for flag in ("name", "memory-limit", "interface", "local-directory", "tls-key"):
+        parser.add_argument(f"--{flag}")
+    for flag in ("protocol", "death-timeout", "tls-ca-file", "tls-cert"):
+        parser.add_argument(f"--{flag}", help="Follows from the others.")
+    return parser.parse_args(words)
+
+
+async def serve(given: argparse.Namespace) -> None:
+    name = given.name or os.environ.get("SLURMD_NODENAME")
+    nannies = [
+        nanny(
+            given.scheduler,
+            count=given.nworkers,
+            gpu=given.gpu,
+            threads=given.nthreads,
+            memory=given.memory_limit,
+            keys=given.tls_key,
+            name=f"{name}.{place}" if name and place else name,
+            interface=given.interface,
+            local_directory=given.local_directory,
+        )
+        for place in range(given.nworkers)
+    ]
+    await asyncio.gather(*nannies)
+    await asyncio.gather(*(each.finished() for each in nannies))
+
+
+if __name__ == "__main__":
+    asyncio.run(serve(parse(sys.argv[1:])))

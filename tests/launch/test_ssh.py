@@ -1,0 +1,111 @@
+"""Through a real sshd on loopback, which accepts only a key that the test makes."""
+
+import base64
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import urllib.request
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.cli.commands import PATIENCE, ROOT, wait_until
+from tests.launch.submitting import (
+    AWKWARD,
+    ENDLESS,
+    assert_keys_are_private,
+    assert_on_loopback,
+    assert_trained_as_in_one_process,
+    marked,
+    submitted,
+)
+
+SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
+
+
+@pytest.fixture(scope="module")
+def sshd(tmp_path_factory):
+    pytest.importorskip("asyncssh")
+    if not SSHD or (os.geteuid() == 0 and not Path("/run/sshd").is_dir()):
+        pytest.skip("needs sshd, and as root the folder /run/sshd")
+    folder = tmp_path_factory.mktemp("sshd")
+    for name in ("host", "user"):
+        subprocess.run(["ssh-keygen", "-qN", "", "-t", "ed25519", "-f", folder / name], check=True)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    settings = (
+        *(f"ListenAddress 127.0.0.1:{port}", f"HostKey {folder}/host", "PidFile none"),
+        *(f"AuthorizedKeysFile {folder}/user.pub", "StrictModes no"),
+        *("AuthenticationMethods publickey", f"SetEnv HOME={folder}"),
+    )
+    (folder / "config").write_text("\n".join(settings))
+    log = folder / "log"
+    with subprocess.Popen([SSHD, "-D", "-f", folder / "config", "-E", log]) as server:
+        try:
+            wait_until(lambda: log.exists() and "listening" in log.read_text())
+            yield folder, port
+        finally:
+            server.terminate()
+
+
+@pytest.fixture
+def submit(sshd, tmp_path):
+    home, port = sshd
+    known = tmp_path / ".ssh/known_hosts"
+    known.parent.mkdir()
+    known.write_text(f"[127.0.0.1]:{port} {(home / 'host.pub').read_text()}")
+    profile = {
+        "launcher": "ssh",
+        "hosts": [f"127.0.0.1:{port}"],
+        "identity_file": str(home / "user"),
+        "interface": "auto",
+        "dashboard": 0,
+        "threads": 1,
+        "setup": ["echo; echo a login script talks >&2"],
+        "env": {"PYTHONPATH": str(ROOT), "MARK": str(tmp_path), "NOTE": AWKWARD},
+    }
+    variables = {"SSH_AUTH_SOCK": "", "DASK_SERVICE__TOKEN": "not-for-command-lines"}
+    yield lambda *flags, **keys: submitted(tmp_path, profile | keys, *flags, **variables)
+    wait_until(lambda: not marked(str(tmp_path)))
+    wait_until(lambda: not list(home.glob(".gnndask/*")))
+
+
+def test_two_workers_train_and_leave(submit, tmp_path):
+    with submit("--epochs", "5", workers_per_host=2) as run:
+        assert run.status() == 0, run.output
+    assert run.said("Scheduler").startswith("tls://127.0.0.1:")
+    assert_trained_as_in_one_process(tmp_path / "run", workers=2)
+
+
+def test_a_cluster_is_private_and_ends_with_a_killed_client(submit, sshd, tmp_path):
+    with submit(*ENDLESS) as run:
+        run.wait_for_epochs()
+        remote = marked(str(tmp_path))
+        assert_on_loopback([*remote, psutil.Process(run.process.pid)], least=6)
+        assert_keys_are_private(sshd[0] / ".gnndask", remote)
+        assert {process.environ()["NOTE"] for process in remote} == {AWKWARD}
+        passed = {process.environ().get("DASK_INTERNAL_INHERIT_CONFIG") for process in remote}
+        settings = b"".join(map(base64.urlsafe_b64decode, passed - {None}))
+        assert b"distributed" in settings and b"not-for-command-lines" not in settings
+
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(run.said("Dashboard"), timeout=PATIENCE) as page:
+            assert re.search(b"<title>Dask", page.read())
+        run.send(signal.SIGKILL)
+
+
+def test_an_unknown_host_is_refused(submit, tmp_path):
+    (tmp_path / ".ssh/known_hosts").write_text("")
+    with submit() as run:
+        assert run.status() == 2
+    assert "Cannot connect to 127.0.0.1" in run.output and "not trusted" in run.output
+
+
+def test_a_host_without_gnndask_is_named(submit):
+    with submit(python="/absent/python") as run:
+        assert run.status() == 2
+    assert "Cannot start gnndask on 127.0.0.1" in run.output and "/absent/python" in run.output
