@@ -6,6 +6,7 @@ import threading
 import pytest
 
 import gnndask as gd
+from gnndask.runs.report import units
 from gnndask.training import monitors
 from gnndask.training.background import Background, Pace
 from gnndask.training.monitors import open_monitors
@@ -37,6 +38,27 @@ def test_a_run_leaves_the_report_that_the_command_would_write(graph, tmp_path):
     assert not list(out.glob(".partial*"))
     assert not gnndask("report", out).returncode
     assert charts(out / "report.html") == written
+
+
+@pytest.mark.parametrize(
+    ("task", "options", "shown"),
+    [
+        ("classes", {"members": 2}, ["Committee", "member 1, epoch", "By class", "Confusion"]),
+        ("classes", {"metric": "roc-auc"}, ["Best val ROC-AUC"]),
+        ("classes", {"eval_every": 0}, ["Training loss"]),
+        ("multi-label", {}, ["Best val F1", "By label"]),
+        ("regression", {}, ["Best val RMSE", "By target"]),
+    ],
+)
+def test_each_kind_of_run_is_reported(task, options, shown, tmp_path, caplog):
+    arrays = random_arrays(0, classes=2)
+    y = {"classes": arrays["y"], "multi-label": arrays["x"] > 0, "regression": arrays["x"]}[task]
+    graph = gd.from_arrays(**arrays | {"y": y}, task=task)
+    summary = gd.train(gd.GCN(), graph, epochs=4, out=tmp_path, **options).summary
+    html = (tmp_path / "report.html").read_text("utf-8")
+    if "val" in summary:
+        shown = [*shown, units.score(summary["val"][summary["metric"]], summary["metric"])]
+    assert [text for text in shown if text not in html] == warnings(caplog) == []
 
 
 def test_the_report_follows_the_checkpoints(tmp_path, monkeypatch):

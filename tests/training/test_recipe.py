@@ -32,6 +32,12 @@ def test_the_command_repeats_the_run_and_leaves_out_defaults(tmp_path):
     assert repeated(given, tmp_path) == f"gnndask train demo {flags}"
 
 
+def test_lists_and_mappings_are_written_as_they_are_typed(tmp_path):
+    flags = "--freeze 'convs.0,*.0.bias' --epochs 1 --group-lr convs.1=0.5"
+    command = repeated(shlex.split(f"train demo {flags}"), tmp_path)
+    assert command == f"gnndask train demo --model gcn {flags}"
+
+
 def test_a_roc_run_is_repeated_with_its_own_flags(tmp_path):
     writers.roc(tmp_path, random_arrays(0))
     flags = "-layers 6-4-3 -e 2 -wd 0.1 -decay-rate 0.5 -ds 1 --undirected --partitions 2"

@@ -47,7 +47,9 @@ def _of_one(run: Digest) -> Iterator[Chart]:
         for event in run.events
         if event["kind"] in TROUBLE + CHANGES
     ]
-    best = run.best.epoch if run.best and "val" in run.best.scores else None
+    best = (
+        run.best.epoch if run.best and "val" in run.best.scores and not run.best.members else None
+    )
     for score in dict.fromkeys(["loss", run.metric, *SCORES]):
         lines = _line(run, "loss", "training pass", GREY) if score == "loss" else []
         if score == run.metric:

@@ -11,6 +11,7 @@ from gnndask.graph.graph import SPLITS
 from gnndask.runs.report.classes import ClassScores, class_scores
 from gnndask.runs.report.curve import Curve, Point
 from gnndask.runtime.records import Record
+from gnndask.runtime.scores import LOWER_IS_BETTER
 
 MOST_EVENTS = 100
 MOST_PARTITIONS = 128
@@ -26,7 +27,6 @@ SCORES = {
     "r2": "R²",
     "loss": "loss",
 }
-LOWER_IS_BETTER = ("loss", "rmse", "mae")
 
 Scores = dict[str, dict[str, float]]  # by split, then by name
 
@@ -42,6 +42,7 @@ class Recipe(NamedTuple):
 class Evaluation(NamedTuple):
     epoch: int
     scores: Scores
+    members: tuple["Evaluation", ...] = ()  # of a committee that has each at its own best epoch
 
 
 class Load(NamedTuple):
@@ -104,8 +105,7 @@ class Digester:
     def saved(self, summary: dict[str, Any]) -> None:
         self._summary = summary
         self._classes: dict[str, ClassScores] | None = None
-        metric = summary.get("metric") or summary["settings"].get("metric") or "accuracy"
-        self._metric = metric.replace("-", "_")
+        self._metric = summary["metric"]
 
     def event(self, event: dict[str, Any]) -> None:
         kept = {key: str(event[key]) for key in ("kind", "message")}
@@ -135,7 +135,7 @@ class Digester:
             state=summary["ending"],
             time=time.time(),
             recipe=self._recipe,
-            facts={key: summary[key] for key in facts if key in summary},
+            facts={key: summary[key] for key in facts},
             metric=self._metric,
             epoch=self._epoch,
             planned_epochs=summary["settings"].get("epochs"),
@@ -209,11 +209,14 @@ class Digester:
         ]
 
     def _chosen(self) -> Evaluation | None:
-        """The summary's word, unless the epochs have run ahead of it."""
-        summary = self._summary
-        if summary["ending"] == "running" and self._epoch > summary["epochs"]:
+        """The summary's word, unless the epochs have run ahead of it or it has no scores yet."""
+        summary, scores = self._summary, _scores(self._summary)
+        if not scores or (summary["ending"] == "running" and self._epoch > summary["epochs"]):
             return self._best
-        return Evaluation(summary["best_epoch"], _scores(summary)) if summary["epochs"] else None
+        members = [
+            Evaluation(each["best_epoch"], _scores(each)) for each in summary.get("members", ())
+        ]
+        return Evaluation(summary["best_epoch"], scores, tuple(members))
 
 
 def _scores(holder: dict[str, Any]) -> Scores:

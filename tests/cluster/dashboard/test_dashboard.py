@@ -104,7 +104,12 @@ def test_curves_grow_during_a_run_and_text_stays_text(
                 assert page.is_visible(".recipe dl")
                 assert page.inner_text("h1") == page.inner_text("[aria-current]") == "<b>"
                 assert page.locator(".partitions .name").all_inner_texts() == ["a", "<b>"]
+                classes = page.locator("[open] .matrix th.name").all_inner_texts()
+                assert classes == list(graph.class_names) and "</script>" in classes
                 assert not page.locator("td b, h1 b, nav b").count()
+                page.evaluate("() => { window.fetch = () => Promise.reject(new TypeError()); }")
+                page.wait_for_selector("#offline")
+                assert epochs_drawn(page) == [*range(1, 9)]
         finally:
             for gate in gates.values():
                 gate.set()
@@ -125,6 +130,7 @@ def test_prometheus_has_each_runs_own_figures(cluster, graph, tmp_path):
         for at, worker in enumerate(["a", "<b>"]):
             loads, labels = [each["partitions"][at] for each in run.history], (str(at), worker)
             assert shown["partition_halo_bytes"][labels] == loads[-1]["halo_bytes"] > 0
+            assert shown["partition_memory_bytes"][labels] == loads[-1]["memory_bytes"] > 0
             typical = np.median([load["compute_seconds"] for load in loads])
             assert shown["partition_compute_seconds"][labels] == pytest.approx(typical)
     assert "runs, side by side" in json.loads(get(f"{cluster.site}/gnndask?run=all&view"))["html"]

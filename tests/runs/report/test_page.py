@@ -3,10 +3,11 @@
 import pytest
 
 from tests.browser import browser, drawn_curves, visiting  # noqa: F401
-from tests.cli.commands import gnndask
+from tests.cli.commands import gnndask, wait_until
 from tests.made_up_runs import event, record, write_run
 
 pytestmark = pytest.mark.usefixtures("browser")
+EPOCHS_IN_VIEW = "(({start, end}) => end - start)(Bokeh.documents[0].roots()[0].x_range)"
 MARKUP = ["<b>", "</script>", "<img src=x>", "$$x$$", "{{7*7}}", '"><i>']
 
 
@@ -53,6 +54,14 @@ def test_one_run_is_shown_whole_and_its_text_stays_text(report_of, tmp_path):
         assert 15 < epoch < 25
         shown = float(texts(page, "figure output")[0])
         assert shown == pytest.approx(history[epoch - 1]["loss"], rel=1e-3)
+
+        whole, box = page.evaluate(EPOCHS_IN_VIEW), page.locator("figure").first.bounding_box()
+        page.mouse.down()
+        page.mouse.move(box["x"] + 0.8 * box["width"], box["y"] + 0.8 * box["height"], steps=4)
+        page.mouse.up()
+        assert wait_until(lambda: page.evaluate(EPOCHS_IN_VIEW) < whole / 2)
+        page.locator("figure").first.dblclick()
+        assert wait_until(lambda: page.evaluate(EPOCHS_IN_VIEW) == whole)
 
 
 def test_runs_of_every_shape_go_side_by_side_on_a_phone(report_of, tmp_path):

@@ -4,7 +4,7 @@
 const POLL_MILLISECONDS = 1000;
 const SOFT = "#616e7c", RULE = "#e4e7eb";
 const main = document.querySelector("main");
-const figures = new Map(); // by what they show
+const figures = new Map(); // by all that `update` cannot change
 const served = new Map(); // the HTML that each section was made from
 
 function element(tag, parent, properties = {}) {
@@ -37,7 +37,7 @@ class Figure {
     this.plot = emptyPlot(chart.group === "learning" ? 250 : 150);
     this.sources = chart.lines.map(line => addLine(this.plot, line));
     this.best = this.addMark(0, "#1f2933", [4, 4]);
-    this.marked = new Set();
+    for (const [epoch, colour] of chart.marks) this.addMark(epoch, colour, []);
     this.update(chart);
   }
 
@@ -58,10 +58,6 @@ class Figure {
     });
     this.best.setv({visible: chart.best !== null, location: chart.best ?? 0});
     this.bestKey.hidden = chart.best === null;
-    for (const [epoch, colour] of chart.marks) {
-      if (!this.marked.has(epoch + colour)) this.addMark(epoch, colour, []);
-      this.marked.add(epoch + colour);
-    }
     this.fit(false);
     this.read(this.pointer ?? null);
   }
@@ -99,6 +95,7 @@ class Figure {
 
   remove() {
     this.view.remove();
+    Bokeh.documents.splice(Bokeh.documents.indexOf(this.plot.document), 1);
     this.card.remove();
   }
 }
@@ -137,7 +134,8 @@ function addLine(plot, {colour, dashed}) {
 }
 
 async function draw(charts) {
-  const wanted = new Map(charts.map(chart => [JSON.stringify([chart.title, chart.lines.map(line => line.label)]), chart]));
+  const keyOf = ({title, marks, lines}) => JSON.stringify([title, marks, lines.map(line => [line.label, line.colour])]);
+  const wanted = new Map(charts.map(chart => [keyOf(chart), chart]));
   if ([...wanted.keys()].join() !== [...figures.keys()].join()) forgetFigures();
   for (const [key, chart] of wanted) {
     if (figures.has(key)) figures.get(key).update(chart);
