@@ -41,7 +41,8 @@ class Submitted:
     def wait_for(self, condition):
         def met():
             running = self.process.poll() is None
-            assert (result := condition()) or running, self.output
+            result = condition()
+            assert result or running, self.output
             return result
 
         return wait_until(met)
