@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import dask
 from dask.sizeof import sizeof
 from dask.task_spec import Task, TaskRef
+from dask.typing import Key
 from distributed import Client, Future
 
 from gnndask.cluster import tasks
@@ -39,7 +40,7 @@ class Crew:
         self._loads: list[Future] = []
         self._running: list[Future] = []
         self._sent: list[Future] = []  # until a task depends on them
-        self._anchors: dict[str, Future] = {}
+        self._anchors: dict[Key, Future] = {}
         self._state: State | None = None  # the one that the workers hold
 
     def close(self) -> None:
@@ -110,11 +111,12 @@ class Crew:
         The scheduler starts a new group whenever a name comes back, and remembers each for good.
         """
         name = f"{title}-{self._id}"
-        if name not in self._anchors:
-            self._anchors[name] = self._client.submit(
-                int, key=(name, -1), workers=self._addresses[:1]
-            )
+        self._anchor((name, -1))
         return name
+
+    def _anchor(self, key: Key) -> None:
+        if key not in self._anchors:
+            self._anchors[key] = self._client.submit(int, key=key, workers=self._addresses[:1])
 
     def _submit(self, placed: Sequence[Placed], wanted: list[Any]) -> list[Future]:
         places = {task.key: address for task, address in placed}
@@ -133,6 +135,7 @@ class Crew:
         return self._send([value], address)[0] if sizeof(value) > LARGEST_INLINE else value
 
     def _send(self, values: list[Any], address: str) -> list[TaskRef]:
+        self._anchor(f"send-input-{self._id}")
         named = {f"send-input-{uuid.uuid4().hex}": value for value in values}
         self._sent += self._wait(lambda: self._client.scatter(named, workers=[address])).values()
         return [TaskRef(key) for key in named]

@@ -60,7 +60,7 @@ def test_however_a_run_is_stopped_nothing_is_left_behind(event, status, tmp_path
         assert f"Stopped after epoch {len(run.history)}. {out} has the weights after" in output
 
 
-def test_local_workers_that_die_are_started_again(graph, tmp_path, monkeypatch, caplog):
+def test_local_workers_that_die_are_started_again(graph, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(ClusterTeam, "round_seconds", 0)
     before = set(psutil.Process().children())
 
@@ -70,10 +70,13 @@ def test_local_workers_that_die_are_started_again(graph, tmp_path, monkeypatch, 
                 worker.kill()
 
     options = {"epochs": 6, "lr": 0.001, "device": "cpu"}
-    run = gd.train(Smooth(), graph, workers=2, out=tmp_path, on_epoch=kill_all, **options)
+    with showing_messages():
+        run = gd.train(Smooth(), graph, workers=2, out=tmp_path, on_epoch=kill_all, **options)
     assert_undisturbed(tmp_path, gd.train(Smooth(), graph, **options).history)
     assert run.summary["recoveries"] == 1
-    assert "Worker 1 was killed, perhaps by the system for lack of memory" in caplog.text
+    assert (
+        "Worker 1 was killed, perhaps by the system for lack of memory" in capsys.readouterr().err
+    )
     assert set(psutil.Process().children()) <= before
 
 
