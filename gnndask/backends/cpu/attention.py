@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from gnndask.backends import dropout
+from gnndask.backends.cpu.aggregate import PREFETCH_ROWS
 from gnndask.backends.cpu.jit import Matrix, address, inlined, kernel
 from gnndask.backends.cpu.neighbourhoods import (
     BLOCK,
@@ -66,13 +67,14 @@ from gnndask.backends.protocol import Attention, Side
 GROUP = 16
 LIST_BYTES = 8 * GROUP * (BLOCK + 1)  # a value for each head of each edge in a block
 WEIGHTS_BYTES = 2 * LIST_BYTES
+HASH_BYTES_PER_HEAD = 16
 STATISTICS, ATTEND, TARGET_GRADIENT, SOURCE_GRADIENT = range(4)
 
 Group = tuple[int, int, int]  # first head, heads, and lanes from one edge to the next
 # The list and its length, a head's first weight, the spacing, and whether both sums are wanted.
 Block = tuple[int, int, int, int, bool]
-# The threshold (0 for no dropout), and the addresses of the own input rows and of `_hash_table`.
-Dropout = tuple[int, int, int]
+# The threshold (0 for no dropout), the scale, and addresses of own input rows and `_hash_table`.
+Dropout = tuple[int, float, int, int]
 
 
 @inlined
@@ -184,7 +186,7 @@ def _hash_table(how: Attention, salt: int) -> np.ndarray:
     table = []
     each = how.heads // len(how.numbers)
     for first in range(0, how.heads, GROUP):
-        spacing = 1 << (min(GROUP, how.heads - first) - 1).bit_length()
+        _, _, spacing = _group.py_func(first, how.heads)
         heads = [min(first + lane % spacing, how.heads - 1) for lane in range(GROUP)]
         table.append([(salt + (how.numbers[head // each] << 32)) % 2**64 for head in heads])
         table.append([head % each * COLUMN_STEP for head in heads])
@@ -215,6 +217,8 @@ def _sums_over(lanes: int, load_row: Callable[..., Any]) -> Callable[..., Any]:
             ahead = field(listed, edge, FIRST_AHEAD) + column * item
             for line in range(0, lanes * item, CACHE_LINE):
                 prefetch(ahead + line)
+            if count < lanes or ahead % CACHE_LINE:
+                prefetch(ahead + lanes * item - 1)
             row = load_row(zero, field(listed, edge, FIRST) + column * item, count)
             first = multiply_add(row, peek(zero, weights, edge * spacing), first)
             if twice:
@@ -241,6 +245,59 @@ def _weighted_sums(zero: float, block: Block, column: int, count: int) -> tuple[
     return _sums8(zero, block, column, count)
 
 
+@inlined
+def _weigh(
+    zero: float,
+    listed: int,
+    edges: int,
+    weights: int,
+    group: Group,
+    heads: int,
+    at_source: bool,
+    mine: tuple[Vector, Vector],
+    slope: float,
+    drop: Dropout,
+    row: int,
+) -> Vector:
+    """Write α·m and, a list further on, α·m·leaky′. `mine` is the own scores and statistics.
+
+    Gives the terms of Σ α·leaky′ or, at a source, of Σ α·leaky′·d.
+    """
+    threshold, scale, own_input_rows, table = drop
+    zeros, item = splat(zero, GROUP), vector_bytes(splat(zero, 1))
+    ones, slopes = zeros + 1, zeros + slope
+    scores, statistics = scratch(LIST_BYTES), scratch(LIST_BYTES)
+    ds, input_rows = scratch(LIST_BYTES), scratch(LIST_BYTES)
+    _gather(zero, listed, edges, 0, group, scores)
+    if at_source:
+        _gather(zero, listed, edges, heads, group, statistics)
+        _gather(zero, listed, edges, 2 * heads, group, ds)
+    for edge in range(edges if threshold else 0):
+        keep_rolled()
+        other = splat(peek(np.uint32, field(listed, edge, INPUT_ROW), 0), GROUP)
+        store(other, input_rows + 4 * edge * group[2])
+
+    used, centre = edges * group[2], zeros
+    for lane in range(0, used, GROUP):
+        keep_rolled()
+        at = lane * item
+        x = load(zeros, scores + at) + mine[0]
+        steepness = where_less(zeros, x, ones, slopes)
+        e = x * steepness - (load(zeros, statistics + at) if at_source else mine[1])
+        weight = exp(zero, keep_first(e, used - lane, zeros))
+        terms = weight * steepness * (load(zeros, ds + at) if at_source else ones)
+        centre = centre + keep_first(terms, used - lane, zeros)
+        if threshold:
+            here = splat(peek(np.uint32, own_input_rows, row), GROUP)
+            there = load(here, input_rows + 4 * lane)
+            sources, targets = (here, there) if at_source else (there, here)
+            bits = _edge_bits(table + HASH_BYTES_PER_HEAD * group[0], sources, targets)
+            weight = where_less(bits, splat(np.uint32(threshold), GROUP), zeros, weight * scale)
+        store(weight, weights + at)
+        store(weight * steepness, weights + LIST_BYTES + at)
+    return centre
+
+
 @kernel
 def _attend(
     zero: float,
@@ -255,91 +312,66 @@ def _attend(
     width: int,
     slope: float,
     drop: Dropout,
-    scale: float,
 ) -> None:
     """`width` is a head's. A hub's part gives ∂t unfinished: [∂t + d·c, d, c = Σ α·leaky′]."""
     zeros, item = splat(zero, GROUP), out[2]
-    ones, slopes = zeros + 1, zeros + slope
-    listed, weights = scratch(LISTED_BYTES), scratch(WEIGHTS_BYTES)
-    scores, shifts, ds = scratch(LIST_BYTES), scratch(LIST_BYTES), scratch(LIST_BYTES)
-    input_rows, dots = scratch(LIST_BYTES), scratch(LIST_BYTES)
+    listed, weights, dots = scratch(LISTED_BYTES), scratch(WEIGHTS_BYTES), scratch(LIST_BYTES)
     at_source = job == SOURCE_GRADIENT
     own_scores, own_rows = (own[1], own[0]) if at_source else (own[0], own[2])
     for row in range(rows):
         total = degree(sides, row)
         for head in range(0, heads, GROUP):
             group = _group(head, heads)
-            spacing = group[2]
-            mine = _own_scores(zero, own_scores, row, group)
-            shift = zeros if at_source else _own_scores(zero, own[1], row, group)
-            centre = first_dots = second_dots = zeros
+            statistics = zeros if at_source else _own_scores(zero, own[1], row, group)
+            mine = _own_scores(zero, own_scores, row, group), statistics
+            centre = d = pull = zeros
             for done in range(0, max(total, 1), BLOCK):
                 edges = list_block(sides, row, done, listed)
-                _gather(zero, listed, edges, 0, group, scores)
-                if at_source:
-                    _gather(zero, listed, edges, heads, group, shifts)
-                    _gather(zero, listed, edges, 2 * heads, group, ds)
-                if drop[0]:
-                    for edge in range(edges):
-                        keep_rolled()
-                        other = splat(peek(np.uint32, field(listed, edge, INPUT_ROW), 0), GROUP)
-                        store(other, input_rows + 4 * edge * spacing)
-
-                used, fresh = edges * spacing, zeros
-                for lane in range(0, used, GROUP):
-                    keep_rolled()
-                    at = lane * item
-                    x = load(zeros, scores + at) + mine
-                    steep = where_less(zeros, x, ones, slopes)
-                    e = x * steep - (load(zeros, shifts + at) if at_source else shift)
-                    weight = exp(zero, keep_first(e, used - lane, zeros))
-                    pull = weight * steep * (load(zeros, ds + at) if at_source else ones)
-                    fresh = fresh + keep_first(pull, used - lane, zeros)
-                    if drop[0]:
-                        here = splat(peek(np.uint32, drop[1], start + row), GROUP)
-                        there = load(here, input_rows + 4 * lane)
-                        sources, targets = (here, there) if at_source else (there, here)
-                        bits = _edge_bits(drop[2] + 16 * head, sources, targets)
-                        threshold = splat(np.uint32(drop[0]), GROUP)
-                        weight = where_less(bits, threshold, zeros, weight * scale)
-                    store(weight, weights + at)
-                    store(weight * steep, weights + LIST_BYTES + at)
-                centre = centre + fresh
-
+                centre = centre + _weigh(
+                    zero,
+                    listed,
+                    edges,
+                    weights,
+                    group,
+                    heads,
+                    at_source,
+                    mine,
+                    slope,
+                    drop,
+                    start + row,
+                )
                 for lane in range(group[1]):
-                    first_dot = second_dot = zero
+                    plain_dot = sloped_dot = zero
                     begin = (head + lane) * width
-                    block = listed, edges, weights + lane * item, spacing, job != ATTEND
+                    block = listed, edges, weights + lane * item, group[2], job != ATTEND
                     for column in range(begin, begin + width, LANES):
                         count = min(LANES, begin + width - column)
-                        a, b = _weighted_sums(zero, block, column, count)
+                        plain, sloped = _weighted_sums(zero, block, column, count)
                         if job != ATTEND:
-                            prefetch_row(own_rows, row + 4, column, count)
+                            prefetch_row(own_rows, row + PREFETCH_ROWS, column, count)
                             factor = read(zero, own_rows, row, column, count)
-                            second_dot += lane_sum(factor * b)
+                            sloped_dot += lane_sum(factor * sloped)
                             if not at_source:
-                                first_dot += lane_sum(factor * a)
+                                plain_dot += lane_sum(factor * plain)
                                 continue
-                        prefetch_row(out, row + 4, column, count)
+                        prefetch_row(out, row + PREFETCH_ROWS, column, count)
                         if done:
-                            a = a + read(zero, out, row, column, count)
-                        write(a, out, row, column, count)
-                    poke(first_dot, dots, lane)
-                    poke(second_dot, dots, GROUP + lane)
+                            plain = plain + read(zero, out, row, column, count)
+                        write(plain, out, row, column, count)
+                    poke(plain_dot, dots, lane)
+                    poke(sloped_dot, dots, GROUP + lane)
                 if job != ATTEND:
-                    first_dots = first_dots + load_first(zeros, dots, group[1])
-                    second_dots = second_dots + load_first(zeros, dots + GROUP * item, group[1])
+                    d = d + load_first(zeros, dots, group[1])
+                    pull = pull + load_first(zeros, dots + GROUP * item, group[1])
 
-            at, centre = out[0] + row * out[1] + head * item, _sum_by_head(centre, spacing)
+            at, centre = out[0] + row * out[1] + head * item, _sum_by_head(centre, group[2])
             if at_source:
-                store_first(second_dots - centre, at + heads * width * item, group[1])
+                store_first(pull - centre, at + heads * width * item, group[1])
             elif job == TARGET_GRADIENT:
-                store_first(first_dots, at + heads * item, group[1])
+                store_first(pull if partial else pull - d * centre, at, group[1])
+                store_first(d, at + heads * item, group[1])
                 if partial:
                     store_first(centre, at + 2 * heads * item, group[1])
-                else:
-                    second_dots = second_dots - first_dots * centre
-                store_first(second_dots, at, group[1])
 
 
 def _merge_statistics(parts: np.ndarray, row: int) -> np.ndarray:
@@ -369,12 +401,12 @@ def run(
 
         return share_out(lanes, summarise, sides, own, out, start, _merge_statistics)
 
-    width, scale = sides[0].rows[0].shape[1] // heads, out.dtype.type(1 / (1 - how.rate))
+    width, scale = sides[0].rows[0].shape[1] // heads, 1 / (1 - float(how.rate))
     table = _hash_table(how, salt) if how.rate else None
-    drop = dropout.threshold(how.rate), address(how.input_rows), address(table)
+    drop = dropout.threshold(how.rate), scale, address(how.input_rows), address(table)
 
     def attend(piece: Piece) -> None:
-        _attend(zero, *piece, job, heads, width, slope, drop, scale)
+        _attend(zero, *piece, job, heads, width, slope, drop)
 
     if job == TARGET_GRADIENT:
         return share_out(lanes, attend, sides, own, out, start, _merge_target_gradients, 3 * heads)

@@ -256,7 +256,7 @@ class CpuBackend:
 
     def pool_members(self, logits: np.ndarray, out: np.ndarray, exclusive: bool) -> None:
         pool = loss.pool_softmaxes if exclusive else loss.pool_sigmoids
-        members, lowest = logits.shape[1] // out.shape[1], np.finfo(self.dtype).min
+        members, lowest = logits.shape[1] // out.shape[1], np.finfo(self._zero).min
         pool(self._zero, matrix(logits), matrix(out), *out.shape, members, lowest)
 
     # The next two are the size of the parameters, not of the graph, so NumPy is quick enough.

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gnndask.backends.cpu.aggregate import PREFETCH_ROWS
 from gnndask.backends.cpu.jit import Matrix, inlined, kernel
 from gnndask.backends.cpu.neighbourhoods import (
     BLOCK,
@@ -23,11 +24,12 @@ from gnndask.backends.cpu.neighbourhoods import (
     load64,
     share_out,
 )
-from gnndask.backends.cpu.rows import prefetch_row, read, write
+from gnndask.backends.cpu.rows import CACHE_LINE, prefetch_row, read, write
 from gnndask.backends.cpu.threads import Lanes
 from gnndask.backends.cpu.vector import (
     LANES,
     Vector,
+    prefetch,
     scratch,
     splat,
     where_equal,
@@ -42,6 +44,8 @@ MAXIMUM, SHARES, GRADIENT = range(3)
 @inlined
 def _neighbour(zero: float, at: int, ahead: int, item: int, column: int, count: int) -> Vector:
     prefetch_row((ahead, 0, item), 0, column, count)
+    if count < LANES or ahead % CACHE_LINE:
+        prefetch(ahead + (column + (count + 15) // 16 * 16) * item - 1)
     at += column * item
     if count > 48:
         return load64(zero, at, count)
@@ -72,7 +76,7 @@ def _compare_rows(
             edges = list_block(sides, row, done, listed)
             for column in range(0, width, LANES):
                 count = min(LANES, width - column)
-                prefetch_row(out, row + 2, column, count)
+                prefetch_row(out, row + PREFETCH_ROWS, column, count)
                 mine = zeros if job == MAXIMUM else read(zero, own[0], row, column, count)
                 value = zeros - np.inf if job == MAXIMUM and total else zeros
                 before = read(zero, out, row, column, count) if done else value

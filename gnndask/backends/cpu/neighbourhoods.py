@@ -98,7 +98,8 @@ def _loader(lanes: int) -> Callable[..., Any]:
 
 
 # A load waits for the cache lines of all its lanes, even of those that it leaves out. So a
-# neighbour's columns are read by the narrowest of these that holds them.
+# neighbour's columns are read by the narrowest of these that holds them, and all of those lines
+# are asked for ahead.
 load8, load16, load32, load64 = map(_loader, (8, 16, 32, 64))
 
 
