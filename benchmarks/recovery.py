@@ -1,4 +1,4 @@
-"""What a lost worker and a lost client cost, and what checkpoints and monitoring do.
+"""What a lost worker and a lost client cost.
 
     python -m benchmarks.recovery [--store STORE]
 
@@ -9,14 +9,9 @@ import argparse
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
-from unittest.mock import patch
-
-import psutil
 
 import gnndask as gd
 from benchmarks.workloads import print_table, store_of
-from gnndask.training.recorder import Recorder
 from tests.cli.commands import PATIENCE, started, wait_for_epochs, wait_until
 from tests.cluster.outcomes import workers_of
 from tests.cluster.processes import running_cluster
@@ -47,50 +42,15 @@ def kill_a_worker_and_then_the_client(cluster, data, victim, out, *flags):
     return seconds, epochs
 
 
-def overhead(cluster, data, out, epochs):
-    """The client and the scheduler do all the monitoring, so their processor time bounds it."""
-    processes, marks, saves = (psutil.Process(), psutil.Process(cluster.scheduler.pid)), [], []
-    record, save, recording = Recorder.record, Recorder._save, []
-
-    def timed(method, seconds):
-        def run(*arguments):
-            started = time.perf_counter()
-            method(*arguments)
-            seconds.append(time.perf_counter() - started)
-
-        return run
-
-    def mark(record):
-        if record["epoch"] in (1, epochs):
-            marks.append([time.monotonic(), *(sum(each.cpu_times()[:2]) for each in processes)])
-
-    with (
-        patch.object(Recorder, "record", timed(record, recording)),
-        patch.object(Recorder, "_save", timed(save, saves)),
-    ):
-        options = {"epochs": epochs, "out": out, "checkpoint_every": 10, "on_epoch": mark}
-        gd.train(MODEL, data, client=cluster.client, **options)
-    wall, client, scheduler = (last - first for first, last in zip(*marks, strict=True))
-    return {
-        "epoch": f"{wall / (epochs - 1) * 1e3:.0f} ms",
-        "a checkpoint": f"{median(saves) * 1e3:.0f} ms",
-        "training held up, with a checkpoint every 10 s": f"{sum(recording) / wall:.2%}",
-        "client's processor time": f"{client / wall:.1%}",
-        "scheduler's": f"{scheduler / wall:.1%}",
-    }
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--store", type=Path, help="By default, the arxiv-sized graph.")
-    parser.add_argument("--epochs", type=int, default=200, help="For measuring the overhead.")
     args = parser.parse_args()
     store = (args.store or store_of("arxiv")).resolve()
     with (
         tempfile.TemporaryDirectory() as folder,
         running_cluster(Path(folder), "a", "b", "c") as cluster,
     ):
-        print_table([overhead(cluster, store, Path(folder, "calm"), args.epochs)])
         out = Path(folder, "run")
         seconds, epochs = kill_a_worker_and_then_the_client(cluster, store, "b", out, "--lr=0.001")
         found, expected = read_metrics(out), gd.train(MODEL, store, epochs=epochs, lr=0.001).history

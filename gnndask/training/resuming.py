@@ -77,6 +77,8 @@ def _differences(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
 
 
 def _text(value: Any) -> str:
+    if isinstance(value, dict):
+        value = [f"{key}={_text(item)}" for key, item in value.items()]
     if isinstance(value, list):
         return ",".join(map(_text, value)) or "empty"
     if value is None:

@@ -54,7 +54,7 @@ def stop_after(epoch, out, **options):
 
 def result(out):
     run = gd.load_run(out)
-    summary = {key: run.summary[key] for key in ("ending", "epochs", "best_epoch")}
+    summary = run.summary | {"settings": None}
     return without_times(read_metrics(out)), summary, (out / "model.safetensors").read_bytes()
 
 
@@ -68,6 +68,7 @@ def files(out):
         {},
         {"patience": 3},
         {"eval_every": 0},
+        {"members": 2, "patience": 3, "lr_schedule": "cosine", "group_lr": {"convs.0": 0.01}},
         {"eval_every": 5, "optimizer": "sgd", "momentum": 0.9},
     ],
     ids=str,
@@ -83,7 +84,9 @@ def test_a_run_that_is_stopped_after_every_epoch(options, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"eval_every": 0}, {"eval_every": 4}, {"eval_every": 4, "patience": 1}], ids=str
+    "options",
+    [{"members": 2}, {"eval_every": 0}, {"eval_every": 4}, {"eval_every": 4, "patience": 1}],
+    ids=str,
 )
 def test_more_epochs_equal_asking_for_them_at_first(options, tmp_path, monkeypatch):
     monkeypatch.setattr(LocalTeam, "round_seconds", 10**6)
@@ -183,6 +186,7 @@ def test_what_differs_is_named_and_nothing_is_overwritten(tmp_path):
         ({"graph": gd.from_arrays(**random_arrays(1, nodes=200))}, "trained on other data"),
         ({"model": gd.GCN(hidden=[8, 4], norm="batch")}, "--hidden was 8, and is now 8,4"),
         ({"lr": 0.5, "patience": 9}, "--lr was 0.05, and is now 0.5; --patience was not set, and"),
+        ({"group_lr": {"convs.0": 1}}, "--group-lr was not set, and is now convs.0=1"),
         ({"epochs": 4}, "it has done 5. Ask for more than that many"),
         ({"epochs": 5}, "it has done 5. Ask for more than that many"),
     ]:
