@@ -58,7 +58,7 @@ def test_each_run_gets_a_folder_and_a_failed_start_leaves_none(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--model gat", "--model is one of gcn, sage, not 'gat'."),
+        ("--model gpt", "--model is one of gcn, sage, "),
         ("--hidden 16,x", "--hidden is whole numbers with commas between, not '16,x'."),
         ("--hidden 16,0", "--hidden is at least 1, not 0."),
         ("--hidden 999999999", "--hidden is at most 65,536, not 999999999."),

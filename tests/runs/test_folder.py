@@ -33,12 +33,12 @@ def test_metrics_have_a_line_per_epoch_whose_partitions_add_up(tmp_path):
         splits = SPLITS if record["epoch"] in (3, 6, 7) else ()
         partitions = record["partitions"]
         assert record.keys() == {
-            *["epoch", "loss", "train_seconds", "eval_seconds", "partitions"],
+            *["epoch", "loss", "lr", "train_seconds", "eval_seconds", "partitions"],
             *splits,
         }
         assert record["train_seconds"] > 0 and (record["eval_seconds"] > 0) == bool(splits)
         assert [part["partition"] for part in partitions] == [0, 1, 2]
-        keys = "partition worker loss_sum compute_seconds wait_seconds halo_bytes"
+        keys = "partition worker loss_sum compute_seconds wait_seconds halo_bytes memory_bytes"
         assert all(part.keys() == {*keys.split(), *splits} for part in partitions)
         loss_sum = sum(part["loss_sum"] for part in partitions)
         assert loss_sum == pytest.approx(record["loss"] * ARRAYS["train_mask"].sum(), rel=1e-12)
