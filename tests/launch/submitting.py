@@ -89,9 +89,10 @@ def submitted(folder, profile, *flags, prefix=(), **changes):
             process.kill()
 
 
-def records(run):
+def records(run, after=0):
     with suppress(FileNotFoundError):
-        return [json.loads(line) for line in (run / "metrics.jsonl").read_text().split("\n")[:-1]]
+        lines = (run / "metrics.jsonl").read_text().split("\n")
+        return [json.loads(line) for line in lines[after:-1]]
     return []
 
 

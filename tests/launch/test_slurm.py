@@ -111,11 +111,14 @@ def test_a_run_is_private_outlives_a_job_and_leaves_nothing_after_ctrl_c(slurm, 
     profile = PROFILE | {"workers": 2, "min_workers": 1, "env": {"NOTE": AWKWARD}}
     soon = {"DASK_DISTRIBUTED__DEPLOY__LOST_WORKER_TIMEOUT": "1s"}
 
-    def workers_now():
-        return sum(len(each["partitions"]) for each in records(tmp_path / "run")[-1:])
+    def wait_for_two_workers():
+        done = len(records(tmp_path / "run"))
+        run.wait_for(
+            lambda: any(len(each["partitions"]) == 2 for each in records(tmp_path / "run", done))
+        )
 
     with slurm.submit(tmp_path, profile, *ENDLESS, **soon) as run:
-        run.wait_for(lambda: workers_now() == 2)
+        wait_for_two_workers()
         processes = [each for each in marked(str(tmp_path)) if "python" in each.name()]
         assert_on_loopback(processes, least=8)  # scheduler, dashboard, and three for each job
         assert_keys_are_private(tmp_path / ".gnndask", processes)
@@ -124,8 +127,8 @@ def test_a_run_is_private_outlives_a_job_and_leaves_nothing_after_ctrl_c(slurm, 
         lost, _ = slurm.queue()
         slurm("scancel", lost)
         run.wait_for_text(f"Job {lost} has lost its worker, and is replaced")
-        run.wait_for(lambda: workers_now() == 1)
-        run.wait_for(lambda: workers_now() == 2)
+        run.wait_for(lambda: "joined" in run.output.partition("is replaced")[2])
+        wait_for_two_workers()
         run.send(signal.SIGINT)
         assert run.status() == 130
     assert_nothing_is_left(slurm, tmp_path)

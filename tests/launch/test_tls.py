@@ -9,7 +9,6 @@ import subprocess
 import sys
 
 import pytest
-from cryptography import x509
 from distributed import Client, LocalCluster, Security
 
 from gnndask.cluster.connect import dask_silenced
@@ -106,6 +105,7 @@ def test_only_the_holder_of_the_keys_gets_an_answer(client, key_file, tmp_path, 
 
 
 def test_a_machine_whose_clock_is_behind_accepts_the_certificate():
+    x509 = pytest.importorskip("cryptography.x509")
     certificate = x509.load_pem_x509_certificate(keys.new_keys()[0].encode())
     an_hour_ago = datetime.datetime.now(datetime.UTC) - datetime.timedelta(hours=1)
     assert certificate.not_valid_before_utc < an_hour_ago

@@ -11,6 +11,7 @@ ip link set lo up
 ip addr add 127.0.0.2/8 dev lo # with 127.0.0.1 alone, SLURM's address look-ups fail
 
 folder=$(mktemp -d)
+export SLURM_CONF=$folder/slurm.conf
 host=$(hostname -s)
 daemons=()
 stop() {
@@ -22,7 +23,6 @@ stop() {
 trap 'stop 2>/dev/null' EXIT
 
 mkdir "$folder/state" "$folder/spool"
-export SLURM_CONF=$folder/slurm.conf
 # The node claims four cores and two GPUs, whatever it has. Nothing opens the GPUs' files.
 printf 'Name=gpu File=%s\n' /dev/null /dev/zero >"$folder/gres.conf"
 cat >"$SLURM_CONF" <<CONF

@@ -100,7 +100,7 @@ class Jobs:
 
             async def close(self) -> None:
                 await super().close()
-                self.status = Status.closed
+                self.status = Status.closed  # the cluster checks this as it closes
                 if jobs._replacing:  # so Dask has given up on this job's worker
                     log.info("Job %s has lost its worker, and is replaced", self.job_id)
                     jobs.cluster.scale(jobs=jobs.wanted)
