@@ -9,11 +9,12 @@ import argparse
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
 import gnndask as gd
 from benchmarks.workloads import print_table, store_of
 from tests.cli.commands import PATIENCE, started, wait_for_epochs, wait_until
-from tests.cluster.outcomes import workers_of
+from tests.cluster.outcomes import events, workers_of
 from tests.cluster.processes import running_cluster
 from tests.histories import difference, losses, read_metrics
 
@@ -54,10 +55,19 @@ def main():
         out = Path(folder, "run")
         seconds, epochs = kill_a_worker_and_then_the_client(cluster, store, "b", out, "--lr=0.001")
         found, expected = read_metrics(out), gd.train(MODEL, store, epochs=epochs, lr=0.001).history
+        times = {event["kind"]: event["time"] for event in events(out)}
     assert [record["epoch"] for record in found] == list(range(1, epochs + 1))
     error = difference(losses(found), losses(expected))
-    row = {"from the kill to ten more epochs": f"{seconds:.1f} s", "epochs": epochs}
-    print_table([row | {"largest relative error of a loss": f"{error:.1e}"}])
+    later = [record for record in found if "b" not in workers_of(record)]
+    epoch = median(record["train_seconds"] + record["eval_seconds"] for record in later)
+    row = {
+        "from the kill to ten more epochs": f"{seconds:.1f} s",
+        "from noticing it to the new cut": f"{times['recovered'] - times['worker-lost']:.1f} s",
+        "an epoch on two workers": f"{epoch:.2f} s",
+        "epochs": epochs,
+        "largest relative error of a loss": f"{error:.1e}",
+    }
+    print_table([row])
 
 
 if __name__ == "__main__":

@@ -131,9 +131,11 @@ class ClusterTeam:
         elif isinstance(failure, Refusal) and self._is_short_handed():
             self._fewest, self._shortfall = len(self._members) + 1, str(failure)
             self._tell("worker-failed", f"Too few workers are left. {failure}")
-        elif newcomer := self._newcomer_at(failure.address):
-            self._members.remove(newcomer)
-            self._roster.refuse(newcomer, str(failure).rstrip(".") + ".")
+        elif suspects := self._suspects(failure):
+            for member in suspects:
+                self._members.remove(member)
+                lead = "" if member.address == failure.address else f"{member} joined, and then: "
+                self._roster.refuse(member, f"{lead}{str(failure).rstrip('.')}.")
             del tries[Setback]
         elif isinstance(failure, Setback):
             raise TrainingError(f"Gave up after {count} tries. {failure}") from failure
@@ -143,12 +145,15 @@ class ClusterTeam:
     def _is_short_handed(self) -> bool:
         return self._loading and len(self._members) < len(self._proven)
 
-    def _newcomer_at(self, address: str | None) -> Member | None:
-        """One that can be left out, since those that were there before it can go on."""
+    def _suspects(self, failure: Setback | Refusal) -> list[Member]:
+        """Newcomers to leave out, where those that were there before them can go on."""
         new = [member for member in self._members if member not in self._proven]
         if len(new) == len(self._members):
-            return None
-        return next((member for member in new if member.address == address), None)
+            return []
+        failed = [member for member in new if member.address == failure.address]
+        if isinstance(failure, Refusal):
+            return failed if self._loading else []
+        return failed or new  # one that cannot be reached makes its peers fail
 
     def _muster(self) -> list[Member]:
         """The workers for the next step: those that are left, and those that have come."""

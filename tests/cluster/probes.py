@@ -87,6 +87,18 @@ def refuse_next_load():
     refusing.start()
 
 
+def fail_to_reach(address):
+    """As a firewall would have it."""
+    connect = internals.connect
+
+    async def connect_to_others(worker, peer, *arguments):
+        if peer == address:
+            raise ConnectionRefusedError
+        return await connect(worker, peer, *arguments)
+
+    internals.connect = connect_to_others
+
+
 def count_workspaces_at_loads():
     """Before each of the next two, in `workspaces_at_loads`."""
 

@@ -147,15 +147,19 @@ def test_newcomers_are_taken_in_unless_they_are_unfit(cluster, graph, tmp_path):
         cluster.on_worker("small", probes.refuse_next_load)
         yield from until(lambda _: event_kinds(out).count("worker-refused") == 2)
         yield from until_trained_by("a", "b", "c")
+        cluster.add_workers("walled")
+        cluster.on_worker("c", probes.fail_to_reach, cluster.addresses()["walled"])
+        yield from until(lambda _: event_kinds(out).count("worker-refused") == 3)
 
     try:
         follow(script(), graph, out, client=cluster.client, partitions=5)
     finally:
-        for name in ("old", "c", "small"):
+        for name in cluster.workers.keys() - {"a", "b"}:
             cluster.remove_worker(name)
     refusals = messages(out, "worker-refused")
     assert re.search(r"Worker old at \S+ has gnndask 0\.0\.1", refusals)
     assert re.search(r"Worker small at \S+ This run needs more memory", refusals)
+    assert re.search(r"Worker walled at \S+ joined, and then: .* c cannot reach it", refusals)
     assert {len(record["partitions"]) for record in read_metrics(out)} == {5}
 
 
