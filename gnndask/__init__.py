@@ -15,19 +15,25 @@ if TYPE_CHECKING:
     from gnndask.readers.pyg import from_pyg
     from gnndask.readers.scipy_matrix import from_scipy
     from gnndask.readers.tables.read import from_tables
+    from gnndask.training.check import check
+    from gnndask.training.jacobian import jacobian
     from gnndask.training.run import Run, load_run
+    from gnndask.training.steps import steps
     from gnndask.training.train import train
 
 # Imported on first use, so that `--help` is instant and a worker loads only what it needs.
 _LAZY = {
     "Graph": "graph.graph",
     "Run": "training.run",
+    "check": "training.check",
     "from_arrays": "readers.arrays",
     "from_pyg": "readers.pyg",
     "from_scipy": "readers.scipy_matrix",
     "from_tables": "readers.tables.read",
+    "jacobian": "training.jacobian",
     "load": "readers.load",
     "load_run": "training.run",
+    "steps": "training.steps",
     "train": "training.train",
 }
 
@@ -41,13 +47,16 @@ __all__ = [
     "Run",
     "TrainingError",
     "__version__",
+    "check",
     "from_arrays",
     "from_pyg",
     "from_scipy",
     "from_tables",
+    "jacobian",
     "load",
     "load_run",
     "nn",
+    "steps",
     "train",
 ]
 

@@ -1,5 +1,6 @@
 """From a network to the programs of its two passes."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from functools import reduce
 
@@ -10,6 +11,18 @@ from gnndask.nn.network import Network
 from gnndask.nn.value import ALL_NODES, Value, in_order
 from gnndask.plan.program import Program, Result, descendants, results_of, rewrite
 from gnndask.plan.request import Request
+
+
+def training_only(network: Network, names: Collection[str]) -> Network:
+    """The network with these parameters trained, and all others frozen."""
+
+    def rule(_: Value, value: Value) -> Value | None:
+        if isinstance(value.op, ops.Parameter):
+            return replace(value.op, trained=value.op.name in names)()
+        return None
+
+    (logits,) = rewrite({Result("output"): network.logits}, rule).values()
+    return Network(logits)
 
 
 def training_forward(network: Network, request: Request) -> Program:

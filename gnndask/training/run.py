@@ -1,5 +1,6 @@
 """A run that has ended."""
 
+import json
 import os
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -10,11 +11,13 @@ import numpy as np
 
 from gnndask.graph.graph import Graph
 from gnndask.options import refuse_unknown
-from gnndask.runs.folder import RunFolder
-from gnndask.runs.model_file import TrainedModel
+from gnndask.runs.files import whole_file
+from gnndask.runs.folder import MODEL, SUMMARY, RunFolder
+from gnndask.runs.model_file import TrainedModel, write_model
 from gnndask.runs.predictions import Predictions
 from gnndask.runs.pyg import write_pyg
 from gnndask.runtime.records import Record
+from gnndask.training.explain import explain
 from gnndask.training.graphs_to_predict import Training, new_graph, training_graph
 from gnndask.training.predict import predict
 from gnndask.training.settings import Place
@@ -59,15 +62,54 @@ class Run:
         model, trained = self._model, Training.of(self.summary)
         options.setdefault("precision", trained.precision)
         place = Place(**options)
-        if graph is not None:
-            graph = new_graph(model, graph)
-        else:
-            graph = self._graph or training_graph(model, trained)
+        graph = self._graph_for(graph)
         return predict(model, graph, trained.settings_on(graph), place, client, embeddings)
+
+    def explain(
+        self,
+        node: Any,
+        output: Any = None,
+        *,
+        top: int = 10,
+        graph: Graph | str | Path | None = None,
+        client: object | None = None,
+        **options: Any,
+    ) -> dict[str, Any]:
+        """The neighbours and features that most move a prediction, as in `gnndask explain --json`.
+
+        Args:
+            node: its id.
+            output: the name of a class, label or target; by default the likeliest, or the first
+                target.
+            top: how many neighbours, and how many features.
+            graph, client, options: as for `predict`.
+        """
+        refuse_unknown(options, Place)
+        place = Place(**options)
+        return explain(self._model, self._graph_for(graph), node, output, top, place, client)
+
+    def save(self, path: str | Path) -> None:
+        """Write a new run folder for `gd.load_run` and the commands. It has no checkpoint."""
+        folder = RunFolder(Path(os.path.expanduser(path)))  # noqa: PTH111  # it cannot raise
+        folder.check_free()
+        try:
+            folder.claim()
+            folder.cut_back(0)
+            folder.append(self.history)
+            write_model(self._model, folder.path / MODEL)
+            with whole_file(folder.path / SUMMARY) as scratch:
+                scratch.write_text(json.dumps(self.summary, indent=1) + "\n")
+        finally:
+            folder.release()
 
     def export_pyg(self, path: str | Path) -> None:
         """Write the best weights as safetensors, named for PyG's model of the same name."""
         write_pyg(self._model, Path(path))
+
+    def _graph_for(self, given: Graph | str | Path | None) -> Graph:
+        if given is not None:
+            return new_graph(self._model, given)
+        return self._graph or training_graph(self._model, Training.of(self.summary))
 
 
 def load_run(path: str | Path) -> Run:

@@ -1,0 +1,133 @@
+"""Single passes on a worker, for `Team.call`.
+
+Each function is given all that it depends on, so any of them may be the first after a recovery.
+What is the same on every worker comes back from the first alone.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from gnndask.backends.dropout import pass_salt
+from gnndask.backends.protocol import Array, Backend
+from gnndask.plan.plan import Phase
+from gnndask.plan.program import Result
+from gnndask.runtime.exchange import Exchange
+from gnndask.runtime.executor import Executor
+from gnndask.runtime.job import Job, State
+from gnndask.runtime.judge import Judge
+from gnndask.runtime.resident import Resident
+
+# The number of the forward pass whose values a resident's buffers still hold.
+_held: WeakKeyDictionary[Resident, int] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Float64Job(Job):
+    """For the CPU alone."""
+
+    def open_backend(self, threads: int) -> Backend:
+        from gnndask.backends.cpu.backend import CpuBackend
+
+        return CpuBackend(self.threads or threads, np.float64)
+
+
+def forward_partition(
+    resident: Resident, exchange: Exchange, weights: np.ndarray, number: int
+) -> np.ndarray:
+    """The logits that the loss is taken of, as [rows, members, outputs]."""
+    with _using(resident, exchange, weights) as executor:
+        _forward(resident, exchange, number)
+        members = range(len(resident.trainer.job.network.members))
+        results = (executor.result(Result("forward", member=member)) for member in members)
+        logits = np.stack([executor.backend.read(result) for result in results], axis=1)
+    _held[resident] = number
+    return logits
+
+
+def backward_partition(
+    resident: Resident, exchange: Exchange, weights: np.ndarray, number: int, handed: np.ndarray
+) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarray | None]:
+    """From the gradient of a forward pass's logits: that of the parameters, the weights with
+    their running statistics moved, and for a probe the gradient of this worker's features."""
+    is_held = _held.get(resident) == number
+    with _using(resident, exchange, weights) as executor:
+        backend, updater = executor.backend, resident.trainer.updater
+        if not is_held:
+            _forward(resident, exchange, number)
+        for member in range(handed.shape[1]):
+            loss = executor.plan.results[Result("loss", member=member)]
+            _write(backend, executor.space.handed_gradient(loss), handed[:, member])
+        executor.run(Phase.TRAIN, exchange)
+        features = _feature_gradient(executor)
+        updater.collect(add=False)
+        updater.sum_over_workers(exchange)
+        updater.move_running_statistics()
+        if exchange.worker:
+            return None, None, features
+        return backend.read(updater.gradient), backend.read(updater.weights), features
+
+
+def evaluate_partition(resident: Resident, exchange: Exchange, weights: np.ndarray) -> np.ndarray:
+    with _using(resident, exchange, weights) as executor:
+        executor.run(Phase.SHARED, exchange)
+        executor.run(Phase.EVALUATE, exchange)
+        return executor.output("logits")
+
+
+def score_partition(resident: Resident, exchange: Exchange, state: State) -> State | None:
+    """The state with the scores of its best weights."""
+    with _using(resident, exchange, state.best_weights) as executor:
+        judge = Judge(resident.trainer.job, executor)
+        _write(executor.backend, judge.best_weights, state.best_weights)
+        state = judge.count_confusion(judge.score_committee(state, exchange), exchange)
+    return None if exchange.worker else state
+
+
+def differentiate_partition(
+    resident: Resident, exchange: Exchange, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The first training pass of the job's own loss: this worker's share of each member's summed
+    loss, and the gradient."""
+    with _using(resident, exchange, weights) as executor:
+        losses, _ = resident.trainer.compute_gradient(0, exchange)
+        gradient = resident.trainer.updater.gradient
+        return losses.sum(axis=0), None if exchange.worker else executor.backend.read(gradient)
+
+
+@contextmanager
+def _using(resident: Resident, exchange: Exchange, weights: np.ndarray) -> Iterator[Executor]:
+    _held.pop(resident, None)  # every pass reuses the buffers
+    executor = resident.executor
+    with executor.backend.active():
+        _write(executor.backend, executor.space.weights, weights)
+        executor.run(Phase.CONSTANTS, exchange)
+        yield executor
+        executor.meter.take()  # or it would keep a GPU's events for ever
+
+
+def _forward(resident: Resident, exchange: Exchange, number: int) -> None:
+    resident.executor.backend.begin_pass(pass_salt(resident.trainer.job.seed, number))
+    resident.executor.run(Phase.SHARED, exchange)
+    resident.executor.run(Phase.FORWARD, exchange)
+
+
+def _feature_gradient(executor: Executor) -> np.ndarray | None:
+    """Node types and members each read rows and columns of their own, which may overlap."""
+    if not executor.plan.request.probe:
+        return None
+    territory = executor.space.territory
+    total = np.zeros(territory.shard.features.shape, executor.backend.dtype)
+    for result in executor.plan.results:
+        if op := result.features:
+            rows = territory.members[op.rows]
+            cells = rows if op.columns is None else np.ix_(rows, op.columns)
+            total[cells] += executor.backend.read(executor.result(result))
+    return total
+
+
+def _write(backend: Backend, array: Array, host: np.ndarray) -> None:
+    backend.write(array, np.ascontiguousarray(host, backend.dtype))
