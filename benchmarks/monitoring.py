@@ -8,7 +8,7 @@ import argparse
 import tempfile
 import time
 from contextlib import contextmanager, nullcontext
-from itertools import cycle, pairwise
+from itertools import cycle
 from pathlib import Path
 from statistics import median
 from unittest.mock import Mock, patch
@@ -20,8 +20,8 @@ from distributed import Client, LocalCluster
 import gnndask as gd
 from benchmarks.workloads import print_table, store_of
 from gnndask.cluster.dashboard.plugin import Poster
+from gnndask.runs.report import page
 from gnndask.runs.report.digest import Digester
-from gnndask.runs.report.page import write_report
 from gnndask.runs.tensorboard import EventFile
 from gnndask.training import recorder
 from gnndask.training.monitors import DASHBOARD_PACE
@@ -31,7 +31,7 @@ from gnndask.training.settings import Settings
 MODEL = gd.GCN(hidden=[256, 256], norm="batch")
 PARTITIONS = 8
 LONG_RUN = 2000  # epochs; by then the curves have as many points as they ever will
-POLL_SECONDS = 1.0  # of an open page
+POLL_SECONDS = 2.0  # of an open page
 REPEATS = 21
 
 
@@ -81,7 +81,8 @@ def direct(store, epochs, epoch, folder):
     events = EventFile(folder)
 
     def report():
-        write_report([digester.digest()], folder / "report.html")
+        page._render_classes.cache_clear()  # as after a checkpoint
+        page.write_report([digester.digest()], folder / "report.html")
 
     _, first_report = seconds_of(report)
     with (
@@ -123,7 +124,7 @@ def alternate(store, epochs, rounds, folder):
         options |= {"epochs": epochs, "workers": 2, "device": "cpu"}
         gd.train(MODEL, store, on_epoch=lambda _: ends.append(time.perf_counter()), **options)
         # The mean, since a median would leave out the epochs that had a checkpoint.
-        return sum(end - start for start, end in pairwise(ends[1:])) / (epochs - 2)
+        return (ends[-1] - ends[1]) / (epochs - 2)
 
     ratios = []
     for number in range(rounds):

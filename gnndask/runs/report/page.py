@@ -2,9 +2,10 @@
 
 import base64
 import gzip
+import pickle
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -56,6 +57,18 @@ def page(shown: dict[str, Any]) -> str:
     return html.render(**shown, drawn=drawn, style=style, script=script, bokeh=_packed_bokeh())
 
 
+def _classes_card(run: Digest) -> str:
+    """Most of the work of a view, and it changes only with a checkpoint."""
+    committee = bool(run.best and run.best.members)
+    shown = {"classes": run.classes, "facts": run.facts, "committee": committee}
+    return _render_classes(pickle.dumps(shown)) if run.classes else ""
+
+
+@lru_cache(maxsize=4)
+def _render_classes(packed: bytes) -> str:
+    return _templates().get_template("classes.html").render(pickle.loads(packed))
+
+
 @cache
 def _templates() -> "Environment":
     from jinja2 import Environment, FileSystemBytecodeCache, FileSystemLoader
@@ -82,7 +95,7 @@ def _templates() -> "Environment":
         "score": units.score,
         "size": units.size,
     }
-    templates.globals |= {"SCORES": SCORES, "PALETTE": PALETTE}
+    templates.globals |= {"SCORES": SCORES, "PALETTE": PALETTE, "classes_card": _classes_card}
     return templates
 
 

@@ -1,7 +1,7 @@
 // Draws the charts of `charts.py` and, on the dashboard, keeps the page up to date.
 // Users' text reaches the page only as textContent, and never reaches Bokeh, which reads TeX in it.
 
-const POLL_MILLISECONDS = 1000;
+const POLL_MILLISECONDS = 2000;
 const SOFT = "#616e7c", RULE = "#e4e7eb";
 const main = document.querySelector("main");
 const figures = new Map(); // by all that `update` cannot change
