@@ -124,7 +124,7 @@ def _feature_gradient(executor: Executor) -> np.ndarray | None:
     for result in executor.plan.results:
         if op := result.features:
             rows = territory.members[op.rows]
-            cells = rows if op.columns is None else np.ix_(rows, op.columns)
+            cells = rows if op.columns is None else np.ix_(rows, np.array(op.columns))
             total[cells] += executor.backend.read(executor.result(result))
     return total
 

@@ -113,8 +113,11 @@ def check(
         forward = loaded(replace(precise, network=training_only(job.network, ())), on_cpu)
 
         norms = {op.name: float(np.linalg.norm(exact[op.name])) for op in trained}
-        largest = max(*norms.values(), np.finfo(np.float32).tiny)
-        sizes = {name: max(norm, FLOOR_64 * max(largest, *losses)) for name, norm in norms.items()}
+        largest = max(*norms.values(), float(np.finfo(np.float32).tiny))
+        sizes = {
+            name: max(norm, FLOOR_64 * max(largest, float(losses.max())))
+            for name, norm in norms.items()
+        }
         # Each member has a loss of its own, so one pass serves the same parameter of them all.
         alike: dict[str, list[Parameter]] = defaultdict(list)
         for op in trained:

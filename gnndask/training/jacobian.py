@@ -102,7 +102,7 @@ def _shapes(network: Network, patterns: list[str]) -> dict[str, tuple[int, int]]
     """Of the parameters that the patterns name, frozen ones too. Statistics are not parameters."""
     norms = (value for value in in_order([network.logits]) if isinstance(value.op, ops.BatchNorm))
     running = {source.op for norm in norms for source in norm.inputs[3:]}
-    shapes = {}
+    shapes: dict[str, tuple[int, int]] = {}
     for pattern in patterns:
         found = {
             op.name: (op.rows, op.width)
