@@ -30,7 +30,7 @@ JITTER = 0.02  # zeros and ones would hide mistakes, and put some nodes exactly 
 DIRECTIONS = 2
 # A step that crosses a kink is too long, and one that rounding swamps too short. They are tried in
 # turn, since a wrong gradient agrees with none.
-STEPS = (1e-7, 1e-9, 1e-5, 1e-8, 1e-10)
+STEPS = (1e-7, 1e-9, 1e-5, 1e-8, 1e-3, 1e-10)
 # A gradient may be zero but for rounding, so none counts as smaller than this share of the largest.
 FLOOR_32, FLOOR_64 = 0.1, 1e-6
 

@@ -33,6 +33,13 @@ def test_random_models_pass(seed):
     assert result, result.errors
 
 
+def test_rounding_that_batch_norm_magnifies_is_no_mismatch():
+    """Two biases have a gradient of zero here, and short steps measure only noise."""
+    graph = gd.from_arrays(**random_arrays(179, degree=3.5, types=2))
+    result = gd.check(RandomModel(179), graph, device="cpu", seed=179)
+    assert result and min(result.norms.values()) < 1e-12
+
+
 def test_the_options_of_train_apply(graph, device):
     options = {"freeze": ["convs.1"], "balance_classes": True, "accumulate": 3, "device": device}
     result = gd.check(gd.GCN(hidden=[8]), graph, precision="bfloat16", **options)

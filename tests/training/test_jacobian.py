@@ -3,6 +3,7 @@
 from dataclasses import replace
 from types import SimpleNamespace
 
+import fsspec
 import numpy as np
 import pytest
 from scipy.special import expit, logit, softmax
@@ -11,6 +12,7 @@ import gnndask as gd
 from gnndask.graph import neighbourhood
 from gnndask.graph.graph import Adjacency
 from gnndask.graph.rows import LazyRows
+from gnndask.graph.store import write_store
 from gnndask.training import probe
 from tests.reference import dense
 from tests.samples import RandomModel, random_arrays
@@ -176,6 +178,20 @@ def test_only_the_neighbourhood_is_read_and_computed(monkeypatch):
     assert sources.array[sources.touched].tolist() == [98, 99]
     (sets,) = teams[0].call(lambda at, _: at.executor.space.territory.members, lambda *_: ())
     assert sorted(map(len, sets.values())) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_store_behind_fsspec_gives_the_same(sparse, tmp_path):
+    ids = [f"n{row}" for row in range(60)]
+    graph = gd.from_arrays(**random_arrays(0, sparse=sparse, weighted=True), ids=ids)
+    run = gd.train(gd.GCN(hidden=[8]), graph, epochs=1, device="cpu")
+    write_store(graph, tmp_path)
+    memory, url = fsspec.filesystem("memory"), f"memory://{tmp_path.name}"
+    memory.put(f"{tmp_path}/", url, recursive=True)
+    try:
+        assert run.explain("n9", graph=url, device="cpu") == run.explain("n9", device="cpu")
+    finally:
+        memory.rm(url, recursive=True)
 
 
 def test_frozen_parameters_have_derivatives_and_mistakes_are_named():
