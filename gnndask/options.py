@@ -4,7 +4,7 @@ import difflib
 import operator
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import Field, dataclass, field, fields
 from numbers import Integral, Real
 from pathlib import Path
@@ -85,8 +85,10 @@ def _checked(declared: Field[Any], value: Any) -> Any:
         return str(value).lower()
     if get_origin(kind) is Mapping:
         entry_kind = get_args(kind)[1]
-        pairs = value.items() if isinstance(value, Mapping) else _pairs(value, entry_kind, name)
-        return {str(key): _number(declared, entry_kind, entry) for key, entry in pairs}
+        pairs = [*_dotted(value)] if isinstance(value, Mapping) else _pairs(value, entry_kind, name)
+        if len(dict(pairs)) < len(pairs):
+            raise InputError(f"{name} gives a name twice in {value!r}.")
+        return {key: _number(declared, entry_kind, entry) for key, entry in pairs}
     if kind == Sequence[str]:
         return _texts(value, name)
     if get_origin(kind) is Sequence:
@@ -108,15 +110,22 @@ def _texts(value: Any, name: str) -> tuple[str, ...]:
     return tuple(text.strip() for text in texts if text.strip())
 
 
+def _dotted(table: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """TOML reads `convs.0 = 0.1` as a table within a table."""
+    for key, entry in table.items():
+        if isinstance(entry, Mapping):
+            yield from _dotted(entry, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", entry
+
+
 def _pairs(value: Any, kind: type, name: str) -> list[tuple[str, Any]]:
     try:
         items = (item.rsplit("=", 1) for item in _texts(value, name))
-        pairs = [(key.strip(), kind(number)) for key, number in items]
+        return [(key.strip(), kind(number)) for key, number in items]
     except ValueError:
-        raise InputError(f"{name} is names and numbers, as in a=1,b=2, not {value!r}.") from None
-    if len(dict(pairs)) < len(pairs):
-        raise InputError(f"{name} gives a name twice in {value!r}.")
-    return pairs
+        wanted = f"names and {'whole ' * (kind is int)}numbers, as in a=1,b=2"
+        raise InputError(f"{name} is {wanted}, not {value!r}.") from None
 
 
 def _items(value: Any, name: str) -> Iterable[Any]:

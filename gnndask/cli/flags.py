@@ -49,9 +49,13 @@ def with_flags(*owners: type) -> Callable[[Command], Command]:
 
         def run(**arguments: Any) -> None:
             flags = {each.name: arguments.pop(each.name) for each in declared}
-            given = {name: value for name, value in flags.items() if value is not None}
+            given = {
+                name: ",".join(value) if isinstance(value, list) else value
+                for name, value in flags.items()
+                if value is not None
+            }
             if config := given.pop("config", None):
-                saved = _read_config(config, [each for each in owners if each is not Config])
+                saved = read_config(config, [each for each in owners if each is not Config])
                 overruled = CLUSTER_OPTIONS if given.keys() & CLUSTER_OPTIONS else ()
                 given = {name: saved[name] for name in saved if name not in overruled} | given
             command(**arguments, **given)
@@ -82,10 +86,10 @@ def _parameter(declared: Field[Any]) -> inspect.Parameter:
     name, metavar = flag(declared.name), {int: "N", float: "X", str: "TEXT"}.get(kind)
     if get_origin(kind) is Literal:
         kind, metavar = str, "|".join(get_args(kind))
-    elif get_origin(kind) is Mapping:
-        kind, metavar = str, "NAME=X,…" if get_args(kind)[1] is float else "NAME=N,…"
+    elif get_origin(kind) is Mapping:  # a list, so that a repeated flag adds to the earlier ones
+        kind, metavar = list[str], "NAME=X,…" if get_args(kind)[1] is float else "NAME=N,…"
     elif kind == Sequence[str]:
-        kind, metavar, default = str, "NAME,…", None
+        kind, metavar, default = list[str], "NAME,…", None
     elif get_origin(kind) is Sequence:
         kind, metavar, default = str, "N,N", ",".join(map(str, default))
     elif kind is bool:
@@ -101,7 +105,7 @@ def _parameter(declared: Field[Any]) -> inspect.Parameter:
     )
 
 
-def _read_config(path: Path, owners: list[type]) -> dict[str, Any]:
+def read_config(path: Path, owners: Sequence[type]) -> dict[str, Any]:
     """Keys are the flags' names, with - or _, at the top or under headings such as [model]."""
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
