@@ -18,13 +18,21 @@ from gnndask.nn.network import Network
 from gnndask.nn.value import ALL_NODES, Nodes, Op, Value, in_order
 
 
-def check_network(network: Network, features: int, classes: int) -> None:
+def check_network(network: Network, features: int, types: int, classes: int) -> None:
+    rows = {ALL_NODES, *(Nodes(type=number) for number in range(types))}
     for value in in_order([network.logits]):
         name = type(value.op).__name__
         require(_has_declared_types(value.op), f"its {name} op has a setting of the wrong type")
         require(_is_sound(value, features), f"its {name} op has wrong settings or inputs")
+        require(value.rows in rows or not value.per_node, f"its {name} op has an unknown node type")
+        readable = value.inputs[: 3 if isinstance(value.op, edge_ops.Attend) else None]
+        misread = any(isinstance(each.op, edge_ops.AttentionStatistics) for each in readable)
+        require(not misread, f"its {name} op reads attention's statistics")
         inner = isinstance(value.op, ops.Committee) and value is not network.logits
         require(not inner, "its committee is not its last layer")
+    members = {None, *range(len(network.members))}
+    owned = all(op.member in members for op in network.parameters)
+    require(owned, "a parameter belongs to none of its members")
     shapes = {(logits.rows, logits.width) for logits in network.members}
     require(shapes == {(ALL_NODES, classes)}, "its last layer does not give its classes")
 
@@ -58,20 +66,27 @@ def _is_sound(value: Value, features: int) -> bool:
         case ops.Features(columns=None, rows=nodes), ():
             return value.width == features and nodes == ALL_NODES
         case ops.Features(columns=tuple(columns)), ():
-            return value.width == len(columns) and 0 <= min(columns) <= max(columns) < features
+            ascending = list(columns) == sorted(set(columns))
+            return (
+                ascending
+                and value.width == len(columns)
+                and 0 <= columns[0] <= columns[-1] < features
+            )
         case ops.Parameter(rows=rows), ():
             return rows > 0
         case ops.Filled(rows=1), ():
             return True
         case ops.Selector(rows=rows, run=run), ():
             return value.width <= rows <= LIMITS["features"] and 0 < run <= rows
-        case ops.Take() | ops.Embedding(), (x,):
-            return x.per_node
+        case ops.Take(), (x,):
+            return x.per_node and (x.rows == ALL_NODES) != (value.rows == ALL_NODES)
+        case ops.Embedding(), (x,):
+            return x.rows == ALL_NODES
         case ops.Committee(), (_, _, *_):
             return True
         case edge_ops.OverEdges() as op, inputs:
             on_all_nodes = all(each.rows == ALL_NODES for each in (value, *inputs))
-            return on_all_nodes and _suits_edge_op(op, [each.width for each in inputs])
+            return on_all_nodes and _suits_edge_op(op, inputs)
         case ops.Add() | ops.Multiply(), (left, right):
             return left.width == right.width and right.rows in (left.rows, 1)
         case ops.Scale() | ops.Shift() | ops.Relu() | ops.Sigmoid(), (_,):
@@ -86,15 +101,21 @@ def _is_sound(value: Value, features: int) -> bool:
             return x.per_node and epsilon >= 0
         case ops.BatchNorm(epsilon=epsilon), (x, *others):
             shapes = [(type(other.op), other.rows, other.width) for other in others]
-            return x.per_node and epsilon >= 0 and shapes == [(ops.Parameter, 1, x.width)] * 4
+            whole = x.rows == ALL_NODES
+            return whole and epsilon >= 0 and shapes == [(ops.Parameter, 1, x.width)] * 4
     return False
 
 
-def _suits_edge_op(op: edge_ops.OverEdges, widths: list[int]) -> bool:
+def _suits_edge_op(op: edge_ops.OverEdges, inputs: tuple[Value, ...]) -> bool:
+    widths = [each.width for each in inputs]
     if not isinstance(op, edge_ops.Attention):
         return len(widths) == 1
-    if not (0 <= op.slope <= 1 and 0 <= op.rate < 1 and len(op.numbers) == 1):
+    numbered = len(op.numbers) == 1 and 0 <= op.numbers[0] < 2**32
+    if not (numbered and 0 <= op.slope <= 1 and 0 <= op.rate < 1):
         return False
     if isinstance(op, edge_ops.AttentionStatistics):
         return widths == [op.heads] * 2 and not op.rate
-    return widths[1:] == [op.heads] * 3 and widths[0] % op.heads == 0
+    if widths[1:] != [op.heads] * 3 or widths[0] % op.heads:
+        return False
+    statistics = edge_ops.AttentionStatistics(heads=op.heads, slope=op.slope)
+    return (inputs[3].op, inputs[3].inputs) == (statistics, inputs[1:3])

@@ -13,7 +13,7 @@ from safetensors.numpy import save
 from gnndask.errors import InputError
 from gnndask.graph.graph import Task
 from gnndask.graph.json_checks import are_distinct_texts, is_exactly, require
-from gnndask.graph.recipe import check_feature_recipe
+from gnndask.graph.recipe import check_feature_recipe, recipe_types
 from gnndask.nn.network import Network
 from gnndask.runs import model_checks as checks
 from gnndask.runs.files import whole_file
@@ -97,6 +97,6 @@ def _checked_model(description: dict[str, Any], weights: dict[str, np.ndarray]) 
     require(are_distinct_texts(classes), "its classes do not have a name each")
     check_feature_recipe(recipe)
     network = Network.from_data(description["network"])
-    checks.check_network(network, recipe["width"], len(classes))
+    checks.check_network(network, recipe["width"], len(recipe_types(recipe)), len(classes))
     checks.check_weights(network, weights)
     return TrainedModel(network, weights, kind, epochs, tuple(classes), recipe, normalize, task)

@@ -8,6 +8,7 @@ from safetensors import safe_open
 from safetensors.numpy import save_file
 
 import gnndask as gd
+from gnndask.graph.graph import NodeType
 from gnndask.nn.network import SAVED_OPS, Network
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.runs.model_file import TrainedModel, checksum, read_model, write_model
@@ -17,17 +18,25 @@ from tests.graph.content import EXAMPLE
 from tests.reference import dense
 from tests.samples import RandomModel, random_arrays
 
-ARRAYS = random_arrays(0, nodes=20)
+ARRAYS = random_arrays(0, nodes=20, types=2)
+TYPES = NodeType("0", tuple(range(6))), NodeType("1", tuple(range(6)))
+TYPE_RECORDS = [{"name": kind.name, "columns": list(kind.columns)} for kind in TYPES]
 RECIPE = {"version": 1, "kind": "given", "width": 6, "undirected": False}
 ODD_VALUES = [-1, 0, 1, 2, 3, 5, 6, 9, 2**32, 10**400, 0.5, 1.0, -0.5, float("nan"), float("inf")]
 ODD_VALUES += [True, None, "", "gcn", "max", [], [0], [1, 1], {}, {"hops": 0}]
+ODD_VALUES += [{"type": None}, {"type": 0}, {"type": 2}, {"type": -1}, [2**32], [-1], [6], [0, 0]]
 
 
 def model_of(seed):
-    network = Network.trace(RandomModel(seed), 6, 3)
+    """Some have typed nodes, some are committees, and some mark their embeddings."""
+    model = gd.GCN([4]) if seed % 20 == 19 else RandomModel(seed)
+    types = TYPES if seed % 3 == 1 else ()
+    members = [None, (0, 2, 3, 5)] if seed % 4 == 2 else [None]
+    network = Network.trace(model, 6, 3, node_types=types, member_columns=members)
+    recipe = RECIPE | ({"types": TYPE_RECORDS} if types else {})
     layout = ParameterLayout(network.parameters)
     weights = layout.named(layout.initial(seed))
-    return TrainedModel(network, weights, None, 4, ("a", "b", "c"), RECIPE, False)
+    return TrainedModel(network, weights, None, 4, ("a", "b", "c"), recipe, False)
 
 
 def parts_of(model, path):
@@ -93,7 +102,9 @@ def alter(entries, random):
         case 3:
             entries.remove(entry)
         case _:
-            entry[pick([*entry, *entry, "transposed", "rows"])] = pick(ODD_VALUES)
+            entry[pick([*entry, *entry, "transposed", "rows", "numbers", "columns"])] = pick(
+                ODD_VALUES
+            )
 
 
 def test_an_altered_op_graph_is_refused_or_computes_what_it_says(tmp_path):
@@ -114,8 +125,9 @@ def test_an_altered_op_graph_is_refused_or_computes_what_it_says(tmp_path):
             logits = dense.forward(model.network, ARRAYS, weights)
             if not np.abs(logits).max() < 50:  # too large, or NaN, for a tolerance to mean anything
                 continue
-            found = np.log(predict(model, graph, None, Place(), None, False).probabilities)
-            expected = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
+            found = np.log(predict(model, graph, None, Place(), None, False).member_outputs)
+            logits = logits.reshape(found.shape)
+            expected = logits - np.logaddexp.reduce(logits, axis=2, keepdims=True)
             np.testing.assert_allclose(found, expected, atol=2e-3)
     assert 30 < accepted < 400
 
@@ -169,6 +181,41 @@ def test_an_inconsistent_model_is_refused_whatever_its_checksum(fault, trained, 
     description, weights = parts_of(trained, tmp_path / "model")
     assert read_model(save_with_checksum(description, weights, tmp_path / "model")).kind == "gcn"
     FAULTS[fault](description, weights)
+    with pytest.raises(gd.InputError, match="not a whole gnndask model"):
+        read_model(save_with_checksum(description, weights, tmp_path / "model"))
+
+
+NEWER_FAULTS = {
+    "a column past the last": ("features", {"columns": [0, 1, 2, 3, 4, 6]}),
+    "a column twice": ("features", {"columns": [0, 0, 1, 2, 3, 4]}),
+    "features of an unknown type": ("features", {"rows": {"type": 2}}),
+    "features of a negative type": ("features", {"rows": {"type": -1}}),
+    "a type's rows as another's": ("take", {"rows": {"type": 1}}),
+    "more heads": ("attend", {"heads": 3}),
+    "no heads": ("attention_statistics", {"heads": 0}),
+    "statistics of another slope": ("attention_statistics", {"slope": 0.5}),
+    "two dropouts": ("attend", {"numbers": [1, 2]}),
+    "a dropout past 32 bits": ("attend", {"numbers": [2**32]}),
+    "attention on one type": ("attend", {"rows": {"type": 0}}),
+    "a maximum on one type": ("maximum", {"rows": {"type": 0}}),
+    "a selector with no run": ("selector", {"run": 0}),
+    "a member that is not there": ("parameter", {"member": 2}),
+    "a negative member": ("parameter", {"member": -1}),
+    "a member for a committee": ("committee", {"inputs": [3]}),
+}
+
+
+@pytest.mark.parametrize("fault", NEWER_FAULTS)
+def test_attention_types_and_committees_are_checked_too(fault, tmp_path):
+    class Pooled(gd.GAT):
+        def forward(self, x, classes):
+            return gd.nn.aggregate(super().forward(x, classes), "max")
+
+    model = gd.train(Pooled([6], heads=2), gd.from_arrays(**ARRAYS), epochs=0, members=2)._model
+    description, weights = parts_of(model, tmp_path / "model")
+    assert content(read_model(tmp_path / "model")) == content(model)
+    op, changes = NEWER_FAULTS[fault]
+    entry(description, op).update(changes)
     with pytest.raises(gd.InputError, match="not a whole gnndask model"):
         read_model(save_with_checksum(description, weights, tmp_path / "model"))
 
