@@ -67,7 +67,7 @@ def make_job(model: Model, graph: Graph, settings: Settings) -> tuple[Job, np.nd
         settings.seed,
         settings.split,
         settings.normalize_features,
-        start=objective.target_units(graph, settings) | parameters.saved(network, settings),
+        start=objective.target_units(graph, settings) | parameters.saved(network, graph, settings),
     )
     return job, hops
 

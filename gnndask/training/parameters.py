@@ -1,19 +1,21 @@
 """The settings that name parameters: where they start, and how each is optimised."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gnndask.errors import InputError
-from gnndask.nn.network import Network
+from gnndask.graph.graph import Graph
+from gnndask.nn.network import TARGET_MEAN, TARGET_SCALE, Network
 from gnndask.nn.ops import Parameter
 from gnndask.nn.optimizers import SGD, Adam, Group, Optimizer
 from gnndask.nn.tracing import is_named_by
 from gnndask.options import flag, no_such
 from gnndask.runs.folder import MODEL
-from gnndask.runs.model_file import read_model
+from gnndask.runs.model_file import TrainedModel, read_model
 from gnndask.training.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -46,16 +48,19 @@ def optimizer(network: Network, settings: Settings) -> Optimizer:
     return Adam(*shared, decoupled=settings.optimizer == "adamw")
 
 
-def saved(network: Network, settings: Settings) -> dict[str, np.ndarray]:
+def saved(network: Network, graph: Graph, settings: Settings) -> dict[str, np.ndarray]:
     """The weights of `--init-from` that have a parameter's name and shape."""
     if not (path := settings.init_from):
         return {}
     if not (file := path / MODEL if path.is_dir() else path).is_file():
         raise InputError(f"--init-from names {path}, which is neither a run nor a model's file.")
-    weights, found = read_model(file).weights, {}
+    model, found = read_model(file), {}
+    weights, anew = model.weights, set()
+    if model.class_names != graph.class_names:
+        anew = {TARGET_MEAN, TARGET_SCALE}  # other targets have other units
     for op in network.parameters:
         array = weights.get(op.name, weights.get(op.own_name))
-        if array is not None and array.shape == (op.rows, op.width):
+        if array is not None and array.shape == (op.rows, op.width) and op.name not in anew:
             found[op.name] = array
     if not found:
         raise InputError(f"No weights of {path} have the name and shape of one of this model's.")
@@ -63,7 +68,21 @@ def saved(network: Network, settings: Settings) -> dict[str, np.ndarray]:
         log.warning(
             "These are not in %s in this shape, and start anew: %s.", path, ", ".join(missing)
         )
+    _warn_of_other_names("outputs", path, model.class_names, graph.class_names)
+    _warn_of_other_names("feature columns", path, _columns(model), _columns(graph))
     return found
+
+
+def _columns(owner: TrainedModel | Graph) -> list[str]:
+    return [record["name"] for record in owner.feature_recipe.get("columns", ())]
+
+
+def _warn_of_other_names(kind: str, path: Path, then: Sequence[str], now: Sequence[str]) -> None:
+    """Equally many have weights of the same shape, which are then taken by position."""
+    pairs = zip(then, now, strict=True) if len(then) == len(now) else ()
+    if other := next((pair for pair in pairs if pair[0] != pair[1]), None):
+        message = "Among its %s, %s has %r where this graph has %r. Weights go by position."
+        log.warning(message, kind, path, *other)
 
 
 def checked(network: Network, weights: Mapping[str, Any]) -> dict[str, np.ndarray]:
