@@ -13,6 +13,8 @@ from gnndask.runtime.exchange import Exchange, all_join, all_sum
 from gnndask.runtime.executor import Executor
 from gnndask.runtime.job import Evaluation, Job, State
 
+CONFUSION_ROWS = 1 << 14  # counted at a time, so that a round allocates no large array
+
 
 class Judge:
     def __init__(self, job: Job, executor: Executor) -> None:
@@ -77,15 +79,20 @@ class Judge:
 
     def count_confusion(self, state: State, exchange: Exchange) -> State:
         """Once a round, since it needs a value per node on the host."""
-        if not self._uncounted:
+        if self._best_predicted is None or not self._uncounted:
             return state
         self._uncounted, shard = False, self._shard
-        rows, shape = shard.splits != NO_SPLIT, (len(SPLITS), self._classes, self._classes)
-        predicted = self._backend.read(self._best_predicted)[rows, 0].astype(np.int64)
-        cells = np.ravel_multi_index((shard.splits[rows], shard.labels[rows], predicted), shape)
-        cells, counts = all_join(exchange, *np.unique(cells, return_counts=True))
-        cells, places = np.unique(cells, return_inverse=True)
-        counts = np.bincount(places, counts).astype(np.int64)
+        shape = len(SPLITS), self._classes, self._classes
+        cells, counts = np.empty((2, 0), np.int64)
+        for start in range(0, len(shard.splits), CONFUSION_ROWS):
+            rows = slice(start, start + CONFUSION_ROWS)
+            predicted = self._backend.read(self._best_predicted[rows])[:, 0]
+            scored = shard.splits[rows] != NO_SPLIT
+            columns = shard.splits[rows], shard.labels[rows], predicted
+            found = np.ravel_multi_index([each[scored].astype(np.int32) for each in columns], shape)
+            found, found_counts = np.unique(found, return_counts=True)
+            cells, counts = _added_up(np.r_[cells, found], np.r_[counts, found_counts])
+        cells, counts = _added_up(*all_join(exchange, cells, counts))
         return state._replace(confusion=np.column_stack([*np.unravel_index(cells, shape), counts]))
 
     def _with_scores(self, state: State, evaluation: Evaluation) -> State:
@@ -100,3 +107,8 @@ class Judge:
         name = self._schedule.metric.replace("-", "_")
         score = scores.scores(tally, self._task, name == "f1", area).get(name, math.nan)
         return -score if name in scores.LOWER_IS_BETTER else score
+
+
+def _added_up(cells: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    cells, places = np.unique(cells, return_inverse=True)
+    return cells, np.bincount(places, counts).astype(np.int64)

@@ -57,7 +57,8 @@ def test_scores_are_those_of_the_whole_graph(metrics, classes, metric, device):
 def test_validation_nodes_split_one_to_three_are_not_averaged_by_part(metrics, metric, device):
     nodes = np.isin(np.arange(8), [3, 4, 5, 6])
     arrays = random_arrays(5, nodes=8, classes=2)
-    arrays |= {"y": np.arange(8) % 2, "train_mask": ~nodes, "val_mask": nodes, "test_mask": None}
+    arrays |= {"y": np.array([0, 1, 0, 0, 0, 1, 0, 1])}
+    arrays |= {"train_mask": ~nodes, "val_mask": nodes, "test_mask": None}
     record, logits = last_epoch(
         arrays, metric, device, partitions=Partitioning((0, 4, 8), (0, 1, 2))
     )
@@ -75,7 +76,7 @@ def test_f1_leaves_out_classes_that_are_neither_labelled_nor_predicted(metrics):
         np.bincount(each, minlength=5) for each in (labels[labels == predicted], predicted, labels)
     ]
     expected = metrics.f1_score(labels, predicted, average="macro")
-    assert scores.macro_f1(np.concatenate([[0, 2, 5], *counts])) == pytest.approx(expected)
+    assert scores.macro_f1(np.array(counts)) == pytest.approx(expected)
 
 
 def test_roc_auc_counts_ties_as_half_and_ranks_saturated_logits(metrics):

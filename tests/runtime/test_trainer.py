@@ -107,7 +107,8 @@ def test_an_emulated_epoch_on_one_worker_waits_only_for_its_tallies(eval_every, 
     team = Team(replace(job, schedule=Schedule(99, eval_every)), graph, 2, batch_rows=64)
     state, waits = State.initial(team.job), []
     for epochs in (1, 1, 4):
-        before = emulation.synchronisations
+        # Every round finds a better score, and so waits once more to count its confusion.
+        state, before = state._replace(best_scores=np.array([-1.0])), emulation.synchronisations
         state = run_round(team, state, epochs)
         waits.append(emulation.synchronisations - before)
     assert waits[2] - waits[1] == 3 * tallies
