@@ -10,10 +10,10 @@ NORMS = {
 }
 
 
-def train_in_pyg(exported, arrays, kind, hidden, norm, epochs, optimizer, dtype="float32"):
+def train_in_pyg(exported, arrays, kind, hidden, norm, epochs, optimizer, dtype="float32", **own):
     """Each epoch's training and validation loss, and the last weights.
 
-    `optimizer` is a name in `torch.optim` and its keywords.
+    `optimizer` is a name in `torch.optim` and its keywords. `own` are keywords of the model.
     """
     torch = pytest.importorskip("torch")
     models = pytest.importorskip("torch_geometric.nn.models")
@@ -24,9 +24,8 @@ def train_in_pyg(exported, arrays, kind, hidden, norm, epochs, optimizer, dtype=
     edges = torch.tensor(np.unique(arrays["edge_index"], axis=1), dtype=torch.long)
     train, val = torch.tensor(arrays["train_mask"]), torch.tensor(arrays["val_mask"])
     (width,) = set(hidden)
-    model = {"gcn": models.GCN, "sage": models.GraphSAGE}[kind](
-        x.shape[1], width, len(hidden) + 1, int(y.max()) + 1, **NORMS[norm]
-    )
+    kinds = {"gcn": models.GCN, "sage": models.GraphSAGE, "gat": models.GAT, "gin": models.GIN}
+    model = kinds[kind](x.shape[1], width, len(hidden) + 1, int(y.max()) + 1, **NORMS[norm], **own)
     model.load_state_dict(load_file(exported), strict=True)
     model.to(dtype)
     name, keywords = optimizer

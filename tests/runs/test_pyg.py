@@ -41,6 +41,36 @@ def test_eight_adam_steps_agree(data, kind, norm, tmp_path, request, record_prop
 
 
 @pytest.mark.parametrize(
+    ("kind", "norm", "ours", "theirs"),
+    [
+        ("gat", "none", {}, {}),
+        ("gat", "layer", {"heads": 4}, {"heads": 4}),
+        ("gat", "batch", {"heads": 2}, {"heads": 2}),
+        ("gin", "none", {}, {}),
+        ("gin", "batch", {}, {}),
+        ("gin", "layer", {"aggregation": "max"}, {"aggr": "max"}),
+        ("sage", "none", {"aggregation": "max"}, {"aggr": "max"}),
+        ("sage", "layer", {"aggregation": "min"}, {"aggr": "min"}),
+        ("sage", "batch", {"aggregation": "sum"}, {"aggr": "sum"}),
+    ],
+)
+def test_other_convolutions_end_with_pygs_weights(kind, norm, ours, theirs, tmp_path):
+    arrays = random_arrays(4, nodes=80, classes=4)
+    graph, model = gd.from_arrays(**arrays), MODELS[kind]([8, 8], dropout=0, norm=norm, **ours)
+    for epochs in (0, 5):
+        run = gd.train(model, graph, epochs=epochs, optimizer="sgd", lr=0.05, eval_every=0)
+        run.export_pyg(tmp_path / f"{epochs}")
+    steps = "SGD", {"lr": 0.05}
+    _, expected = train_in_pyg(
+        tmp_path / "0", arrays, kind, [8, 8], norm, 5, steps, "float64", **theirs
+    )
+    found = load_file(tmp_path / "5")
+    assert found.keys() == expected.keys()
+    for key, array in expected.items():
+        np.testing.assert_allclose(found[key], array, rtol=1e-4, atol=1e-5, err_msg=key)
+
+
+@pytest.mark.parametrize(
     ("name", "keywords"),
     [
         ("Adam", {"lr": 0.01}),
@@ -79,3 +109,21 @@ def test_export_refuses_what_it_cannot_do(tmp_path):
         assert (result.returncode, message in result.stderr) == (2, True), result
     assert taken.read_text() == "mine"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["gcn", "own", "taken"]
+
+
+@pytest.mark.parametrize(
+    ("model", "changes", "options", "lacking"),
+    [
+        (gd.GCN(residual=True), {}, {}, "--residual"),
+        (gd.GCN(input_layer=True), {}, {}, "input layer"),
+        (gd.GCN(output_layer=True), {}, {}, "--output-layer"),
+        (gd.GCN(), {"node_type": np.arange(60) % 2}, {}, "input layer or typed nodes"),
+        (gd.GCN(), {"y": np.linspace(0, 1, 60)}, {}, "scaling of regression"),
+        (gd.GCN(), {}, {"members": 2}, "committees"),
+    ],
+)
+def test_export_names_what_pyg_lacks(model, changes, options, lacking, tmp_path):
+    run = gd.train(model, gd.from_arrays(**random_arrays(0) | changes), epochs=0, **options)
+    with pytest.raises(gd.InputError, match=f"basic models have no {lacking}"):
+        run.export_pyg(tmp_path / "weights")
+    assert not list(tmp_path.iterdir())
