@@ -10,6 +10,7 @@ import pytest
 from distributed import Client, LocalCluster, Security, WorkerPlugin
 
 import gnndask as gd
+from gnndask.backends.cpu.backend import CpuBackend
 from gnndask.cluster import internals, plugin
 from gnndask.cluster.exchange import SMALLEST_IN_PLACE, Abandoned, WorkerExchange
 from tests.cli.commands import PATIENCE
@@ -67,8 +68,10 @@ def exchanges(workers):
     names = {worker.address: str(worker.name) for worker in workers}
     pair = [WorkerExchange(worker, "run", names) for worker in workers]
     for worker, exchange in zip(workers, pair, strict=True):
-        on_loop(worker, plugin.install(worker))
-        worker.plugins[plugin.NAME].runs["run"] = plugin.Hosted("load", exchange)
+        plugin.installed(worker)
+        worker.plugins[plugin.NAME].runs["run"] = plugin.Hosted(
+            "team", "load", exchange, CpuBackend(1)
+        )
     yield pair
     for worker in workers:
         abandon(worker)

@@ -34,7 +34,7 @@ def test_ten_epochs_agree_wherever_they_run(data, kind, cluster, six, request, r
         place: np.median(list(map(difference, losses_by_seed(*place), expected)))
         for place in [(1, 3), (1, 7), (2, 2), (2, 3), (2, 7), (6, 6), (6, 7)]
     }
-    record_property("differences", differences)
+    record_property("differences", {str(at): float(each) for at, each in differences.items()})
     assert max(differences.values()) < ROUNDING, differences
 
 
