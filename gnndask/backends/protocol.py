@@ -12,6 +12,7 @@ batch's first row, for looking up what its epilogue reads.
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -57,6 +58,27 @@ class Attention(NamedTuple):
     input_rows: Array | None = None  # int32, for all own rows, uncut; only for dropout
 
 
+class Shelf(Protocol):
+    """Memory a level below the device's. Arrays are contiguous, and places are in bytes.
+
+    Its methods keep their order with the kernels, and lanes may call them at the same time.
+    """
+
+    def put(self, array: Array, place: int) -> None: ...
+
+    def put_from_host(self, host: np.ndarray, place: int) -> None: ...
+
+    def get(self, array: Array, place: int) -> None: ...
+
+    def get_to_host(self, host: np.ndarray, place: int) -> None: ...
+
+    def get_rows(self, array: Array, place: int, index: np.ndarray) -> None:
+        """Row r is row index[r] of the matrix at `place`, or zeros for −1. Indices rise."""
+
+    def expect(self, place: int, nbytes: int) -> None:
+        """These bytes will be asked for next, so their fetching may start beside other work."""
+
+
 class Backend(Protocol):
     dtype: np.dtype
     name: str  # the device in words; workers on the same GPU give the same name
@@ -70,6 +92,18 @@ class Backend(Protocol):
         """Everything below is called inside this, from any one thread at a time."""
 
     def free_bytes(self) -> int: ...
+
+    def reserved_bytes(self, batch_bytes: int) -> int:
+        """The most of the device's memory that the backend takes for itself while it runs.
+
+        `batch_bytes` is the most that one stage gets from the shelf for one batch, or 0.
+        """
+
+    def edge_bytes(self, rows: int, edges: int, weighted: bool) -> int:
+        """What `edges` holds for an adjacency of this size."""
+
+    def shelf(self, nbytes: int, batch_bytes: int, scratch: Path | None) -> Shelf:
+        """Any files are in `scratch`, and go when the shelf does. Refused if there is no room."""
 
     def allocate(self, nbytes: int) -> Array:
         """Uninitialised uint8, aligned to 256 bytes."""

@@ -9,6 +9,7 @@ import typer
 
 from gnndask.cli.flags import TRAIN_OPTIONS, Data, split_model, with_flags
 from gnndask.options import pick
+from gnndask.sizes import size_text
 from gnndask.training.settings import Place, Settings
 
 PHASES = {
@@ -44,8 +45,6 @@ def _time(seconds: float) -> str:
 
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:
-    from gnndask.runtime.footprint import size_text
-
     yield f"As written, with gradients: {len(report['ops_before'])} ops"
     yield from (f"    {line}" for line in report["ops_before"])
     for phase, group in groupby(report["ops_after"], lambda stage: stage["phase"]):
@@ -62,6 +61,17 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     for buffer in buffers[:MOST_BUFFERS]:
         size, offset = size_text(buffer["bytes"]), size_text(buffer["offset"])
         yield f"    {buffer['name']:<5}{size:>11} at {offset}"
+
+    if choices := report["budget"]:
+        yield f"\nTo fit in memory: aggregation by slabs, batches of {choices['batch_rows']:,} rows"
+        for kind in ("recomputed", "shelved"):
+            for buffer in choices[kind][:MOST_BUFFERS]:
+                size = size_text(buffer["bytes"])
+                yield f"    {buffer.get('name', ''):<9}{size:>11} {kind}: {buffer['op']}"
+            if more := choices[kind][MOST_BUFFERS:]:
+                yield f"    and {len(more):,} more {kind}"
+        where = "on disk" if report["device"] == "cpu" else "on the host"
+        yield f"    The shelf takes {size_text(choices['shelf_bytes'])} {where}"
 
     yield f"\n{'Partition':>9}{'Worker':>8}{'Nodes':>14}{'Edges':>16}{'Halo':>12}"
     for entry in report["partitions"][:MOST_PARTITIONS]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from gnndask.nn import ops
-from gnndask.plan.kernel_ops import Fused, Gather, SendHalo, Visit
+from gnndask.plan.kernel_ops import Fetch, Fused, Gather, SendHalo, Shelve, Visit, origin
 from gnndask.plan.memory import Extent, bytes_of, itemsize_of, shape_of
 from gnndask.plan.plan import Buffer, Plan, Stage, Step
 
@@ -21,6 +21,16 @@ class Rates:
     streamed: float  # bytes read and written in order
     gathered: float  # bytes of source rows that aggregation reads
     sent: float = 1e9  # about what TCP carries over loopback or 10 Gbit/s
+    # From and to the shelf. Reads mostly find the system's cache, and writes wait for the disk.
+    fetched: float = 2e9
+    shelved: float = 3e8
+
+    @classmethod
+    def typical(cls, device: str, threads: int) -> "Rates":
+        if device == "cuda":  # whose shelf is the host's memory, over PCIe
+            return cls(4e13, 2e12, 3e12, fetched=2e10, shelved=2e10)
+        memory = min(threads, 8) * 1e10
+        return cls(threads * 7e10, memory, memory)
 
 
 @dataclass
@@ -31,12 +41,15 @@ class Work:
     cached: float = 0.0
     gathered: float = 0.0
     sent: float = 0.0
+    fetched: float = 0.0
+    shelved: float = 0.0
 
     def seconds(self, rates: Rates) -> float:
         flops = self.flops + self.skipping_flops / SKIPPING_EFFICIENCY
         streamed = (self.streamed + self.cached / CACHED_SPEEDUP) / rates.streamed
         gathered = self.gathered / rates.gathered
-        return flops / rates.flops + max(streamed, gathered) + self.sent / rates.sent
+        moved = self.sent / rates.sent + self.fetched / rates.fetched + self.shelved / rates.shelved
+        return flops / rates.flops + max(streamed, gathered) + moved
 
     def floor(self, rates: Rates) -> float:
         """If arithmetic ran at BLAS's rate, all reuse hit the cache, and the two overlapped."""
@@ -54,7 +67,7 @@ def stage_work(
         rows = extent.count(stage.rows)
         touched = {buffer for step in stage.steps for buffer in (*step.inputs, step.output)}
         work.streamed = sum(
-            bytes_of(each, plan, extent) for each in touched if each.place != "batch"
+            bytes_of(each, plan, extent) for each in touched if each.place in ("given", "stored")
         )
         for step in stage.steps:
             op, source, out = step.op, step.inputs[0], step.output
@@ -76,6 +89,10 @@ def stage_work(
                 read = sum(each.width for each in step.inputs[: op.matrices])
                 work.gathered += edges_of(op) * max(read, SMALLEST_READ) * extent.itemsize
                 work.streamed += 4 * edges_of(op)
+            elif isinstance(op, Fetch):
+                work.fetched += bytes_of(source, plan, extent)
+            elif isinstance(op, Shelve):
+                work.shelved += bytes_of(out, plan, extent)
             elif isinstance(op, SendHalo):
                 work.sent += halo_bytes(step, plan, extent)
             else:
@@ -97,8 +114,8 @@ def _product_density(step: Step) -> float:
 
 def _density(buffer: Buffer) -> float:
     """The share of non-zeros to expect, taking ReLU to zero half of what it sees."""
-    density = 1.0
-    for stage in buffer.op.stages if isinstance(buffer.op, Fused) else ():
+    density, op = 1.0, origin(buffer.op)
+    for stage in op.stages if isinstance(op, Fused) else ():
         match stage:
             case ops.Relu():
                 density /= 2

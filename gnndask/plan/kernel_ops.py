@@ -78,3 +78,32 @@ class Gather(Fused):
     edges: EdgeSet
     from_halo: bool = False
     unfinished: bool = False  # the halo's part is still to be added
+
+
+@dataclass(frozen=True)
+class Move(Op):
+    """Copies rows between the device and its shelf: a file, or for a GPU the host's memory."""
+
+    made_by: Op
+
+
+@dataclass(frozen=True)
+class Fetch(Move):
+    """From the shelf. Rows that are on other nodes are read as `Take` would read them."""
+
+
+@dataclass(frozen=True)
+class Shelve(Move):
+    pass
+
+
+BARRIERS = Gather | SendHalo | Visit  # they read any of their input's rows
+
+
+def origin(op: Op) -> Op:
+    return op.made_by if isinstance(op, Move) else op
+
+
+def makes_slabs(op: Op) -> bool:
+    op = origin(op)
+    return (isinstance(op, Map) and op.packs) or (isinstance(op, SendHalo) and op.packed)

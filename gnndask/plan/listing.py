@@ -56,7 +56,7 @@ def list_stages(plan: Plan) -> list[list[str]]:
     return [
         [
             _line(names[step.output], step.output, [names[source] for source in step.inputs])
-            + " per batch" * (step.output.place == "batch")
+            + f" per {step.output.place}" * step.output.is_partial
             for step in stage.steps
         ]
         for stage in plan.stages

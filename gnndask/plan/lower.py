@@ -4,8 +4,22 @@ from gnndask.graph.edges import EdgeSet
 from gnndask.nn import batch_statistics, edge_ops, ops
 from gnndask.nn.value import ALL_NODES, Nodes, Value
 from gnndask.plan.kernel_ops import DegreeScale, Gather, Pack, SendHalo, Visit
+from gnndask.plan.layout import slab_shape
 from gnndask.plan.program import Program, merge_repeats, rewrite
 from gnndask.plan.request import Request
+
+
+def slice_columns(program: Program) -> Program:
+    """Each column of an aggregation or a maximum depends on that column alone."""
+
+    def rule(_: Value, value: Value) -> Value | None:
+        slabs, width = slab_shape("cpu", max(1, value.width))
+        if not value.op.through_edges or isinstance(value.op, edge_ops.Attention) or slabs == 1:
+            return None
+        widths = [min(width, value.width - start) for start in range(0, value.width, width)]
+        return ops.Join()(*map(value.op, *(ops.split(source, widths) for source in value.inputs)))
+
+    return rewrite(program, rule)
 
 
 def lower(program: Program, request: Request) -> Program:

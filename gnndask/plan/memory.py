@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol, TypeVar
 from gnndask.graph.edges import EdgeSet
 from gnndask.nn import ops
 from gnndask.nn.value import Nodes, Rows
-from gnndask.plan.kernel_ops import Fused, Map, SendHalo
+from gnndask.plan.kernel_ops import Fused, SendHalo, makes_slabs
 from gnndask.plan.layout import round_up, slab_shape
 from gnndask.plan.plan import Buffer, Phase, Plan, Stage, Step
 from gnndask.plan.request import Rewrite
@@ -16,6 +16,7 @@ from gnndask.plan.schedule import REDUCTIONS
 
 ALIGNMENT = 256
 USUAL_WIDTH = 256  # what a backend's batches are sized for
+CPU_PIECE = 32  # batches; an aggregation shares each piece out among its threads
 MOST_PARTIAL_BYTES = 64 << 20
 
 Key = TypeVar("Key", bound=Hashable)
@@ -37,13 +38,10 @@ class Extent:
     halos: Mapping[EdgeSet, tuple[int, int]]  # rows sent, and rows received
     itemsize: int
     batching: Batching
-    type_batches: Mapping[int, int]
+    batches: Mapping[int | None, int]  # rows at a time, by node type
 
     def batch(self, rows: Rows) -> int:
-        """How many rows a sweep takes at a time."""
-        if isinstance(rows, Nodes) and rows.type is not None:
-            return self.type_batches[rows.type]
-        return self.batching.batch_rows
+        return self.batches[getattr(rows, "type", None)]
 
     def count(self, rows: Rows) -> int:
         return self.cuts[rows][-1] if isinstance(rows, Nodes) else rows
@@ -61,31 +59,43 @@ class MemoryMap:
     stored_bytes: int
     batch: dict[Buffer, int]  # offsets in each lane's scratch
     batch_bytes: int
+    shelved: dict[Buffer, int]
+    shelved_bytes: int
 
 
-def type_batches(plan: Plan, batching: Batching) -> dict[int, int]:
+class Lives(NamedTuple):
+    """In stages, but for `batch`, which is in steps."""
+
+    stored: dict[Buffer | Step, Life]
+    owners: dict[Buffer, Buffer]  # of those that are written over another
+    batch: dict[Buffer, Life]
+    shelved: dict[Buffer, Life]
+
+
+def batch_sizes(plan: Plan, batching: Batching) -> dict[int | None, int]:
     """A node type with narrow rows takes more of them at a time, and one with wide rows fewer."""
     widest: dict[int, int] = {}
     for buffer in plan.buffers:
         if isinstance(buffer.rows, Nodes) and (kind := buffer.rows.type) is not None:
             widest[kind] = max(widest.get(kind, USUAL_WIDTH // 4), buffer.width)
+    usual = plan.batch_rows or batching.batch_rows
     fitting = {
-        kind: batching.batch_rows * USUAL_WIDTH // min(width, 4 * USUAL_WIDTH)
-        for kind, width in widest.items()
+        kind: usual * USUAL_WIDTH // min(width, 4 * USUAL_WIDTH) for kind, width in widest.items()
     }
-    return fitting | dict(plan.request.type_batches)
+    return dict([(None, usual), *fitting.items(), *plan.request.type_batches])
 
 
 def shape_of(buffer: Buffer, plan: Plan, extent: Extent) -> tuple[int, ...]:
     op, rows = buffer.op, extent.count(buffer.rows)
+    if buffer.is_partial:
+        batches = CPU_PIECE if buffer.place == "piece" and plan.request.device == "cpu" else 1
+        rows = min(rows, batches * extent.batch(buffer.rows))
     if isinstance(op, SendHalo):
         rows = sum(extent.halos[op.edges])
-        if not op.packed:
-            return 1, rows, buffer.width
-    if isinstance(op, SendHalo) or (isinstance(op, Map) and op.packs):
+    if makes_slabs(op):
         slabs, slab_width = slab_shape(plan.request.device, buffer.width)
         return slabs, rows, slab_width
-    return min(rows, extent.batch(buffer.rows)) if buffer.place == "batch" else rows, buffer.width
+    return (1, rows, buffer.width) if isinstance(op, SendHalo) else (rows, buffer.width)
 
 
 def itemsize_of(buffer: Buffer, extent: Extent) -> int:
@@ -118,11 +128,25 @@ def chunks_of(stage: Stage, extent: Extent) -> int:
 
 
 def map_memory(plan: Plan, extent: Extent) -> MemoryMap:
+    reuse, lives = Rewrite.REUSE in plan.request.rewrites, lives_of(plan, extent)
+    stored = dict(lives.stored)
+    for buffer, owner in lives.owners.items():
+        stored[owner] = stored[owner]._replace(last=stored.pop(buffer).last)
+    offsets, stored_bytes = _pack(stored, reuse)
+    offsets |= {buffer: offsets[owner] for buffer, owner in lives.owners.items()}
+    return MemoryMap(
+        offsets, stored_bytes, *_pack(lives.batch, reuse), *_pack(lives.shelved, reuse)
+    )
+
+
+def lives_of(plan: Plan, extent: Extent) -> Lives:
+    """A buffer that is written over ends with the stage before."""
     reuse = Rewrite.REUSE in plan.request.rewrites
-    stored: dict[Buffer | Step, Life] = {}
-    batch: dict[Buffer, Life] = {}
+    stored, owners, batch, shelved = lives = Lives({}, {}, {}, {})
     last_stage, last_step = _last_uses(plan)
-    owners: dict[Buffer, Buffer] = {}
+    for buffer in plan.buffers:
+        if buffer.place == "shelved" and isinstance(buffer.op, ops.Features):
+            shelved[buffer] = Life(0, len(plan.stages), bytes_of(buffer, plan, extent))
     clock = 0
     for time, stage in enumerate(plan.stages):
         overwritten: set[Buffer] = set()
@@ -130,7 +154,10 @@ def map_memory(plan: Plan, extent: Extent) -> MemoryMap:
             out, nbytes = step.output, bytes_of(step.output, plan, extent)
             if out.place == "batch":
                 batch[out] = Life(clock, last_step[out], nbytes)
+            elif out.place == "shelved":
+                shelved[out] = Life(time, last_stage[out], nbytes)
             else:
+                stored[out] = Life(time, last_stage[out], nbytes)
                 dead = (
                     source
                     for earlier in stage.steps[: position + 1]
@@ -143,22 +170,18 @@ def map_memory(plan: Plan, extent: Extent) -> MemoryMap:
                 if reuse and (source := next(dead, None)):
                     overwritten.add(source)
                     owners[out] = owners.get(source, source)
-                    stored[owners[out]] = stored[owners[out]]._replace(last=last_stage[out])
-                else:
-                    stored[out] = Life(time, last_stage[out], nbytes)
+                    stored[source] = stored[source]._replace(last=time - 1)
             if partials := partial_bytes(step, extent) * chunks_of(stage, extent):
                 stored[step] = Life(time, time, partials)
             clock += 1
-    stored_offsets, stored_bytes = _pack(stored, reuse)
-    stored_offsets |= {buffer: stored_offsets[owner] for buffer, owner in owners.items()}
-    return MemoryMap(stored_offsets, stored_bytes, *_pack(batch, reuse))
+    return lives
 
 
 def _same_rows(source: Buffer, out: Buffer, plan: Plan, extent: Extent) -> bool:
     """Whether each row of `out` could be written over the same row of `source`."""
     shape = shape_of(out, plan, extent)
     return (
-        source.place == "stored"
+        source.place == out.place == "stored"
         and isinstance(out.rows, Nodes)
         and (source.rows, source.precision) == (out.rows, out.precision)
         and len(shape) == 2

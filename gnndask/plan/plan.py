@@ -7,7 +7,7 @@ from typing import Literal
 
 from gnndask.graph.edges import EdgeSet
 from gnndask.nn.value import Op, Rows
-from gnndask.plan.kernel_ops import Gather, Visit
+from gnndask.plan.kernel_ops import BARRIERS, Gather, Visit
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.plan.program import Result
 from gnndask.plan.request import Request
@@ -27,10 +27,15 @@ class Phase(Enum):
 class Buffer:
     rows: Rows
     width: int
-    # "given" by the graph or the parameters, "stored" whole, or held one "batch" at a time
-    place: Literal["given", "stored", "batch"]
+    # "given" by the graph or the parameters; "stored" whole; held one "batch" of a sweep, or one
+    # "piece" of an aggregation, at a time; or "shelved", a level below the device's memory
+    place: Literal["given", "stored", "batch", "piece", "shelved"]
     op: Op  # what makes it
     precision: Literal["working", "float64", "bfloat16"] = "working"
+
+    @property
+    def is_partial(self) -> bool:
+        return self.place in ("batch", "piece")
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,11 +50,18 @@ class Step:
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """A sweep of steps over the same rows, or a single step that exchanges or aggregates."""
+    """A sweep of steps over the same rows, or a step that exchanges or aggregates.
+
+    Either may have steps that fetch its inputs from the shelf, and shelve its results.
+    """
 
     phase: Phase
     rows: Rows
     steps: tuple[Step, ...]
+
+    @property
+    def barrier(self) -> Step | None:
+        return next((step for step in self.steps if isinstance(step.op, BARRIERS)), None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +70,8 @@ class Plan:
     parameters: ParameterLayout
     stages: tuple[Stage, ...]
     results: dict[Result, Buffer]
+    batch_rows: int | None = None  # by default, the backend's
+    recomputed: tuple[Buffer, ...] = ()  # to keep within a budget, in each sweep that reads them
 
     @property
     def steps(self) -> Iterator[Step]:

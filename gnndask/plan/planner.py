@@ -11,8 +11,8 @@ from gnndask.plan.constants import constant_values, hoisted_values
 from gnndask.plan.convoy import join_edge_ops
 from gnndask.plan.fuse import fuse
 from gnndask.plan.gates import skip_gated_results
-from gnndask.plan.kernel_ops import Map
-from gnndask.plan.lower import lower
+from gnndask.plan.kernel_ops import BARRIERS, makes_slabs
+from gnndask.plan.lower import lower, slice_columns
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.plan.plan import Buffer, Phase, Plan, Stage, Step
 from gnndask.plan.precision import store_in_bfloat16
@@ -20,7 +20,7 @@ from gnndask.plan.program import Program, merge_repeats, results_of
 from gnndask.plan.recompute import all_forward_values, free_to_recompute, recompute
 from gnndask.plan.request import Request, Rewrite
 from gnndask.plan.restrict import restrict_rows
-from gnndask.plan.schedule import BARRIERS, schedule, swept_rows
+from gnndask.plan.schedule import schedule, swept_rows
 from gnndask.plan.simplify import simplify
 
 # Which forward values to compute again, given the program and its hoisted values.
@@ -51,7 +51,7 @@ def make_plan(
     if request.device == "cpu" and Rewrite.GATES in on:  # cuBLAS cannot skip results
         program = skip_gated_results(program)
 
-    stages, buffers = _stages(program, hoisted(program), Rewrite.BATCH in on)
+    stages, buffers = _stages(program, hoisted(program), Rewrite.BATCH in on, request.sliced)
     results = {result: buffers[value] for result, value in program.items()}
     if request.bfloat16:
         stages = store_in_bfloat16(stages, results.values())
@@ -84,11 +84,11 @@ def _optimise(program: Program, request: Request, committee: bool) -> Program:
         program = linear_maps.merge_linear_maps(program)
     if committee and Rewrite.CONVOY in on:
         program = tidy(join_edge_ops(program, constants(program)))
-    return lower(program, request)
+    return lower(tidy(slice_columns(program)) if request.sliced else program, request)
 
 
 def _stages(
-    program: Program, hoisted: set[Value], batches: bool
+    program: Program, hoisted: set[Value], batches: bool, eager: bool
 ) -> tuple[list[Stage], dict[Value, Buffer]]:
     values = in_order(program.values())
     trained = [value for result, value in program.items() if result.training]
@@ -106,7 +106,7 @@ def _stages(
     groups = [
         (phase, group)
         for phase, wanted in zip(Phase, roots, strict=True)
-        for group in schedule(wanted, done)
+        for group in schedule(wanted, done, eager)
     ]
 
     # The loss is a result for its tally, and nobody reads its rows afterwards.
@@ -129,7 +129,7 @@ def _buffer(value: Value, stays_in_sweep: bool) -> Buffer:
     op = value.op
     buffer = Buffer(value.rows, value.width, "stored" if value.inputs else "given", op)
     # Kernels look up a single column, such as a scale for each row, by the row's own number.
-    whole = value.width == 1 or isinstance(op, BARRIERS) or (isinstance(op, Map) and op.packs)
+    whole = value.width == 1 or isinstance(op, BARRIERS) or makes_slabs(op)
     if stays_in_sweep and value.inputs and value.per_node and not whole:
         buffer.place = "batch"
     if isinstance(op, ops.AllSum) or (isinstance(op, ops.ColumnSums) and len(value.inputs) == 2):

@@ -65,6 +65,7 @@ class Request:
     probe: bool = False
     recompute_all: bool = False  # keep no forward value for the backward pass
     type_batches: tuple[tuple[int, int], ...] = ()  # node types, and their rows per batch
+    sliced: bool = False  # aggregate a slab of columns at a time, each in a buffer of its own
     several_workers: bool = False
     bfloat16: bool = False
     rewrites: Rewrite = ALL_REWRITES

@@ -11,10 +11,9 @@ from collections.abc import Sequence
 
 from gnndask.nn import ops
 from gnndask.nn.value import Nodes, Rows, Value, in_order
-from gnndask.plan.kernel_ops import Gather, SendHalo, Visit
+from gnndask.plan.kernel_ops import BARRIERS
 
 REDUCTIONS = ops.Outer | ops.ColumnSums
-BARRIERS = Gather | SendHalo | Visit  # they read any of their input's rows
 
 
 def swept_rows(value: Value) -> Rows:
@@ -22,8 +21,12 @@ def swept_rows(value: Value) -> Rows:
     return value.inputs[0].rows if isinstance(value.op, REDUCTIONS) else value.rows
 
 
-def schedule(roots: Sequence[Value], done: set[Value]) -> list[list[Value]]:
-    """The stages that compute the roots. What they compute is added to `done`."""
+def schedule(roots: Sequence[Value], done: set[Value], eager: bool) -> list[list[Value]]:
+    """The stages that compute the roots. What they compute is added to `done`.
+
+    If `eager`, one sweep makes the inputs of all the barriers that are ready, such as the slices
+    of one aggregation. What they are cut from then need not be stored.
+    """
     values = in_order(roots, done)
     done.update(value for value in values if not value.inputs)
     values = [value for value in values if value.inputs]
@@ -44,14 +47,15 @@ def schedule(roots: Sequence[Value], done: set[Value]) -> list[list[Value]]:
                 stages.append([value])
                 done.add(value)
         ready = [value for value in pending if value not in done and waits_for[value] <= done]
-        barrier = next((value for value in ready if isinstance(value.op, BARRIERS)), None)
+        barriers = [value for value in ready if isinstance(value.op, BARRIERS)]
+        barriers = barriers if eager else barriers[:1]
         goals = [value for value in ready if not isinstance(value.op, BARRIERS)]
-        wave = in_order([*goals, *(barrier.inputs if barrier else ())], done)
+        wave = in_order([*goals, *(s for barrier in barriers for s in barrier.inputs)], done)
         stages += _sweeps(wave)
         done.update(wave)
-        if barrier:
-            stages.append([barrier])
-            done.add(barrier)
+        if barriers:
+            stages.append(barriers[:1])
+            done.add(barriers[0])
         pending = [value for value in pending if value not in done]
     return stages
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 
 import numpy as np
 
@@ -11,13 +11,14 @@ from gnndask.graph.edges import EdgeSet
 from gnndask.graph.graph import SPLITS
 from gnndask.graph.shard import release_pages
 from gnndask.nn import edge_ops, ops
-from gnndask.nn.network import Network
 from gnndask.nn.value import Nodes
-from gnndask.plan.kernel_ops import Gather, SendHalo, Visit
+from gnndask.plan.kernel_ops import Fetch, Gather, SendHalo, Visit
 from gnndask.plan.plan import Buffer, Phase, Plan, Stage, Step
 from gnndask.plan.program import Result
 from gnndask.runtime.exchange import Exchange, all_sum
 from gnndask.runtime.halo import Halo, fetch_input_rows
+from gnndask.runtime.job import Job
+from gnndask.runtime.launches import Launch, bind
 from gnndask.runtime.meter import Meter
 from gnndask.runtime.scores import tally_width
 from gnndask.runtime.sweep import Sweep
@@ -28,12 +29,10 @@ Action = Callable[[Exchange], object]
 
 
 class Executor:
-    def __init__(
-        self, plan: Plan, territory: Territory, backend: Backend, network: Network
-    ) -> None:
+    def __init__(self, plan: Plan, territory: Territory, backend: Backend, job: Job) -> None:
         self.plan, self.backend = plan, backend
-        self.space = Workspace(plan, territory, backend)
-        partitions = len(territory.partitions)
+        self.space = Workspace(plan, territory, backend, job.scratch)
+        network, partitions = job.network, len(territory.partitions)
         self.meter = Meter(backend, partitions)
         scored = len(network.members) + (len(network.members) > 1)  # a committee is scored too
         width = tally_width(plan.request.graph.task, network.classes)
@@ -41,7 +40,13 @@ class Executor:
         self.tallies = self.space.zeros(shape, np.float64)  # of the latest pass
         self._halos: dict[Buffer, Halo] = {}
         self._actions: dict[Phase, list[Action]] = {phase: [] for phase in Phase}
-        for stage in plan.stages:
+        for stage, following in zip_longest(plan.stages, plan.stages[1:]):
+            if (
+                stage.barrier
+                and following
+                and any(isinstance(s.op, Fetch) for s in following.steps)
+            ):
+                self._actions[stage.phase].append(partial(_expect, self.space, following))
             self._actions[stage.phase].append(self._bind(stage))
 
     def run(self, phase: Phase, exchange: Exchange) -> None:
@@ -54,7 +59,10 @@ class Executor:
 
     def output(self, name: str) -> np.ndarray:
         """A host copy of rows that the evaluation which has just run was asked to keep."""
-        return self.backend.read(self.result(Result("output", name)))
+        buffer = self.plan.results[Result("output", name)]
+        if buffer.place == "shelved":
+            return self.space.depot.read(buffer)
+        return self.backend.read(self.space.array(buffer))
 
     def result(self, result: Result) -> Array:
         return self.space.array(self.plan.results[result])
@@ -67,14 +75,14 @@ class Executor:
 
     def _bind(self, stage: Stage) -> Action:
         """No action holds `self`: the cycle would keep a finished run's memory from being freed."""
-        step, space, meter = stage.steps[0], self.space, self.meter
+        step, space, meter = stage.barrier or stage.steps[0], self.space, self.meter
         match step.op:
             case SendHalo():
                 return self._bind_send(step)
             case Gather() as op:
-                return self._bind_gather(step, op)
+                return self._bind_gather(stage, step, op)
             case Visit() as op:
-                return self._bind_visit(step, op)
+                return self._bind_visit(stage, step, op)
             case ops.AllSum():
                 share, total = space.array(step.inputs[0]), space.array(step.output)
                 return lambda exchange: _add_up(space.backend, meter, exchange, share, total)
@@ -99,30 +107,26 @@ class Executor:
 
         return send
 
-    def _bind_gather(self, step: Step, op: Gather) -> Action:
-        space, meter, halo = self.space, self.meter, self._halos.get(step.inputs[0])
+    def _bind_gather(self, stage: Stage, step: Step, op: Gather) -> Action:
+        space, halo = self.space, self._halos.get(step.inputs[0])
         edges, epilogue = space.edges(op.edges, op.from_halo), space.epilogue(step)
-        source, out = halo.rows if halo else space.array(step.inputs[0]), space.array(step.output)
+        source, out = (
+            halo.rows if halo else space.array(step.inputs[0]),
+            space.batches(step.output, 0),
+        )
+        return self._over_edges(
+            stage,
+            [halo] if halo else [],
+            lambda a, b, _: space.backend.aggregate(edges, source, out(a, b), epilogue, a),
+        )
 
-        def gather(_: Exchange) -> None:
-            if halo:
-                with meter.waiting():
-                    halo.wait()
-            _each_partition(
-                space,
-                meter,
-                Nodes(op.edges.target_hops),
-                lambda a, b, _: space.backend.aggregate(edges, source, out[a:b], epilogue, a),
-            )
-
-        return gather
-
-    def _bind_visit(self, step: Step, visit: Visit) -> Action:
-        space, meter, op, edge_set = self.space, self.meter, visit.op, visit.edges
+    def _bind_visit(self, stage: Stage, step: Step, visit: Visit) -> Action:
+        space, op, edge_set = self.space, visit.op, visit.edges
         halos = [self._halos[source] for source in step.inputs if source in self._halos]
-        arrays = [space.array(source) for source in step.inputs[len(halos) :]]
-        own, out = arrays[visit.matrices :], space.array(step.output)
-        sides = [Side(space.edges(edge_set, False), arrays[: visit.matrices])]
+        read = step.inputs[len(halos) :][: visit.matrices]
+        own = [space.batches(source, 0) for source in step.inputs[len(halos) + len(read) :]]
+        out = space.batches(step.output, 0)
+        sides = [Side(space.edges(edge_set, False), [space.array(source) for source in read])]
         if halos:
             sides.append(Side(space.edges(edge_set, True), [halo.rows[0] for halo in halos]))
         how: list[Attention] = []
@@ -132,17 +136,38 @@ class Executor:
             if op.rate:
                 self._actions[Phase.CONSTANTS].append(partial(_key_edges, space, edge_set, sides))
         kernel = getattr(space.backend, op.kernel)
+        return self._over_edges(
+            stage,
+            halos,
+            lambda a, b, _: kernel(sides, [rows(a, b) for rows in own], out(a, b), a, *how),
+        )
+
+    def _over_edges(self, stage: Stage, halos: list[Halo], kernel: Launch) -> Action:
+        """A partition at a time, or in pieces if any of the stage's rows are on the shelf."""
+        space, meter, rows = self.space, self.meter, stage.rows
+        assert isinstance(rows, Nodes)
+        launches = [
+            kernel if step is stage.barrier else bind(step, space, 0, None) for step in stage.steps
+        ]
+        pieces = (step.output for step in stage.steps if step.output.is_partial)
+        piece = next((len(space.array(each)) for each in pieces), space.extent.count(rows))
 
         def run(start: int, stop: int, _: int) -> None:
-            kernel(sides, [rows[start:stop] for rows in own], out[start:stop], start, *how)
+            for first in range(start, stop, max(1, piece)):
+                for launch in launches:
+                    launch(first, min(first + piece, stop), 0)
 
-        def visit_neighbours(_: Exchange) -> None:
+        def go_over_edges(_: Exchange) -> None:
             with meter.waiting():
                 for halo in halos:
                     halo.wait()
-            _each_partition(space, meter, op.rows, run)
+            _each_partition(space, meter, rows, run)
 
-        return visit_neighbours
+        return go_over_edges
+
+
+def _expect(space: Workspace, stage: Stage, _: Exchange) -> None:
+    space.depot.expect(stage)
 
 
 def _key_edges(space: Workspace, edge_set: EdgeSet, sides: list[Side], exchange: Exchange) -> None:

@@ -1,17 +1,13 @@
-"""The memory that a worker will need, and the refusal of a run that cannot fit."""
+"""The memory that a worker will need for a plan."""
 
-from dataclasses import dataclass
-from math import ceil
+from dataclasses import dataclass, replace
 
-import numpy as np
 from scipy.sparse import issparse
 
-from gnndask.backends import host_memory
 from gnndask.backends.protocol import Backend
-from gnndask.errors import InputError
-from gnndask.graph.shard import mapping_of
+from gnndask.graph.shard import Shard, mapping_of
 from gnndask.nn import ops
-from gnndask.plan.memory import Batching, bytes_of, map_memory
+from gnndask.plan.memory import bytes_of, map_memory
 from gnndask.plan.plan import Phase, Plan
 from gnndask.runtime.job import Job
 from gnndask.runtime.territory import Territory
@@ -34,79 +30,58 @@ class Footprint:
         return self.activations + self.features + self.edges + self.other
 
 
-def footprint(job: Job, plan: Plan, territory: Territory, batching: Batching) -> Footprint:
-    extent, shard = territory.extent(batching, 4), territory.shard
-    memory = map_memory(plan, extent)
+def footprint(job: Job, plan: Plan, territory: Territory, backend: Backend) -> Footprint:
+    extent, shard = territory.extent(plan, backend, backend.dtype.itemsize), territory.shard
+    memory, on_cpu = map_memory(plan, extent), plan.request.device == "cpu"
     state = 4 * plan.parameters.size * (2 + job.optimizer.slots) * STATE_COPIES
-    other = state + memory.batch_bytes * batching.lanes + NODE_BYTES * len(shard.labels)
-    other += 2 * _bytes(shard.targets)  # for evaluation, and for the training nodes
-    lists = [part for edges in territory.edges.values() for part in (edges.local, edges.remote)]
-    edges = sum(_bytes(*vars(part).values()) for part in lists) or shard.incoming.neighbours.nbytes
+    other = state + memory.batch_bytes * backend.lanes + NODE_BYTES * len(shard.labels)
+    other += (
+        0 if shard.targets is None else 2 * shard.targets.nbytes
+    )  # all, and the training nodes'
+    for result, buffer in plan.results.items():
+        copied = result.kind == "output" and on_cpu  # to the caller
+        if copied or (result.kind == "loss" and plan.request.handed_gradient):
+            other += bytes_of(replace(buffer, place="stored"), plan, extent)
+    edges = _edge_bytes(territory, backend)
 
     features = shard.features
-    readers = {
-        stage.phase
-        for stage in plan.stages
-        for step in stage.steps
-        if any(isinstance(source.op, ops.Features) for source in step.inputs)
-    }
-    given = {buffer.op: buffer for buffer in plan.buffers if isinstance(buffer.op, ops.Features)}
-    dense = sum(bytes_of(buffer, plan, extent) for buffer in given.values())
+    given = {b for b in plan.buffers if isinstance(b.op, ops.Features) and b.place == "given"}
+    held = sum(bytes_of(buffer, plan, extent) for buffer in given)
     if issparse(features):
-        copies = {
-            (s.op.features, s.op.transposed)
-            for s in plan.steps
-            if isinstance(s.op, ops.FeatureMatMul)
-        }
-        return Footprint(memory.stored_bytes, dense + 8 * features.size * len(copies), edges, other)
-    in_place = given.keys() <= {ops.Features(features.shape[1])} and plan.request.device == "cpu"
-    if readers - {Phase.CONSTANTS} or not in_place or mapping_of(features) is None:
-        return Footprint(memory.stored_bytes, dense, edges, other)
-    # The features' pages are let go once the constants have been made from them.
-    made = (step for stage in plan.stages if stage.phase is Phase.CONSTANTS for step in stage.steps)
-    early = min(memory.stored_bytes, sum(bytes_of(step.output, plan, extent) for step in made))
-    moments = Footprint(early, dense, edges, other), Footprint(memory.stored_bytes, 0, edges, other)
+        products = (step.op for step in plan.steps if isinstance(step.op, ops.FeatureMatMul))
+        held += 8 * features.size * len({(op.features, op.transposed) for op in products})
+    moments = [Footprint(memory.stored_bytes, held, edges, other)]
+    if not on_cpu:
+        return moments[0]
+
+    in_place = {buffer.op for buffer in given} <= {ops.Features(features.shape[1])}
+    late = (s for stage in plan.stages if stage.phase is not Phase.CONSTANTS for s in stage.steps)
+    read_late = any(given.intersection(step.inputs) for step in late)
+    if in_place and not read_late and mapping_of(features) is not None:
+        # The features' pages are let go once the constants have been made from them.
+        steps = (s for stage in plan.stages if stage.phase is Phase.CONSTANTS for s in stage.steps)
+        made = sum(bytes_of(s.output, plan, extent) for s in steps if s.output.place != "shelved")
+        early = min(memory.stored_bytes, made)
+        moments = [Footprint(early, held, edges, other), replace(moments[0], features=0)]
+    moments.append(Footprint(0, 0, edges + _mapped_edge_bytes(shard), other))
     return max(moments, key=lambda moment: moment.total)
 
 
-@dataclass(frozen=True)
-class Room:
-    free: int
-    where: str
-
-    @classmethod
-    def now(cls, backend: Backend, memory_limit: int | None) -> "Room":
-        if backend.name != "cpu":
-            return cls(backend.free_bytes(), f"on {backend.name}")
-        left = memory_limit - host_memory.resident_bytes() if memory_limit else None
-        if left is not None and left < backend.free_bytes():
-            return cls(max(0, left), "within the worker's memory limit")
-        return cls(backend.free_bytes(), "on the machine")
-
-    def refusal(self, needed: Footprint) -> str | None:
-        if needed.total <= self.free:
-            return None
-        parts = ", ".join(f"{name} {size_text(size)}" for name, size in vars(needed).items())
-        return (
-            f"This run needs at least {size_text(needed.total)} on one worker ({parts}), and "
-            f"{size_text(self.free)} is free {self.where}. It would help to have "
-            f"{ceil(needed.total / max(self.free, 1 << 20)):,} times as many workers, each with "
-            "that much memory of its own, or narrower --hidden layers, or --precision bfloat16."
-        )
-
-    def refuse_excess(self, needed: Footprint) -> None:
-        if refusal := self.refusal(needed):
-            raise InputError(refusal)
+def _edge_bytes(territory: Territory, backend: Backend) -> int:
+    lists = [part for edges in territory.edges.values() for part in (edges.local, edges.remote)]
+    held = sum(
+        backend.edge_bytes(len(part.offsets) - 1, len(part.neighbours), part.weights is not None)
+        for part in lists
+    )
+    halos = sum(
+        rows.nbytes
+        for each in territory.edges.values()
+        for rows in (*each.sends, each.first_readers)
+    )
+    return held + halos or territory.shard.incoming.neighbours.nbytes
 
 
-def size_text(nbytes: float) -> str:
-    for unit, size in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
-        if nbytes >= size:
-            return (
-                f"{nbytes / size:,.2f} {unit}" if unit == "GiB" else f"{nbytes / size:.0f} {unit}"
-            )
-    return f"{nbytes:.0f} B"
-
-
-def _bytes(*arrays: np.ndarray | None) -> int:
-    return sum(array.nbytes for array in arrays if array is not None)
+def _mapped_edge_bytes(shard: Shard) -> int:
+    """What is read from the store while the edges are selected."""
+    arrays = [array for side in {shard.incoming, shard.outgoing} for array in vars(side).values()]
+    return sum(array.nbytes for array in arrays if mapping_of(array) is not None)

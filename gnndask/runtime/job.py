@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -62,6 +63,8 @@ class Job:
     split: int = 0
     normalize_features: bool = False
     threads: int | None = None  # None leaves it to the worker
+    memory_budget: int | None = None  # bytes for each worker; by default, what is free
+    scratch: Path | None = None
     start: Mapping[str, np.ndarray] = field(default_factory=dict)  # in place of random weights
 
     def plan(self, workers: int) -> Plan:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from gnndask.backends.protocol import Array
 from gnndask.nn import ops
-from gnndask.plan.kernel_ops import Map
+from gnndask.plan.kernel_ops import Fetch, Map, Move
 from gnndask.plan.plan import Step
 from gnndask.runtime.workspace import Workspace
 
@@ -14,6 +14,9 @@ Launch = Callable[[int, int, int], None]  # first row, last row + 1, chunk
 def bind(step: Step, space: Workspace, lane: int, partials: Array | None) -> Launch:
     """A step that sums over rows adds into `partials[chunk]`."""
     backend, op = space.backend, step.op
+    if isinstance(op, Move):
+        on_device = step.output if isinstance(op, Fetch) else step.inputs[0]
+        return space.depot.bind(step, space.batches(on_device, lane))
     x, *others = (space.batches(source, lane) for source in step.inputs)
     out = space.batches(step.output, lane)
     match op:

@@ -11,8 +11,9 @@ from gnndask.graph.shard import Shard
 from gnndask.plan.plan import Phase
 from gnndask.runtime.exchange import Exchange
 from gnndask.runtime.executor import Executor
-from gnndask.runtime.footprint import Room, footprint
+from gnndask.runtime.footprint import footprint
 from gnndask.runtime.job import Job, Report, State
+from gnndask.runtime.room import Room
 from gnndask.runtime.territory import Territory
 from gnndask.runtime.trainer import Trainer
 
@@ -34,13 +35,12 @@ class Resident:
         shard = shard.normalized() if job.normalize_features else shard
         territory = Territory(plan, shard, hops, partitioning, worker)
         with backend.active():
-            room = Room.now(backend, memory_limit)
-            # Once before the edges take any memory, and again when the halos are known.
-            room.refuse_excess(footprint(job, plan, territory, backend))
+            room = Room.now(backend, job.memory_budget, memory_limit)
+            room.refuse_huge_edges(territory)
             territory.select_edges()
+            plan = room.fit(job, plan, territory, backend)
             self._needed = footprint(job, plan, territory, backend)
-            room.refuse_excess(self._needed)
-            self.executor = Executor(plan, territory, backend, job.network)
+            self.executor = Executor(plan, territory, backend, job)
 
     @cached_property
     def trainer(self) -> Trainer:

@@ -8,7 +8,7 @@ from gnndask.graph.partition import Partitioning
 from gnndask.graph.shard import Shard, release_pages
 from gnndask.nn import ops
 from gnndask.nn.value import ALL_NODES, Nodes
-from gnndask.plan.memory import Batching, Extent, type_batches
+from gnndask.plan.memory import Batching, Extent, batch_sizes
 from gnndask.plan.plan import Plan
 
 
@@ -32,7 +32,7 @@ class Territory:
             for rows, members in self.members.items()
         }
         self._hops, self._bounds, self._worker = hops, partitioning.bounds, worker
-        self._plan, self._edge_sets = plan, plan.edge_sets
+        self._edge_sets = plan.edge_sets
         self.edges: dict[EdgeSet, ShardEdges] = {}
 
     def select_edges(self) -> None:
@@ -47,13 +47,13 @@ class Territory:
         for side in sides:
             release_pages(side.neighbours)
 
-    def extent(self, batching: Batching, itemsize: int) -> Extent:
+    def extent(self, plan: Plan, batching: Batching, itemsize: int) -> Extent:
         """Halos count as empty until the edges have been selected."""
         halos = dict.fromkeys(self._edge_sets, (0, 0)) | {
             edge_set: (sum(map(len, edges.sends)), int(edges.halo_counts.sum()))
             for edge_set, edges in self.edges.items()
         }
-        return Extent(self.cuts, halos, itemsize, batching, type_batches(self._plan, batching))
+        return Extent(self.cuts, halos, itemsize, batching, batch_sizes(plan, batching))
 
     def places(self, rows: Nodes, among: Nodes) -> np.ndarray:
         """Where each node of one set is in another, or −1."""
@@ -61,9 +61,12 @@ class Territory:
         places[self.members[among]] = np.arange(len(self.members[among]))
         return places[self.members[rows]]
 
-    def features(self, op: ops.Features) -> np.ndarray | csr_array:
+    def features(self, op: ops.Features, rows: slice | None = None) -> np.ndarray | csr_array:
         features = self.shard.features
-        features = features if op.rows == ALL_NODES else features[self.members[op.rows]]
+        if op.rows != ALL_NODES:
+            features = features[self.members[op.rows][rows or slice(None)]]
+        elif rows:
+            features = features[rows]
         return features if op.columns is None else features[:, list(op.columns)]
 
     def degree_scale(self, gcn: bool) -> np.ndarray:

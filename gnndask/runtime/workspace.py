@@ -2,19 +2,21 @@
 
 from collections.abc import Callable, Hashable
 from math import prod
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 
 from gnndask.backends.epilogue import Code, Spread, Stage
-from gnndask.backends.protocol import BFLOAT16, Array, Backend, Edges, Epilogue, Sparse
+from gnndask.backends.protocol import Array, Backend, Edges, Epilogue, Sparse
 from gnndask.graph.edges import EdgeSet
 from gnndask.nn import ops
 from gnndask.nn.value import Nodes, Rows
 from gnndask.plan.kernel_ops import DegreeScale, Fused
 from gnndask.plan.memory import map_memory, shape_of
 from gnndask.plan.plan import Buffer, Plan, Step
+from gnndask.runtime.depot import Depot, dtype_of
 from gnndask.runtime.territory import Territory
 
 CODES = {
@@ -31,10 +33,14 @@ CODES = {
 
 
 class Workspace:
-    def __init__(self, plan: Plan, territory: Territory, backend: Backend) -> None:
+    def __init__(
+        self, plan: Plan, territory: Territory, backend: Backend, scratch: Path | None
+    ) -> None:
         self.plan, self.territory, self.backend = plan, territory, backend
-        self.extent = territory.extent(backend, backend.dtype.itemsize)
+        self.extent = territory.extent(plan, backend, backend.dtype.itemsize)
         self._map = map_memory(plan, self.extent)
+        # First, so that the features have left the memory before the arena takes it.
+        self.depot = Depot(plan, self.extent, self._map, territory, backend, scratch)
         self._arena = backend.allocate(self._map.stored_bytes)
         self._scratch = [backend.allocate(self._map.batch_bytes) for _ in range(backend.lanes)]
         self._made: dict[Hashable, Any] = {}
@@ -49,18 +55,19 @@ class Workspace:
     def array(self, buffer: Buffer, lane: int = 0) -> Array:
         if buffer.place == "given":
             return self._once(buffer.op, lambda: self._given(buffer))
-        dtype = {"float64": np.float64, "bfloat16": BFLOAT16}.get(buffer.precision)
         shape = shape_of(buffer, self.plan, self.extent)
         if buffer.place == "batch":
             memory, offset = self._scratch[lane], self._map.batch[buffer]
         else:
             memory, offset = self._arena, self._map.stored[buffer]
-        return carve(memory, offset, shape, dtype or self.backend.dtype)
+        return carve(memory, offset, shape, dtype_of(buffer, self.backend))
 
     def batches(self, buffer: Buffer, lane: int) -> Callable[[int, int], Array]:
         """A function from a range of rows to the array that holds them."""
         array = self.array(buffer, lane)
-        if buffer.place == "batch":
+        if buffer.is_partial and array.ndim == 3:
+            return lambda start, stop: array[:, : stop - start]
+        if buffer.is_partial:
             return lambda start, stop: array[: stop - start]
         if array.ndim == 3:
             return lambda start, stop: array[:, start:stop]
@@ -161,4 +168,4 @@ def _spread(operand: Buffer, out: Buffer) -> Spread:
         return Spread.PER_COLUMN
     if operand.width < out.width:
         return Spread.PER_ROW
-    return Spread.BATCH if operand.place == "batch" else Spread.FULL
+    return Spread.BATCH if operand.is_partial else Spread.FULL

@@ -1,6 +1,7 @@
 """What a run would do and cost, without training."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -15,19 +16,21 @@ from gnndask.graph.shard import Shard, release_pages
 from gnndask.nn.value import in_order
 from gnndask.plan import listing, passes
 from gnndask.plan.cost import Rates, halo_bytes, stage_work
-from gnndask.plan.kernel_ops import Gather, SendHalo, Visit
+from gnndask.plan.kernel_ops import Gather, SendHalo, Visit, origin
 from gnndask.plan.memory import Extent, bytes_of, map_memory
-from gnndask.plan.plan import Phase, Plan
+from gnndask.plan.plan import Buffer, Phase, Plan
 from gnndask.plan.program import merge_repeats
-from gnndask.runtime.footprint import Room, footprint
+from gnndask.runtime.footprint import footprint
 from gnndask.runtime.job import Job
 from gnndask.runtime.rates import measure_rates
+from gnndask.runtime.room import DoesNotFit, NeedsSlices, Room
 from gnndask.runtime.team import LocalTeam
 from gnndask.runtime.territory import Territory
 from gnndask.training.settings import Place
 from gnndask.training.teams import open_team, placed, threads_each
 
 DASK_BYTES = 40 << 20  # what a worker's process holds beyond this one's
+UNKNOWN_ROOM = 1 << 62  # of another machine's workers
 TRAINING = (Phase.SHARED, Phase.TRAIN)
 
 
@@ -40,7 +43,6 @@ def forecast(job: Job, graph: Graph, hops: np.ndarray, place: Place) -> dict[str
     else:
         job, workers = placed(job, LocalTeam(), place), place.workers or 1
     partitioning = partition(graph, place.partitions or workers, workers)
-    plan = job.plan(workers)
 
     backend = job.open_backend(threads_each(place))
     first = graph.incoming.rows(0, partitioning.bounds[1] or 1)
@@ -56,14 +58,27 @@ def forecast(job: Job, graph: Graph, hops: np.ndarray, place: Place) -> dict[str
     ):
         process -= graph.features.nbytes  # they are in memory already, and are counted below
     with backend.active():
-        room = Room.now(backend, host_memory.available_bytes() // workers if workers > 1 else None)
+        room = Room.now(backend, None, None)
+    shared = workers if on_cpu else 1
+    room = replace(
+        room, free=UNKNOWN_ROOM if remote else room.free // shared, taken=process * on_cpu
+    )
+    if job.memory_budget is not None and job.memory_budget - room.taken < room.free:
+        room = Room(job.memory_budget - room.taken, room.taken, None)
 
-    each = [
-        _worker(job, plan, graph, hops, partitioning, worker, backend, rates)
-        for worker in range(workers)
-    ]
+    def each_worker(job: Job) -> list[dict[str, Any]]:
+        return [
+            _worker(job, room, graph, hops, partitioning, worker, backend, rates)
+            for worker in range(workers)
+        ]
+
+    try:
+        each = each_worker(job)
+    except NeedsSlices:
+        each = each_worker(replace(job, request=replace(job.request, sliced=True)))
     largest = max(each, key=lambda worker: worker["footprint"].total)
-    needed = largest["footprint"]
+    needed, plan = largest["footprint"], largest["plan"]
+    refusals = [worker["refusal"] for worker in each if worker["refusal"]]
     written = passes.differentiate(
         merge_repeats(passes.training_forward(job.network, job.request)), job.request
     )
@@ -80,7 +95,8 @@ def forecast(job: Job, graph: Graph, hops: np.ndarray, place: Place) -> dict[str
         "halo_bytes": sum(worker["halo_bytes"] for worker in each),
         "memory": {**vars(needed), "process": process * on_cpu},
         "peak_memory_bytes": needed.total + process * on_cpu,
-        "refusal": None if remote else room.refusal(needed),
+        "refusal": str(max(refusals, key=lambda each: each.smallest)) if refusals else None,
+        "budget": _choices(plan, largest["extent"]),
         "rates": vars(rates),
         **{
             name: max(worker[name] for worker in each)
@@ -91,7 +107,7 @@ def forecast(job: Job, graph: Graph, hops: np.ndarray, place: Place) -> dict[str
 
 def _worker(
     job: Job,
-    plan: Plan,
+    room: Room,
     graph: Graph,
     hops: np.ndarray,
     partitioning: Partitioning,
@@ -102,9 +118,14 @@ def _worker(
     start, stop = partitioning.bounds[worker : worker + 2]
     shard = Shard.cut(graph, start, stop, job.split)
     shard = shard.normalized() if job.normalize_features else shard
+    plan, refusal = job.plan(partitioning.workers), None
     territory = Territory(plan, shard, hops, partitioning, worker)
     territory.select_edges()
-    extent = territory.extent(backend, 4)
+    try:
+        plan = room.fit(job, plan, territory, backend)
+    except DoesNotFit as error:
+        refusal = error
+    extent = territory.extent(plan, backend, 4)
 
     def edges_of(op: Gather | Visit) -> int:
         edges = territory.edges[op.edges]
@@ -128,6 +149,8 @@ def _worker(
     offsets = graph.incoming.offsets
     cuts = pairwise(partitioning.cuts_of(worker))
     return {
+        "plan": plan,
+        "refusal": refusal,
         "extent": extent,
         "footprint": footprint(job, plan, territory, backend),
         "halo_bytes": int(received.sum()),
@@ -146,6 +169,23 @@ def _worker(
         "epoch_seconds": total([Phase.TRAIN], "seconds"),
         "eval_seconds": total([Phase.SHARED, Phase.EVALUATE], "seconds"),
         "floor_seconds": total([Phase.TRAIN], "floor"),
+    }
+
+
+def _choices(plan: Plan, extent: Extent) -> dict[str, Any] | None:
+    """What was done to fit in the memory, if anything."""
+    if not plan.request.sliced:
+        return None
+    names, memory = listing.buffer_names(plan), map_memory(plan, extent)
+
+    def entry(buffer: Buffer) -> dict[str, Any]:
+        return {"op": listing.op_name(origin(buffer.op)), "bytes": bytes_of(buffer, plan, extent)}
+
+    return {
+        "batch_rows": extent.batches[None],
+        "recomputed": [entry(buffer) for buffer in plan.recomputed],
+        "shelved": [{"name": names[buffer], **entry(buffer)} for buffer in memory.shelved],
+        "shelf_bytes": memory.shelved_bytes,
     }
 
 

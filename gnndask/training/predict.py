@@ -43,15 +43,27 @@ def predict(
     rows = np.asarray(graph.input_rows)
     weights = ParameterLayout(model.network.parameters).flatten(model.weights)
     for job, hops in passes:
-        with open_team(place, client) as team:
-            load_job(team, job, graph, hops, place)
-            parts = team.infer(weights)
+        parts = _infer(job, graph, hops, place, client, weights)
         results |= {name: _in_input_order(parts, name, rows) for name in job.request.outputs}
     ids = np.arange(graph.nodes) if graph.ids is None else np.array(graph.ids)
     _refuse_overflow(results["logits"], ids)
     return Predictions(
         ids, model.class_names, results["logits"], results.get("embeddings"), model.task
     )
+
+
+def _infer(
+    job: Job,
+    graph: Graph,
+    hops: np.ndarray,
+    place: Place,
+    client: object | None,
+    weights: np.ndarray,
+) -> list[dict[str, np.ndarray]]:
+    """The team's memory is free again when this returns."""
+    with open_team(place, client) as team:
+        load_job(team, job, graph, hops, place)
+        return team.infer(weights)
 
 
 def _plain_pass(model: TrainedModel, graph: Graph, outputs: tuple[str, ...]) -> Pass:

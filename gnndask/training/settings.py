@@ -7,6 +7,7 @@ from typing import Literal
 
 from gnndask.errors import InputError
 from gnndask.options import Options, flag, option
+from gnndask.sizes import parse_size
 
 MAX_PARTITIONS = 4096
 MAX_MEMBERS = 64
@@ -36,6 +37,12 @@ class Place(Options):
     precision: Literal["float32", "bfloat16"] = option(
         "float32", "Place", "How rows are stored and sent. Sums are always in 32 bits."
     )
+    memory_budget: str | int | None = option(
+        None, "Place", "For each worker, such as 6GB; by default, what is free."
+    )
+    scratch: Path | None = option(
+        None, "Place", "Where to spill what does not fit; by default, the worker's own folder."
+    )
     worker_timeout: float = option(
         30.0, "Place", "Seconds of silence after which a worker counts as frozen.", least=1
     )
@@ -44,13 +51,21 @@ class Place(Options):
     )
 
     def __post_init__(self) -> None:
+        if isinstance(self.memory_budget, int | float):
+            object.__setattr__(self, "memory_budget", f"{self.memory_budget:.0f}")
         super().__post_init__()
+        _ = self.budget_bytes  # refused here if it is no size
         if len(self.cluster_flags) > 1:
             raise InputError(f"{' and '.join(self.cluster_flags)} each name a cluster. Give one.")
         if self.workers and self.partitions and self.partitions < self.workers:
             raise InputError(
                 f"{self.workers} workers need at least as many partitions, not {self.partitions}."
             )
+
+    @property
+    def budget_bytes(self) -> int | None:
+        given = self.memory_budget
+        return None if given is None else parse_size(str(given), "--memory-budget")
 
     @property
     def cluster_flags(self) -> list[str]:

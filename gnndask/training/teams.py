@@ -59,7 +59,13 @@ def placed(job: Job, team: Team, place: Place) -> Job:
     request = replace(
         job.request, device="cuda" if on_gpu else "cpu", bfloat16=place.precision == "bfloat16"
     )
-    return replace(job, request=request, threads=place.threads)
+    return replace(
+        job,
+        request=request,
+        threads=place.threads,
+        memory_budget=place.budget_bytes,
+        scratch=place.scratch,
+    )
 
 
 def load_job(team: Team, job: Job, graph: Graph, hops: np.ndarray, place: Place) -> Job:

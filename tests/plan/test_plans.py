@@ -43,7 +43,10 @@ def widths(plan, kind, phase=Phase.TRAIN):
 def activations(plan):
     """The plan's memory, in matrices of width 256."""
     cuts = {ALL_NODES: (0, NODES), Nodes(0): (0, TRAINING_NODES)}
-    return map_memory(plan, Extent(cuts, {}, 4, Batching, {})).stored_bytes / ACTIVATION
+    return (
+        map_memory(plan, Extent(cuts, {}, 4, Batching, {None: Batching.batch_rows})).stored_bytes
+        / ACTIVATION
+    )
 
 
 def test_identities_and_repeats_are_gone():

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,12 +28,16 @@ from gnndask.backends.cpu.pointwise import CpuEpilogue
 from gnndask.backends.cpu.products import Products
 from gnndask.backends.cpu.sparse_features import CpuSparse
 from gnndask.backends.cpu.threads import Lanes, serial_blas
+from gnndask.backends.disk_shelf import DiskShelf
 from gnndask.backends.epilogue import Stage
 from gnndask.backends.protocol import Attention, Side
 from gnndask.graph.graph import Adjacency
 
 Sides = Sequence[Side]
 Own = Sequence[np.ndarray]
+
+COMPILER_BYTES = 160 << 20  # what compiling the kernels leaves in a process, in a first run
+LANE_BYTES = 8 << 20  # a thread's stack, and its scratch for products
 
 
 class CpuBackend:
@@ -54,6 +59,15 @@ class CpuBackend:
 
     def free_bytes(self) -> int:
         return host_memory.available_bytes()
+
+    def reserved_bytes(self, batch_bytes: int) -> int:
+        return COMPILER_BYTES + self.lanes * LANE_BYTES
+
+    def edge_bytes(self, rows: int, edges: int, weighted: bool) -> int:
+        return 8 * rows + (4 + self.dtype.itemsize * weighted) * edges
+
+    def shelf(self, nbytes: int, batch_bytes: int, scratch: Path | None) -> DiskShelf:
+        return DiskShelf(nbytes, scratch)
 
     def allocate(self, nbytes: int) -> np.ndarray:
         return aligned_bytes(nbytes)

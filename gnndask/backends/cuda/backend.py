@@ -1,6 +1,7 @@
 """The `Backend` protocol on one GPU: each method picks a kernel and its launch shape."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -10,6 +11,7 @@ from gnndask.backends.cuda.arguments import PackedEpilogue, contiguous, ints, ma
 from gnndask.backends.cuda.blas import Blas
 from gnndask.backends.cuda.losses import Losses
 from gnndask.backends.cuda.neighbourhoods import Neighbourhoods
+from gnndask.backends.cuda.shelf import PinnedShelf
 from gnndask.backends.cuda.sources import Kernel
 from gnndask.backends.cuda.sparse_rows import SparseRows, upload_rows
 from gnndask.backends.cuda.tuning import Tuning, blocks_for, lanes_for
@@ -35,6 +37,15 @@ class CudaBackend(Losses, Neighbourhoods):
         self._no_epilogue = pack_epilogue(())
         with self.active():
             self._blas = Blas()
+
+    def reserved_bytes(self, batch_bytes: int) -> int:
+        return 64 << 20
+
+    def edge_bytes(self, rows: int, edges: int, weighted: bool) -> int:
+        return 20 * rows + 4 * (1 + weighted) * edges
+
+    def shelf(self, nbytes: int, batch_bytes: int, scratch: Path | None) -> PinnedShelf:
+        return PinnedShelf(self, nbytes)
 
     def epilogue(self, stages: Sequence[Stage]) -> PackedEpilogue:
         return pack_epilogue(stages)

@@ -1,0 +1,137 @@
+"""Keep each buffer, make it again, or shelve it: whichever is quickest within a budget.
+
+The search is greedy. It changes no exchange, so each worker decides for itself. Its rates are fixed
+and not measured, so that the same run gets the same plan.
+"""
+
+from collections.abc import Callable, Set
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gnndask.nn import ops
+from gnndask.plan.cost import Rates, stage_work
+from gnndask.plan.memory import Extent, Life, bytes_of, lives_of, map_memory
+from gnndask.plan.plan import Buffer, Phase, Plan
+from gnndask.plan.remaking import can_be_remade, remake
+from gnndask.plan.shelving import can_be_shelved, read_whole, shelve
+
+SMALLEST_BATCH = 64
+BATCH_SHARE = 8  # batches are made smaller until they take no more than an eighth of the budget
+SEARCH_STEPS = 4000  # a plan gets as many tries as this over its steps, which takes some seconds
+
+
+@dataclass(frozen=True)
+class Budget:
+    free: int
+    need: Callable[[Plan], int]  # all that a worker would hold with a plan
+    extent: Callable[[Plan], Extent]
+    rates: Rates
+
+
+def tightest(plan: Plan) -> Plan:
+    return shelve(replace(plan, batch_rows=SMALLEST_BATCH), set(can_be_shelved(plan)))
+
+
+def fit(plan: Plan, budget: Budget) -> Plan | None:
+    """None if even the tightest plan is too large."""
+    if budget.need(plan) <= budget.free:
+        return plan
+    if budget.need(least := tightest(plan)) > budget.free:
+        return None
+    plan = _with_fitting_batches(plan, budget)
+    tries, extent = SEARCH_STEPS // sum(1 for _ in plan.steps), budget.extent(plan)
+    lives, remakable = lives_of(plan, extent).stored, can_be_remade(plan)
+
+    def burden(buffer: Buffer) -> int:
+        return lives[buffer].nbytes * (1 + lives[buffer].last - lives[buffer].first)
+
+    best = _shelve_enough(plan, budget, tries) or least
+    remade: Set[Buffer] = frozenset()
+    for buffer in sorted(remakable, key=burden, reverse=True)[: tries // 4]:
+        alone = frozenset({*remade, buffer})
+        for more in dict.fromkeys([alone, alone | remakable[buffer]]):
+            tried = _shelve_enough(remake(plan, more), budget, tries // 4)
+            if tried and _seconds(tried, budget) < _seconds(best, budget):
+                best, remade = tried, more
+    return best
+
+
+def _with_fitting_batches(plan: Plan, budget: Budget) -> Plan:
+    rows, everything = budget.extent(plan).batches[None], set(can_be_shelved(plan))
+    while rows > SMALLEST_BATCH:
+        tight = shelve(replace(plan, batch_rows=rows), everything)
+        extent = budget.extent(tight)
+        scratch = map_memory(tight, extent).batch_bytes * extent.batching.lanes
+        if scratch * BATCH_SHARE <= budget.free and budget.need(tight) <= budget.free:
+            break
+        rows //= 2
+    return replace(plan, batch_rows=rows)
+
+
+def _seconds(plan: Plan, budget: Budget) -> float:
+    """Of an epoch, less the work over edges, which is the same in every plan."""
+    works = stage_work(plan, budget.extent(plan), lambda _: 0, 0.0)
+    return sum(
+        work.seconds(budget.rates)
+        for stage, work in works.items()
+        if stage.phase is not Phase.CONSTANTS
+    )
+
+
+def _shelve_enough(plan: Plan, budget: Budget, tries: int) -> Plan | None:
+    extent = budget.extent(plan)
+    costs = _shelving_seconds(plan, extent, budget.rates)
+    chosen: set[Buffer] = set()
+    current = plan
+    while (excess := budget.need(current) - budget.free) > 0:
+        left = {buffer: cost for buffer, cost in costs.items() if buffer not in chosen}
+        if not (more := _relieve(current, extent, left, excess)):
+            return None
+        chosen |= more
+        current = shelve(plan, chosen)
+    # A later choice may have made an earlier one needless.
+    dearest = sorted((buffer for buffer in costs if buffer in chosen), key=lambda b: -costs[b])
+    for buffer in dearest[:tries]:
+        if budget.need(fewer := shelve(plan, chosen - {buffer})) <= budget.free:
+            chosen, current = chosen - {buffer}, fewer
+    return current
+
+
+def _shelving_seconds(plan: Plan, extent: Extent, rates: Rates) -> dict[Buffer, float]:
+    per_byte = dict.fromkeys(can_be_shelved(plan), 0.0)
+    for stage in plan.stages:
+        made = {step.output for step in stage.steps}
+        read = {source for step in stage.steps for source in step.inputs} - made
+        weight = 0.01 if stage.phase is Phase.CONSTANTS else 1.0
+        for buffers, rate in ((made, rates.shelved), (read, rates.fetched)):
+            for buffer in buffers & per_byte.keys():
+                per_byte[buffer] += weight / rate
+    return {buffer: cost * bytes_of(buffer, plan, extent) for buffer, cost in per_byte.items()}
+
+
+def _relieve(plan: Plan, extent: Extent, costs: dict[Buffer, float], excess: int) -> set[Buffer]:
+    """The buffers that take `excess` off the fullest stages in the least time."""
+    lives, stages = lives_of(plan, extent).stored, len(plan.stages)
+    for buffer in costs:
+        if isinstance(buffer.op, ops.Features):
+            lives[buffer] = Life(0, stages, bytes_of(buffer, plan, extent))
+    held = {key: np.zeros(stages) for key in lives}
+    for key, life in lives.items():
+        held[key][life.first : life.last + 1] = life.nbytes
+    over = sum(held.values(), np.zeros(stages))
+    over -= over.max() - excess
+    for time, stage in enumerate(plan.stages):
+        for step in stage.steps:
+            for source in costs.keys() & step.inputs[: read_whole(step)]:
+                held[source][time] = 0  # it has to be back for this stage
+
+    buffers, chosen = list(costs), set()
+    freed = np.array([held[buffer] for buffer in buffers]).reshape(-1, stages)
+    prices = np.array(list(costs.values())) + 1e-12
+    while (worth := np.minimum(freed, over.clip(0)).sum(axis=1) / prices).any():
+        best = int(worth.argmax())
+        chosen.add(buffers[best])
+        over -= freed[best]
+        freed[best] = 0
+    return chosen or set(buffers)

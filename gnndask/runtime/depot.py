@@ -1,0 +1,115 @@
+"""Where a plan's shelved buffers lie, and the copies to and from them."""
+
+from collections.abc import Callable
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from gnndask.backends.protocol import BFLOAT16, Array, Backend
+from gnndask.graph.shard import release_pages
+from gnndask.nn import ops
+from gnndask.nn.value import Nodes
+from gnndask.plan.kernel_ops import Fetch, Shelve
+from gnndask.plan.memory import Extent, MemoryMap, bytes_of, shape_of
+from gnndask.plan.plan import Buffer, Plan, Stage, Step
+from gnndask.runtime.territory import Territory
+
+FEATURE_BYTES = 1 << 23  # that are copied to the shelf at a time
+
+Rows = Callable[[int, int], Array]
+
+
+def dtype_of(buffer: Buffer, backend: Backend) -> np.dtype:
+    stored: dict[str, Any] = {"float64": np.float64, "bfloat16": BFLOAT16}
+    return np.dtype(stored.get(buffer.precision, backend.dtype))
+
+
+def fetched_at_once(plan: Plan, extent: Extent) -> int:
+    """The most bytes that a stage fetches for one batch or piece."""
+
+    def window(step: Step) -> int:
+        out = step.output
+        part = (
+            out if out.is_partial else Buffer(out.rows, out.width, "batch", out.op, out.precision)
+        )
+        return bytes_of(part, plan, extent)
+
+    fetches = (
+        [step for step in stage.steps if isinstance(step.op, Fetch)] for stage in plan.stages
+    )
+    return max((sum(map(window, steps)) for steps in fetches), default=0)
+
+
+class Depot:
+    def __init__(
+        self,
+        plan: Plan,
+        extent: Extent,
+        memory: MemoryMap,
+        territory: Territory,
+        backend: Backend,
+        scratch: Path | None,
+    ) -> None:
+        self._territory, self._places = territory, memory.shelved
+        self._forms = {
+            buffer: (shape_of(buffer, plan, extent)[-2:], dtype_of(buffer, backend))
+            for buffer in memory.shelved
+        }
+        self._indices: dict[tuple[Nodes, Nodes], np.ndarray] = {}
+        if memory.shelved:
+            self._shelf = backend.shelf(
+                memory.shelved_bytes, fetched_at_once(plan, extent), scratch
+            )
+        for buffer in memory.shelved:
+            if isinstance(buffer.op, ops.Features):
+                self._shelve_features(buffer, buffer.op)
+
+    def bind(self, step: Step, rows: Rows) -> Callable[[int, int, int], None]:
+        """`rows` gives the step's end on the device."""
+        shelf = self._shelf
+        shelved = step.output if isinstance(step.op, Shelve) else step.inputs[0]
+        place, row_bytes = self._places[shelved], self._row_bytes(shelved)
+        if isinstance(step.op, Shelve):
+            return lambda a, b, _: shelf.put(rows(a, b), place + a * row_bytes)
+        if (sets := (step.output.rows, shelved.rows))[0] != shelved.rows:
+            assert isinstance(sets[0], Nodes) and isinstance(sets[1], Nodes)
+            if (key := (sets[0], sets[1])) not in self._indices:
+                self._indices[key] = self._territory.places(*key)
+            index = self._indices[key]
+            return lambda a, b, _: shelf.get_rows(rows(a, b), place, index[a:b])
+        count = self._forms[shelved][0][0]
+
+        def fetch(a: int, b: int, _: int) -> None:
+            shelf.get(rows(a, b), place + a * row_bytes)
+            shelf.expect(place + b * row_bytes, min(b - a, count - b) * row_bytes)
+
+        return fetch
+
+    def expect(self, stage: Stage) -> None:
+        """Start on a slab that the stage fetches whole."""
+        for step in stage.steps:
+            if isinstance(step.op, Fetch) and not step.output.is_partial:
+                shape, dtype = self._forms[step.inputs[0]]
+                self._shelf.expect(self._places[step.inputs[0]], prod(shape) * dtype.itemsize)
+
+    def read(self, buffer: Buffer) -> np.ndarray:
+        host = np.empty(*self._forms[buffer])
+        self._shelf.get_to_host(host, self._places[buffer])
+        return host
+
+    def _row_bytes(self, buffer: Buffer) -> int:
+        (_, width), dtype = self._forms[buffer]
+        return width * dtype.itemsize
+
+    def _shelve_features(self, buffer: Buffer, op: ops.Features) -> None:
+        (count, _), dtype = self._forms[buffer]
+        whole = self._territory.shard.features
+        step = max(1, FEATURE_BYTES // (4 * whole.shape[1]))
+        for start in range(0, count, step):
+            part: Any = self._territory.features(op, slice(start, start + step))
+            part = np.ascontiguousarray(part.toarray() if issparse(part) else part, dtype)
+            self._shelf.put_from_host(part, self._places[buffer] + start * self._row_bytes(buffer))
+            release_pages(whole)

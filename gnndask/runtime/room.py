@@ -1,0 +1,100 @@
+"""The memory that a worker may take, and the plan that fits in it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from math import ceil
+
+from gnndask.backends import host_memory
+from gnndask.backends.protocol import Backend
+from gnndask.errors import InputError
+from gnndask.plan import budget
+from gnndask.plan.cost import Rates
+from gnndask.plan.memory import Extent
+from gnndask.plan.plan import Plan
+from gnndask.runtime.depot import fetched_at_once
+from gnndask.runtime.footprint import footprint
+from gnndask.runtime.job import Job
+from gnndask.runtime.territory import Territory
+from gnndask.sizes import size_text
+
+WOBBLE = 16 << 20  # how much a process's size may differ from one start to the next
+
+
+class NeedsSlices(Exception):
+    """Slicing changes the halo messages, so every worker has to load the job again."""
+
+
+class DoesNotFit(InputError):
+    smallest = 0  # the budget that would do
+
+
+@dataclass(frozen=True)
+class Room:
+    free: int
+    taken: int  # what the budget has to cover besides
+    bound: str | None  # what sets `free`, unless it is the budget
+
+    @classmethod
+    def now(cls, backend: Backend, asked: int | None, memory_limit: int | None) -> "Room":
+        """`memory_limit` is what this process may hold in all, if less than the machine has."""
+        on_cpu = backend.name == "cpu"
+        taken = host_memory.resident_bytes() if on_cpu else 0
+        rooms = [
+            cls(backend.free_bytes(), taken, f"on {'the machine' if on_cpu else backend.name}")
+        ]
+        if memory_limit and on_cpu:
+            rooms.append(cls(memory_limit - taken, taken, "within the worker's memory limit"))
+        if asked is not None:
+            rooms.append(cls(asked - taken, taken, None))
+        return min(rooms, key=lambda room: room.free)
+
+    def refuse_huge_edges(self, territory: Territory) -> None:
+        """Before they are selected. Under a budget they still are, to name the smallest one."""
+        if self.bound and (needed := territory.shard.incoming.neighbours.nbytes) > self.free:
+            raise self._refusal(needed)
+
+    def fit(self, job: Job, plan: Plan, territory: Territory, backend: Backend) -> Plan:
+        """With room to spare, the plan as it is."""
+        extent, need = _measures(job, territory, backend)
+        if (plain := need(plan)) <= self.free:
+            return plan
+        if not plan.request.sliced:
+            if plan.request.several_workers:
+                raise NeedsSlices
+            plan = replace(job, request=replace(job.request, sliced=True)).plan(workers=1)
+        rates = Rates.typical(plan.request.device, backend.lanes)
+        if fitted := budget.fit(plan, budget.Budget(self.free, need, extent, rates)):
+            return fitted
+        raise self._refusal(min(plain, need(budget.tightest(plan))))
+
+    def _refusal(self, needed: int) -> DoesNotFit:
+        smallest = needed + self.taken + WOBBLE * bool(self.taken)
+        if self.bound:
+            problem = (
+                f"This run needs at least {size_text(needed)} on one worker, even with all that "
+                f"can be moved out of memory, and {size_text(max(0, self.free))} is free "
+                f"{self.bound}."
+            )
+        else:
+            problem = (
+                f"No plan fits in {size_text(self.free + self.taken)} on each worker. The smallest "
+                f"that would do is --memory-budget {ceil(smallest / 1e6)}MB."
+            )
+        error = DoesNotFit(
+            f"{problem} More workers, or --precision bfloat16, would need less each."
+        )
+        error.smallest = smallest
+        return error
+
+
+def _measures(
+    job: Job, territory: Territory, backend: Backend
+) -> tuple[Callable[[Plan], Extent], Callable[[Plan], int]]:
+    def extent(plan: Plan) -> Extent:
+        return territory.extent(plan, backend, backend.dtype.itemsize)
+
+    def need(plan: Plan) -> int:
+        reserved = backend.reserved_bytes(fetched_at_once(plan, extent(plan)))
+        return footprint(job, plan, territory, backend).total + reserved
+
+    return extent, need

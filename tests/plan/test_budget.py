@@ -1,0 +1,144 @@
+"""A budget changes where rows lie and when they are made, and never what they are."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import gnndask as gd
+from gnndask.plan import budget
+from gnndask.plan.cost import Rates
+from gnndask.plan.kernel_ops import Move
+from gnndask.plan.remaking import can_be_remade, remake
+from gnndask.plan.shelving import can_be_shelved, shelve
+from gnndask.runtime.footprint import footprint
+from gnndask.runtime.room import DoesNotFit, NeedsSlices, Room
+from tests.harness import Team, assert_close, make_job, moved_weights, with_request
+from tests.plan.test_rewrites import random_case
+from tests.samples import random_arrays
+
+
+def choose_at_random(monkeypatch, seed):
+    """Differently on each worker."""
+    random = np.random.default_rng(seed)
+
+    def some(buffers):
+        share = random.choice([0.3, 0.7, 1])
+        return {buffer for buffer in buffers if random.random() < share}
+
+    def fit(room, job, plan, territory, backend):
+        plan = remake(plan, some(can_be_remade(plan)))
+        return shelve(
+            replace(plan, batch_rows=int(random.choice([1, 7]))), some(can_be_shelved(plan))
+        )
+
+    monkeypatch.setattr(Room, "fit", fit)
+
+
+@pytest.mark.parametrize("seed", range(600, 650))
+def test_any_buffers_can_be_shelved_or_made_again(seed, monkeypatch):
+    _, graph, job, weights, place = random_case(
+        seed, alternate=seed % 2 == 0, members=1 + seed % 3 // 2
+    )
+    _, gradients = Team(job, graph).gradients(weights)
+    _, records = Team(job, graph).train(weights)
+    choose_at_random(monkeypatch, seed)
+    team = Team(with_request(job, sliced=seed % 4 > 0), graph, **place)
+    assert_close(team.gradients(weights)[1], gradients, 1e-9)
+    for found, expected in zip(team.train(weights)[1], records, strict=True):
+        assert found["val"] == pytest.approx(expected["val"], rel=1e-6)
+
+
+WIDE = {
+    "sage": gd.GraphSAGE([130, 130]),
+    "gcn": gd.GCN([200, 72], norm="batch", residual=True),
+    "max": gd.GraphSAGE([130, 130], aggregation="max", norm="layer"),
+    "gat": gd.GAT([132], heads=2, attention_dropout=0.2),
+}
+
+
+@pytest.fixture(scope="module")
+def graph():
+    return gd.from_arrays(**random_arrays(0, nodes=90, degree=2, features=70, train=0.1))
+
+
+@pytest.mark.parametrize("bfloat16", [False, True])
+@pytest.mark.parametrize("model", WIDE)
+def test_wide_layers_on_every_device(model, bfloat16, graph, device, monkeypatch):
+    job = make_job(WIDE[model], graph)
+    weights = {
+        name: array - 0.11 * ("var" not in name) for name, array in moved_weights(job).items()
+    }
+    loss, gradients = Team(job, graph).gradients(weights)
+    choose_at_random(monkeypatch, 1 + bfloat16)
+    job = with_request(job, sliced=True, device=device, bfloat16=bfloat16)
+    found = Team(job, graph, 3, 2, np.float32).gradients(weights)
+    assert found[0] == pytest.approx(loss, rel=0.05 if bfloat16 else 1e-5)
+    assert_close(found[1], gradients, 0.3 if bfloat16 else 2e-4)
+
+
+class Worker:
+    """One worker's plans for a graph that is large enough for batches to be a small part of it."""
+
+    def __init__(self, model, workers=1):
+        graph = gd.from_arrays(**random_arrays(0, nodes=20_000, features=50), reorder=False)
+        self.job = make_job(model, graph)
+        self.executor = (
+            Team(self.job, graph, workers, workers, np.float32, 64).residents[0].executor
+        )
+        self.parts = self.executor.space.territory, self.executor.backend
+        self.reserved = self.executor.backend.reserved_bytes(0)
+        self.plain = self.executor.plan
+
+    def need(self, plan):
+        return footprint(self.job, plan, *self.parts).total
+
+    def fit(self, free):
+        return Room(int(free) + self.reserved, 0, None).fit(self.job, self.plain, *self.parts)
+
+
+@pytest.mark.parametrize("model", WIDE)
+def test_every_budget_down_to_the_smallest_is_kept(model):
+    worker = Worker(WIDE[model])
+    with pytest.raises(
+        DoesNotFit, match="The smallest that would do is --memory-budget"
+    ) as refused:
+        worker.fit(1000)
+    smallest, plain = refused.value.smallest - worker.reserved, worker.need(worker.plain)
+    assert int(re.search(r"(\d+)MB", str(refused.value))[1]) * 1e6 >= refused.value.smallest
+    assert smallest < plain * (0.7 if model == "gat" else 0.45)
+    assert worker.fit(plain) is worker.plain
+    for free in np.linspace(smallest, plain - 1, 4):
+        assert worker.need(worker.fit(free)) <= free
+    with pytest.raises(DoesNotFit):
+        worker.fit(smallest - 1)
+
+
+def test_the_choice_follows_the_rates(monkeypatch):
+    worker = Worker(WIDE["sage"])
+
+    def plan_at(**rates):
+        typical = replace(Rates(1e11, 1e10, 1e10), **rates)
+        monkeypatch.setattr(budget.Rates, "typical", lambda *_: typical)
+        return worker.fit(0.6 * worker.need(worker.plain))
+
+    def shelved(plan):
+        return sum(
+            step.output.width
+            for step in plan.steps
+            if isinstance(step.op, Move) and step.output.place == "shelved"
+        )
+
+    slow_disk, slow_sums = plan_at(shelved=1e6), plan_at(flops=1e6, shelved=1e12, fetched=1e12)
+    assert shelved(slow_disk) < shelved(slow_sums)
+    products = [
+        sum("MatMul" in str(step.op)[:7] for step in p.steps) for p in (slow_disk, slow_sums)
+    ]
+    assert products[0] > products[1]
+
+
+def test_several_workers_must_agree_to_slice():
+    worker = Worker(WIDE["sage"], workers=2)
+    with pytest.raises(NeedsSlices):
+        worker.fit(worker.need(worker.plain) - 1)
