@@ -1,5 +1,6 @@
 """Partitions are ranges of the node order, and each worker holds a run of them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,11 +32,29 @@ class Partitioning:
         return self.cuts[self.firsts[worker] : self.firsts[worker + 1] + 1]
 
 
+def edges_before(graph: Graph) -> np.ndarray:
+    """For each node and the end, the mean of the in-edges and the out-edges of earlier nodes."""
+    return (np.asarray(graph.incoming.offsets) + np.asarray(graph.outgoing.offsets)) / 2
+
+
 def partition(graph: Graph, partitions: int, workers: int = 1) -> Partitioning:
     """Cut so that the workers have equal work, and so have the partitions of each."""
-    edges = (np.asarray(graph.incoming.offsets) + np.asarray(graph.outgoing.offsets)) / 2
-    work = edges + EDGES_PER_NODE * np.arange(graph.nodes + 1)
+    work = _work_before(graph)
     firsts = [partitions * worker // workers for worker in range(workers + 1)]
-    shares = np.interp(np.arange(partitions + 1), firsts, np.linspace(0, work[-1], workers + 1))
+    return _cut(work, firsts, np.linspace(0, work[-1], workers + 1))
+
+
+def with_bounds(graph: Graph, firsts: Sequence[int], bounds: Sequence[int]) -> Partitioning:
+    """Each worker gets the nodes between its bounds, in partitions of equal work."""
+    work = _work_before(graph)
+    return _cut(work, firsts, work[list(bounds)])
+
+
+def _work_before(graph: Graph) -> np.ndarray:
+    return edges_before(graph) + EDGES_PER_NODE * np.arange(graph.nodes + 1)
+
+
+def _cut(work: np.ndarray, firsts: Sequence[int], at_bounds: np.ndarray) -> Partitioning:
+    shares = np.interp(np.arange(firsts[-1] + 1), firsts, at_bounds)
     cuts = np.searchsorted(work, shares - EDGES_PER_NODE / 2)
     return Partitioning(tuple(cuts.tolist()), tuple(firsts))

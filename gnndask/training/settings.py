@@ -43,6 +43,9 @@ class Place(Options):
     scratch: Path | None = option(
         None, "Place", "Where to spill what does not fit; by default, the worker's own folder."
     )
+    rebalance: bool = option(
+        False, "Place", "Move the cuts by the workers' measured times, which changes rounding."
+    )
     worker_timeout: float = option(
         30.0, "Place", "Seconds of silence after which a worker counts as frozen.", least=1
     )

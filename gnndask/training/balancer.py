@@ -1,0 +1,109 @@
+"""Moves the cuts between rounds, when the time that it saves is worth the move."""
+
+import logging
+import time
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from gnndask.errors import InputError
+from gnndask.graph.graph import Graph
+from gnndask.graph.partition import Partitioning, edges_before, with_bounds
+from gnndask.runtime.records import Record
+from gnndask.runtime.team import OnEvent, Team
+from gnndask.training.time_model import TimeModel
+
+FEWEST_EPOCHS, MOST_EPOCHS = 3, 96  # that a move is judged by
+SMALLEST_GAIN = 0.05  # of an epoch, in three quarters of those epochs
+PAYBACK = 2.0  # the epochs that are left must save this many times what a move takes
+
+log = logging.getLogger(__name__)
+
+
+class Balancer:
+    def __init__(
+        self, team: Team, graph: Graph, last_epoch: int, load_seconds: float, tell: OnEvent
+    ) -> None:
+        self._team, self._graph, self._last_epoch, self._tell = team, graph, last_epoch, tell
+        self._edges = edges_before(graph)
+        self._move_seconds, self._model = load_seconds, TimeModel()
+        self._cut: Partitioning | None = None
+        self._epochs: list[Record] = []  # since the cuts last moved
+        self._moves, self._refused = 0, False
+
+    def consider(self, records: Sequence[Record]) -> None:
+        """After a round, with its epochs."""
+        team = self._team
+        if team.workers == 1 or self._refused or not records:
+            return
+        if team.partitioning is not self._cut:  # its first epoch also touches all its memory
+            self._cut, self._epochs, records = team.partitioning, [], records[1:]
+        # Each move after the second needs twice the evidence, so that noise cannot keep them up.
+        wanted = min(FEWEST_EPOCHS << max(0, self._moves - 1), MOST_EPOCHS)
+        self._epochs = [*self._epochs, *records][-max(wanted, len(records)) :]
+        if len(self._epochs) < wanted:
+            return
+        cut, entries = team.partitioning, [record["partitions"] for record in self._epochs]
+        seconds = np.array([[entry["compute_seconds"] for entry in each] for each in entries])
+        by_worker = np.add.reduceat(seconds, cut.firsts[:-1], axis=1)
+        slowest = by_worker[:, np.median(by_worker, axis=0).argmax()]
+        if np.quantile(1 - by_worker.mean(axis=1) / slowest, 0.25, method="lower") < SMALLEST_GAIN:
+            return
+        bounds, predicted = self._best_bounds(cut, entries[-1], np.median(seconds, axis=0))
+        now = float(np.median(slowest))
+        saved = (now - predicted) * (self._last_epoch - self._epochs[-1]["epoch"])
+        if predicted < now * (1 - SMALLEST_GAIN) and saved > PAYBACK * self._move_seconds:
+            self._move(with_bounds(self._graph, cut.firsts, bounds), now, predicted)
+        self._epochs = []
+
+    def _best_bounds(
+        self, cut: Partitioning, entries: Sequence[Record], seconds: np.ndarray
+    ) -> tuple[list[int], float]:
+        """Those at which all workers take the same time, and that time. Halos count as fixed."""
+        halos = [entry["halo_bytes"] for entry in entries]
+        sizes = np.column_stack([np.diff(cut.cuts), np.diff(self._edges[list(cut.cuts)]), halos])
+        costs, fixed = [], []
+        for first, last in pairwise(cut.firsts):
+            worker = entries[first]["worker"]
+            self._model.learn(worker, sizes[first:last], seconds[first:last])
+            costs.append(self._model.costs(worker))
+            fixed.append(costs[-1][2] * sizes[first:last, 2].sum())
+
+        def bounds_within(limit: float) -> list[int]:
+            bounds = [0]
+            for (per_node, per_edge, _), halo in zip(costs, fixed, strict=True):
+
+                def until(node: int, a: float = per_node, b: float = per_edge) -> float:
+                    return a * node + b * self._edges[node]
+
+                most = until(bounds[-1]) + max(0.0, limit - halo)
+                bounds.append(
+                    bisect_right(range(len(self._edges)), most, bounds[-1], key=until) - 1
+                )
+            return bounds
+
+        low, high = 0.0, 2 * float(seconds.sum())
+        for _ in range(30):
+            middle = (low + high) / 2
+            enough = bounds_within(middle)[-1] == self._graph.nodes
+            low, high = (low, middle) if enough else (middle, high)
+        return [*bounds_within(high)[:-1], self._graph.nodes], high
+
+    def _move(self, cut: Partitioning, now: float, predicted: float) -> None:
+        before, started = self._team.partitioning, time.monotonic()
+        try:
+            self._team.recut(cut)
+        except InputError as error:
+            self._refused = True
+            log.warning("The cuts stay where they are. %s", error)
+            self._team.recut(before)
+            return
+        self._move_seconds, self._moves = time.monotonic() - started, self._moves + 1
+        moved = np.abs(np.subtract(cut.bounds, before.bounds)).sum()
+        self._tell(
+            "rebalanced",
+            f"Moved the cuts by {moved:,} nodes in {self._move_seconds:.1f} s. The slowest worker "
+            f"should go from {now:.3g} s to {predicted:.3g} s an epoch.",
+        )
