@@ -5,12 +5,14 @@ mix of contiguous, strided, read-only and bfloat16 arguments. Their first argume
 scalar of the type to compute in, so each is compiled once per type.
 """
 
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
+from numba.core.caching import IndexDataCacheFile
 
 Matrix = tuple[int, int, int]  # address, bytes from row to row, bytes per element
 NO_MATRIX = (0, 0, 0)
@@ -35,11 +37,21 @@ def aligned_bytes(nbytes: int) -> np.ndarray:
     return memory[skip : skip + nbytes]
 
 
+class _CacheFile(IndexDataCacheFile):
+    """Numba numbers its files in turn, so workers that compile at once could swap their code."""
+
+    def save(self, key: Any, data: Any) -> None:
+        name = self._data_name(zlib.crc32(repr(key).encode()))
+        self._save_data(name, data)
+        self._save_index(self._load_index() | {key: name})
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first use, release the GIL, and cache on disk."""
     compiled: Any = numba.njit(nogil=True, cache=True, error_model="numpy")(function)
     # Numba dates a cache by the kernel's own file, and would miss a change in what it inlines.
     compiled._cache._cache_file._source_stamp = _NEWEST_SOURCE
+    compiled._cache._cache_file.__class__ = _CacheFile
     return compiled
 
 
