@@ -115,10 +115,14 @@ class Digester:
 
     def epochs(self, records: Iterable[Record]) -> None:
         for record in records:
-            self._epoch, self._loss = int(record["epoch"]), float(record["loss"])
+            self._epoch, self._loss = int(record["epoch"]), None
+            if record["loss"] is not None:  # a loss of the user's own may be unknown
+                self._loss = float(record["loss"])
             self._durations.append(record["train_seconds"] + record["eval_seconds"])
             self._seconds += self._durations[-1]
-            figures = {name: record[name] for name in ("loss", "train_seconds")}
+            figures = {
+                name: record[name] for name in ("loss", "train_seconds") if record[name] is not None
+            }
             figures |= self._take_scores(record) | self._take_loads(record["partitions"])
             for name, value in figures.items():
                 self._curves[name].add(self._epoch, value)
@@ -173,6 +177,8 @@ class Digester:
         return figures | {"eval_seconds": record["eval_seconds"]}
 
     def _take_loads(self, partitions: list[dict[str, Any]]) -> dict[str, float]:
+        if not partitions:  # `gd.steps` records none
+            return {}
         loads = [
             Load(
                 int(each["partition"]),
