@@ -28,6 +28,7 @@ gpu = $((gpus > 0))
 workers_per_node = $((gpus > 0 ? gpus : 1))
 
 [train]
+rebalance = true  # move the cuts away from slow workers
 PROFILE
 run=$!
 

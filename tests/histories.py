@@ -24,7 +24,8 @@ def without_times(record):
     if isinstance(record, list):
         return [without_times(item) for item in record]
     if isinstance(record, dict):
-        return {key: without_times(item) for key, item in record.items() if "seconds" not in key}
+        measured = [key for key in record if "seconds" in key or key == "memory_bytes"]
+        return {key: without_times(item) for key, item in record.items() if key not in measured}
     return record
 
 

@@ -27,7 +27,7 @@ def showing_messages() -> Iterator[None]:
             print(message, file=sys.stderr if warns else sys.stdout, flush=True)
 
     handler = Printer()
-    packages = ("training", "cluster", "readers", "runs.folder")
+    packages = ("training", "cluster", "readers", "runtime", "runs.folder")
     loggers = [logging.getLogger(f"gnndask.{name}") for name in packages]
     for logger in loggers:
         logger.addHandler(handler)
@@ -45,8 +45,10 @@ def scores_text(record: Record, splits: tuple[str, ...]) -> str:
     for split in splits:
         if split in record:
             scores = record[split]
-            extras = (f" {key} {scores[key]:.4f}" for key in ("f1", "roc_auc") if key in scores)
-            parts.append(f"{split} accuracy {scores['accuracy']:.1%}{''.join(extras)}")
+            shown = [f"accuracy {scores['accuracy']:.1%}"] if "accuracy" in scores else []
+            shown += [f"{key} {scores[key]:.4f}" for key in ("f1", "roc_auc") if key in scores]
+            shown += [f"{key} {scores[key]:.4g}" for key in ("rmse", "r2") if key in scores]
+            parts.append(" ".join([split, *shown]))
     return "  ".join(parts)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import dask
 from distributed import Client
 
 from gnndask.cluster.watch import in_background
@@ -18,6 +19,13 @@ CONNECT_SECONDS = 15
 @contextmanager
 def existing_cluster(address: str | None, scheduler_file: Path | None) -> Iterator[Client]:
     address = _read_address(scheduler_file) if scheduler_file else address
+    if str(address).startswith("tls://") and not dask.config.get(
+        "distributed.comm.tls.client.cert"
+    ):
+        raise InputError(
+            f"Cannot reach the scheduler at {address}: it needs a certificate. "
+            "docs/clusters.md says how to give one."
+        )
     # Dask's own limit does not cover a port that accepts and never answers, like the dashboard's.
     connecting = in_background(
         lambda: Client(address, timeout=CONNECT_SECONDS, set_as_default=False)

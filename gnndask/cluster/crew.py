@@ -6,6 +6,7 @@ import re
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -16,13 +17,16 @@ from dask.typing import Key
 from distributed import Client, Future
 
 from gnndask.cluster import tasks
+from gnndask.cluster.setbacks import Refusal
 from gnndask.cluster.watch import Member, Watch
 from gnndask.graph.partition import Partitioning
 from gnndask.graph.shard import Shard
 from gnndask.runtime.job import State
 from gnndask.runtime.records import Record
+from gnndask.runtime.room import NeedsSlices
 from gnndask.runtime.team import Arguments, Cargo
 
+MOST_NAMED = 4  # workers whose plans are described
 LARGEST_INLINE = 1 << 16  # bytes; a larger argument goes ahead of its task, and not inside it
 
 Result = TypeVar("Result")
@@ -53,6 +57,7 @@ class Crew:
 
     def load(self, cargo: Cargo, partitioning: Partitioning, memory_limit: int | None) -> None:
         job, graph, hops = cargo
+        job = replace(job, start={})  # weights travel with the state
         self._metric, self._bounds = job.schedule.metric, partitioning.bounds
         sees = [False] * len(self.members)
         if graph.location:
@@ -72,7 +77,7 @@ class Crew:
                 key, tasks.naming_worker, tasks.load_partitions, assignment, tuple(arrays), *sent
             )
             self._loads += self._submit([(task, address)], [key])
-        self._warn_of_shared_gpus(self._wait(lambda: self._client.gather(self._loads)))
+        self._weigh(self._wait(lambda: self._client.gather(self._loads)))
 
     def run_round(self, state: State, epochs: int) -> tuple[State, list[Record]]:
         start = None if state is self._state else state
@@ -142,6 +147,20 @@ class Crew:
 
     def _wait(self, call: Callable[[], Result]) -> Result:
         return self._watch.wait(call, self.members)
+
+    def _weigh(self, loads: Sequence[tasks.Loaded]) -> None:
+        if any(load.needs_slices for load in loads):
+            raise NeedsSlices
+        each = list(zip(self.members, loads, strict=True))
+        member, neediest = max(each, key=lambda pair: pair[1].smallest_budget)
+        if neediest.refusal:
+            refusal = Refusal(f"{member}: {neediest.refusal}")
+            refusal.address = member.address
+            raise refusal
+        self._warn_of_shared_gpus([load.device for load in loads])
+        for member, load in each[:MOST_NAMED]:
+            if load.concessions:
+                log.info("To fit in memory, worker %s %s.", member.name, load.concessions)
 
     def _warn_of_shared_gpus(self, devices: Sequence[str]) -> None:
         users = defaultdict(list)

@@ -3,6 +3,8 @@
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +21,7 @@ from gnndask.graph.store import open_store
 from gnndask.runtime.job import Job, Metric, Report, State
 from gnndask.runtime.records import Record, combine
 from gnndask.runtime.resident import Resident
+from gnndask.runtime.room import DoesNotFit, NeedsSlices
 
 
 class Assignment(NamedTuple):
@@ -29,6 +32,16 @@ class Assignment(NamedTuple):
     names: dict[str, str]  # of the crew's workers, in order, by address
     store: str | None  # None where the client sends the shard
     memory_limit: int | None
+
+
+class Loaded(NamedTuple):
+    """A lack of memory is no error here, since the client has to weigh every worker's."""
+
+    device: str
+    concessions: str | None = None
+    needs_slices: bool = False
+    refusal: str | None = None
+    smallest_budget: int = 0
 
 
 def naming_worker(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -57,9 +70,10 @@ def sees_store(location: str, fingerprint: str) -> bool:
         return False
 
 
-def load_partitions(assignment: Assignment, names: Sequence[str], *arrays: np.ndarray) -> str:
-    """`arrays` are the hops, and the shard if it is sent. Gives the name of the device."""
-    worker, job, partitioning = get_worker(), assignment.job, assignment.partitioning
+def load_partitions(assignment: Assignment, names: Sequence[str], *arrays: np.ndarray) -> Loaded:
+    """`arrays` are the hops, and the shard if it is sent."""
+    worker, partitioning = get_worker(), assignment.partitioning
+    job = replace(assignment.job, scratch=assignment.job.scratch or Path(worker.local_directory))
     runs = plugin.installed(worker)
     exchange = WorkerExchange(worker, assignment.crew, assignment.names)
     backend = job.open_backend(internals.threads_of(worker))
@@ -73,10 +87,15 @@ def load_partitions(assignment: Assignment, names: Sequence[str], *arrays: np.nd
         else:
             shard = Shard.from_arrays(sent)
         limit = assignment.memory_limit or internals.memory_limit_of(worker)
-        hosted.resident = Resident(
-            job, shard, sent["hops"], partitioning, exchange.worker, backend, limit
-        )
-    return backend.name
+        try:
+            hosted.resident = Resident(
+                job, shard, sent["hops"], partitioning, exchange.worker, backend, limit
+            )
+        except NeedsSlices:
+            return Loaded(backend.name, needs_slices=True)
+        except DoesNotFit as error:
+            return Loaded(backend.name, refusal=str(error), smallest_budget=error.smallest)
+    return Loaded(backend.name, hosted.resident.concessions)
 
 
 def train_partitions(

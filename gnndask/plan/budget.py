@@ -14,6 +14,7 @@ from gnndask.plan.cost import Rates, stage_work
 from gnndask.plan.memory import Extent, Life, bytes_of, lives_of, map_memory
 from gnndask.plan.plan import Buffer, Phase, Plan
 from gnndask.plan.remaking import can_be_remade, remake
+from gnndask.plan.request import Rewrite
 from gnndask.plan.shelving import can_be_shelved, read_whole, shelve
 
 SMALLEST_BATCH = 64
@@ -41,7 +42,8 @@ def fit(plan: Plan, budget: Budget) -> Plan | None:
         return None
     plan = _with_fitting_batches(plan, budget)
     tries, extent = SEARCH_STEPS // sum(1 for _ in plan.steps), budget.extent(plan)
-    lives, remakable = lives_of(plan, extent).stored, can_be_remade(plan)
+    lives = lives_of(plan, extent).stored
+    remakable = can_be_remade(plan) if Rewrite.RECOMPUTE in plan.request.rewrites else {}
 
     def burden(buffer: Buffer) -> int:
         return lives[buffer].nbytes * (1 + lives[buffer].last - lives[buffer].first)

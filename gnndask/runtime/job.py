@@ -70,6 +70,9 @@ class Job:
     def plan(self, workers: int) -> Plan:
         return make_plan(self.network, replace(self.request, several_workers=workers > 1))
 
+    def sliced(self) -> "Job":
+        return replace(self, request=replace(self.request, sliced=True))
+
     def open_backend(self, threads: int) -> Backend:
         if self.request.device == "cuda":
             from gnndask.backends.cuda.backend import CudaBackend

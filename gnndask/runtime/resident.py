@@ -13,7 +13,7 @@ from gnndask.runtime.exchange import Exchange
 from gnndask.runtime.executor import Executor
 from gnndask.runtime.footprint import footprint
 from gnndask.runtime.job import Job, Report, State
-from gnndask.runtime.room import Room
+from gnndask.runtime.room import Room, concessions
 from gnndask.runtime.territory import Territory
 from gnndask.runtime.trainer import Trainer
 
@@ -41,6 +41,7 @@ class Resident:
             plan = room.fit(job, plan, territory, backend)
             self._needed = footprint(job, plan, territory, backend)
             self.executor = Executor(plan, territory, backend, job)
+        self.concessions = concessions(plan, self.executor.space.extent)
 
     @cached_property
     def trainer(self) -> Trainer:

@@ -1,15 +1,16 @@
 """The memory that a worker may take, and the plan that fits in it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import ceil
 
 from gnndask.backends import host_memory
 from gnndask.backends.protocol import Backend
 from gnndask.errors import InputError
+from gnndask.graph.raw import counted
 from gnndask.plan import budget
 from gnndask.plan.cost import Rates
-from gnndask.plan.memory import Extent
+from gnndask.plan.memory import Extent, map_memory
 from gnndask.plan.plan import Plan
 from gnndask.runtime.depot import fetched_at_once
 from gnndask.runtime.footprint import footprint
@@ -61,7 +62,7 @@ class Room:
         if not plan.request.sliced:
             if plan.request.several_workers:
                 raise NeedsSlices
-            plan = replace(job, request=replace(job.request, sliced=True)).plan(workers=1)
+            plan = job.sliced().plan(workers=1)
         rates = Rates.typical(plan.request.device, backend.lanes)
         if fitted := budget.fit(plan, budget.Budget(self.free, need, extent, rates)):
             return fitted
@@ -85,6 +86,17 @@ class Room:
         )
         error.smallest = smallest
         return error
+
+
+def concessions(plan: Plan, extent: Extent) -> str | None:
+    """What the plan gives up to fit, as the end of a sentence."""
+    if not plan.request.sliced:
+        return None
+    shelved, on_cpu = map_memory(plan, extent).shelved_bytes, plan.request.device == "cpu"
+    steps = ["aggregates a slab at a time"]
+    steps += [f"recomputes {counted(len(plan.recomputed), 'value')}"] * bool(plan.recomputed)
+    steps += [f"keeps {size_text(shelved)} on {'disk' if on_cpu else 'the host'}"] * bool(shelved)
+    return f"{', '.join(steps[:-1])} and {steps[-1]}" if len(steps) > 1 else steps[0]
 
 
 def _measures(

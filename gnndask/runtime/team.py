@@ -1,5 +1,6 @@
 """The workers of a run, as the loop over rounds sees them; and the team that is this process."""
 
+import logging
 import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -17,6 +18,8 @@ from gnndask.runtime.resident import Resident
 Result = TypeVar("Result")
 Arguments = Callable[[int, int], Sequence[Any]]  # for the worker with the nodes from start to stop
 OnEvent = Callable[[str, str], None]  # given an event's kind and its sentence
+
+log = logging.getLogger(__name__)
 
 
 class Cargo(NamedTuple):
@@ -97,6 +100,8 @@ class LocalTeam:
         backend = job.open_backend(usable_cores())
         self._resident = Resident(job, shard, hops, partitioning, 0, backend)
         self.partitioning = partitioning
+        if concessions := self._resident.concessions:
+            log.info("To fit in its memory, the run %s.", concessions)
 
     def run_round(self, state: State, epochs: int) -> tuple[State, list[Record]]:
         state, reports = self._resident.run_round(state, epochs, LocalExchange())

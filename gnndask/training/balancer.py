@@ -102,8 +102,9 @@ class Balancer:
             return
         self._move_seconds, self._moves = time.monotonic() - started, self._moves + 1
         moved = np.abs(np.subtract(cut.bounds, before.bounds)).sum()
-        self._tell(
-            "rebalanced",
+        message = (
             f"Moved the cuts by {moved:,} nodes in {self._move_seconds:.1f} s. The slowest worker "
-            f"should go from {now:.3g} s to {predicted:.3g} s an epoch.",
+            f"should go from {now:.3g} s to {predicted:.3g} s an epoch."
         )
+        log.info("%s", message)
+        self._tell("rebalanced", message)

@@ -54,7 +54,7 @@ class Place(Options):
     )
 
     def __post_init__(self) -> None:
-        if isinstance(self.memory_budget, int | float):
+        if type(self.memory_budget) in (int, float):
             object.__setattr__(self, "memory_budget", f"{self.memory_budget:.0f}")
         super().__post_init__()
         _ = self.budget_bytes  # refused here if it is no size

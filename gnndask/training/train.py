@@ -1,6 +1,7 @@
 """`gd.train`."""
 
 import logging
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -13,10 +14,12 @@ from gnndask.errors import TrainingError
 from gnndask.graph.graph import Graph
 from gnndask.nn.network import Model
 from gnndask.options import pick, refuse_unknown
+from gnndask.runs import tensorboard
 from gnndask.runs.folder import RunFolder
 from gnndask.runs.signals import stoppable
 from gnndask.runtime.job import Job
 from gnndask.runtime.records import Record
+from gnndask.training.balancer import Balancer
 from gnndask.training.jobs import make_job, open_graph
 from gnndask.training.outcome import describe, origin
 from gnndask.training.recorder import Recorder
@@ -49,6 +52,8 @@ def train(
     settings, place = Settings(**pick(options, Settings)), Place(**pick(options, Place))
     if settings.out:
         RunFolder(settings.out).check_free(settings.resume)
+    if settings.tensorboard:
+        tensorboard.check_installed()
     data = graph
     graph = open_graph(data, settings.undirected)
     for note in graph.notes:
@@ -77,7 +82,12 @@ def run_job(
             log.info("This run ended after epoch %d. Nothing is left to do.", recorder.state.epoch)
         else:
             team = stack.enter_context(open_team(place, client, recorder.note))
+            started = time.monotonic()
             job = load_job(team, job, graph, hops, place)
+            balancer = None
+            if place.rebalance:
+                seconds = time.monotonic() - started
+                balancer = Balancer(team, graph, job.schedule.epochs, seconds, recorder.note)
             check_signals()
             with recorder.recording(job, team):
                 for state, records in rounds(team, recorder.state, recorder.pause_after):
@@ -86,6 +96,8 @@ def run_job(
                         for record in records:
                             on_epoch(record)
                     check_signals()
+                    if balancer and not state.ending:
+                        balancer.consider(records)
     if recorder.state.ending == "diverged":
         raise TrainingError(
             f"The loss turned NaN or infinite in epoch {recorder.state.epoch + 1}. Try a lower "

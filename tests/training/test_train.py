@@ -143,7 +143,7 @@ def test_auto_takes_a_gpu(graph, cuda_device):
 
 
 def test_a_run_of_more_values_than_memory_is_refused_before_it_allocates(monkeypatch):
-    monkeypatch.setattr(host_memory, "available_bytes", lambda: 2**30)
+    monkeypatch.setattr(host_memory, "available_bytes", lambda: 2**27)
     graph = gd.from_arrays(**random_arrays(0, nodes=2**15 + 1), reorder=False)
-    with pytest.raises(gd.InputError, match=r"needs at least [\d,.]+ GiB .* 1\.00 GiB is free"):
+    with pytest.raises(gd.InputError, match=r"needs at least [\d,.]+ .iB .* 128 MiB is free"):
         gd.train(gd.GCN(hidden=[2**16], norm="batch"), graph, device="cpu")
