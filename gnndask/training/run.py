@@ -1,4 +1,4 @@
-"""A run that has ended."""
+"""A run, as of its end or its last checkpoint."""
 
 import json
 import os
@@ -113,6 +113,6 @@ class Run:
 
 
 def load_run(path: str | Path) -> Run:
-    """Open the folder of a run that has ended."""
+    """Open the folder of a run."""
     folder = RunFolder(Path(os.path.expanduser(path)))  # noqa: PTH111  # it cannot raise
     return Run(*folder.read(), folder.path)

@@ -13,6 +13,7 @@ from gnndask.graph.partition import with_bounds
 from gnndask.graph.store import write_store
 from gnndask.training import balancer
 from gnndask.training.settings import Place
+from tests.cluster.processes import running_cluster
 from tests.histories import ROUNDING, difference, losses, read_metrics
 from tests.samples import random_arrays
 
@@ -71,6 +72,20 @@ def test_the_smallest_budget_that_is_named_is_kept(store, unbounded, place, tmp_
         np.testing.assert_allclose(found, run.predict()["p_0"], atol=1e-5)
         plan = ["plan", store, *OPTIONS, f"--memory-budget={smallest + 20}MB"]
         assert re.search(r"To fit in memory.*\n(.*\n)*.* shelved: ", command(*plan)[1])
+
+
+def test_by_default_a_worker_stays_below_where_dask_would_pause_it(store, unbounded, tmp_path):
+    model, options = gd.GraphSAGE([256, 256]), {"epochs": 2, "lr": 0.001}
+    with running_cluster(tmp_path) as cluster:
+        with cluster.with_worker("roomy"), pytest.raises(gd.InputError) as refused:
+            gd.train(model, store, client=cluster.client, memory_budget=1, **options)
+        pause = 1e6 * (int(re.search(r"--memory-budget (\d+)MB", str(refused.value))[1]) + 30)
+        cluster.add_workers("small", flags=[f"--memory-limit={pause / 0.8:.0f}"])
+        run = gd.train(model, store, client=cluster.client, **options)
+    assert run.history[-1]["partitions"][0]["memory_bytes"] < pause
+    assert "Pausing" not in (tmp_path / "small.log").read_text()
+    assert run.summary["recoveries"] == 0
+    assert difference(losses(run.history), unbounded) < ROUNDING
 
 
 def test_moved_cuts_change_only_rounding_and_are_reported(cluster, monkeypatch, tmp_path):
