@@ -4,6 +4,8 @@ import re
 
 from gnndask.errors import InputError
 
+NUMBER = r"\d{1,18}(?:\.\d*)?|\.\d+"
+
 
 def size_text(nbytes: float) -> str:
     for unit, size in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
@@ -14,8 +16,21 @@ def size_text(nbytes: float) -> str:
 
 def parse_size(text: str, flag: str) -> int:
     """As in Dask, 6GB and 6G are 6 · 10⁹ bytes, and 6GiB is 6 · 2³⁰."""
-    found = re.fullmatch(r"(\d{1,18}(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(i?))?b?", text.strip().lower())
+    found = re.fullmatch(rf"({NUMBER})\s*(?:([kmgt])(i?))?b?", text.strip().lower())
     if not found:
         raise InputError(f"{flag} is a size such as 6GB or 500MiB, not {text!r}.")
-    number, prefix, binary = found.groups()
-    return int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
+    return int(_scaled(*found.groups()))
+
+
+def parse_bandwidth(text: str, flag: str) -> float:
+    """In bytes a second. 10Gb is refused, since it is as often meant for bytes as for bits."""
+    units = r"(?i:(?P<bits>bits?(?:/s)?|be))|(?P<short>b(?:/s|ps))|B(?:/s|ps)"
+    found = re.fullmatch(rf"({NUMBER})\s*(?:([kmgtKMGT])(i?))?(?:{units})", text.strip())
+    if not (found and float(found[1]) > 1e-9):
+        raise InputError(f"{flag} is a rate such as 10Gbit or 1.2GB/s, not {text!r}.")
+    rate = _scaled(found[1], found[2], found[3])
+    return rate / 8 if found["bits"] or found["short"] else rate
+
+
+def _scaled(number: str, prefix: str | None, binary: str | None) -> float:
+    return float(number) * (1024 if binary else 1000) ** " kmgt".index((prefix or " ").lower())

@@ -7,9 +7,11 @@ from typing import Annotated, Any
 
 import typer
 
-from gnndask.cli.flags import TRAIN_OPTIONS, Data, split_model, with_flags
-from gnndask.options import pick
+from gnndask.cli.flags import TRAIN_OPTIONS, split_model, with_flags
+from gnndask.errors import InputError
+from gnndask.options import flag, pick
 from gnndask.sizes import size_text
+from gnndask.training.forecast.suppositions import GraphSize, Hardware
 from gnndask.training.settings import Place, Settings
 
 PHASES = {
@@ -21,22 +23,32 @@ PHASES = {
 MOST_BUFFERS, MOST_PARTITIONS = 12, 16  # shown; --json has them all
 
 
-@with_flags(*TRAIN_OPTIONS)
+@with_flags(*TRAIN_OPTIONS, Hardware, GraphSize)
 def plan(
-    data: Data,
+    data: Annotated[str | None, typer.Argument(help="As for train; or give --nodes etc.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     **options: Any,
 ) -> None:
     """Show what train would run with these options, and predict its memory and time."""
+    hardware, size = Hardware(**pick(options, Hardware)), pick(options, GraphSize)
+    if data is not None and size:
+        raise InputError(f"{flag(next(iter(size)))} describes a graph in place of DATA. Give one.")
+    if "latency" in options and not hardware.bandwidth:
+        raise InputError("--latency is for the link that --bandwidth describes.")
     model, options = split_model(options)
     settings, place = Settings(**pick(options, Settings)), Place(**pick(options, Place))
 
-    from gnndask.training.forecast import forecast
+    from gnndask.training.forecast.report import forecast, forecast_by_size
+    from gnndask.training.forecast.sketch import Sketch
     from gnndask.training.jobs import make_job, open_graph
 
-    graph = open_graph(data, settings.undirected)
-    job, hops = make_job(model, graph, settings)
-    report = forecast(job, graph, hops, place)
+    if data is None:
+        sketch = Sketch.of(GraphSize(**size), settings.undirected)
+        report = forecast_by_size(sketch.job(model, settings), sketch, place, hardware)
+    else:
+        graph = open_graph(data, settings.undirected)
+        job, hops = make_job(model, graph, settings)
+        report = forecast(job, graph, hops, place, hardware)
     print(json.dumps(report, indent=2) if as_json else "\n".join(_lines(report)))
 
 
@@ -87,6 +99,8 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     yield f"\nHalos        {size_text(report['halo_bytes'])} in each training pass"
     yield f"Peak memory  {size_text(report['peak_memory_bytes'])} per worker ({parts})"
     yield f"Epoch        about {_time(report['epoch_seconds'])} on {report['device']}{evaluation}"
-    yield "             and a few milliseconds of fixed cost"
+    if report["workers"] > 1:
+        yield f"Waiting      {_time(report['wait_seconds'])} of the epoch, for halos and sums"
+    yield from (f"{'' if at else 'Basis':<13}{line}" for at, line in enumerate(report["basis"]))
     if report["refusal"]:
         yield f"\n{report['refusal']}"

@@ -1,7 +1,8 @@
 """The work in each stage of a plan, and the time that it takes at given rates."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import inf
 
 from gnndask.nn import ops
 from gnndask.plan.kernel_ops import Fetch, Fused, Gather, SendHalo, Shelve, Visit, origin
@@ -10,7 +11,6 @@ from gnndask.plan.plan import Buffer, Plan, Stage, Step
 
 SKIPPING_EFFICIENCY = 0.6  # of the CPU's products that skip zeros, beside BLAS
 SMALLEST_READ = 16  # columns: a cache line
-CACHED_SPEEDUP = 4.0  # of a pass over a batch that is in the cache, beside one over memory
 
 
 @dataclass(frozen=True)
@@ -20,10 +20,10 @@ class Rates:
     flops: float
     streamed: float  # bytes read and written in order
     gathered: float  # bytes of source rows that aggregation reads
-    sent: float = 1e9  # about what TCP carries over loopback or 10 Gbit/s
     # From and to the shelf. Reads mostly find the system's cache, and writes wait for the disk.
     fetched: float = 2e9
     shelved: float = 3e8
+    launches: float = inf  # of kernels, which Python starts one at a time
 
     @classmethod
     def typical(cls, device: str, threads: int) -> "Rates":
@@ -32,24 +32,36 @@ class Rates:
         memory = min(threads, 8) * 1e10
         return cls(threads * 7e10, memory, memory)
 
+    def shared(self, workers: int) -> "Rates":
+        """Each has its own interpreter, and so launches no fewer kernels."""
+        parts = {name: rate / workers for name, rate in vars(self).items()}
+        return replace(Rates(**parts), launches=self.launches)
+
+    def grown(self, before: "Rates", after: "Rates") -> "Rates":
+        names = "flops", "streamed", "gathered"
+        growth = {name: getattr(after, name) / getattr(before, name) for name in names}
+        return replace(self, **{name: getattr(self, name) * growth[name] for name in names})
+
 
 @dataclass
 class Work:
     flops: float = 0.0  # of dense products
     skipping_flops: float = 0.0  # on the non-zeros, where zeros are skipped
     streamed: float = 0.0  # each stored input read once, and each stored output written once
-    cached: float = 0.0
+    cached: float = 0.0  # passes over a batch, whose arithmetic takes about as long as a copy
     gathered: float = 0.0
-    sent: float = 0.0
     fetched: float = 0.0
     shelved: float = 0.0
+    launches: int = 0
 
     def seconds(self, rates: Rates) -> float:
         flops = self.flops + self.skipping_flops / SKIPPING_EFFICIENCY
-        streamed = (self.streamed + self.cached / CACHED_SPEEDUP) / rates.streamed
+        streamed = (self.streamed + self.cached) / rates.streamed
         gathered = self.gathered / rates.gathered
-        moved = self.sent / rates.sent + self.fetched / rates.fetched + self.shelved / rates.shelved
-        return flops / rates.flops + max(streamed, gathered) + moved
+        moved = self.fetched / rates.fetched + self.shelved / rates.shelved
+        return (
+            flops / rates.flops + max(streamed, gathered) + moved + self.launches / rates.launches
+        )
 
     def floor(self, rates: Rates) -> float:
         """If arithmetic ran at BLAS's rate, all reuse hit the cache, and the two overlapped."""
@@ -65,6 +77,8 @@ def stage_work(
     for stage in plan.stages:
         work = works[stage] = Work()
         rows = extent.count(stage.rows)
+        batches = 1 if stage.barrier else -(-rows // extent.batch(stage.rows))
+        work.launches = batches * len(stage.steps)
         touched = {buffer for step in stage.steps for buffer in (*step.inputs, step.output)}
         work.streamed = sum(
             bytes_of(each, plan, extent) for each in touched if each.place in ("given", "stored")
@@ -76,6 +90,7 @@ def stage_work(
                 density = _product_density(step) if plan.request.device == "cpu" else 1.0
                 if density < SKIPPING_EFFICIENCY:
                     work.skipping_flops += flops * density
+                    work.cached += 2 * rows * max(source.width, out.width) * extent.itemsize
                 else:
                     work.flops += flops
             elif isinstance(op, ops.FeatureMatMul):
@@ -94,18 +109,17 @@ def stage_work(
             elif isinstance(op, Shelve):
                 work.shelved += bytes_of(out, plan, extent)
             elif isinstance(op, SendHalo):
-                work.sent += halo_bytes(step, plan, extent)
+                work.streamed = 2 * extent.halos[op.edges][0] * halo_row_bytes(step, plan, extent)
             else:
                 passes = 2 + len(op.stages) / 2 if isinstance(op, Fused) else 3
                 work.cached += passes * rows * source.width * extent.itemsize
     return works
 
 
-def halo_bytes(step: Step, plan: Plan, extent: Extent) -> int:
-    """What one exchange brings to the worker."""
-    assert isinstance(step.op, SendHalo)
+def halo_row_bytes(step: Step, plan: Plan, extent: Extent) -> int:
+    """Of one row of an exchange, padded as it travels."""
     slabs, _, slab_width = shape_of(step.output, plan, extent)
-    return extent.halos[step.op.edges][1] * slabs * slab_width * itemsize_of(step.output, extent)
+    return slabs * slab_width * itemsize_of(step.output, extent)
 
 
 def _product_density(step: Step) -> float:

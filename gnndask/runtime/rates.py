@@ -1,11 +1,13 @@
 """Measures, in about a second, the rates from which a plan's time is predicted."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from gnndask.backends.protocol import Array, Backend
 from gnndask.graph.graph import Adjacency
+from gnndask.graph.shard import release_pages
 from gnndask.plan.cost import Rates
 from gnndask.plan.layout import slab_shape
 from gnndask.runtime.workspace import carve
@@ -14,6 +16,7 @@ ROWS, WIDTH = 1 << 17, 256  # 128 MiB, well past the caches
 PRODUCT_WIDTH = 1024
 SAMPLED_EDGES = 1 << 23
 MOST_SOURCES = 1 << 20
+LAUNCHES = 100
 
 
 def measure_rates(backend: Backend, device: str, adjacency: Adjacency, nodes: int) -> Rates:
@@ -24,7 +27,7 @@ def measure_rates(backend: Backend, device: str, adjacency: Adjacency, nodes: in
         backend.write(array, np.broadcast_to(np.float32(1), shape))
         return array
 
-    def best_seconds(work: Callable[[], None]) -> float:
+    def best_seconds(work: Callable[[], object]) -> float:
         times = []
         for _ in range(4):
             start = backend.mark()
@@ -56,7 +59,14 @@ def measure_rates(backend: Backend, device: str, adjacency: Adjacency, nodes: in
         slabs, slab_width = slab_shape(device, 64)
         packed, sums = matrix(slabs, sources, slab_width), out[:targets, :64]
         gathered = best_seconds(lambda: backend.aggregate(edges, packed, sums, copy, 0))
-    return Rates(
+        release_pages(adjacency.neighbours)
+
+        launched = best_seconds(
+            lambda: [backend.map(x[:1], out[:1], copy, 0) for _ in range(LAUNCHES)]
+        )
+    return replace(
+        Rates.typical(device, backend.lanes),  # for the shelf
+        launches=LAUNCHES / launched,
         flops=2 * len(left) * PRODUCT_WIDTH**2 / multiplied,
         streamed=2 * 4 * ROWS * WIDTH / copied,
         gathered=4 * 64 * (len(sample.neighbours) + targets) / gathered,

@@ -9,6 +9,7 @@ import gnndask as gd
 from gnndask.backends import host_memory
 from gnndask.graph.store import write_store
 from gnndask.runtime.team import LocalTeam
+from tests.cli import commands
 
 PEAK = """
 import resource, subprocess, sys
@@ -29,6 +30,38 @@ def test_plan_shows_each_part_and_writes_nothing(tmp_path, monkeypatch):
     for part in ("As written", "Training:", "send_halo", "Buffers", "Partition", "Peak memory"):
         assert part in text
     assert not any(tmp_path.iterdir())
+
+
+SIZE = "--nodes 111059956 --edges 1615685872 --features 128 --classes 172"
+
+
+def test_plan_from_a_size_and_a_config_says_what_it_assumed(tmp_path):
+    (tmp_path / "plan.toml").write_text(
+        'bandwidth = "10 Gbit/s"\ntrain-share = 0.011\ngpu = "A100"'
+    )
+    options = [*SIZE.split(), "--undirected", "--workers", 64, "--config", tmp_path / "plan.toml"]
+    text = commands.gnndask("plan", *options).stdout
+    for part in ("never measured", "TCP at 10 Gbit/s", "Modelled: halos", "1,735,312", "Waiting"):
+        assert part in text
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("", "Give DATA, or a graph's size"),
+        ("--nodes 10 --edges 20", "needs --features, --classes too"),
+        ("--nodes 3 --edges 7 --features 1 --classes 2", "3 nodes cannot have 7"),
+        ("demo --nodes 10", "--nodes describes a graph in place of DATA"),
+        ("demo --bandwidth 1Gbit", "Say how many, with --workers"),
+        ("demo --workers 2 --bandwidth 10", "a rate such as 10Gbit"),
+        ("demo --workers 2 --latency 1", "--latency is for the link"),
+        ("demo --gpu a100 --device cpu", "each name a device"),
+        (f"{SIZE} --train-share 60", "--train-share is at most 1"),
+    ],
+)
+def test_what_cannot_be_predicted_is_refused(options, message):
+    done = commands.gnndask("plan", *options.split())
+    assert done.returncode == 2 and message in done.stderr
 
 
 def test_the_predicted_halo_bytes_are_those_that_training_sends(tmp_path):

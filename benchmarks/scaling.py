@@ -1,0 +1,178 @@
+"""Halos, balance and compute time by the number of workers, and the cost of ten times the graph."""
+
+import argparse
+import os
+import time
+from concurrent.futures import Future
+from dataclasses import replace
+from itertools import groupby, product
+from statistics import mean, median
+
+import numpy as np
+
+import gnndask as gd
+from benchmarks.workloads import (
+    GRAPHS,
+    SAGE,
+    TRAINING,
+    WORKLOADS,
+    Workload,
+    print_table,
+    store_of,
+    train,
+)
+from gnndask.graph.partition import partition
+from gnndask.graph.shard import Shard
+from gnndask.runtime.job import State
+from gnndask.runtime.resident import Resident
+from gnndask.training.forecast.outline import survey
+from gnndask.training.forecast.sketch import Sketch
+from gnndask.training.forecast.suppositions import GraphSize
+from gnndask.training.jobs import make_job
+from gnndask.training.settings import Settings
+
+MODELS = {  # those of the workloads
+    "arxiv": gd.GCN([256, 256], norm="batch", dropout=0.5),
+    "reddit": gd.GCN([256], input_dropout=0.5, dropout=0.5),
+    "products-quarter": gd.GraphSAGE([256, 256], dropout=0.5),
+}
+COUNTS = [1, 2, 4, 8, 16, 32, 64]
+GRAPHS["products-tenth"] = "products --scale 0.1"
+WORKLOADS["products-tenth"] = Workload("products-tenth", "products", SAGE)
+
+
+class Echo:
+    """Stands in for the other workers: what arrives is made of what was sent."""
+
+    def __init__(self, worker, workers):
+        self.worker, self.workers, self.seconds = worker, workers, 0.0
+
+    def transfer(self, sends, receives, ready=None):
+        started = time.process_time()
+        for peer, arrays in receives.items():
+            for at, array in enumerate(arrays):
+                array[...] = np.resize(sends[peer][at], array.shape) if peer in sends else 0
+        self.seconds += time.process_time() - started
+        done = Future()
+        done.set_result(None)
+        return done
+
+    def check(self):
+        pass
+
+
+def run_alone(job, graph, hops, partitioning, worker, epochs):
+    """One worker's least CPU time for an epoch on one thread, its halo bytes, and its cut edges."""
+    start, stop = partitioning.bounds[worker : worker + 2]
+    shard = Shard.cut(graph, start, stop, job.split)
+    resident = Resident(job, shard, hops, partitioning, worker, job.open_backend(1))
+    state, times = State.initial(job), []
+    for _ in range(epochs):  # the first also makes the constants and touches the pages
+        exchange, started = Echo(worker, partitioning.workers), time.process_time()
+        state, (report,) = resident.run_round(state, 1, exchange)
+        times.append(time.process_time() - started - exchange.seconds)
+    sources = shard.incoming.neighbours
+    cut = np.count_nonzero((sources < start) | (sources >= stop))
+    return min(times), report.usage[:, 2].sum(), cut
+
+
+def partitions(args):
+    for name in args.workloads or MODELS:
+        graph, rows = gd.load(store_of(name)), []
+        job, hops = make_job(MODELS[name], graph, Settings(lr=0.0, eval_every=0))
+        for count in args.counts:
+            cuts = partition(graph, count, count)
+            each = [run_alone(job, graph, hops, cuts, at, args.epochs) for at in range(count)]
+            seconds, received, cut = zip(*each, strict=True)
+            nodes, edges = np.diff(cuts.bounds), np.diff(graph.incoming.offsets[list(cuts.bounds)])
+            rows.append(
+                {
+                    "Graph": name,
+                    "Workers": count,
+                    "Cut edges": f"{sum(cut) / graph.edges:.0%}",
+                    "Halos, MB": f"{sum(received) / 1e6:,.0f}",
+                    "Largest, MB": f"{max(received) / 1e6:,.0f}",
+                    "Most nodes": f"{nodes.max() / nodes.mean():.2f}",
+                    "Most edges": f"{edges.max() / edges.mean():.2f}",
+                    "Mean, s": f"{mean(seconds):.3g}",
+                    "Slowest, s": f"{max(seconds):.3g}",
+                }
+            )
+            if args.each:
+                print(name, count, *(f"{time:.3g}" for time in seconds), flush=True)
+        print_table(rows)
+
+
+def halos(args):
+    """Fits the model of `plan --nodes` to the halo rows of every aggregation in training."""
+    cases = []
+    for name in args.workloads or MODELS:
+        graph = gd.load(store_of(name) if name in MODELS else name, undirected=True)
+        job, hops = make_job(MODELS.get(name, gd.GCN()), graph, Settings(eval_every=0))
+        share = job.request.graph.training_nodes / graph.nodes
+        size = GraphSize(graph.nodes, graph.edges, 1, 2, share)
+        for count in (count for count in args.counts if count > 1):
+            plan, cuts = job.plan(count), partition(graph, count, count)
+            each = [survey(job, plan, graph, hops, cuts, at).counts for at in range(count)]
+            for edges in plan.edge_sets:
+                rows = mean(sum(counts[edges].received) for counts in each)
+                cases.append((name, Sketch.of(size, False), edges, count, rows))
+
+    def ratios(cases, **constants):
+        models = {sketch: replace(sketch, **constants) for _, sketch, *_ in cases}
+        return np.array(
+            [
+                sum(models[sketch].edge_counts(edges, count).received) / rows
+                for _, sketch, edges, count, rows in cases
+            ]
+        )
+
+    def misfit(constants):
+        return np.square(np.log(ratios(cases, **constants))).sum()
+
+    grid = product(np.arange(5, 101) / 100, np.arange(5, 21) / 10)
+    print(
+        "Best fit:", min(({"far_share": float(a), "spread": float(b)} for a, b in grid), key=misfit)
+    )
+    for name, own in groupby(cases, lambda case: case[0]):
+        found = ratios(list(own))
+        print(f"{name}: the defaults give {found.min():.2f} to {found.max():.2f} of the rows")
+
+
+def tenfold(args):
+    """The small graph runs before and after the large one, in case the machine's speed drifts."""
+    options = f"{SAGE} {TRAINING} --device cpu --epochs {args.epochs + 1}"
+    stores = {name: store_of(name) for name in ("products-tenth", "products")}
+    times, peaks = {name: [] for name in stores}, {}
+    for name in (*stores, "products-tenth"):
+        finished, epochs = train(stores[name], options)
+        times[name] += [epoch["train_seconds"] for epoch in epochs[1:]]
+        peaks[name] = finished.peak_bytes
+    print_table(
+        [
+            {
+                "Graph": name,
+                "Epoch": f"{median(each):.3g} s ({min(each):.3g}–{max(each):.3g})",
+                "Peak": f"{peaks[name] / 2**30:.2f} GiB",
+            }
+            for name, each in times.items()
+        ]
+    )
+    (small, large), (less, more) = map(median, times.values()), peaks.values()
+    print(f"{large / small:.1f} times the time, and {more / less:.1f} times the memory")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=["partitions", "halos", "tenfold"])
+    parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(MODELS)}")
+    parser.add_argument("--counts", type=int, nargs="+", default=COUNTS, help="of workers")
+    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--each", action="store_true", help="print every partition's time")
+    args = parser.parse_args()
+    globals()[args.part](args)
+    print(f"Load average: {os.getloadavg()[1]:.1f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,160 @@
+"""The workers that a prediction is for: how fast each is, its room, and its link."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from gnndask.backends import host_memory
+from gnndask.backends.protocol import Backend
+from gnndask.errors import InputError
+from gnndask.graph.graph import Adjacency
+from gnndask.plan.cost import Rates
+from gnndask.runtime.job import Job
+from gnndask.runtime.rates import measure_rates
+from gnndask.runtime.room import Room
+from gnndask.runtime.team import LocalTeam, gpus_here, usable_cores
+from gnndask.training.forecast.suppositions import Hardware
+from gnndask.training.forecast.timeline import Link
+from gnndask.training.settings import Place
+from gnndask.training.teams import open_team, placed, threads_each
+
+DASK_BYTES = 40 << 20  # what a worker's process holds beyond this one's
+UNKNOWN_ROOM = 1 << 62  # of another machine's workers
+USUAL_BANDWIDTH = "10Gbit"  # of a running cluster, unless one is given
+
+
+class DataSheet(NamedTuple):
+    name: str
+    flops: float  # in float32, without tensor cores
+    bandwidth: float
+    memory: float
+    bus: float  # to the host, each way
+
+
+GPUS = {
+    "v100": DataSheet("V100 (SXM2, 32 GB)", 15.7e12, 900e9, 32e9, 16e9),
+    "a100": DataSheet("A100 (SXM, 80 GB)", 19.5e12, 2039e9, 80e9, 32e9),
+    "h100": DataSheet("H100 (SXM, 80 GB)", 67e12, 3350e9, 80e9, 64e9),
+    "l4": DataSheet("L4 (24 GB)", 30.3e12, 300e9, 24e9, 32e9),
+}
+REACHED = 0.6  # the share of a data sheet's rates that kernels and copies are assumed to reach
+GPU_LAUNCHES = 5e4  # a second, from Python
+
+
+@dataclass(frozen=True)
+class Machines:
+    job: Job  # with its device, precision and budget
+    workers: int
+    backend: Backend  # only to size things by
+    rates: Rates
+    room: Room
+    link: Link
+    basis: list[str]  # what was measured and what assumed, as sentences
+
+
+def find_machines(
+    job: Job,
+    place: Place,
+    hardware: Hardware,
+    sample: Callable[[int], Adjacency],
+    nodes: int,
+    counted_bytes: int = 0,
+) -> Machines:
+    """No local cluster is started.
+
+    `sample(workers)` gives edges to measure on. `counted_bytes` are in this process already, and
+    will be counted again with the plan.
+    """
+    if hardware.gpu and place.device == "cpu":
+        raise InputError("--gpu and --device cpu each name a device. Give one.")
+    running = bool(place.cluster_flags) and not place.workers
+    if hardware.bandwidth and not place.cluster_flags:
+        raise InputError("--bandwidth is between machines. Say how many, with --workers.")
+    asked = replace(place, device="cpu") if hardware.gpu else place
+    if running:
+        with open_team(place, None) as team:
+            job, workers = placed(job, team, asked), team.workers
+        hardware = replace(hardware, bandwidth=hardware.bandwidth or USUAL_BANDWIDTH)
+    else:
+        job, workers = placed(job, LocalTeam(), asked), place.workers or 1
+    apart = hardware.bandwidth is not None
+
+    if hardware.gpu:
+        machines = _with_assumed_gpus(job, workers, GPUS[hardware.gpu])
+    elif job.request.device == "cuda":
+        machines = _with_own_gpu(job, workers, apart, sample, nodes)
+    else:
+        machines = _with_own_cores(job, workers, apart, place, sample, nodes)
+        taken = host_memory.resident_bytes() + DASK_BYTES * bool(place.cluster_flags)
+        machines = replace(machines, room=replace(machines.room, taken=taken - counted_bytes))
+
+    room, link, basis = machines.room, machines.link, machines.basis
+    budget = job.memory_budget
+    if budget is not None and budget - room.taken < room.free:
+        room = Room(budget - room.taken, room.taken, None)
+    if apart:
+        link = replace(link, bandwidth=hardware.bytes_per_second, latency=hardware.latency / 1e3)
+        basis = [*basis, f"Assumed: TCP at {hardware.bandwidth} and {hardware.latency:g} ms each."]
+    return replace(machines, room=room, link=link, basis=basis)
+
+
+def _with_own_cores(
+    job: Job,
+    workers: int,
+    apart: bool,
+    place: Place,
+    sample: Callable[[int], Adjacency],
+    nodes: int,
+) -> Machines:
+    """Workers that share this machine are measured together, since they share its memory too."""
+    cores, sharing = usable_cores(), 1 if apart else workers
+    threads = (place.threads or cores) if apart else threads_each(place)
+    used = min(cores, sharing * threads)
+    backend = replace(job, threads=used).open_backend(used)
+    rates = measure_rates(backend, "cpu", sample(workers), nodes)
+    basis = [f"Measured: the rates of {_counted(used, 'core')} here"]
+    if apart and threads > cores:
+        rates = rates.grown(Rates.typical("cpu", cores), Rates.typical("cpu", threads))
+        basis[0] += f", assumed to grow to {threads}"
+    elif workers > 1:
+        basis[0] += ", for each worker" if apart else f", which {workers} workers share"
+    own_cores = threads if apart else used / sharing
+    rates = replace(rates.shared(sharing), launches=rates.launches * min(1, own_cores))
+    room = Room.now(backend, None, None)
+    room = replace(room, free=UNKNOWN_ROOM if apart else room.free // sharing)
+    link = Link(None, hindrance=1 / own_cores)
+    return Machines(job, workers, job.open_backend(threads), rates, room, link, [f"{basis[0]}."])
+
+
+def _with_own_gpu(
+    job: Job, workers: int, apart: bool, sample: Callable[[int], Adjacency], nodes: int
+) -> Machines:
+    if not (gpus := gpus_here(required=False)):
+        raise InputError("The workers have GPUs, and there is none here to measure. Give --gpu.")
+    backend, sharing = job.open_backend(1), 1 if apart else -(-workers // gpus)
+    rates = measure_rates(backend, "cuda", sample(workers), nodes).shared(sharing)
+    with backend.active():
+        room = Room.now(backend, None, None)
+    room, link = replace(room, free=room.free // sharing), Link(None, staging=rates.fetched)
+    return Machines(job, workers, backend, rates, room, link, ["Measured: the GPU's rates here."])
+
+
+def _with_assumed_gpus(job: Job, workers: int, sheet: DataSheet) -> Machines:
+    from gnndask.backends.cuda.backend import CudaBackend
+
+    backend = CudaBackend.__new__(CudaBackend)  # its sizes need no device, so it opens none
+    flops, memory, bus = (REACHED * rate for rate in (sheet.flops, sheet.bandwidth, sheet.bus))
+    rates = Rates(flops, memory, memory, fetched=bus, shelved=bus, launches=GPU_LAUNCHES)
+    return Machines(
+        replace(job, request=replace(job.request, device="cuda")),
+        workers,
+        backend,
+        rates,
+        Room(int(sheet.memory), 0, f"on the {sheet.name}"),
+        Link(None, staging=bus),
+        [f"Assumed, and never measured: {REACHED:.0%} of the data sheet of the {sheet.name}."],
+    )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
