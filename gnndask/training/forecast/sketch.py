@@ -26,7 +26,7 @@ from gnndask.training.forecast.suppositions import GraphSize
 from gnndask.training.jobs import make_job
 from gnndask.training.settings import Settings
 
-DEGREE_SPREAD = 1.0  # the deviation of a degree's logarithm
+DEGREE_SPREAD = 1.1  # the deviation of a degree's logarithm
 QUANTILES = 512
 COMMUNITY = 8  # its nodes, for each edge of a node
 

@@ -41,7 +41,7 @@ class GraphSize(Options):
     classes: int | None = option(None, SIZE, "How many classes.", least=2, most=LIMITS["classes"])
     train_share: float = option(0.6, SIZE, "Of the nodes, those that train.", above=0, most=1)
     far_share: float = option(
-        0.2, SIZE, "Of the edges, those that no node order keeps near.", least=0, most=1
+        0.26, SIZE, "Of the edges, those that no node order keeps near.", least=0, most=1
     )
 
     def counts(self) -> tuple[int, int, int, int]:
