@@ -53,6 +53,7 @@ bench: $(VENV)/installed
 bench-gpu: $(GPU_PACKAGES)
 	$(GPU_PYTHON) -m benchmarks.epochs --device cuda $(ARGS)
 	$(GPU_PYTHON) benchmarks/gpu_kernels.py benchmarks/work/*.store
+	$(GPU_PYTHON) -m benchmarks.budget none 6GB --device cuda
 
 wheels: | $(BIN)/pip
 	rm -rf wheels

@@ -1,6 +1,7 @@
 """The memory that a worker will need for a plan."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, cast
 
 from scipy.sparse import issparse
 
@@ -11,6 +12,9 @@ from gnndask.plan.memory import bytes_of, map_memory
 from gnndask.plan.plan import Phase, Plan
 from gnndask.runtime.job import Job
 from gnndask.runtime.territory import Territory
+
+if TYPE_CHECKING:
+    from gnndask.backends.cuda.backend import CudaBackend
 
 NODE_BYTES = 48  # labels, splits, scales and the lists of which nodes are in which set
 STATE_COPIES = 3  # of the weights and moments: on the device, coming in, and going out
@@ -31,15 +35,19 @@ class Footprint:
 
 
 def footprint(job: Job, plan: Plan, territory: Territory, backend: Backend) -> Footprint:
+    if plan.request.device == "cuda":
+        from gnndask.runtime.gpu_footprint import gpu_footprint
+
+        return Footprint(*gpu_footprint(job, plan, territory, cast("CudaBackend", backend)))
     extent, shard = territory.extent(plan, backend, backend.dtype.itemsize), territory.shard
-    memory, on_cpu = map_memory(plan, extent), plan.request.device == "cpu"
+    memory = map_memory(plan, extent)
     state = 4 * plan.parameters.size * (2 + job.optimizer.slots) * STATE_COPIES
     other = state + memory.batch_bytes * backend.lanes + NODE_BYTES * len(shard.labels)
     other += (
         0 if shard.targets is None else 2 * shard.targets.nbytes
     )  # all, and the training nodes'
     for result, buffer in plan.results.items():
-        copied = result.kind == "output" and on_cpu  # to the caller
+        copied = result.kind == "output"  # to the caller
         if copied or (result.kind == "loss" and plan.request.handed_gradient):
             other += bytes_of(replace(buffer, place="stored"), plan, extent)
     edges = _edge_bytes(territory, backend)
@@ -51,8 +59,6 @@ def footprint(job: Job, plan: Plan, territory: Territory, backend: Backend) -> F
         products = (step.op for step in plan.steps if isinstance(step.op, ops.FeatureMatMul))
         held += 8 * features.size * len({(op.features, op.transposed) for op in products})
     moments = [Footprint(memory.stored_bytes, held, edges, other)]
-    if not on_cpu:
-        return moments[0]
 
     in_place = {buffer.op for buffer in given} <= {ops.Features(features.shape[1])}
     late = (s for stage in plan.stages if stage.phase is not Phase.CONSTANTS for s in stage.steps)

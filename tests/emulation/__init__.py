@@ -35,6 +35,7 @@ def install(gpus=GPUS):
         cublas=kernels.Cublas(host),
         cusparse=cusparse.Cusparse(host),
         runtime=SimpleNamespace(
+            CUDARuntimeError=machine.CUDARuntimeError,
             CUDA_R_32F=cusparse.CUDA_R_32F,
             getDeviceCount=lambda: gpus,
             getDeviceProperties=lambda device: {"name": b"Emulated GPU"},

@@ -47,6 +47,12 @@ class MemoryPointer:
             stream.note_work()
             self.mem.bytes[offset : offset + size] = value
 
+    def copy_from_device_async(self, src, size, stream):
+        target, source = (each.mem.bytes[each.ptr - each.mem.ptr :][:size] for each in (self, src))
+        assert len(target) == len(source) == size, "a copy past the end of an allocation"
+        stream.note_work()
+        target[...] = source
+
 
 class PinnedMemory:
     def __init__(self, machine, size):

@@ -12,6 +12,7 @@ from tests.emulation.build import load_kernel
 
 MAX_GRID = (2**31 - 1, 65535)
 MAX_ARGUMENT_BYTES = 4096
+CUBLAS_WORKSPACE = 32 * 2**20
 
 
 class Parameter(NamedTuple):
@@ -109,10 +110,11 @@ class Cublas:
         self._machine = machine
 
     def create(self):
+        self._machine.take(CUBLAS_WORKSPACE)
         return self._machine.current_device() + 1
 
     def destroy(self, handle):
-        pass
+        self._machine.note_release(CUBLAS_WORKSPACE)
 
     def sgemm(self, handle, transa, transb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc):
         if handle != self._machine.current_device() + 1:

@@ -1,18 +1,32 @@
 """Stand-ins for CuPy's devices, streams and events, and the counts that tests assert on.
 
-Kernels run at once. Copies to and from pinned memory land only when the host waits for them, so
-code that forgets to wait reads stale values.
+Kernels run at once. A copy to or from pinned memory is made at the last moment: when the host, or
+a kernel's stream, waits for it. So code that forgets a wait, or reuses either end too soon, gets
+wrong values. A copy that could start too early, beside earlier kernels, is refused.
 """
 
 import os
 import threading
 import time
 import weakref
+from collections import deque
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 DEVICE_BYTES = 16 * 2**30
+PAGE = 2 * 2**20
+
+
+class CUDARuntimeError(RuntimeError):
+    pass
+
+
+def taken_by(size):
+    """As a driver rounds: to 512 bytes, and above half a page to whole pages."""
+    unit = PAGE if 2 * size > PAGE else 512
+    return -(-size // unit) * unit
 
 
 @dataclass
@@ -20,7 +34,8 @@ class Counts:
     synchronisations: int = 0  # waits by a thread that is launching work
     background_waits: int = 0  # waits by any other thread
     allocated_bytes: int = 0  # on the device, ever
-    live_bytes: int = 0
+    live_bytes: int = 0  # with the driver's rounding, and cuBLAS's workspace
+    cap: int = DEVICE_BYTES  # tests may lower it: an allocation fails if `live_bytes` would pass it
     pinned_bytes: int = 0
     launches: int = 0  # kernels and cuBLAS calls
 
@@ -63,13 +78,19 @@ class Machine:
     def note_allocation(self, memory):
         self.current_stream()
         with self.lock:
+            self.take(memory.size)
             self.counts.allocated_bytes += memory.size
-            self.counts.live_bytes += memory.size
             self._allocations.add(memory)
+
+    def take(self, size):
+        with self.lock:
+            if (live := self.counts.live_bytes + taken_by(size)) > self.counts.cap:
+                raise CUDARuntimeError(f"cudaErrorMemoryAllocation: {live} of {self.counts.cap}")
+            self.counts.live_bytes = live
 
     def note_release(self, size):
         with self.lock:
-            self.counts.live_bytes -= size
+            self.counts.live_bytes -= taken_by(size)
 
     def note_pinning(self, host):
         with self.lock:
@@ -120,7 +141,7 @@ class Event:
 
     def synchronize(self):
         if not self.stream.has_passed(self):
-            self.stream.synchronize()
+            self.stream.wait_for(self.work)
 
 
 def get_elapsed_time(start_event, end_event):
@@ -135,7 +156,7 @@ class Stream:
         self._device = machine.current_device()
         self._work = self._awaited = 0
         self._follows = {}  # how much of each other stream's work this one has waited for
-        self._in_flight = []
+        self._deferred = deque()
 
     def __enter__(self):
         if self._machine.current_device() != self._device:
@@ -151,46 +172,51 @@ class Stream:
         return event
 
     def wait_event(self, event):
-        self._follows[event.stream] = event.work
+        self._follows[event.stream] = max(event.work, self._follows.get(event.stream, 0))
+        self._defer(partial(event.stream.run_until, event.work))
 
     def synchronize(self):
+        self.wait_for(self._work)
+
+    def wait_for(self, work):
         self._machine.note_wait()
-        self._land_copies()
-        self._awaited = self._work
+        self.run_until(work)
+        self._awaited = max(self._awaited, work)
 
     def has_passed(self, event):
         """Whether an earlier wait already covered the event, so that another costs nothing."""
-        with self._machine.lock:
-            return event.work <= self._awaited and not self._in_flight
+        return event.work <= self._awaited
 
     def note_work(self):
-        self._land_copies()
+        """Of something that is about to be done at once."""
+        self.run_until(self._work)
         self._work += 1
+
+    def run_until(self, work):
+        with self._machine.lock:
+            while self._deferred and self._deferred[0][0] <= work:
+                self._deferred.popleft()[1]()
 
     def copy_to_device(self, device, host):
         self._check_order()
-        self.note_work()
         if self._machine.is_pinned(host):
-            self._in_flight.append((device, host))
+            self._defer(partial(np.copyto, device, host))
         else:
+            self.note_work()
             device[...] = host
 
     def copy_to_host(self, host, device, blocking):
         self._check_order()
+        self._defer(partial(np.copyto, host, device))
         if blocking or not self._machine.is_pinned(host):
             self.synchronize()
-            host[...] = device
-        else:
-            with self._machine.lock:
-                self._in_flight.append((host, device.copy()))
+
+    def _defer(self, action):
+        with self._machine.lock:
+            self._work += 1
+            self._deferred.append((self._work, action))
 
     def _check_order(self):
         working = self._machine.current_stream()
         if working is not self and self._follows.get(working, 0) < working._work:
             raise RuntimeError("a copy races with earlier work on another stream")
-
-    def _land_copies(self):
-        with self._machine.lock:
-            for target, source in self._in_flight:
-                target[...] = source
-            self._in_flight.clear()

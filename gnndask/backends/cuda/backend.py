@@ -6,17 +6,18 @@ from pathlib import Path
 import numpy as np
 from scipy.sparse import csr_array
 
+from gnndask.backends.cuda import needs
 from gnndask.backends.cuda.aggregation import multiply_rows
 from gnndask.backends.cuda.arguments import PackedEpilogue, contiguous, ints, matrix, pack_epilogue
 from gnndask.backends.cuda.blas import Blas
 from gnndask.backends.cuda.losses import Losses
 from gnndask.backends.cuda.neighbourhoods import Neighbourhoods
-from gnndask.backends.cuda.shelf import PinnedShelf
+from gnndask.backends.cuda.shelf import open_shelf
 from gnndask.backends.cuda.sources import Kernel
 from gnndask.backends.cuda.sparse_rows import SparseRows, upload_rows
 from gnndask.backends.cuda.tuning import Tuning, blocks_for, lanes_for
 from gnndask.backends.epilogue import Stage
-from gnndask.backends.protocol import Array
+from gnndask.backends.protocol import Array, Shelf
 from gnndask.graph.graph import Adjacency
 
 MAP_ROWS = Kernel("map.cu", "map_rows")
@@ -39,13 +40,14 @@ class CudaBackend(Losses, Neighbourhoods):
             self._blas = Blas()
 
     def reserved_bytes(self, batch_bytes: int) -> int:
-        return 64 << 20
+        boxes = 2 * needs.allocated(batch_bytes)  # the shelf's, one each way
+        return needs.LIBRARY_BYTES + boxes
 
     def edge_bytes(self, rows: int, edges: int, weighted: bool) -> int:
-        return 20 * rows + 4 * (1 + weighted) * edges
+        return needs.sparse_rows(rows, edges, weighted, self.tuning)
 
-    def shelf(self, nbytes: int, batch_bytes: int, scratch: Path | None) -> PinnedShelf:
-        return PinnedShelf(self, nbytes)
+    def shelf(self, nbytes: int, batch_bytes: int, scratch: Path | None) -> Shelf:
+        return open_shelf(self, nbytes, batch_bytes, scratch)
 
     def epilogue(self, stages: Sequence[Stage]) -> PackedEpilogue:
         return pack_epilogue(stages)

@@ -16,6 +16,12 @@ from gnndask.backends.cuda.tuning import Tuning
 from gnndask.backends.protocol import Array, Mark
 from gnndask.errors import InputError
 
+Event = Any
+
+
+def bytes_in(array: Array) -> Array:
+    return contiguous(array).reshape(-1).view(np.uint8)
+
 
 class Gpu:
     """The memory, scheduling and staging parts of `Backend`, and what all launches share."""
@@ -30,6 +36,7 @@ class Gpu:
         self.salt = np.uint64(0)
         self._cupy = cupy
         self._cuda = cupy.cuda
+        self.refusal: type[Exception] = cupy.cuda.runtime.CUDARuntimeError
         self._device = self._cuda.Device(device)
         with self._device:
             self._work = self._cuda.Stream(non_blocking=True)
@@ -83,23 +90,61 @@ class Gpu:
         second.synchronize()
         return float(self._cuda.get_elapsed_time(first, second)) / 1000
 
-    def staging(self, array: Array) -> np.ndarray:
+    def pin(self, nbytes: int) -> np.ndarray:
         # Not from CuPy's pinned pool, which rounds sizes up to a power of two and keeps them.
-        memory = self._cuda.PinnedMemory(max(array.nbytes, 1))
+        memory = self._cuda.PinnedMemory(max(nbytes, 1))
         pinned: Any = self._cuda.PinnedMemoryPointer(memory, 0)
-        return np.frombuffer(pinned, array.dtype, array.size).reshape(array.shape)
+        return np.frombuffer(pinned, np.uint8, nbytes)
+
+    def staging(self, array: Array) -> np.ndarray:
+        return self.pin(array.nbytes).view(array.dtype).reshape(array.shape)
+
+    def copy_out(self, array: Array, pinned: np.ndarray) -> Event:
+        """After the work so far, and beside later work."""
+        with self._copying() as copied:
+            if array.size:
+                contiguous(array).get(self._copies, out=pinned, blocking=False)
+        return copied
+
+    def copy_in(self, array: Array, pinned: np.ndarray) -> Event:
+        """After the work so far, and beside later work."""
+        with self._copying() as copied:
+            contiguous(array).set(pinned, self._copies)
+        return copied
+
+    @contextmanager
+    def _copying(self) -> Iterator[Event]:
+        self._copies.wait_event(self._work.record(self._cuda.Event(disable_timing=True)))
+        copied = self._cuda.Event(block=True, disable_timing=True)
+        yield copied
+        self._copies.record(copied)
+
+    def copy_within(self, target: Array, source: Array) -> None:
+        """The bytes of one device array to another, in order with the kernels."""
+        pointer = contiguous(source).data
+        contiguous(target).data.copy_from_device_async(pointer, target.nbytes, self._work)
+
+    def work_after(self, event: Event) -> None:
+        """Later kernels wait for it. The host does not."""
+        self._work.wait_event(event)
+
+    def call_after(self, event: Event, function: Callable[..., None], *given: Any) -> Future[None]:
+        """On another thread, in the order of these calls."""
+
+        def wait_and_call() -> None:
+            with device:  # or this thread would open a context on GPU 0
+                event.synchronize()
+            function(*given)
+
+        device = self._cuda.Device(self._device.id)
+        return self._copy_watcher.submit(wait_and_call)
+
+    def finish_copies(self) -> None:
+        self._copies.synchronize()
 
     def stage_out(self, array: Array, staging: np.ndarray) -> Future[None]:
-        self._copies.wait_event(self._work.record(self._cuda.Event(disable_timing=True)))
-        if array.size:
-            contiguous(array).get(self._copies, out=staging, blocking=False)
-        copied = self._copies.record(self._cuda.Event(block=True, disable_timing=True))
-        return self._copy_watcher.submit(self._await_copy, copied, array, staging)
-
-    def _await_copy(self, copied: Any, *in_use: object) -> None:
-        """Holding `in_use` keeps both ends of the copy from being freed under it."""
-        with self._device:  # or this thread would open a context on GPU 0
-            copied.synchronize()
+        # Holding both ends of the copy keeps them from being freed under it.
+        return self.call_after(self.copy_out(array, staging), lambda *_: None, array, staging)
 
     def stage_in(self, array: Array, staging: np.ndarray) -> None:
         # It comes after all earlier work and before all later work, so a second stream would have
@@ -118,7 +163,7 @@ class Gpu:
             if self._scratch is not None:
                 self._work.synchronize()  # earlier kernels may still be using it
                 self._scratch = None
-            self._scratch = self.allocate(max(nbytes, 2**22))
+            self._scratch = self.allocate(nbytes)
         return self._scratch[:nbytes].view(dtype).reshape(shape)
 
     def table(self, numbers: tuple[int, ...]) -> Array:

@@ -24,11 +24,15 @@ class Schedule:
     window_starts: np.ndarray  # [windows + 1]: each window's first task
 
 
+def split_limit(edges: int, tuning: Tuning) -> int:
+    """The share bounds the number of pieces, and so the memory that holds their sums."""
+    return max(tuning.split_edges, edges // tuning.split_share)
+
+
 def schedule_rows(offsets: np.ndarray, tuning: Tuning) -> Schedule:
     offsets = np.asarray(offsets, dtype=np.int64)
     lengths = np.diff(offsets)
-    # The share bounds the number of pieces, and so the memory that holds their sums.
-    limit = max(tuning.split_edges, int(lengths.sum()) // tuning.split_share)
+    limit = split_limit(int(lengths.sum()), tuning)
     short_rows = np.flatnonzero(lengths <= limit)
     long_rows = np.flatnonzero(lengths > limit)
 

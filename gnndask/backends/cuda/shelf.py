@@ -1,35 +1,72 @@
-"""A GPU's shelf: pinned memory of the host."""
+"""A GPU's shelf: pinned memory of the host or, where the host has too little, a file."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import numpy as np
 
-from gnndask.backends.cuda.gpu import Gpu
-from gnndask.backends.protocol import Array
+from gnndask.backends import host_memory
+from gnndask.backends.cuda.gpu import Gpu, bytes_in
+from gnndask.backends.cuda.pinned_shelf import PinnedShelf
+from gnndask.backends.cuda.relay import BUFFERS, Relay
+from gnndask.backends.disk_shelf import DiskShelf
+from gnndask.backends.protocol import Array, Shelf
+
+PINNED_SHARE = 0.5  # of what the host has available: pinned pages can never be reclaimed
+RELAYED_BYTES = 8 << 20  # at a time, between the device and the file
 
 
-class PinnedShelf:
-    def __init__(self, gpu: Gpu, nbytes: int) -> None:
-        self._gpu, self._memory = gpu, gpu.staging(np.broadcast_to(np.uint8(0), nbytes))
+def open_shelf(gpu: Gpu, nbytes: int, batch_bytes: int, scratch: Path | None) -> Shelf:
+    with _hosts_turn():
+        if nbytes + BUFFERS * batch_bytes <= PINNED_SHARE * host_memory.available_bytes():
+            with suppress(gpu.refusal):  # the system may limit pinning, whatever is available
+                return PinnedShelf(gpu, nbytes, batch_bytes)
+    return RelayedShelf(gpu, DiskShelf(nbytes, scratch))
+
+
+@contextmanager
+def _hosts_turn() -> Iterator[None]:
+    """Workers on one host pin in turn, so that each sees what the others have taken."""
+    import fcntl
+
+    folder = os.open(tempfile.gettempdir(), os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(folder)
+
+
+class RelayedShelf:
+    """The file is written in the background, and read while the kernels so far are running."""
+
+    def __init__(self, gpu: Gpu, disk: DiskShelf) -> None:
+        self._disk, self._relay = disk, Relay(gpu, RELAYED_BYTES)
 
     def put(self, array: Array, place: int) -> None:
-        self._gpu.stage_out(array, self._like(array, place)).result()
+        disk = self._disk
+        self._relay.from_device(bytes_in(array), lambda part, at: disk.put(part, place + at))
 
     def put_from_host(self, host: np.ndarray, place: int) -> None:
-        self._like(host, place)[...] = host
+        self._relay.finish()
+        self._disk.put(host, place)
 
     def get(self, array: Array, place: int) -> None:
-        self._gpu.stage_in(array, self._like(array, place))
+        self._relay.finish()
+        self._relay.to_device(bytes_in(array), lambda part, at: self._disk.get(part, place + at))
 
     def get_to_host(self, host: np.ndarray, place: int) -> None:
-        host[...] = self._like(host, place)
+        self._relay.finish()
+        self._disk.get(host, place)
 
     def get_rows(self, array: Array, place: int, index: np.ndarray) -> None:
-        shape = (index.max(initial=-1) + 1, array.shape[1])
-        rows = np.zeros(array.shape, array.dtype)
-        rows[index >= 0] = np.ndarray(shape, array.dtype, self._memory, place)[index[index >= 0]]
-        self._gpu.write(array, rows)
+        self._relay.finish()
+        self._relay.to_device(
+            array, lambda part, at: self._disk.get_rows(part, place, index[at : at + len(part)])
+        )
 
     def expect(self, place: int, nbytes: int) -> None:
-        pass
-
-    def _like(self, array: Array, place: int) -> np.ndarray:
-        return np.ndarray(array.shape, array.dtype, self._memory, place)
+        self._disk.expect(place, nbytes)

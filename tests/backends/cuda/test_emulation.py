@@ -106,6 +106,23 @@ def test_pinned_copies_land_only_when_awaited(gpu, out):
     assert not staging.any()
 
 
+def test_a_copy_sees_what_a_kernel_that_did_not_wait_has_written(gpu, out, probe):
+    staging = gpu.staging(out)
+    copied = gpu.copy_out(out, staging)
+    probe(out, SHUFFLE)
+    copied.synchronize()
+    assert staging.any()
+
+
+def test_the_allocator_fails_past_its_cap(gpu, emulation):
+    emulation.cap = emulation.live_bytes + 2**21
+    held = gpu.allocate(2**20 + 1)
+    with pytest.raises(RuntimeError, match="cudaErrorMemoryAllocation"):
+        gpu.allocate(1)
+    del held
+    gpu.allocate(2**21)
+
+
 def test_work_outside_active_is_refused(emulation):
     with pytest.raises(RuntimeError, match="active"):
         CudaBackend().allocate(8)

@@ -1,0 +1,96 @@
+"""What a GPU's shelf promises beyond the protocol: where it lies, and that it does not wait."""
+
+import sys
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from time import sleep
+
+import numpy as np
+import pytest
+
+from gnndask.backends import host_memory
+from gnndask.backends.cuda.backend import CudaBackend
+from gnndask.backends.cuda.pinned_shelf import PinnedShelf
+from gnndask.backends.cuda.shelf import RelayedShelf
+from gnndask.backends.disk_shelf import DiskShelf
+from gnndask.errors import TrainingError
+from tests.backends.matrices import writable
+
+
+@pytest.fixture
+def gpu(emulation):
+    backend = CudaBackend()
+    with backend.active():
+        yield backend
+
+
+def test_a_sweep_neither_waits_nor_allocates_and_copies_each_batch_ahead(
+    gpu, emulation, monkeypatch
+):
+    windows = [writable(gpu, np.zeros((4, width), np.float32)) for width in (3, 8, 5)]
+    batches, copy, size = 10, gpu.epilogue([]), sum(window.nbytes for window in windows)
+    shelf, targets, copy_in = gpu.shelf(4000 * 4, size, None), [], gpu.copy_in
+    monkeypatch.setattr(gpu, "copy_in", lambda to, host: targets.append(to) or copy_in(to, host))
+    before = replace(emulation)
+    for batch in range(batches):
+        for number, window in enumerate(windows):
+            shelf.get(window, place := 4000 * number + batch * window.nbytes)
+            shelf.expect(place + window.nbytes, window.nbytes * (batch < batches - 1))
+            gpu.map(window, window, copy, 0)
+        shelf.put(windows[1], 12000 + batch * windows[1].nbytes)
+    assert emulation == replace(before, launches=before.launches + 3 * batches)
+    starts = [window.data.ptr for window in windows]
+    assert [to.data.ptr in starts for to in targets] == [True, False] * 3 + [False] * 24
+
+
+def test_picking_rows_allocates_nothing_large(gpu, emulation):
+    window = writable(gpu, np.zeros((1000, 256), np.float32))
+    shelf = gpu.shelf(2 * window.nbytes, window.nbytes, None)
+    index = np.arange(-1, 1999, 2, dtype=np.int32)
+    for _ in range(3):
+        shelf.get_rows(window, 0, index)
+    before = replace(emulation)
+    tracemalloc.start()
+    shelf.get_rows(window, 0, index)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < window.nbytes / 10
+    assert emulation == replace(before, synchronisations=emulation.synchronisations)
+
+
+def test_workers_that_start_together_share_the_host(emulation, monkeypatch, tmp_path):
+    def available_bytes():
+        available = 2500 - emulation.pinned_bytes
+        sleep(0.02)
+        return available
+
+    def open_shelf(_):
+        backend = CudaBackend()
+        with backend.active():
+            return type(backend.shelf(1000, 0, tmp_path))
+
+    monkeypatch.setattr(host_memory, "available_bytes", available_bytes)
+    with ThreadPoolExecutor(3) as threads:
+        kinds = list(threads.map(open_shelf, range(3)))
+    assert (kinds.count(PinnedShelf), kinds.count(RelayedShelf)) == (1, 2)
+
+
+def test_a_refusal_to_pin_leads_to_the_disk(gpu, monkeypatch, tmp_path):
+    def refuse(nbytes):
+        raise cuda.runtime.CUDARuntimeError("cudaErrorMemoryAllocation")
+
+    cuda = sys.modules["cupy"].cuda
+    monkeypatch.setattr(cuda, "PinnedMemory", refuse)
+    assert isinstance(gpu.shelf(1000, 0, tmp_path), RelayedShelf)
+
+
+def test_a_write_that_failed_in_the_background_fails_the_next_read(gpu, monkeypatch, tmp_path):
+    def fail(*_):
+        raise OSError(5, "Input/output error")
+
+    shelf, window = RelayedShelf(gpu, DiskShelf(64, tmp_path)), writable(gpu, np.zeros(8))
+    monkeypatch.setattr("os.pwritev", fail)
+    shelf.put(window, 0)
+    with pytest.raises(TrainingError, match="Input/output error"):
+        shelf.get(window, 0)
