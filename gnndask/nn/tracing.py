@@ -53,4 +53,6 @@ def tracing() -> Tracing:
 def is_named_by(op: ops.Parameter, pattern: str) -> bool:
     """A pattern may hold * and ?, and `convs.0` also names all under it."""
     names, patterns = (op.name, op.own_name), (pattern, f"{pattern}.*")
-    return any(name == pattern or fnmatchcase(name, each) for name in names for each in patterns)
+    if any(f"{name}.".startswith(f"{pattern}.") for name in names):  # a name may hold brackets
+        return True
+    return any(fnmatchcase(name, each) for name in names for each in patterns)

@@ -9,6 +9,7 @@ from gnndask.options import no_such
 from gnndask.runtime.job import Metric
 from gnndask.training.settings import Settings
 
+MOST_DEVIATION = 1e12  # its square, and that of its inverse, must fit in float32 with room to spare
 METRICS: dict[Task, tuple[Metric, ...]] = {  # the first is the default
     "classes": ("accuracy", "f1", "roc-auc", "loss"),
     "multi-label": ("f1", "accuracy", "roc-auc", "loss"),
@@ -47,6 +48,7 @@ def loss_weights(graph: Graph, settings: Settings) -> tuple[float, ...] | None:
             raise InputError(no_such("--class-weights", "class", name, names))
         weights[names.index(name)] = weight
     if exclusive:  # PyTorch divides by the nodes' weights, where the kernels divide by their number
+        weights = weights / max(1.0, weights.max())  # so that their sum cannot overflow
         if not weights @ counts:
             raise InputError("--class-weights gives every training node a weight of zero.")
         weights *= len(truth) / (weights @ counts)
@@ -63,7 +65,14 @@ def target_units(graph: Graph, settings: Settings) -> dict[str, np.ndarray]:
 def _training_units(graph: Graph, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
     targets = _training_truth(graph, settings)
     deviation = targets.std(axis=0, dtype=np.float64)
-    return targets.mean(axis=0, dtype=np.float64), np.where(deviation > 0, deviation, 1)
+    deviation[deviation == 0] = 1
+    for column in np.flatnonzero((deviation < 1 / MOST_DEVIATION) | (deviation > MOST_DEVIATION)):
+        raise InputError(
+            f"The target {graph.class_names[column]!r} has a standard deviation of "
+            f"{deviation[column]:.2g}. Give it in units that bring this between "
+            f"{1 / MOST_DEVIATION:g} and {MOST_DEVIATION:g}."
+        )
+    return targets.mean(axis=0, dtype=np.float64), deviation
 
 
 def _training_truth(graph: Graph, settings: Settings) -> np.ndarray:

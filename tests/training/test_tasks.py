@@ -35,6 +35,10 @@ def test_class_weights(device):
     assert_follows_torch(CLASSES, loss, class_weights={1: 5, "3": 0}, device=device)
 
 
+def test_only_the_ratios_of_class_weights_matter():
+    assert_follows_torch(CLASSES, None, class_weights=dict.fromkeys(range(4), 1e308))
+
+
 def test_balanced_classes():
     from sklearn.utils.class_weight import compute_class_weight
 
@@ -171,6 +175,7 @@ def test_the_commands_take_every_task(arrays, key, members, tmp_path):
         (CLASSES, {"metric": "rmse"}, "task is classes, so --metric is one of accuracy"),
         (AMOUNTS, {"metric": "f1"}, "task is regression, so --metric is one of rmse"),
         (AMOUNTS, {"balance_classes": True}, "no classes to weigh"),
+        (AMOUNTS | {"y": AMOUNTS["y"] * 1e-25}, {}, "'0' has a standard deviation of .*e-25"),
         (CLASSES, {"class_weights": "4=2"}, "no such class. There are 0, 1, 2, 3"),
         (CLASSES, {"class_weights": "0=0,1=0,2=0,3=0"}, "a weight of zero"),
     ],

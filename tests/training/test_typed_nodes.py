@@ -68,6 +68,13 @@ def test_a_wider_type_gets_smaller_batches_unless_it_is_told():
     assert narrow > wide > told == 7
 
 
+def test_a_type_is_frozen_by_its_name_whatever_that_holds():
+    graph = gd.from_arrays(**typed_arrays({"C[13]": 2, "H": 2}))
+    start, end = (gd.train(MODEL, graph, epochs=n, freeze="input.C[13]").weights for n in (0, 1))
+    stayed = {name for name in start if np.array_equal(start[name], end[name])}
+    assert stayed == {"input.C[13].weight", "input.C[13].bias"}
+
+
 def test_a_type_that_the_graph_lacks_is_named():
     with pytest.raises(gd.InputError, match=r"no such node type\. There are C, H, O"):
         gd.train(MODEL, gd.from_arrays(**ATOMS), batch_rows="N=4")
