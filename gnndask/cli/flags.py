@@ -49,7 +49,7 @@ def with_flags(*owners: type) -> Callable[[Command], Command]:
 
         def run(**arguments: Any) -> None:
             flags = {each.name: arguments.pop(each.name) for each in declared}
-            given = {
+            given: dict[str, Any] = {
                 name: ",".join(value) if isinstance(value, list) else value
                 for name, value in flags.items()
                 if value is not None
