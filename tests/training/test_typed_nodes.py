@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gnndask as gd
-from gnndask.plan.memory import type_batches
+from gnndask.plan.memory import batch_sizes
 from gnndask.training.jobs import make_job
 from gnndask.training.settings import Settings
 from tests.cli.commands import gnndask
@@ -64,7 +64,7 @@ def test_a_wider_type_gets_smaller_batches_unless_it_is_told():
     graph = gd.from_arrays(**typed_arrays({"narrow": 2, "told": 2, "wide": 900}))
     job, _ = make_job(MODEL, graph, Settings(batch_rows={"told": 7}))
     batching = job.open_backend(1)
-    narrow, told, wide = map(type_batches(job.plan(1), batching).get, range(3))
+    narrow, told, wide = map(batch_sizes(job.plan(1), batching).get, range(3))
     assert narrow > wide > told == 7
 
 
