@@ -218,3 +218,24 @@ def test_typed_columns():
     assert graph.ids.tolist() == [5, 10**12, 7]
     assert (edges_of(graph), labels_of(graph)) == ({(0, 1): 1}, ["0", None, "1"])
     assert features_of(graph) == [[1, 2, 1], [3, 4, 2], [5, 6, 3]]
+
+
+def test_large_features_earn_a_note_until_they_are_scaled(read):
+    def advice(graph):
+        return [note for note in graph.notes if "--standardize" in note]
+
+    nodes = 'id,flag,age,pair,income\na,0,30,"[1, -900]",10000\nb,1,70,"[0, 800]",70000\n'
+    graph = read(nodes)
+    (note,) = advice(graph)
+    assert "'income' are about 50,000 in size (also large: 'pair')" in note
+    assert features_of(graph)[0] == [0, 30, 1, -900, 10000]
+    assert not advice(read(nodes, standardize=True))
+    assert not advice(read(nodes, features=["flag", "age"], categorical="income"))
+    assert not advice(read(nodes, recipe=graph.feature_recipe))
+
+
+def test_empty_cells_suggest_types_and_stray_text_does_not(read):
+    with pytest.raises(InputError, match=r"is empty.*--type-column"):
+        read("id,kind,age\na,user,30\nb,shop,\n")
+    with pytest.raises(InputError, match=r"holds 'old'.*--categorical\.$"):
+        read("id,kind,age\na,user,30\nb,user,old\n")

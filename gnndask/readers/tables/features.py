@@ -15,11 +15,13 @@ from gnndask.graph.limits import check_limit, check_memory
 from gnndask.graph.raw import counted, listed
 from gnndask.graph.recipe import Record, record_width
 from gnndask.graph.rows import row_blocks
-from gnndask.readers.labels import BLANK_TEXTS
+from gnndask.readers.labels import BLANK_AMONG_NUMBERS, BLANK_TEXTS
 from gnndask.readers.tables import cells
 from gnndask.readers.tables.nodes import NodeTable
 from gnndask.readers.tables.numbers import Census, blank_cells, read_numbers, take_census
 from gnndask.readers.tables.roles import TableOptions, find_column, require_column
+
+LARGE = 100  # the root mean square above which a column earns a note
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,10 @@ def fit_features(
             f"{origin}: left out {counted(len(left_out), 'column')} with no numbers: "
             f"{listed(left_out)}. Name a column in --categorical to use its values as features."
         )
-    return _fill(nodes, types, sources, census, notes)
+    found = _fill(nodes, types, sources, census, notes)
+    if found.values is not None and not options.standardize:
+        found.notes.extend(_note_on_size(origin, found.values, types, sources))
+    return found
 
 
 def apply_features(
@@ -175,6 +180,27 @@ def _fill(
     return TableFeatures(features, names, records, notes, type_columns, decimal_comma)
 
 
+def _note_on_size(
+    origin: str, features: np.ndarray, types: TableTypes, sources: Sequence[_Source]
+) -> list[str]:
+    squares = np.einsum("ij,ij->j", features, features, dtype=np.float64)
+    starts = np.cumsum([record_width(source.record) for source in sources])[:-1]
+    counts = np.bincount(types.codes, minlength=len(types.names))
+    sizes = {
+        source.record["name"]: np.sqrt(own.max(initial=0) / counts[source.owners].sum())
+        for source, own in zip(sources, np.split(squares, starts), strict=True)
+    }
+    large = sorted((name for name in sizes if sizes[name] > LARGE), key=lambda name: -sizes[name])
+    if not large:
+        return []
+    size = float(f"{sizes[large[0]]:.2g}")
+    others = f" (also large: {listed(large[1:])})" if large[1:] else ""
+    return [
+        f"{origin}: the values of {large[0]!r} are about {size:,.10g} in size{others}, and a model "
+        "may learn nothing from features so far above 1. Scale them with prepare --standardize."
+    ]
+
+
 def _scaling(values: np.ndarray) -> Record:
     deviation = np.where(np.ptp(values, axis=0) > 0, values.std(axis=0, dtype=np.float64), 1)
     return {"mean": values.mean(axis=0, dtype=np.float64).tolist(), "deviation": deviation.tolist()}
@@ -239,8 +265,11 @@ def _refuse(
         cause = f"holds {written[:60]!r}, not a list of {record['length']} numbers like [0.5, 2]"
     if len(types.names) > 1:
         cause += f", and it is a feature of the type {types.names[types.codes[rows[0]]]!r}"
+    advice = ""
+    if types.names == ("",) and written.lower() in ("", *BLANK_AMONG_NUMBERS):
+        advice = " If only some types of node have it, name the column of types in --type-column."
     raise InputError(
         f"{nodes.place(rows[0])}: feature column {record['name']!r} {cause} "
         f"({counted(len(rows), 'such row')}). Correct it, choose other columns with --features, "
-        "or name this one in --categorical."
+        f"or name this one in --categorical.{advice}"
     )
