@@ -32,6 +32,7 @@ class Board:
 
     def __init__(self) -> None:
         self.entries: dict[str, Entry] = {}  # by the run's id, in the order of starting
+        self.closed = False
 
     def post(self, run: str, client: str, name: str, state: str, packed: bytes) -> None:
         if run in self.entries and self.entries[run].said != "running" and state == "running":
@@ -45,6 +46,10 @@ class Board:
         for entry in self.entries.values():
             if entry.client == client and entry.said == "running":
                 entry.said = "vanished"
+
+    def close(self) -> None:
+        self.closed = True
+        self.entries.clear()
 
     def newest(self) -> str | None:
         running = [run for run, entry in self.entries.items() if entry.state == "running"]

@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import urljoin, urlsplit
 
 from distributed import Client, Scheduler, SchedulerPlugin
+from tornado.locks import Condition
 from tornado.web import RedirectHandler
 
 from gnndask.cluster.dashboard import internals
@@ -32,9 +33,9 @@ class DashboardPlugin(SchedulerPlugin):
         from gnndask.cluster.dashboard.prometheus import RUNS
         from gnndask.cluster.dashboard.web import PageHandler
 
-        self.board, self._scheduler = Board(), scheduler
+        self.board, self._ended, self._scheduler = Board(), Condition(), scheduler
         self._path = internals.prefix_of(scheduler) + PAGE
-        page = (re.escape(self._path), PageHandler, {"board": self.board})
+        page = (re.escape(self._path), PageHandler, {"board": self.board, "ended": self._ended})
         slashed = (re.escape(self._path) + "/", RedirectHandler, {"url": f"../{PAGE}"})
         internals.add_routes(scheduler, [page, slashed])
         internals.add_to_menu(scheduler, PAGE)
@@ -42,7 +43,8 @@ class DashboardPlugin(SchedulerPlugin):
         RUNS.boards.add(self.board)
 
     async def close(self) -> None:
-        self.board.entries.clear()
+        self.board.close()
+        self._ended.notify_all()
 
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
         self.board.lose(client)
@@ -51,6 +53,8 @@ class DashboardPlugin(SchedulerPlugin):
         self.board.post(run, client, name, state, packed)
         if client not in self._scheduler.clients:  # its last words took longer than its end
             self.board.lose(client)
+        if state != "running":
+            self._ended.notify_all()
         return self._path
 
 

@@ -12,8 +12,15 @@ PALETTE = "#0072b2 #e69f00 #009e73 #cc79a7 #d55e00 #56b4e9 #332288 #999933 #8822
 BLUE, ORANGE, GREEN, *_ = PALETTE
 GREY = "#9aa5b1"
 SPLIT_COLOURS = {"train": BLUE, "val": ORANGE, "test": GREEN}
-TROUBLE = ("worker-lost", "worker-failed", "waiting")
-CHANGES = ("worker-joined", "resumed", "rebalanced")
+RED, VIOLET, BROWN = "#d1242f", "#8250df", "#7d4e00"  # as the events' dots are in `page.css`
+MARKS = {  # by the kind of event: the label, colour and style of its upright line
+    "worker-lost": ("worker lost", RED, "solid"),
+    "worker-failed": ("worker failed", RED, "solid"),
+    "waiting": ("waiting", RED, "solid"),
+    "worker-joined": ("worker joined", VIOLET, "solid"),
+    "resumed": ("resumed", VIOLET, "solid"),
+    "rebalanced": ("rebalanced", BROWN, "dotted"),
+}
 
 
 @dataclass(frozen=True)
@@ -33,7 +40,7 @@ class Chart:
     unit: str = ""
     top: float | None = None  # of an axis that starts at zero; by default, the axis fits the lines
     best: int | None = None
-    marks: list[tuple[int, str]] = field(default_factory=list)  # epochs and colours
+    marks: list[tuple[int, str, str, str]] = field(default_factory=list)  # an epoch, then of MARKS
 
 
 def charts_of(digests: Sequence[Digest]) -> list[Chart]:
@@ -42,11 +49,7 @@ def charts_of(digests: Sequence[Digest]) -> list[Chart]:
 
 
 def _of_one(run: Digest) -> Iterator[Chart]:
-    marks = [
-        (event["epoch"], "#d1242f" if event["kind"] in TROUBLE else "#8250df")
-        for event in run.events
-        if event["kind"] in TROUBLE + CHANGES
-    ]
+    marks = [(each["epoch"], *MARKS[each["kind"]]) for each in run.events if each["kind"] in MARKS]
     best = (
         run.best.epoch if run.best and "val" in run.best.scores and not run.best.members else None
     )

@@ -27,6 +27,8 @@ from tests.cluster import processes
 from tests.made_up_runs import record, summary
 from tests.samples import random_arrays
 
+CUT_OFF = "() => { window.realFetch = fetch; window.fetch = () => Promise.reject(TypeError()); }"
+
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
@@ -95,6 +97,12 @@ def test_curves_grow_during_a_run_and_text_stays_text(
                 wait_until(lambda: epochs_drawn(page) == [1, 2, 3])
                 assert page.inner_text("#heading .badge") == "running"
                 page.click(".recipe summary")
+                page.evaluate(CUT_OFF)
+                page.wait_for_selector("#heading .badge:text('state unknown')")
+                assert "report.html" in page.inner_text("#offline")
+                assert " left" not in page.inner_text("#tiles")
+                page.evaluate("() => { window.fetch = window.realFetch; }")
+                page.wait_for_selector("#heading .badge:text('running')")
                 gates[3].set()
                 wait_until(lambda: epochs_drawn(page) == [1, 2, 3, 4, 5, 6])
                 gates[6].set()
@@ -107,8 +115,9 @@ def test_curves_grow_during_a_run_and_text_stays_text(
                 classes = page.locator("[open] .matrix th.name").all_inner_texts()
                 assert classes == list(graph.class_names) and "</script>" in classes
                 assert not page.locator("td b, h1 b, nav b").count()
-                page.evaluate("() => { window.fetch = () => Promise.reject(new TypeError()); }")
+                page.evaluate(CUT_OFF)
                 page.wait_for_selector("#offline")
+                assert page.inner_text("#heading .badge") == "finished"
                 assert epochs_drawn(page) == [*range(1, 9)]
         finally:
             for gate in gates.values():

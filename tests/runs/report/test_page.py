@@ -30,6 +30,7 @@ def test_one_run_is_shown_whole_and_its_text_stays_text(report_of, tmp_path):
     history[-1]["partitions"][0]["worker"] = "<b>"
     best = max(history, key=lambda each: each["val"]["accuracy"])
     events = [event(7, "worker-lost", "</script><b>"), event(7, "recovered")]
+    events += [event(20, "rebalanced"), event(30, "rebalanced")]
     run = write_run(tmp_path / "<b>", history, events, classes=MARKUP, data="/a b/</script>")
     with report_of(run) as page:
         assert page.title() == "<b> · gnndask" and texts(page, "h1") == ["<b>"]
@@ -40,6 +41,10 @@ def test_one_run_is_shown_whole_and_its_text_stays_text(report_of, tmp_path):
         assert texts(page, ".partitions .name") == ["<b>", "w1", "w2"]
         assert texts(page, ".events .wrap")[-1] == "</script><b>"
         assert texts(page, "pre") == ["gnndask train '/a b/</script>' --model gcn"]
+        assert texts(page, "pre span")[1:] == ["--model gcn"]
+        legend = texts(page, "#learning figure:first-child .legend > *")
+        assert legend[0] == "last epoch:"
+        assert legend[-3:] == ["best epoch", "worker lost", "rebalanced"]
         assert not page.locator("img, td b, h1 b, th i:not([class])").count()
 
         loss, accuracy, *costs = drawn_curves(page)
@@ -66,7 +71,7 @@ def test_one_run_is_shown_whole_and_its_text_stays_text(report_of, tmp_path):
 
 def test_runs_of_every_shape_go_side_by_side_on_a_phone(report_of, tmp_path):
     shapes = {
-        "$$x$$": ([record(epoch, members=3) for epoch in range(1, 9)], {"lr": 0.5}),
+        "$$x$$": ([record(epoch, members=3) for epoch in range(1, 9)], {"lr": 0.5, "members": 3}),
         "<b>": ([record(1, 1, task="regression")], {"task": "regression"}),
         "no scores": ([record(1, splits=()), record(2, splits=())], {"ending": "diverged"}),
         "no epochs": ([], {"ending": "running"}),
@@ -75,7 +80,8 @@ def test_runs_of_every_shape_go_side_by_side_on_a_phone(report_of, tmp_path):
     with report_of(*runs, width=420) as page:
         assert texts(page, "#comparison td:first-child") == list(shapes)
         assert texts(page, "#comparison .badge") == ["finished", "finished", "diverged", "running"]
-        assert texts(page, "#comparison .setting") == ["lr", "0.5", "–", "–", "–"]
+        assert texts(page, "#comparison .setting")[::2] == ["lr", "0.5", "–", "–", "–"]
+        assert texts(page, "article header p")[0].startswith("A committee of 3 GCNs on ")
         legends = texts(page, "figure:has-text('Training loss') .legend span:visible")
         assert [text[:3] for text in legends] == ["$$x", "<b>", "no "]
         assert "Validation RMSE by epoch" in texts(page, "figcaption b")

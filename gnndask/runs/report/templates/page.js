@@ -1,8 +1,9 @@
 // Draws the charts of `charts.py` and, on the dashboard, keeps the page up to date.
 // Users' text reaches the page only as textContent, and never reaches Bokeh, which reads TeX in it.
 
-const POLL_MILLISECONDS = 2000;
+const RETRY_MILLISECONDS = 2000;
 const SOFT = "#616e7c", RULE = "#e4e7eb";
+const DASHES = {solid: [], dashed: [4, 4], dotted: [2, 2]};
 const main = document.querySelector("main");
 const figures = new Map(); // by all that `update` cannot change
 const served = new Map(); // the HTML that each section was made from
@@ -25,19 +26,21 @@ class Figure {
     const title = element("b", caption, {textContent: chart.title + " "});
     this.where = element("small", title);
     const legend = element("div", caption, {className: "legend"});
+    this.when = element("em", legend);
     this.readouts = chart.lines.map(line => {
       const entry = element("span", legend);
       element("i", entry, {className: line.dashed ? "key dashed" : "key"}).style.color = line.colour;
       entry.append(line.label);
       return element("output", entry, {ariaLive: "off"});
     });
-    this.bestKey = element("span", legend);
-    element("i", this.bestKey, {className: "key upright"});
-    this.bestKey.append("best epoch");
+    this.bestKey = addUprightKey(legend, "best epoch", SOFT, "dashed");
+    for (const [, label, colour, style] of new Map(chart.marks.map(mark => [mark[1], mark])).values()) {
+      addUprightKey(legend, label, colour, style);
+    }
     this.plot = emptyPlot(chart.group === "learning" ? 250 : 150);
     this.sources = chart.lines.map(line => addLine(this.plot, line));
-    this.best = this.addMark(0, "#1f2933", [4, 4]);
-    for (const [epoch, colour] of chart.marks) this.addMark(epoch, colour, []);
+    this.best = this.addMark(0, "#1f2933", "dashed");
+    for (const [epoch, , colour, style] of chart.marks) this.addMark(epoch, colour, style);
     this.update(chart);
   }
 
@@ -62,7 +65,8 @@ class Figure {
     this.read(this.pointer ?? null);
   }
 
-  addMark(location, line_color, line_dash) {
+  addMark(location, line_color, style) {
+    const line_dash = DASHES[style];
     const mark = new Bokeh.Span({location, dimension: "height", line_color, line_dash, line_alpha: 0.6});
     this.plot.add_layout(mark);
     return mark;
@@ -90,6 +94,7 @@ class Figure {
       this.readouts[at].value = `${line.y[places[at]].toLocaleString("en", digits)} ${unit}`.trim() + elsewhere;
     });
     const at = pointer === null ? "by epoch" : `at epoch ${epoch.toLocaleString("en")}`;
+    this.when.textContent = pointer === null ? "last epoch:" : "this epoch:";
     this.where.textContent = unit ? `${unit}, ${at}` : at;
   }
 
@@ -98,6 +103,13 @@ class Figure {
     Bokeh.documents.splice(Bokeh.documents.indexOf(this.plot.document), 1);
     this.card.remove();
   }
+}
+
+function addUprightKey(legend, label, color, borderLeftStyle) {
+  const entry = element("span", legend);
+  Object.assign(element("i", entry, {className: "key upright"}).style, {color, borderLeftStyle});
+  entry.append(label);
+  return entry;
 }
 
 function padded(values, share, ifFlat) {
@@ -170,18 +182,40 @@ function replaceSections(html) {
   }
 }
 
-async function follow() {
+/** Without a scheduler, nothing shows that a run is still going. */
+function doubtRunning() {
+  for (const sign of main.querySelectorAll(".running")) {
+    sign.classList.remove("running");
+    if (sign.matches(".badge")) sign.textContent = "state unknown";
+    else sign.parentElement.title = "state unknown";
+  }
+  main.querySelector(".time-left")?.replaceChildren("when last heard");
+  served.clear();
+}
+
+/** The scheduler holds each request until it is time for an update, or until a run ends. */
+async function nextView() {
+  while (document.hidden) await new Promise(resolve => document.addEventListener("visibilitychange", resolve, {once: true}));
   const address = new URL(location);
-  address.searchParams.set("view", "");
-  for (let last; ; ) {
-    await new Promise(resolve => setTimeout(resolve, POLL_MILLISECONDS));
-    if (document.hidden) continue;
-    const text = await fetch(address, {signal: AbortSignal.timeout(30_000)})
-      .then(response => (response.ok ? response.text() : null))
-      .catch(() => null);
+  for (const name of ["view", "wait"]) address.searchParams.set(name, "");
+  return fetch(address, {signal: AbortSignal.timeout(30_000)})
+    .then(response => (response.status === 200 ? response.text() : null))
+    .catch(() => null);
+}
+
+async function follow() {
+  for (let last, next = nextView(); ; ) {
+    const text = await next;
     document.getElementById("offline").hidden = text !== null;
-    if (text === null || text === last) continue;
-    const view = JSON.parse((last = text));
+    if (text === null) {
+      doubtRunning();
+      await new Promise(resolve => setTimeout(resolve, RETRY_MILLISECONDS));
+    }
+    next = nextView(); // before drawing, which would leave a gap for the run to end in
+    const changed = text !== last;
+    last = text;
+    if (text === null || !changed) continue;
+    const view = JSON.parse(text);
     document.title = view.title;
     replaceSections(view.html);
     await draw(view.charts);
