@@ -127,6 +127,8 @@ class RunFolder:
         return read_model(self.path / MODEL)
 
     def read_summary(self) -> dict[str, Any]:
+        if not self.path.exists():
+            raise InputError(f"{self.path} is not a run folder: it does not exist.")
         if not (self.path / SUMMARY).is_file():
             started = (self.path / METRICS).is_file()
             problem = "has saved nothing yet" if started else "is not a run folder"

@@ -1,12 +1,15 @@
 import socket
+from dataclasses import fields
 from types import SimpleNamespace
 
 import psutil
 import pytest
 
+from gnndask.cli.flags import TRAIN_OPTIONS
 from gnndask.cluster.launch.network import address_of
-from gnndask.cluster.launch.profile import Queue, read_profile
+from gnndask.cluster.launch.profile import ALSO_OF_TRAINING, LAUNCHERS, Queue, read_profile
 from gnndask.errors import InputError
+from gnndask.options import declared_options
 
 SLURM = {"launcher": '"slurm"', "memory": '"4GB"', "walltime": '"1h"', "interface": '"lo"'}
 
@@ -71,7 +74,8 @@ def test_values(read, name, text, value):
         ({"launcher": '"sge"'}, "The launchers are local, "),
         ({"launcher": None}, 'no line such as launcher = "slurm"'),
         ({"interface": None}, "needs a line such as interface = "),
-        ({"memory": None, "train": '{ memory = "4GB" }'}, r"It goes above \[train\]"),
+        ({"memory": None, "train": '{ memory = "4GB" }'}, r"Move it above \[train\]"),
+        ({"train": '{ Queue = "gpu" }'}, r"queue in .* Move it above \[train\]"),
         ({"wokers": 2}, "no key 'wokers'.*Did you mean workers"),
         ({"partition": '"gpu"'}, "Did you mean queue"),
         ({"epochs": 2}, r"go under \[train\]"),
@@ -96,6 +100,12 @@ def test_values(read, name, text, value):
 def test_a_mistake_is_named(read, lines, message):
     with pytest.raises(InputError, match=message):
         read(**lines)
+
+
+def test_no_option_of_training_is_taken_for_a_misplaced_key():
+    keys = {each.name for kind in LAUNCHERS.values() for each in fields(kind)}
+    options = {each.name for each in declared_options(*TRAIN_OPTIONS)}
+    assert keys & options == set(ALSO_OF_TRAINING)
 
 
 def test_hosts(read):

@@ -184,3 +184,10 @@ def test_a_damaged_run_is_refused(name, content, message, tmp_path):
     (tmp_path / name).write_text(content)
     with pytest.raises(gd.InputError, match=message):
         gd.load_run(tmp_path)
+
+
+def test_a_missing_folder_is_told_from_one_with_no_run(tmp_path):
+    with pytest.raises(gd.InputError, match="it does not exist"):
+        gd.load_run(tmp_path / "missing")
+    with pytest.raises(gd.InputError, match="it has no summary"):
+        gd.load_run(tmp_path)

@@ -6,6 +6,7 @@ INSTALL_HINT = (
     "Install the extra for the CUDA version that nvidia-smi shows: "
     "in gnndask's folder, pip install '.[cuda12]' or pip install '.[cuda13]'."
 )
+CPU_HINT = "Or run without a GPU: --device cpu."
 
 
 def count_gpus() -> int:
@@ -25,7 +26,9 @@ def require_gpu() -> int:
             problem = "is not installed"
         else:
             problem = f"does not load ({_last_line(error)})"
-        raise InputError(f"A GPU run needs CuPy, which {problem}. {INSTALL_HINT}") from error
+        raise InputError(
+            f"A GPU run needs CuPy, which {problem}. {INSTALL_HINT} {CPU_HINT}"
+        ) from error
 
     advice = "Check that nvidia-smi lists a GPU and that CUDA_VISIBLE_DEVICES does not hide it."
     try:
@@ -33,10 +36,10 @@ def require_gpu() -> int:
     except RuntimeError as error:
         raise InputError(
             f"CuPy finds no usable NVIDIA driver or GPU ({_last_line(error)}). "
-            f"{advice} {INSTALL_HINT}"
+            f"{advice} {INSTALL_HINT} {CPU_HINT}"
         ) from error
     if count == 0:
-        raise InputError(f"CuPy finds no GPU. {advice}")
+        raise InputError(f"CuPy finds no GPU. {advice} {CPU_HINT}")
     return count
 
 

@@ -13,6 +13,7 @@ from gnndask.errors import InputError
 VERSION = 1
 LARGEST = 1 << 20  # bytes
 TABLES = ("train", "env", "pod")  # any other heading only groups keys
+ALSO_OF_TRAINING = ("workers", "threads")
 
 # What Dask's launchers and the queues call the same things, for the advice on an unknown key.
 OTHER_NAMES = {
@@ -146,6 +147,13 @@ def read_profile(path: Path) -> Profile:
         raise InputError(f"train in {path} is a table of options: write it as [train].")
 
     declared = {each.name: each for each in fields(LAUNCHERS[launcher]) if each.metadata}
+    train = _by_name(train.items(), path)
+    for name in train:
+        if name in declared and name not in ALSO_OF_TRAINING:
+            raise InputError(
+                f"{name} in {path} is a key of the launcher, not an option of training. "
+                "Move it above [train]."
+            )
     read = {}
     for name, value in given.items():
         if name not in declared:
@@ -158,9 +166,8 @@ def read_profile(path: Path) -> Profile:
             raise InputError(f"{name} in {path} is {wanted}{shown}.") from None
     for name, each in declared.items():
         if name not in read and (example := each.metadata.get("example")):
-            misplaced = " It goes above [train]." if name in _by_name(train.items(), path) else ""
-            raise InputError(f"{path} needs a line such as {name} = {example}.{misplaced}")
-    return LAUNCHERS[launcher](launcher=launcher, train=_by_name(train.items(), path), **read)
+            raise InputError(f"{path} needs a line such as {name} = {example}.")
+    return LAUNCHERS[launcher](launcher=launcher, train=train, **read)
 
 
 def _document(path: Path) -> dict[str, Any]:

@@ -92,7 +92,7 @@ class Jobs:
                     # Dask submits in the background, and would only log this.
                     jobs._refusals.append(str(error).rpartition("stderr:")[2].strip())
                     if len(jobs._ids) >= jobs.wanted:
-                        log.warning("The queue refused a job: %s", jobs._refusals[-1])
+                        log.warning("Could not submit a job: %s", jobs._refusals[-1])
                     return
                 jobs._launch.afterwards(*shlex.split(self.cancel_command), self.job_id)
                 jobs._ids.append(self.job_id)
@@ -112,7 +112,7 @@ class Jobs:
 
     def status(self) -> str:
         if self._refusals:
-            raise InputError(f"The queue refused a job: {self._refusals[0]}")
+            raise InputError(f"Could not submit a job: {self._refusals[0]}")
         due = time.monotonic() - self._asked >= ASK_SECONDS
         if due and self._profile.launcher == "slurm" and len(self._ids) >= self.wanted:
             self._asked = time.monotonic()

@@ -10,7 +10,7 @@ from gnndask.errors import InputError
 def test_without_cupy_the_message_names_the_extras(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     assert count_gpus() == 0
-    with pytest.raises(InputError, match=r"not installed.*\[cuda12\].*\[cuda13\]"):
+    with pytest.raises(InputError, match=r"not installed.*\[cuda12\].*\[cuda13\].*--device cpu"):
         CudaBackend()
 
 
