@@ -13,6 +13,14 @@ from typing import Any, Literal, get_args, get_origin
 
 from gnndask.errors import InputError
 
+# What other tools call some settings, for a hint.
+OTHER_NAMES = {
+    "learning_rate": "lr",
+    "layers": "hidden",
+    "num_epochs": "epochs",
+    "l2": "weight_decay",
+}
+
 
 @dataclass(frozen=True)
 class Option:
@@ -63,7 +71,7 @@ def refuse_unknown(names: Iterable[str], *owners: type, where: str = "") -> None
     known = [each.name for each in declared_options(*owners)]
     for name in names:
         if name not in known:
-            close = difflib.get_close_matches(name, known, 1)
+            close = difflib.get_close_matches(OTHER_NAMES.get(name, name), known, 1)
             advice = f"Did you mean {close[0]}?" if close else f"There are {', '.join(known)}."
             raise InputError(f"There is no setting {name!r}{where}. {advice}")
 

@@ -17,7 +17,7 @@ def size_text(nbytes: float) -> str:
 def parse_size(text: str, flag: str) -> int:
     """As in Dask, 6GB and 6G are 6 · 10⁹ bytes, and 6GiB is 6 · 2³⁰."""
     found = re.fullmatch(rf"({NUMBER})\s*(?:([kmgt])(i?))?b?", text.strip().lower())
-    if not found:
+    if not found or not text.strip()[-1].isalpha():  # a bare 6 is more likely a slip than 6 bytes
         raise InputError(f"{flag} is a size such as 6GB or 500MiB, not {text!r}.")
     return int(_scaled(*found.groups()))
 

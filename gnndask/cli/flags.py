@@ -9,8 +9,10 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
+from gnndask.cli.own_model import load_model
 from gnndask.errors import InputError
-from gnndask.nn.models import MODELS, Stack
+from gnndask.nn.models import MODELS
+from gnndask.nn.network import Model
 from gnndask.options import (
     Options,
     declared_options,
@@ -21,6 +23,8 @@ from gnndask.options import (
     value_type,
 )
 from gnndask.training.settings import CLUSTER_OPTIONS, Place, Settings
+
+WIDEST_CHOICES = 12  # characters; more would crowd the flags out of a narrow terminal
 
 Command = Callable[..., None]
 Data = Annotated[str, typer.Argument(help="demo, a public data set, a store, or a file or folder.")]
@@ -35,6 +39,11 @@ class ModelChoice(Options):
 
 @dataclass(frozen=True)
 class Config(Options):
+    """Flags only. A file of options must not run code, or name another such file."""
+
+    module: str | None = option(
+        None, "Model", "Run a file, and take its model in place of a built-in one: FILE.py:NAME."
+    )
     config: Path | None = option(None, "Run", "A TOML file of these options. Flags win.")
 
 
@@ -70,22 +79,30 @@ def with_flags(*owners: type) -> Callable[[Command], Command]:
     return decorate
 
 
-def split_model(options: dict[str, Any]) -> tuple[Stack, dict[str, Any]]:
+def split_model(options: dict[str, Any]) -> tuple[Model, dict[str, Any]]:
     """The model that the options describe, and the other options."""
+    others = pick(options, Settings) | pick(options, Place)
+    if "module" in options:
+        for name in options.keys() - others.keys() - {"module"}:
+            raise InputError(f"{flag(name)} is for the built-in models, and not for --module.")
+        return load_model(options["module"]), others
     kind = MODELS[ModelChoice(**pick(options, ModelChoice)).model]
     own = pick(options, kind)
     for name in options.keys() - own.keys():
         if owners := [other for other in MODELS if name in pick(options, MODELS[other])]:
             raise InputError(f"{flag(name)} is for --model {' or '.join(owners)}.")
-    return kind(**own), pick(options, Settings) | pick(options, Place)
+    return kind(**own), others
 
 
 def _parameter(declared: Field[Any]) -> inspect.Parameter:
     kind, described = value_type(declared), declared.metadata["option"]
     default: Any = declared.default
     name, metavar = flag(declared.name), {int: "N", float: "X", str: "TEXT"}.get(kind)
+    text = described.help
     if get_origin(kind) is Literal:
-        kind, metavar = str, "|".join(get_args(kind))
+        kind, metavar = str, "|".join(choices := get_args(kind))
+        if len(metavar) > WIDEST_CHOICES:
+            metavar, text = "NAME", f"{text} One of {', '.join(choices)}."
     elif get_origin(kind) is Mapping:  # a list, so that a repeated flag adds to the earlier ones
         kind, metavar = list[str], "NAME=X,…" if get_args(kind)[1] is float else "NAME=N,…"
     elif kind == Sequence[str]:
@@ -94,7 +111,7 @@ def _parameter(declared: Field[Any]) -> inspect.Parameter:
         kind, metavar, default = str, "N,N", ",".join(map(str, default))
     elif kind is bool:
         name, metavar, default = f"{name}/--no-{name[2:]}", " ", None
-    text = described.help + ("" if default is None else f" Default: {default}.")
+    text += "" if default is None else f" Default: {default}."
     # None stands for "not given", so that a value from --config is not overruled by a default.
     info = typer.Option(
         name, help=text, metavar=metavar, show_default=False, rich_help_panel=described.group
@@ -111,7 +128,8 @@ def read_config(path: Path, owners: Sequence[type]) -> dict[str, Any]:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
-        raise InputError(f"Cannot read the config {path}: {cause}.") from None
+        hint = ' Text needs quotes, as in model = "gat".' * str(error).startswith("Invalid value")
+        raise InputError(f"Cannot read the config {path}: {cause}.{hint}") from None
     values: dict[str, Any] = {}
     tables = [
         each.name for each in declared_options(*owners) if get_origin(value_type(each)) is Mapping

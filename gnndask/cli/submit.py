@@ -2,7 +2,7 @@
 
 import shlex
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -87,20 +87,15 @@ def combine(path: Path, given: dict[str, Any]) -> tuple[Profile, dict[str, Any]]
 def _has_work(data: str, options: dict[str, Any]) -> bool:
     """Finds a mistake in the data or the run folder now, and not after hours in a queue."""
     from gnndask.runs.folder import RunFolder
-    from gnndask.training.jobs import make_job, open_graph
-    from gnndask.training.outcome import describe, origin
     from gnndask.training.recorder import Recorder
+    from gnndask.training.setting_up import set_up
 
     model, options = split_model(options)
-    settings, place = Settings(**pick(options, Settings)), Place(**pick(options, Place))
-    if folder := settings.out and RunFolder(settings.out):
-        folder.check_free(settings.resume)
-    graph = open_graph(data, settings.undirected)
-    job, _ = make_job(model, graph, settings)
-    if not folder:
+    job, graph, _, _, settings = set_up(model, data, options)
+    if not settings["out"]:
         return True
-    described = {"data": origin(data), **describe(model), **asdict(settings), **asdict(place)}
+    folder = RunFolder(settings["out"])
     try:
-        return not Recorder(job, graph, described, folder).ended_before()
+        return not Recorder(job, graph, settings, folder).ended_before()
     finally:
         folder.release()

@@ -24,10 +24,12 @@ def train(data: Data, **options: Any) -> None:
 def run_training(data: str, options: dict[str, Any], client: object | None = None) -> None:
     """All of the command. `options` are its flags by name, and `client` is a Dask client."""
     model, options = split_model(options)
-    settings = Settings(**pick(options, Settings))
+    Settings(**pick(options, Settings))  # a mistake is named before the slow imports
 
+    from gnndask.training.setting_up import with_own_epochs
     from gnndask.training.train import train
 
+    settings = Settings(**pick(with_own_epochs(options), Settings))
     saved_before = _time_saved(settings.out)
     with (
         nullcontext(settings.out) if settings.out else _new_folder(data) as out,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import mmap
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +11,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from gnndask.graph.graph import Adjacency, Graph
+
+BLOCK_BYTES = 1 << 23
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +28,7 @@ class Shard:
     input_rows: np.ndarray
     targets: np.ndarray | None = None
     types: np.ndarray | None = None
+    feature_scales: np.ndarray | None = None  # still to be applied, so that no copy is made early
 
     @classmethod
     def cut(cls, graph: Graph, start: int, stop: int, split: int) -> Shard:
@@ -44,15 +48,14 @@ class Shard:
     def normalized(self) -> Shard:
         """With each node's features divided by the sum of their sizes, unless that is zero."""
         features = self.features
-        sums = np.asarray(abs(features).sum(axis=1, dtype=np.float64))
-        scales = (1 / np.where(sums > 0, sums, 1)).astype(np.float32)
         if isinstance(features, csr_array):
-            values = features.data * np.repeat(scales, np.diff(features.indptr))
-            scaled = csr_array((values, features.indices, features.indptr), features.shape)
-        else:
-            scaled = features * scales[:, None]
-            release_pages(features)
-        return replace(self, features=scaled)
+            scales = np.repeat(_scales(features), np.diff(features.indptr))
+            parts = features.data * scales, features.indices, features.indptr
+            return replace(self, features=csr_array(parts, features.shape))
+        scales = np.empty(len(features), np.float32)
+        for rows in blocks_of(features, len(features)):
+            scales[rows] = _scales(features[rows])
+        return replace(self, feature_scales=scales)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Bare arrays, which Dask sends without pickling."""
@@ -87,6 +90,19 @@ class Shard:
 
 _NODE_ARRAYS = ("loops", "labels", "splits", "input_rows", "targets", "types")
 _SPARSE_PARTS = ("data", "indices", "indptr", "shape")
+
+
+def _scales(features: np.ndarray | csr_array) -> np.ndarray:
+    sums = np.asarray(abs(features).sum(axis=1, dtype=np.float64))
+    return (1 / np.where(sums > 0, sums, 1)).astype(np.float32)
+
+
+def blocks_of(features: Any, rows: int) -> Iterator[slice]:
+    """Ranges of so many rows of the features, whose pages are let go after each."""
+    step = max(1, BLOCK_BYTES // (4 * features.shape[1]))
+    for start in range(0, rows, step):
+        yield slice(start, min(start + step, rows))
+        release_pages(features)
 
 
 def mapping_of(array: Any) -> mmap.mmap | None:

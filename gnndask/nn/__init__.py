@@ -6,9 +6,11 @@ from gnndask.nn.functional import (
     attend,
     batch_norm,
     by_type,
+    concatenate,
     dropout,
     embedding,
     layer_norm,
+    leaky_relu,
     linear,
     matmul,
     multiply,
@@ -16,6 +18,7 @@ from gnndask.nn.functional import (
     parameter,
     relu,
     sigmoid,
+    tanh,
 )
 from gnndask.nn.network import Model
 from gnndask.nn.value import Value
@@ -28,9 +31,11 @@ __all__ = [
     "attend",
     "batch_norm",
     "by_type",
+    "concatenate",
     "dropout",
     "embedding",
     "layer_norm",
+    "leaky_relu",
     "linear",
     "matmul",
     "multiply",
@@ -38,4 +43,5 @@ __all__ = [
     "parameter",
     "relu",
     "sigmoid",
+    "tanh",
 ]

@@ -171,6 +171,21 @@ def sigmoid(x: Value) -> Value:
     return ops.Sigmoid()(x)
 
 
+def tanh(x: Value) -> Value:
+    return sigmoid(x * 2) * 2 - 1
+
+
+def leaky_relu(x: Value, slope: float = 0.01) -> Value:
+    return relu(x) * (1 - _finite("slope", slope)) + x * slope
+
+
+def concatenate(*parts: Value) -> Value:
+    """Each node's rows side by side."""
+    if len({_per_node(part).rows for part in parts}) != 1:
+        raise InputError("concatenate takes one or more values, all for the same nodes.")
+    return ops.Join()(*parts) if len(parts) > 1 else parts[0]
+
+
 def dropout(x: Value, rate: float) -> Value:
     return ops.Dropout(_rate(rate), tracing().next_dropout())(_per_node(x))
 

@@ -98,6 +98,11 @@ def _sections(value: Value) -> list[Value]:
     return ops.split(value, value.op.sections(*value.inputs))
 
 
+@rule(ops.Join)
+def _join(op: ops.Join, value: Value, gradient: Value) -> list[Value]:
+    return ops.split(gradient, (part.width for part in value.inputs))
+
+
 @rule(ops.Take)
 def _take(op: ops.Take, value: Value, gradient: Value) -> list[Value]:
     return [ops.Take(_nodes_of(value.inputs[0]))(gradient)]

@@ -25,6 +25,7 @@ SAVED_OPS: dict[str, type[Op]] = {
     "selector": ops.Selector,
     "embedding": ops.Embedding,
     "take": ops.Take,
+    "join": ops.Join,
     "committee": ops.Committee,
     "add": ops.Add,
     "multiply": ops.Multiply,

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import ClassVar, NamedTuple
+
+from gnndask.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,11 @@ class Value:
         from gnndask.nn.functional import multiply
 
         return multiply(self, other)
+
+    def __truediv__(self, divisor: float) -> Value:
+        if not isinstance(divisor, Real) or not divisor:
+            raise InputError("A value can be divided only by a number other than zero.")
+        return self * (1 / float(divisor))
 
     def __neg__(self) -> Value:
         return self * -1.0

@@ -69,12 +69,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 
 def _state(fields: dict[str, Any] | None) -> State | None:
-    if fields is None:
-        return None
-    for name, value in fields.items():
-        if isinstance(value, list) and isinstance(State._field_defaults.get(name), tuple):
-            fields[name] = tuple(value)
-    return State(**fields)
+    return None if fields is None else State(**fields)
 
 
 def _checksum(text: str, tensors: dict[str, np.ndarray]) -> str:

@@ -82,8 +82,8 @@ def _is_sound(value: Value, features: int) -> bool:
             return x.per_node and (x.rows == ALL_NODES) != (value.rows == ALL_NODES)
         case ops.Embedding(), (x,):
             return x.rows == ALL_NODES
-        case ops.Committee(), (_, _, *_):
-            return True
+        case ops.Join(), (_, _, *_):
+            return value.per_node and all(part.rows == value.rows for part in value.inputs)
         case edge_ops.OverEdges() as op, inputs:
             on_all_nodes = all(each.rows == ALL_NODES for each in (value, *inputs))
             return on_all_nodes and _suits_edge_op(op, inputs)

@@ -78,7 +78,7 @@ class Room:
             )
         else:
             problem = (
-                f"No plan fits in {size_text(self.free + self.taken)} on each worker. The smallest "
+                f"No plan fits in {(self.free + self.taken) / 1e6:,.0f}MB on each worker. The smallest "
                 f"that would do is --memory-budget {ceil(smallest / 1e6)}MB."
             )
         error = DoesNotFit(

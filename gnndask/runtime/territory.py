@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 
 from gnndask.graph.edges import EdgeSet, ShardEdges, check_neighbours, degrees, select_edges, within
 from gnndask.graph.partition import Partitioning
-from gnndask.graph.shard import Shard, release_pages
+from gnndask.graph.shard import Shard, blocks_of, release_pages
 from gnndask.nn import ops
 from gnndask.nn.value import ALL_NODES, Nodes
 from gnndask.plan.memory import Batching, Extent, batch_sizes
@@ -61,13 +61,20 @@ class Territory:
         places[self.members[among]] = np.arange(len(self.members[among]))
         return places[self.members[rows]]
 
-    def features(self, op: ops.Features, rows: slice | None = None) -> np.ndarray | csr_array:
-        features = self.shard.features
-        if op.rows != ALL_NODES:
-            features = features[self.members[op.rows][rows or slice(None)]]
-        elif rows:
-            features = features[rows]
-        return features if op.columns is None else features[:, list(op.columns)]
+    def features(self, op: ops.Features, rows: slice = slice(None)) -> np.ndarray | csr_array:
+        """The shard's own array where that will do. A copy is made a block at a time."""
+        features, scales = self.shard.features, self.shard.feature_scales
+        if op.rows == ALL_NODES and op.columns is None and scales is None:
+            return features if rows == slice(None) else features[rows]
+        nodes, columns = self.members[op.rows][rows], list(op.columns or ()) or slice(None)
+        if isinstance(features, csr_array):
+            return features[nodes][:, columns]
+        copy = np.empty((len(nodes), op.width), np.float32)
+        for block in blocks_of(features, len(nodes)):
+            copy[block] = features[nodes[block]][:, columns]
+        if scales is not None:
+            copy *= scales[nodes, None]
+        return copy
 
     def degree_scale(self, gcn: bool) -> np.ndarray:
         total = degrees(self.shard, gcn)

@@ -14,6 +14,10 @@ from gnndask.runtime.judge import Judge
 from gnndask.runtime.scores import LOSS
 from gnndask.runtime.updater import Updater
 
+UNSCORED = {
+    name: State._field_defaults[name] for name in ("best_tally", "best_roc_aucs", "confusion")
+}
+
 
 class Trainer:
     def __init__(self, job: Job, executor: Executor) -> None:
@@ -85,7 +89,7 @@ class Trainer:
         if not np.isfinite(loss):
             return before._replace(ending="diverged"), None
         if np.isnan(before.best_scores).all():  # with nothing to choose by, keep what was sound
-            before = self._judge.keep(before, self._everyone)
+            before = self._judge.keep(before, self._everyone)._replace(**UNSCORED)
         self.updater.move_running_statistics()
         self.updater.step(epoch, schedule.lr_factor(epoch), 1 / schedule.passes)
         state = before._replace(epoch=epoch, ending="epochs" if epoch >= schedule.epochs else None)

@@ -43,6 +43,8 @@ def open_graph(graph: Graph | str | Path, undirected: bool) -> Graph:
 
 def make_job(model: Model, graph: Graph, settings: Settings) -> tuple[Job, np.ndarray]:
     """The job, and each node's hops to a training node."""
+    if isinstance(model, type) and issubclass(model, Model):
+        raise InputError(f"Expected a model, not its class. Write {model.__name__}().")
     if not isinstance(model, Model):
         raise InputError(f"Expected a model such as gd.GCN(), not {model!r}.")
     _check_split(graph, settings)

@@ -10,12 +10,14 @@ import numpy as np
 from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
 from gnndask.nn.network import TARGET_MEAN, TARGET_SCALE, Network
-from gnndask.nn.ops import Parameter
+from gnndask.nn.ops import Features, Parameter
 from gnndask.nn.optimizers import SGD, Adam, Group, Optimizer
 from gnndask.nn.tracing import is_named_by
+from gnndask.nn.value import ALL_NODES, in_order
 from gnndask.options import flag, no_such
 from gnndask.runs.folder import MODEL
 from gnndask.runs.model_file import TrainedModel, read_model
+from gnndask.training import objective
 from gnndask.training.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -24,7 +26,8 @@ log = logging.getLogger(__name__)
 def named_by(network: Network, pattern: str, flag: str) -> list[Parameter]:
     if found := [op for op in network.parameters if is_named_by(op, pattern)]:
         return found
-    names = list(dict.fromkeys(op.own_name for op in network.parameters))
+    names = [op.own_name for op in network.parameters]
+    names = list(dict.fromkeys([*(name.rpartition(".")[0] or name for name in names), *names]))
     raise InputError(no_such(flag, "parameter", pattern, names))
 
 
@@ -56,21 +59,74 @@ def saved(network: Network, graph: Graph, settings: Settings) -> dict[str, np.nd
         raise InputError(f"--init-from names {path}, which is neither a run nor a model's file.")
     model, found = read_model(file), {}
     weights, anew = model.weights, set()
-    if model.class_names != graph.class_names:
-        anew = {TARGET_MEAN, TARGET_SCALE}  # other targets have other units
+    units = objective.target_units(graph, settings)
+    if model.class_names != graph.class_names or not _has_similar_units(weights, units):
+        anew = {TARGET_MEAN, TARGET_SCALE}
     for op in network.parameters:
         array = weights.get(op.name, weights.get(op.own_name))
         if array is not None and array.shape == (op.rows, op.width) and op.name not in anew:
             found[op.name] = array
-    if not found:
-        raise InputError(f"No weights of {path} have the name and shape of one of this model's.")
+    if not found.keys() - {TARGET_MEAN, TARGET_SCALE}:
+        raise InputError(
+            f"No weights of {path} have the name and shape of one of this model's. {_origin(model)}"
+        )
+    frozen = [op for pattern in settings.freeze for op in named_by(network, pattern, "--freeze")]
+    if random := [op.name for op in frozen if op.name not in found and op.spread]:
+        raise InputError(
+            f"--freeze would keep {random[0]} at random values, since {path} has no such weights "
+            f"in that shape. {_origin(model)}"
+        )
     if missing := [op.name for op in network.parameters if op.name not in found]:
         log.warning(
             "These are not in %s in this shape, and start anew: %s.", path, ", ".join(missing)
         )
+    if len(network.members) > 1 and _members_stay_alike(network, found):
+        log.warning(
+            "The members start with the same weights and have no dropout, so they will not "
+            "differ, and their uncertainty will be zero."
+        )
     _warn_of_other_names("outputs", path, model.class_names, graph.class_names)
     _warn_of_other_names("feature columns", path, _columns(model), _columns(graph))
+    if not _are_scaled_alike(model, graph, settings):
+        log.warning(
+            "The features are not scaled as they were for %s, so its weights may not suit them. "
+            "In Python, gd.from_tables(..., recipe=run.feature_recipe) scales them alike.",
+            path,
+        )
     return found
+
+
+def _origin(model: TrainedModel) -> str:
+    if (members := len(model.network.members)) > 1:
+        return f"It is a committee, which can start only another: give --members {members}."
+    kind = f"--model {model.kind}" if model.kind else "a model of your own"
+    return f"It is {kind}; its summary.json has its other settings."
+
+
+def _are_scaled_alike(model: TrainedModel, graph: Graph, settings: Settings) -> bool:
+    then, now = (
+        {"mean" in record for record in owner.feature_recipe.get("columns", ())} - {False}
+        for owner in (model, graph)
+    )
+    return then == now and model.normalize_features == settings.normalize_features
+
+
+def _has_similar_units(weights: Mapping[str, np.ndarray], units: Mapping[str, np.ndarray]) -> bool:
+    """Whether the saved scaling of the targets is near enough to this graph's to learn from."""
+    if not units or np.size(weights.get(TARGET_MEAN, ())) != np.size(units[TARGET_MEAN]):
+        return False
+    shift = np.abs(weights[TARGET_MEAN] - units[TARGET_MEAN]) / units[TARGET_SCALE]
+    ratio = weights[TARGET_SCALE] / units[TARGET_SCALE]
+    return bool(np.all((shift < 3) & (ratio > 1 / 3) & (ratio < 3)))
+
+
+def _members_stay_alike(network: Network, start: Mapping[str, np.ndarray]) -> bool:
+    ops = [value.op for value in in_order([network.logits])]
+    differing = {op.columns for op in ops if isinstance(op, Features) and op.rows == ALL_NODES}
+    own = [op for op in network.parameters if op.member is not None and op.spread]
+    sources = {id(start.get(op.name, op)) for op in own}
+    same_start = len(sources) == len({op.own_name for op in own})
+    return same_start and len(differing) < 2 and not any(getattr(op, "rate", 0) for op in ops)
 
 
 def _columns(owner: TrainedModel | Graph) -> list[str]:

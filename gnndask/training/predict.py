@@ -36,7 +36,8 @@ def predict(
         # Rows are rounded wherever a plan stores them. So the logits get a plan of their own,
         # which on the training graph is the one that gave the run's scores.
         passes = [_plain_pass(model, graph, (name,)) for name in outputs]
-        if trained_with is not None:
+        # That pass scores the graph's own labels, which a loss of the user's may not have used.
+        if trained_with and (graph.task, graph.class_names) == (model.task, model.class_names):
             passes[0] = _pass_as_in_training(model, graph, trained_with)
 
     results: dict[str, np.ndarray] = {}

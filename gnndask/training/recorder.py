@@ -17,6 +17,7 @@ from gnndask.runtime.records import Record
 from gnndask.runtime.team import Team
 from gnndask.training.monitors import Monitors, open_monitors
 from gnndask.training.outcome import best_model, summarise
+from gnndask.training.report import mend_report
 from gnndask.training.resuming import continued, epoch_before_extra_evaluation, first_checkpoint
 
 log = logging.getLogger(__name__)
@@ -53,7 +54,9 @@ class Recorder:
             with suppress(InputError):
                 self.model, self.summary = self._folder.read_model(), self._folder.read_summary()
                 saved = self.summary.get("ending"), self.summary.get("epochs")
-                return saved == (self.state.ending, self.state.epoch)
+                if saved == (self.state.ending, self.state.epoch):
+                    mend_report(self._folder.path)
+                    return True
         return False
 
     @contextmanager

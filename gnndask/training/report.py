@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gnndask.errors import InputError
+from gnndask.runs.folder import SUMMARY
 from gnndask.runs.report.page import MOST_RUNS, REPORT, is_report, write_report
 from gnndask.runs.report.read import read_digest
 from gnndask.training.recipe import recipe_of
@@ -32,3 +33,10 @@ def _distinct_names(paths: list[Path]) -> list[str]:
     while len({path.parts[-depth:] for path in paths}) < len(paths):
         depth += 1
     return [str(Path(*path.parts[-depth:])) for path in paths]
+
+
+def mend_report(folder: Path) -> None:
+    """It is written after the summary, so a kill may have left it out, or behind."""
+    report = folder / REPORT
+    if not report.exists() or report.stat().st_mtime < (folder / SUMMARY).stat().st_mtime:
+        write_report_of([folder], report)

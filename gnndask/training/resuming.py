@@ -14,7 +14,7 @@ from gnndask.training.outcome import summarise
 from gnndask.training.settings import Place, Settings
 
 # The data is told by its fingerprint, since it may have moved.
-FREE_TO_CHANGE = {"data", "epochs"} | {
+FREE_TO_CHANGE = {"data", "epochs", "init_from"} | {
     each.name
     for each in declared_options(Settings, Place)
     if each.metadata["option"].group in ("Place", "Run")
@@ -64,6 +64,8 @@ def _differences(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
         (name, then["settings"].get(name), now["settings"].get(name))
         for name in then["settings"] | now["settings"]
     )
+    if then["settings"].get("model") is None and now["settings"].get("model"):
+        return ["its model is not a built-in one, and needs --module or Python"]
     found = [
         f"{flag(name)} was {_text(was)}, and is now {_text(given)}"
         for name, was, given in settings

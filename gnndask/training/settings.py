@@ -55,7 +55,7 @@ class Place(Options):
 
     def __post_init__(self) -> None:
         if type(self.memory_budget) in (int, float):
-            object.__setattr__(self, "memory_budget", f"{self.memory_budget:.0f}")
+            object.__setattr__(self, "memory_budget", f"{self.memory_budget:.0f}B")
         super().__post_init__()
         _ = self.budget_bytes  # refused here if it is no size
         if len(self.cluster_flags) > 1:

@@ -9,7 +9,7 @@ import math
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -31,8 +31,9 @@ from gnndask.runtime.team import Team
 from gnndask.runtime.updater import Descent
 from gnndask.training import parameters
 from gnndask.training.jobs import make_job, open_graph
-from gnndask.training.outcome import best_model, describe, origin, summarise
+from gnndask.training.outcome import best_model, summarise
 from gnndask.training.run import Run
+from gnndask.training.setting_up import describe_run
 from gnndask.training.settings import Place, Settings
 from gnndask.training.teams import load_job, open_team
 
@@ -85,7 +86,7 @@ def steps(
         alternate=False,
         handed_gradient=True,
     )
-    described = {"data": origin(data), **describe(model), **asdict(settings), **asdict(place)}
+    described = describe_run(model, data, settings, place)
     events: list[str] = []
     with open_team(place, client, lambda kind, _: events.append(kind)) as team:
         hops = np.full(graph.nodes, FAR, np.uint8)

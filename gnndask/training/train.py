@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +12,16 @@ import numpy as np
 from gnndask.errors import TrainingError
 from gnndask.graph.graph import Graph
 from gnndask.nn.network import Model
-from gnndask.options import pick, refuse_unknown
-from gnndask.runs import tensorboard
 from gnndask.runs.folder import RunFolder
 from gnndask.runs.signals import stoppable
 from gnndask.runtime.job import Job
 from gnndask.runtime.records import Record
 from gnndask.training.balancer import Balancer
-from gnndask.training.jobs import make_job, open_graph
-from gnndask.training.outcome import describe, origin
 from gnndask.training.recorder import Recorder
 from gnndask.training.rounds import rounds
 from gnndask.training.run import Run
-from gnndask.training.settings import Place, Settings
+from gnndask.training.setting_up import set_up
+from gnndask.training.settings import Place
 from gnndask.training.teams import load_job, open_team
 
 log = logging.getLogger(__name__)
@@ -48,19 +44,8 @@ def train(
         options: those of `gnndask train` outside its Model group, such as `epochs`, `lr`,
             `weight_decay` and `workers`. Files are written only if `out` is given.
     """
-    refuse_unknown(options, Settings, Place)
-    settings, place = Settings(**pick(options, Settings)), Place(**pick(options, Place))
-    if settings.out:
-        RunFolder(settings.out).check_free(settings.resume)
-    if settings.tensorboard:
-        tensorboard.check_installed()
-    data = graph
-    graph = open_graph(data, settings.undirected)
-    for note in graph.notes:
-        log.info("%s", note)
-    job, hops = make_job(model, graph, settings)
-    described = {"data": origin(data), **describe(model), **asdict(settings), **asdict(place)}
-    return run_job(job, graph, hops, place, client, described, on_epoch)
+    job, graph, hops, place, settings = set_up(model, graph, options)
+    return run_job(job, graph, hops, place, client, settings, on_epoch)
 
 
 def run_job(

@@ -120,7 +120,7 @@ def test_a_budget_is_read_as_people_write_it(text, nbytes):
     assert Place(memory_budget=text).budget_bytes == nbytes
 
 
-@pytest.mark.parametrize("text", ["lots", "-1GB", "6,5GB", "6 GB each", True])
+@pytest.mark.parametrize("text", ["lots", "6", "-1GB", "6,5GB", "6 GB each", True])
 def test_any_other_budget_is_refused(text):
     with pytest.raises(gd.InputError, match="--memory-budget is a"):
         Place(memory_budget=text)

@@ -43,7 +43,7 @@ def forward(network, arrays, weights, seed=0, passes=None):
             case "take":  # a type's rows are computed for every node, and cleared on the way out
                 inner = _type_of(data, entry["inputs"][0])
                 value = x if inner is None else x * (types == inner)[:, None]
-            case "committee":
+            case "committee" | "join":
                 value = np.hstack([x, *others])
             case "maximum":
                 linked = aggregation_matrix(arrays, "sum") > 0

@@ -1,0 +1,68 @@
+"""From a model, the data and the options to a job, with every check that needs no worker."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gnndask.errors import InputError
+from gnndask.graph.graph import Graph
+from gnndask.nn.network import Model
+from gnndask.options import pick, refuse_unknown
+from gnndask.runs import tensorboard
+from gnndask.runs.folder import RunFolder
+from gnndask.runtime.job import Job
+from gnndask.training.jobs import make_job, open_graph
+from gnndask.training.outcome import describe, origin
+from gnndask.training.settings import Place, Settings
+
+log = logging.getLogger(__name__)
+
+
+class Setup(NamedTuple):
+    job: Job
+    graph: Graph
+    hops: np.ndarray
+    place: Place
+    settings: dict[str, Any]  # as `summary.json` has them
+
+
+def set_up(model: Model, data: Graph | str | Path, options: Mapping[str, Any]) -> Setup:
+    refuse_unknown(options, Settings, Place)
+    options = with_own_epochs(options)
+    settings, place = Settings(**pick(options, Settings)), Place(**pick(options, Place))
+    start = settings
+    if settings.tensorboard:
+        tensorboard.check_installed()
+    if settings.out:
+        folder = RunFolder(settings.out)
+        folder.check_free(settings.resume)
+        if settings.resume and folder.has_checkpoint():  # which has all the weights
+            start = replace(settings, init_from=None)
+    graph = open_graph(data, settings.undirected)
+    for note in graph.notes:
+        log.info("%s", note)
+    job, hops = make_job(model, graph, start)
+    return Setup(job, graph, hops, place, describe_run(model, data, settings, place))
+
+
+def with_own_epochs(options: Mapping[str, Any]) -> dict[str, Any]:
+    """A resumed run that names no number of epochs keeps the one that it had."""
+    settings = Settings(**pick(options, Settings))
+    if settings.resume and settings.out and "epochs" not in options:
+        with suppress(InputError, LookupError, TypeError):  # it starts afresh, or is refused later
+            return {
+                **options,
+                "epochs": RunFolder(settings.out).read_summary()["settings"]["epochs"],
+            }
+    return dict(options)
+
+
+def describe_run(
+    model: Model, data: Graph | str | Path, settings: Settings, place: Place
+) -> dict[str, Any]:
+    return {"data": origin(data), **describe(model), **asdict(settings), **asdict(place)}
