@@ -14,10 +14,10 @@ def resident_bytes() -> int:
 
 def available_bytes() -> int:
     """A job or a container is limited by its control group, whatever the machine has free."""
-    return min([psutil.virtual_memory().available, *(cap - resident_bytes() for cap in _caps())])
+    return min([psutil.virtual_memory().available, *_rooms_in_groups()])
 
 
-def _caps() -> list[int]:
+def _rooms_in_groups() -> list[int]:
     lines = MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else []
     files = []
     for line in lines:
@@ -26,5 +26,13 @@ def _caps() -> list[int]:
         if name:
             group = Path(path.lstrip("/"))
             files += [CGROUPS / controller / folder / name for folder in (group, *group.parents)]
-    caps = (file.read_text().strip() for file in files if file.exists())
-    return [int(cap) for cap in caps if cap.isdigit()]
+    caps = {file.parent: file.read_text().strip() for file in files if file.exists()}
+    return [int(cap) - _held_by(group) for group, cap in caps.items() if cap.isdigit()]
+
+
+def _held_by(group: Path) -> int:
+    """By all its processes, such as the other workers of a job. Its file cache is not held."""
+    file = group / "memory.stat"
+    counts = dict(map(str.split, file.read_text().splitlines())) if file.exists() else {}
+    held = sum(int(counts.get(name, 0)) for name in ("anon", "total_rss"))  # cgroups 2 and 1
+    return max(held, resident_bytes())

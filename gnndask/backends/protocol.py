@@ -102,8 +102,13 @@ class Backend(Protocol):
     def edge_bytes(self, rows: int, edges: int, weighted: bool) -> int:
         """What `edges` holds for an adjacency of this size."""
 
-    def shelf(self, nbytes: int, batch_bytes: int, scratch: Path | None) -> Shelf:
-        """Any files are in `scratch`, and go when the shelf does. Refused if there is no room."""
+    def shelf(
+        self, nbytes: int, batch_bytes: int, scratch: Path | None, memory_limit: int | None = None
+    ) -> Shelf:
+        """Any files are in `scratch`, and go when the shelf does. Refused if there is no room.
+
+        `memory_limit` is the most that this process may hold of the host's memory.
+        """
 
     def allocate(self, nbytes: int) -> Array:
         """Uninitialised uint8, aligned to 256 bytes."""

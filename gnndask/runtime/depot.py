@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from math import prod
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 
-from gnndask.backends.protocol import BFLOAT16, Array, Backend
-from gnndask.graph.shard import release_pages
+from gnndask.backends.protocol import BFLOAT16, Array, Backend, Shelf
+from gnndask.graph.shard import blocks_of
 from gnndask.nn import ops
 from gnndask.nn.value import Nodes
 from gnndask.plan.kernel_ops import Fetch, Shelve
@@ -17,8 +16,7 @@ from gnndask.plan.memory import Extent, MemoryMap, bytes_of, shape_of
 from gnndask.plan.plan import Buffer, Plan, Stage, Step
 from gnndask.runtime.territory import Territory
 
-FEATURE_BYTES = 1 << 23  # that are copied to the shelf at a time
-
+OpenShelf = Callable[[int, int], Shelf]  # of its bytes, and the most fetched at once
 Rows = Callable[[int, int], Array]
 
 
@@ -51,7 +49,7 @@ class Depot:
         memory: MemoryMap,
         territory: Territory,
         backend: Backend,
-        scratch: Path | None,
+        open_shelf: OpenShelf,
     ) -> None:
         self._territory, self._places = territory, memory.shelved
         self._forms = {
@@ -60,9 +58,7 @@ class Depot:
         }
         self._indices: dict[tuple[Nodes, Nodes], np.ndarray] = {}
         if memory.shelved:
-            self._shelf = backend.shelf(
-                memory.shelved_bytes, fetched_at_once(plan, extent), scratch
-            )
+            self._shelf = open_shelf(memory.shelved_bytes, fetched_at_once(plan, extent))
         for buffer in memory.shelved:
             if isinstance(buffer.op, ops.Features):
                 self._shelve_features(buffer, buffer.op)
@@ -106,10 +102,9 @@ class Depot:
 
     def _shelve_features(self, buffer: Buffer, op: ops.Features) -> None:
         (count, _), dtype = self._forms[buffer]
-        whole = self._territory.shard.features
-        step = max(1, FEATURE_BYTES // (4 * whole.shape[1]))
-        for start in range(0, count, step):
-            part: Any = self._territory.features(op, slice(start, start + step))
+        for rows in blocks_of(self._territory.shard.features, count):
+            part: Any = self._territory.features(op, rows)
             part = np.ascontiguousarray(part.toarray() if issparse(part) else part, dtype)
-            self._shelf.put_from_host(part, self._places[buffer] + start * self._row_bytes(buffer))
-            release_pages(whole)
+            self._shelf.put_from_host(
+                part, self._places[buffer] + rows.start * self._row_bytes(buffer)
+            )

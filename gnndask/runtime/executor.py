@@ -29,9 +29,12 @@ Action = Callable[[Exchange], object]
 
 
 class Executor:
-    def __init__(self, plan: Plan, territory: Territory, backend: Backend, job: Job) -> None:
+    def __init__(
+        self, plan: Plan, territory: Territory, backend: Backend, job: Job, memory_limit: int | None
+    ) -> None:
         self.plan, self.backend = plan, backend
-        self.space = Workspace(plan, territory, backend, job.scratch)
+        open_shelf = partial(backend.shelf, scratch=job.scratch, memory_limit=memory_limit)
+        self.space = Workspace(plan, territory, backend, open_shelf)
         network, partitions = job.network, len(territory.partitions)
         self.meter = Meter(backend, partitions)
         scored = len(network.members) + (len(network.members) > 1)  # a committee is scored too

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, cast
 
+import numpy as np
 from scipy.sparse import issparse
 
 from gnndask.backends.protocol import Backend
@@ -43,9 +44,8 @@ def footprint(job: Job, plan: Plan, territory: Territory, backend: Backend) -> F
     memory = map_memory(plan, extent)
     state = 4 * plan.parameters.size * (2 + job.optimizer.slots) * STATE_COPIES
     other = state + memory.batch_bytes * backend.lanes + NODE_BYTES * len(shard.labels)
-    other += (
-        0 if shard.targets is None else 2 * shard.targets.nbytes
-    )  # all, and the training nodes'
+    if shard.targets is not None:
+        other += 2 * shard.targets.nbytes  # all, and the training nodes'
     for result, buffer in plan.results.items():
         copied = result.kind == "output"  # to the caller
         if copied or (result.kind == "loss" and plan.request.handed_gradient):
@@ -54,13 +54,15 @@ def footprint(job: Job, plan: Plan, territory: Territory, backend: Backend) -> F
 
     features = shard.features
     given = {b for b in plan.buffers if isinstance(b.op, ops.Features) and b.place == "given"}
-    held = sum(bytes_of(buffer, plan, extent) for buffer in given)
+    as_they_are = {ops.Features(features.shape[1])} if shard.feature_scales is None else set()
+    held = in_memory = unmapped_feature_bytes(shard)
+    held += sum(bytes_of(b, plan, extent) for b in given if not (in_memory and b.op in as_they_are))
     if issparse(features):
         products = (step.op for step in plan.steps if isinstance(step.op, ops.FeatureMatMul))
         held += 8 * features.size * len({(op.features, op.transposed) for op in products})
     moments = [Footprint(memory.stored_bytes, held, edges, other)]
 
-    in_place = {buffer.op for buffer in given} <= {ops.Features(features.shape[1])}
+    in_place = {buffer.op for buffer in given} <= as_they_are
     late = (s for stage in plan.stages if stage.phase is not Phase.CONSTANTS for s in stage.steps)
     read_late = any(given.intersection(step.inputs) for step in late)
     if in_place and not read_late and mapping_of(features) is not None:
@@ -71,6 +73,12 @@ def footprint(job: Job, plan: Plan, territory: Territory, backend: Backend) -> F
         moments = [Footprint(early, held, edges, other), replace(moments[0], features=0)]
     moments.append(Footprint(0, 0, edges + _mapped_edge_bytes(shard), other))
     return max(moments, key=lambda moment: moment.total)
+
+
+def unmapped_feature_bytes(shard: Shard) -> int:
+    """Dense features that the process holds already, whatever the plan."""
+    features = shard.features
+    return features.nbytes if isinstance(features, np.ndarray) and not mapping_of(features) else 0
 
 
 def _edge_bytes(territory: Territory, backend: Backend) -> int:

@@ -11,7 +11,7 @@ from gnndask.graph.shard import Shard
 from gnndask.plan.plan import Phase
 from gnndask.runtime.exchange import Exchange
 from gnndask.runtime.executor import Executor
-from gnndask.runtime.footprint import footprint
+from gnndask.runtime.footprint import footprint, unmapped_feature_bytes
 from gnndask.runtime.job import Job, Report, State
 from gnndask.runtime.room import Room, concessions
 from gnndask.runtime.territory import Territory
@@ -35,12 +35,12 @@ class Resident:
         shard = shard.normalized() if job.normalize_features else shard
         territory = Territory(plan, shard, hops, partitioning, worker)
         with backend.active():
-            room = Room.now(backend, job.memory_budget, memory_limit)
+            room = Room.now(backend, job.memory_budget, memory_limit, unmapped_feature_bytes(shard))
             room.refuse_huge_edges(territory)
             territory.select_edges()
             plan = room.fit(job, plan, territory, backend)
             self._needed = footprint(job, plan, territory, backend)
-            self.executor = Executor(plan, territory, backend, job)
+            self.executor = Executor(plan, territory, backend, job, memory_limit)
         self.concessions = concessions(plan, self.executor.space.extent)
 
     @cached_property

@@ -36,13 +36,17 @@ class Room:
     bound: str | None  # what sets `free`, unless it is the budget
 
     @classmethod
-    def now(cls, backend: Backend, asked: int | None, memory_limit: int | None) -> "Room":
-        """`memory_limit` is what this process may hold in all, if less than the machine has."""
+    def now(
+        cls, backend: Backend, asked: int | None, memory_limit: int | None, counted: int = 0
+    ) -> "Room":
+        """`memory_limit` is what this process may hold in all, if less than the machine has.
+
+        It holds `counted` bytes already that a footprint counts too.
+        """
         on_cpu = backend.name == "cpu"
-        taken = host_memory.resident_bytes() if on_cpu else 0
-        rooms = [
-            cls(backend.free_bytes(), taken, f"on {'the machine' if on_cpu else backend.name}")
-        ]
+        taken = host_memory.resident_bytes() - counted if on_cpu else 0
+        free = backend.free_bytes() + counted * on_cpu
+        rooms = [cls(free, taken, f"on {'the machine' if on_cpu else backend.name}")]
         if memory_limit and on_cpu:
             rooms.append(cls(memory_limit - taken, taken, "within the worker's memory limit"))
         if asked is not None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable
 from math import prod
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from gnndask.nn.value import Nodes, Rows
 from gnndask.plan.kernel_ops import DegreeScale, Fused
 from gnndask.plan.memory import map_memory, shape_of
 from gnndask.plan.plan import Buffer, Plan, Step
-from gnndask.runtime.depot import Depot, dtype_of
+from gnndask.runtime.depot import Depot, OpenShelf, dtype_of
 from gnndask.runtime.territory import Territory
 
 CODES = {
@@ -34,13 +33,13 @@ CODES = {
 
 class Workspace:
     def __init__(
-        self, plan: Plan, territory: Territory, backend: Backend, scratch: Path | None
+        self, plan: Plan, territory: Territory, backend: Backend, open_shelf: OpenShelf
     ) -> None:
         self.plan, self.territory, self.backend = plan, territory, backend
         self.extent = territory.extent(plan, backend, backend.dtype.itemsize)
         self._map = map_memory(plan, self.extent)
         # First, so that the features have left the memory before the arena takes it.
-        self.depot = Depot(plan, self.extent, self._map, territory, backend, scratch)
+        self.depot = Depot(plan, self.extent, self._map, territory, backend, open_shelf)
         self._arena = backend.allocate(self._map.stored_bytes)
         self._scratch = [backend.allocate(self._map.batch_bytes) for _ in range(backend.lanes)]
         self._made: dict[Hashable, Any] = {}

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import gnndask as gd
+from gnndask.backends import host_memory
 from gnndask.plan import budget
 from gnndask.plan.cost import Rates
 from gnndask.plan.kernel_ops import Move
@@ -142,3 +143,27 @@ def test_several_workers_must_agree_to_slice():
     worker = Worker(WIDE["sage"], workers=2)
     with pytest.raises(NeedsSlices):
         worker.fit(worker.need(worker.plain) - 1)
+
+
+def test_features_that_are_in_memory_already_are_counted_once(monkeypatch):
+    graph = gd.from_arrays(**random_arrays(0, nodes=5000, features=1000), reorder=False)
+    monkeypatch.setattr(host_memory, "resident_bytes", lambda: 10**8 + graph.features.nbytes)
+    job = make_job(gd.GCN([8], input_dropout=0.5), graph)
+    (resident,) = Team(job, graph, dtype=np.float32).residents
+    plan, space, backend = (
+        getattr(resident.executor, name) for name in ("plan", "space", "backend")
+    )
+    needed = (
+        10**8 + footprint(job, plan, space.territory, backend).total + backend.reserved_bytes(0)
+    )
+    (bounded,) = Team(replace(job, memory_budget=needed), graph, dtype=np.float32).residents
+    assert bounded.concessions is None
+
+
+def test_other_processes_of_a_control_group_take_from_its_room(tmp_path, monkeypatch):
+    (tmp_path / "membership").write_text("0::/\n")
+    (tmp_path / "memory.max").write_text(f"{10**12 + 1000}\n")
+    (tmp_path / "memory.stat").write_text(f"anon {10**12}\nfile 500\n")
+    monkeypatch.setattr(host_memory, "CGROUPS", tmp_path)
+    monkeypatch.setattr(host_memory, "MEMBERSHIP", tmp_path / "membership")
+    assert host_memory.available_bytes() == 1000

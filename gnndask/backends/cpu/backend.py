@@ -66,7 +66,9 @@ class CpuBackend:
     def edge_bytes(self, rows: int, edges: int, weighted: bool) -> int:
         return 8 * rows + (4 + self.dtype.itemsize * weighted) * edges
 
-    def shelf(self, nbytes: int, batch_bytes: int, scratch: Path | None) -> DiskShelf:
+    def shelf(
+        self, nbytes: int, batch_bytes: int, scratch: Path | None, memory_limit: int | None = None
+    ) -> DiskShelf:
         return DiskShelf(nbytes, scratch)
 
     def allocate(self, nbytes: int) -> np.ndarray:

@@ -46,8 +46,10 @@ class CudaBackend(Losses, Neighbourhoods):
     def edge_bytes(self, rows: int, edges: int, weighted: bool) -> int:
         return needs.sparse_rows(rows, edges, weighted, self.tuning)
 
-    def shelf(self, nbytes: int, batch_bytes: int, scratch: Path | None) -> Shelf:
-        return open_shelf(self, nbytes, batch_bytes, scratch)
+    def shelf(
+        self, nbytes: int, batch_bytes: int, scratch: Path | None, memory_limit: int | None = None
+    ) -> Shelf:
+        return open_shelf(self, nbytes, batch_bytes, scratch, memory_limit)
 
     def epilogue(self, stages: Sequence[Stage]) -> PackedEpilogue:
         return pack_epilogue(stages)

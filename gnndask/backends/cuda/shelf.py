@@ -19,9 +19,14 @@ PINNED_SHARE = 0.5  # of what the host has available: pinned pages can never be 
 RELAYED_BYTES = 8 << 20  # at a time, between the device and the file
 
 
-def open_shelf(gpu: Gpu, nbytes: int, batch_bytes: int, scratch: Path | None) -> Shelf:
+def open_shelf(
+    gpu: Gpu, nbytes: int, batch_bytes: int, scratch: Path | None, memory_limit: int | None
+) -> Shelf:
     with _hosts_turn():
-        if nbytes + BUFFERS * batch_bytes <= PINNED_SHARE * host_memory.available_bytes():
+        room = PINNED_SHARE * host_memory.available_bytes()
+        if memory_limit:  # pinned memory is resident, and Dask would pause the worker for it
+            room = min(room, memory_limit - host_memory.resident_bytes())
+        if nbytes + BUFFERS * batch_bytes <= room:
             with suppress(gpu.refusal):  # the system may limit pinning, whatever is available
                 return PinnedShelf(gpu, nbytes, batch_bytes)
     return RelayedShelf(gpu, DiskShelf(nbytes, scratch))
