@@ -82,11 +82,11 @@ class Room:
             )
         else:
             problem = (
-                f"No plan fits in {(self.free + self.taken) / 1e6:,.0f}MB on each worker. The smallest "
-                f"that would do is --memory-budget {ceil(smallest / 1e6)}MB."
+                f"No plan fits in {(self.free + self.taken) / 1e6:,.0f}MB on each worker. "
+                f"The smallest that would do is --memory-budget {ceil(smallest / 1e6)}MB."
             )
         error = DoesNotFit(
-            f"{problem} More workers, or --precision bfloat16, would need less each."
+            f"{problem} Large graphs need less with more workers, or in --precision bfloat16."
         )
         error.smallest = smallest
         return error
