@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from gnndask import nn
 from gnndask.errors import InputError, TrainingError
-from gnndask.nn.models import GAT, GCN, GIN, GraphSAGE
+from gnndask.nn.models import GAT, GCN, GCNII, GIN, GraphSAGE
 from gnndask.version import __version__
 
 if TYPE_CHECKING:
@@ -40,6 +40,7 @@ _LAZY = {
 __all__ = [
     "GAT",
     "GCN",
+    "GCNII",
     "GIN",
     "Graph",
     "GraphSAGE",

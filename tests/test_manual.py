@@ -25,7 +25,7 @@ def gcnii_in_pyg(layers, x, edges, linear, weights):
     for layer in range(1, 17):
         convolution = layers.GCN2Conv(64, alpha=0.1, theta=0.5, layer=layer)
         del convolution.weight1
-        convolution.weight1 = weights[f"convs.{layer}.weight"]
+        convolution.weight1 = weights[f"convs.{layer - 1}.weight"]
         x = convolution(x, first, edges).relu()
     return linear(x, "output")
 
@@ -55,6 +55,14 @@ def test_the_manuals_models_follow_pygs(name, in_pyg):
         steps.step()
         expected.append(loss.item())
     assert difference(np.array([line["loss"] for line in run.history]), expected) < ROUNDING
+
+
+def test_the_built_in_gcnii_is_the_manuals():
+    graph = gd.from_arrays(**random_arrays(0))
+    written = run_example("docs/models.md", "class GCNII")["GCNII"](hidden=8, layers=3)
+    built_in = gd.GCNII([8] * 3, dropout=0.6, input_dropout=0.6)
+    found, expected = (gd.train(model, graph, epochs=3).weights for model in (built_in, written))
+    np.testing.assert_equal(found, expected)
 
 
 def test_links_between_pages_lead_somewhere():

@@ -32,8 +32,8 @@ Data = Annotated[str, typer.Argument(help="demo, a public data set, a store, or 
 
 @dataclass(frozen=True)
 class ModelChoice(Options):
-    model: Literal["gcn", "sage", "gat", "gin"] = option(
-        "gcn", "Model", "GCN, GraphSAGE, GAT or GIN."
+    model: Literal["gcn", "sage", "gat", "gin", "gcnii"] = option(
+        "gcn", "Model", "A built-in model."
     )
 
 

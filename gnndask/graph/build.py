@@ -16,7 +16,8 @@ from gnndask.graph.features import (
     reorder_features,
 )
 from gnndask.graph.fingerprint import fingerprint
-from gnndask.graph.graph import Graph, NodeType
+from gnndask.graph.graph import Graph
+from gnndask.graph.kinds import NodeType
 from gnndask.graph.limits import check_limit, check_memory
 from gnndask.graph.merge import as_adjacency, merge_edges, renumber
 from gnndask.graph.node_types import fit_types, given_types, given_width, with_constant

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from gnndask.graph.kinds import NodeType, Task
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -15,15 +17,6 @@ if TYPE_CHECKING:
 SPLITS = ("train", "val", "test")
 TRAIN, VAL, TEST, NO_SPLIT = range(4)
 NO_LABEL = -1
-
-# One class for each node, any number of labels for each, or numbers.
-Task = Literal["classes", "multi-label", "regression"]
-
-
-@dataclass(frozen=True)
-class NodeType:
-    name: str
-    columns: tuple[int, ...]  # its features, in ascending order; its other columns are zero
 
 
 @dataclass(frozen=True, eq=False)

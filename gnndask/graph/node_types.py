@@ -11,7 +11,7 @@ from scipy.sparse import coo_array, csr_array, hstack, issparse
 
 from gnndask.errors import InputError
 from gnndask.graph.features import most_nonzero_if_sparse
-from gnndask.graph.graph import NodeType
+from gnndask.graph.kinds import NodeType
 from gnndask.graph.limits import check_limit, check_memory
 from gnndask.graph.raw import RawGraph, listed
 from gnndask.graph.recipe import Recipe, check_same_features, recipe_types, record_width

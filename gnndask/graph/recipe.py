@@ -21,8 +21,8 @@ from typing import Any
 
 from gnndask.errors import InputError
 from gnndask.graph.features import DEGREE_FEATURE_NAMES
-from gnndask.graph.graph import NodeType
 from gnndask.graph.json_checks import are_distinct_texts, is_exactly, require
+from gnndask.graph.kinds import NodeType
 from gnndask.graph.limits import LIMITS
 
 Recipe = dict[str, Any]

@@ -16,8 +16,9 @@ import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.graph.fingerprint import fingerprint, named_arrays
-from gnndask.graph.graph import NO_LABEL, NO_SPLIT, Adjacency, Graph, Task
+from gnndask.graph.graph import NO_LABEL, NO_SPLIT, Adjacency, Graph
 from gnndask.graph.json_checks import is_exactly, require
+from gnndask.graph.kinds import Task
 from gnndask.graph.recipe import check_feature_recipe, recipe_types
 from gnndask.graph.rows import row_blocks
 from gnndask.graph.store_files import LocalFiles, StoreFiles, Values

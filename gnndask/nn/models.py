@@ -1,5 +1,6 @@
 """The built-in models. They follow PyG's basic models, down to the names of their parameters."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -131,4 +132,43 @@ class GAT(Stack):
         return x + nn.parameter(1, width, init="zeros", name=f"{name}.bias")
 
 
-MODELS: dict[str, type[Stack]] = {"gcn": GCN, "sage": GraphSAGE, "gat": GAT, "gin": GIN}
+@dataclass(frozen=True)
+class GCNII(Stack):
+    """Chen et al.'s deep GCN, between an input layer that gives x₀ and an output layer.
+
+    Layer l, from 1, is ((1 − α) · Â · x + α · x₀) · ((1 − β) · I + β · W), with β = log(θ / l + 1).
+    """
+
+    alpha: float = option(0.1, "Model", "gcnii's share of the first layer.", least=0, most=1)
+    theta: float = option(0.5, "Model", "How far gcnii's maps are from the identity.", least=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(set(self.hidden)) != 1:
+            raise InputError("--model gcnii needs --hidden layers that all have one width.")
+        if self.residual or self.input_layer or self.output_layer:
+            raise InputError(
+                "--model gcnii has residuals, an input layer and an output layer of its own."
+            )
+
+    def convolve(self, x: Value, width: int, name: str, last: bool) -> Value:
+        return self._linear(x, width, name, bias=False, init="glorot")
+
+    def forward(self, x: Value, classes: int) -> Value:
+        x = first = nn.relu(nn.by_type(x, lambda rows, kind: self._enter(rows, kind, classes)))
+        for layer, width in enumerate(self.hidden):
+            beta = math.log(self.theta / (layer + 1) + 1)
+            x = nn.aggregate(nn.dropout(x, self.dropout), "gcn")
+            x = (1 - self.alpha) * x + self.alpha * first
+            x = (1 - beta) * x + beta * self.convolve(x, width, f"convs.{layer}", last=False)
+            x = nn.relu(self._norm(x, f"norms.{layer}"))
+        return self._linear(nn.dropout(nn.embedding(x), self.dropout), classes, "output")
+
+
+MODELS: dict[str, type[Stack]] = {
+    "gcn": GCN,
+    "sage": GraphSAGE,
+    "gat": GAT,
+    "gin": GIN,
+    "gcnii": GCNII,
+}

@@ -9,7 +9,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from gnndask.errors import InputError
-from gnndask.graph.graph import NodeType
+from gnndask.graph.kinds import NodeType
 from gnndask.nn import edge_ops, ops
 from gnndask.nn.tracing import Tracing
 from gnndask.nn.value import ALL_NODES, Nodes, Op, Value, in_order

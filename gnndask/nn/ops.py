@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import ClassVar, Literal
 
-from gnndask.graph.graph import Task
+from gnndask.graph.kinds import Task
 from gnndask.nn.value import ALL_NODES, Nodes, Op, Shape, Value
 
 SEED_STEP = 0x85EBCA6B  # see `backends/dropout.py`

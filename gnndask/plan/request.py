@@ -6,7 +6,8 @@ from enum import Flag, auto
 import numpy as np
 from scipy.sparse import issparse
 
-from gnndask.graph.graph import TRAIN, Graph, Task
+from gnndask.graph.graph import TRAIN, Graph
+from gnndask.graph.kinds import Task
 from gnndask.graph.reach import subset_sizes
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gnndask.errors import InputError
-from gnndask.graph.graph import NodeType
+from gnndask.graph.kinds import NodeType
 from gnndask.graph.node_types import Block, join_blocks
 from gnndask.graph.raw import counted, listed
 from gnndask.readers.coercion import as_array, as_numbers, as_sparse, as_strings, distinct_texts

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from gnndask.errors import InputError
-from gnndask.graph.graph import NO_LABEL, Task
+from gnndask.graph.graph import NO_LABEL
+from gnndask.graph.kinds import Task
 from gnndask.graph.limits import check_limit
 from gnndask.graph.raw import Labels, counted
 from gnndask.readers.coercion import as_numbers, as_strings, distinct_texts, most_common

@@ -10,7 +10,8 @@ import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.graph.build import build_graph
-from gnndask.graph.graph import NO_SPLIT, SPLITS, Graph, Task
+from gnndask.graph.graph import NO_SPLIT, SPLITS, Graph
+from gnndask.graph.kinds import Task
 from gnndask.graph.limits import check_limit
 from gnndask.graph.raw import Labels, RawGraph, counted
 from gnndask.graph.recipe import Recipe

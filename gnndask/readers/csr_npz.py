@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from gnndask.graph.graph import Task
+from gnndask.graph.kinds import Task
 from gnndask.graph.raw import RawGraph
 from gnndask.readers.array_files import ArrayFiles
 from gnndask.readers.arrays import read_arrays

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from gnndask.errors import InputError
-from gnndask.graph.graph import Task
+from gnndask.graph.kinds import Task
 from gnndask.graph.raw import RawGraph, listed
 from gnndask.graph.recipe import Recipe
 from gnndask.readers.array_files import ArrayFiles

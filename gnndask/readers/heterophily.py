@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gnndask.errors import InputError
-from gnndask.graph.graph import SPLITS, Task
+from gnndask.graph.graph import SPLITS
+from gnndask.graph.kinds import Task
 from gnndask.graph.raw import RawGraph
 from gnndask.readers.array_files import ArrayFiles
 from gnndask.readers.arrays import read_arrays

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from gnndask.errors import InputError
 from gnndask.graph.build import build_graph, unbuild_graph
-from gnndask.graph.graph import Graph, Task
+from gnndask.graph.graph import Graph
+from gnndask.graph.kinds import Task
 from gnndask.graph.node_types import given_types
 from gnndask.graph.raw import Labels, RawGraph
 from gnndask.graph.recipe import Recipe, check_recipe, check_same_features

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from gnndask.errors import InputError
-from gnndask.graph.graph import Task
+from gnndask.graph.kinds import Task
 from gnndask.graph.limits import check_limit, check_memory
 from gnndask.graph.raw import RawGraph
 from gnndask.readers.array_files import ArrayFiles

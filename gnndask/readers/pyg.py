@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from gnndask.errors import InputError
-from gnndask.graph.graph import Graph, Task
+from gnndask.graph.graph import Graph
+from gnndask.graph.kinds import Task
 from gnndask.graph.raw import listed
 from gnndask.graph.recipe import Recipe
 from gnndask.readers.arrays import check_ends, edge_ends, from_arrays

@@ -9,7 +9,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from gnndask.errors import InputError
-from gnndask.graph.graph import Graph, Task
+from gnndask.graph.graph import Graph
+from gnndask.graph.kinds import Task
 from gnndask.graph.recipe import Recipe
 from gnndask.readers.arrays import from_arrays
 from gnndask.readers.coercion import as_numbers, as_sparse

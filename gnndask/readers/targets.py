@@ -10,7 +10,8 @@ from unicodedata import normalize
 import numpy as np
 
 from gnndask.errors import InputError
-from gnndask.graph.graph import NO_LABEL, Task
+from gnndask.graph.graph import NO_LABEL
+from gnndask.graph.kinds import Task
 from gnndask.graph.limits import check_limit, check_memory
 from gnndask.graph.raw import Labels, counted
 from gnndask.readers.labels import BLANK_TEXTS, SEPARATORS, RowName

@@ -11,8 +11,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from gnndask.errors import InputError
-from gnndask.graph.graph import Task
 from gnndask.graph.json_checks import are_distinct_texts, is_exactly, require
+from gnndask.graph.kinds import Task
 from gnndask.graph.recipe import check_feature_recipe, recipe_types
 from gnndask.nn.network import Network
 from gnndask.runs import model_checks as checks

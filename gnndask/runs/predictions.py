@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from gnndask.errors import InputError
-from gnndask.graph.graph import Task
+from gnndask.graph.kinds import Task
 from gnndask.graph.rows import row_blocks
 from gnndask.runs.output_tables import OutputTable, matrix_columns
 

@@ -24,6 +24,8 @@ NOT_IN_PYG = {
 def write_pyg(model: TrainedModel, path: Path) -> None:
     if model.kind is None:
         raise InputError("Only the built-in models have a counterpart in PyG.")
+    if model.kind == "gcnii":
+        raise InputError("PyG has no basic model for GCNII. Read its weights from run.weights.")
     for name in model.weights:
         if lacking := NOT_IN_PYG.get(name.split(".")[0]):
             raise InputError(

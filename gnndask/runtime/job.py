@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from gnndask.backends.protocol import Backend
-from gnndask.graph.graph import Task
+from gnndask.graph.kinds import Task
 from gnndask.nn.network import Network
 from gnndask.nn.optimizers import Optimizer
 from gnndask.plan.parameters import ParameterLayout

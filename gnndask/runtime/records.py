@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gnndask.graph.graph import SPLITS, Task
+from gnndask.graph.graph import SPLITS
+from gnndask.graph.kinds import Task
 from gnndask.runtime.job import Metric, Report
 from gnndask.runtime.scores import TOTAL, Scores, scores
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gnndask.backends.protocol import TALLY_HEAD
-from gnndask.graph.graph import Task
+from gnndask.graph.kinds import Task
 
 LOSS, CORRECT, TOTAL = range(TALLY_HEAD)
 LOWER_IS_BETTER = ("loss", "rmse", "mae")

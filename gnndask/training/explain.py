@@ -7,7 +7,8 @@ import numpy as np
 from scipy.special import expit, log_expit, log_softmax, logsumexp, softmax
 
 from gnndask.errors import InputError
-from gnndask.graph.graph import Graph, Task
+from gnndask.graph.graph import Graph
+from gnndask.graph.kinds import Task
 from gnndask.runs.model_file import TrainedModel
 from gnndask.training.probe import Probe, find_nodes, find_output
 from gnndask.training.settings import Place

@@ -3,7 +3,8 @@
 import numpy as np
 
 from gnndask.errors import InputError
-from gnndask.graph.graph import TRAIN, Graph, Task
+from gnndask.graph.graph import TRAIN, Graph
+from gnndask.graph.kinds import Task
 from gnndask.nn.network import TARGET_MEAN, TARGET_SCALE
 from gnndask.options import no_such
 from gnndask.runtime.job import Metric

@@ -98,7 +98,7 @@ def test_member_k_of_any_committee_is_the_model_alone_with_the_seed_plus_k(seed)
 @pytest.mark.parametrize("norm", ["none", "batch"])
 @pytest.mark.parametrize("model", [GCN, GraphSAGE])
 def test_skipping_zeros_changes_nothing_in_layers_wide_enough_for_it(model, norm, monkeypatch):
-    graph = from_arrays(**random_arrays(0, nodes=300, features=40, classes=33))
+    graph = from_arrays(**random_arrays(0, nodes=300, degree=12, features=40, classes=33))
     job = make_job(model([130, 100, 128], input_dropout=0.5, norm=norm), graph)
     weights = {name: array - 0.11 for name, array in moved_weights(job).items()}
     kernels = {name: Mock(wraps=getattr(skipping, name)) for name in ("product", "wanted_product")}

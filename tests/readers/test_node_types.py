@@ -6,7 +6,7 @@ from scipy.sparse import csr_array, issparse
 
 import gnndask as gd
 from gnndask.errors import InputError
-from gnndask.graph.graph import NodeType
+from gnndask.graph.kinds import NodeType
 from gnndask.graph.store import write_store
 from gnndask.readers.load import fit_to_recipe, read_raw
 from gnndask.readers.tables.roles import TableOptions

@@ -8,7 +8,7 @@ from safetensors import safe_open
 from safetensors.numpy import save_file
 
 import gnndask as gd
-from gnndask.graph.graph import NodeType
+from gnndask.graph.kinds import NodeType
 from gnndask.nn.network import SAVED_OPS, Network
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.runs.model_file import TrainedModel, checksum, read_model, write_model

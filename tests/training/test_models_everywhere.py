@@ -104,7 +104,7 @@ def test_gat_on_two_workers_follows_pyg(data, client, request, tmp_path, record_
         steps = "Adam", {"lr": 0.001}
         expected, _ = train_in_pyg(start, arrays, "gat", hidden, "none", 8, steps, heads=4)
         differences.append(difference(losses(run.history), expected))
-    record_property("differences", differences)
+    record_property("differences", list(map(float, differences)))
     assert np.median(differences) < ROUNDING
 
 

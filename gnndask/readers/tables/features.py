@@ -10,7 +10,7 @@ from typing import NoReturn
 import numpy as np
 
 from gnndask.errors import InputError
-from gnndask.graph.graph import NodeType
+from gnndask.graph.kinds import NodeType
 from gnndask.graph.limits import check_limit, check_memory
 from gnndask.graph.raw import counted, listed
 from gnndask.graph.recipe import Record, record_width

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from gnndask.errors import InputError
-from gnndask.graph.graph import NodeType, Task
+from gnndask.graph.kinds import NodeType, Task
 from gnndask.graph.node_types import given_types, model_places
 from gnndask.graph.raw import Labels, RawGraph, listed
 from gnndask.graph.recipe import Recipe

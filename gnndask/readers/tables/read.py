@@ -11,7 +11,8 @@ import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.graph.build import build_graph
-from gnndask.graph.graph import Graph, Task
+from gnndask.graph.graph import Graph
+from gnndask.graph.kinds import Task
 from gnndask.graph.raw import RawGraph, listed
 from gnndask.graph.recipe import Recipe, check_recipe
 from gnndask.readers.tables.database import Database, open_database, reading

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gnndask.errors import InputError
-from gnndask.graph.graph import Task
+from gnndask.graph.kinds import Task
 from gnndask.graph.limits import check_limit, check_memory
 from gnndask.graph.raw import Labels, counted, listed
 from gnndask.readers.labels import name_classes

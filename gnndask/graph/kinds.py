@@ -1,0 +1,13 @@
+"""What a model has to know of a graph. It imports no NumPy, so that `--help` is instant."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+# One class for each node, any number of labels for each, or numbers.
+Task = Literal["classes", "multi-label", "regression"]
+
+
+@dataclass(frozen=True)
+class NodeType:
+    name: str
+    columns: tuple[int, ...]  # its features, in ascending order; its other columns are zero
