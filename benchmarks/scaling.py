@@ -2,34 +2,43 @@
 
 import argparse
 import os
+import sys
+import tempfile
 import time
 from concurrent.futures import Future
 from dataclasses import replace
-from itertools import groupby, product
-from statistics import mean, median
+from itertools import groupby, pairwise, product
+from math import nan
+from statistics import mean
+from unittest.mock import patch
 
 import numpy as np
 
 import gnndask as gd
 from benchmarks.workloads import (
+    GNNDASK,
     GRAPHS,
     SAGE,
     TRAINING,
     WORKLOADS,
     Workload,
     print_table,
+    run,
     store_of,
-    train,
 )
 from gnndask.graph.partition import partition
 from gnndask.graph.shard import Shard
 from gnndask.runtime.job import State
+from gnndask.runtime.rates import measure_rates
 from gnndask.runtime.resident import Resident
+from gnndask.runtime.team import usable_cores
+from gnndask.training.forecast import machines
 from gnndask.training.forecast.outline import survey
+from gnndask.training.forecast.report import forecast, forecast_by_size
 from gnndask.training.forecast.sketch import Sketch
-from gnndask.training.forecast.suppositions import GraphSize
+from gnndask.training.forecast.suppositions import GraphSize, Hardware
 from gnndask.training.jobs import make_job
-from gnndask.training.settings import Settings
+from gnndask.training.settings import Place, Settings
 
 MODELS = {  # those of the workloads
     "arxiv": gd.GCN([256, 256], norm="batch", dropout=0.5),
@@ -37,8 +46,22 @@ MODELS = {  # those of the workloads
     "products-quarter": gd.GraphSAGE([256, 256], dropout=0.5),
 }
 COUNTS = [1, 2, 4, 8, 16, 32, 64]
-GRAPHS["products-tenth"] = "products --scale 0.1"
-WORKLOADS["products-tenth"] = Workload("products-tenth", "products", SAGE)
+TENTHS = {"products": 0.1, "products-quarter": 0.025}  # the scale of the smaller graph
+PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+SIZES = {  # with the edges in one direction, and the numbers of workers
+    "products": (GraphSize(2_449_029, 61_859_140, 100, 47, 0.08), COUNTS),
+    "papers100M": (GraphSize(111_059_956, 1_615_685_872, 128, 172, 0.011), [8, 16, 32, 64, 128]),
+}
+MACHINES = {
+    "8 cores, 1Gbit": (Hardware("1Gbit"), Place("cpu", threads=8)),
+    "8 cores, 10Gbit": (Hardware("10Gbit"), Place("cpu", threads=8)),
+    "A100, 10Gbit": (Hardware("10Gbit", gpu="a100"), Place()),
+    "A100, bfloat16": (Hardware("10Gbit", gpu="a100"), Place(precision="bfloat16")),
+}
 
 
 class Echo:
@@ -62,18 +85,22 @@ class Echo:
 
 
 def run_alone(job, graph, hops, partitioning, worker, epochs):
-    """One worker's least CPU time for an epoch on one thread, its halo bytes, and its cut edges."""
+    """One worker's least CPU time for an epoch on one thread."""
     start, stop = partitioning.bounds[worker : worker + 2]
     shard = Shard.cut(graph, start, stop, job.split)
     resident = Resident(job, shard, hops, partitioning, worker, job.open_backend(1))
     state, times = State.initial(job), []
     for _ in range(epochs):  # the first also makes the constants and touches the pages
         exchange, started = Echo(worker, partitioning.workers), time.process_time()
-        state, (report,) = resident.run_round(state, 1, exchange)
+        state, _ = resident.run_round(state, 1, exchange)
         times.append(time.process_time() - started - exchange.seconds)
-    sources = shard.incoming.neighbours
-    cut = np.count_nonzero((sources < start) | (sources >= stop))
-    return min(times), report.usage[:, 2].sum(), cut
+    return min(times)
+
+
+def cut_edges(graph, bounds):
+    offsets, neighbours = graph.incoming.offsets, graph.incoming.neighbours
+    sources = ((a, b, neighbours[offsets[a] : offsets[b]]) for a, b in pairwise(bounds))
+    return sum(np.count_nonzero((each < a) | (each >= b)) for a, b, each in sources)
 
 
 def partitions(args):
@@ -82,14 +109,16 @@ def partitions(args):
         job, hops = make_job(MODELS[name], graph, Settings(lr=0.0, eval_every=0))
         for count in args.counts:
             cuts = partition(graph, count, count)
-            each = [run_alone(job, graph, hops, cuts, at, args.epochs) for at in range(count)]
-            seconds, received, cut = zip(*each, strict=True)
+            timed = range(0, count, -(-count // args.timed)) if args.timed else []
+            seconds = [run_alone(job, graph, hops, cuts, at, args.epochs) for at in timed] or [nan]
+            counted = forecast(job, graph, hops, Place("cpu", count), Hardware("1Gbit"))
+            received = [entry["halo_bytes"] for entry in counted["partitions"]]
             nodes, edges = np.diff(cuts.bounds), np.diff(graph.incoming.offsets[list(cuts.bounds)])
             rows.append(
                 {
                     "Graph": name,
                     "Workers": count,
-                    "Cut edges": f"{sum(cut) / graph.edges:.0%}",
+                    "Cut edges": f"{cut_edges(graph, cuts.bounds) / graph.edges:.0%}",
                     "Halos, MB": f"{sum(received) / 1e6:,.0f}",
                     "Largest, MB": f"{max(received) / 1e6:,.0f}",
                     "Most nodes": f"{nodes.max() / nodes.mean():.2f}",
@@ -99,7 +128,7 @@ def partitions(args):
                 }
             )
             if args.each:
-                print(name, count, *(f"{time:.3g}" for time in seconds), flush=True)
+                print(*rows[-1].values(), *(f"{time:.3g}" for time in seconds), flush=True)
         print_table(rows)
 
 
@@ -139,35 +168,56 @@ def halos(args):
         print(f"{name}: the defaults give {found.min():.2f} to {found.max():.2f} of the rows")
 
 
+def time_and_memory(report):
+    seconds, gigabytes = report["epoch_seconds"], report["peak_memory_bytes"] / 1e9
+    return f"{seconds:.{int(seconds < 10)}f} s, {gigabytes:.1f} GB{' *' * bool(report['budget'])}"
+
+
+def predictions(args):
+    """What `plan --nodes` prints, with this machine's rates measured only once for each graph."""
+    model, settings = MODELS["products-quarter"], Settings()
+    for name, (size, counts) in SIZES.items():
+        sketch, rows = Sketch.of(size, undirected=True), []
+        job, cores = sketch.job(model, settings), usable_cores()
+        rates = measure_rates(job.open_backend(cores), "cpu", sketch.sample(), sketch.nodes)
+        for count in counts:
+            rows.append({"Graph": name, "Workers": count})
+            for heading, (hardware, place) in MACHINES.items():
+                with patch.object(machines, "measure_rates", return_value=rates):
+                    report = forecast_by_size(job, sketch, replace(place, workers=count), hardware)
+                rows[-1][heading] = "no room" if report["refusal"] else time_and_memory(report)
+        print_table(rows)
+        print(rates)
+
+
 def tenfold(args):
-    """The small graph runs before and after the large one, in case the machine's speed drifts."""
-    options = f"{SAGE} {TRAINING} --device cpu --epochs {args.epochs + 1}"
-    stores = {name: store_of(name) for name in ("products-tenth", "products")}
-    times, peaks = {name: [] for name in stores}, {}
-    for name in (*stores, "products-tenth"):
-        finished, epochs = train(stores[name], options)
-        times[name] += [epoch["train_seconds"] for epoch in epochs[1:]]
-        peaks[name] = finished.peak_bytes
-    print_table(
-        [
-            {
-                "Graph": name,
-                "Epoch": f"{median(each):.3g} s ({min(each):.3g}–{max(each):.3g})",
-                "Peak": f"{peaks[name] / 2**30:.2f} GiB",
-            }
-            for name, each in times.items()
-        ]
-    )
-    (small, large), (less, more) = map(median, times.values()), peaks.values()
-    print(f"{large / small:.1f} times the time, and {more / less:.1f} times the memory")
+    """The small graph is timed before and after the large one, in case the machine drifts."""
+    for large in args.workloads or ["products"]:
+        small = f"{large}-tenth"
+        GRAPHS[small] = f"products --scale {TENTHS[large]}"
+        WORKLOADS[small] = Workload(small, "products", SAGE)
+        times, peaks = {small: [], large: []}, {}
+        for name in (small, large, small):
+            graph = gd.load(store_of(name))
+            job, hops = make_job(MODELS["products-quarter"], graph, Settings(eval_every=0))
+            times[name].append(run_alone(job, graph, hops, partition(graph, 1), 0, args.epochs))
+        print(f"CPU seconds {times}: {times[large][0] / mean(times[small]):.1f} times", flush=True)
+        for name in times:
+            # A child's peak would start from this process's, so a fresh one starts the run.
+            command = *GNNDASK, "train", store_of(name), *f"{SAGE} {TRAINING}".split()
+            with tempfile.TemporaryDirectory() as out:
+                place = "--device", "cpu", "--epochs", 1, "--out", out
+                peaks[name] = int(run([sys.executable, "-c", PEAK, *command, *place]).output)
+        print(f"Peak KiB {peaks}: {peaks[large] / peaks[small]:.1f} times")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["partitions", "halos", "tenfold"])
+    parser.add_argument("part", choices=["partitions", "halos", "predictions", "tenfold"])
     parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(MODELS)}")
     parser.add_argument("--counts", type=int, nargs="+", default=COUNTS, help="of workers")
     parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--timed", type=int, default=64, help="the most workers to time in a row")
     parser.add_argument("--each", action="store_true", help="print every partition's time")
     args = parser.parse_args()
     globals()[args.part](args)

@@ -9,6 +9,7 @@ from gnndask.options import Options, flag, option
 from gnndask.sizes import parse_bandwidth
 
 MACHINES, SIZE = "Other machines", "A graph's size, in place of DATA"
+MOST_FEATURES = 4096  # wider ones are usually sparse, and take long to plan in slabs
 COUNTS = ("nodes", "edges", "features", "classes")
 
 
@@ -37,7 +38,7 @@ class GraphSize(Options):
     edges: int | None = option(
         None, SIZE, "Directed edges; --undirected doubles them.", least=0, most=LIMITS["edges"]
     )
-    features: int | None = option(None, SIZE, "Dense columns.", least=1, most=LIMITS["features"])
+    features: int | None = option(None, SIZE, "Dense columns.", least=1, most=MOST_FEATURES)
     classes: int | None = option(None, SIZE, "How many classes.", least=2, most=LIMITS["classes"])
     train_share: float = option(0.6, SIZE, "Of the nodes, those that train.", above=0, most=1)
     far_share: float = option(
