@@ -2,29 +2,26 @@
 
 import argparse
 import os
-import sys
-import tempfile
 import time
 from concurrent.futures import Future
 from dataclasses import replace
 from itertools import groupby, pairwise, product
 from math import nan
-from statistics import mean
+from statistics import mean, median
 from unittest.mock import patch
 
 import numpy as np
 
 import gnndask as gd
 from benchmarks.workloads import (
-    GNNDASK,
     GRAPHS,
     SAGE,
     TRAINING,
     WORKLOADS,
     Workload,
     print_table,
-    run,
     store_of,
+    train,
 )
 from gnndask.graph.partition import partition
 from gnndask.graph.shard import Shard
@@ -46,12 +43,8 @@ MODELS = {  # those of the workloads
     "products-quarter": gd.GraphSAGE([256, 256], dropout=0.5),
 }
 COUNTS = [1, 2, 4, 8, 16, 32, 64]
-TENTHS = {"products": 0.1, "products-quarter": 0.025}  # the scale of the smaller graph
-PEAK = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
+GRAPHS["products-tenth"] = "products --scale 0.1"
+WORKLOADS["products-tenth"] = Workload("products-tenth", "products", SAGE)
 SIZES = {  # with the edges in one direction, and the numbers of workers
     "products": (GraphSize(2_449_029, 61_859_140, 100, 47, 0.08), COUNTS),
     "papers100M": (GraphSize(111_059_956, 1_615_685_872, 128, 172, 0.011), [8, 16, 32, 64, 128]),
@@ -191,24 +184,26 @@ def predictions(args):
 
 
 def tenfold(args):
-    """The small graph is timed before and after the large one, in case the machine drifts."""
-    for large in args.workloads or ["products"]:
-        small = f"{large}-tenth"
-        GRAPHS[small] = f"products --scale {TENTHS[large]}"
-        WORKLOADS[small] = Workload(small, "products", SAGE)
-        times, peaks = {small: [], large: []}, {}
-        for name in (small, large, small):
-            graph = gd.load(store_of(name))
-            job, hops = make_job(MODELS["products-quarter"], graph, Settings(eval_every=0))
-            times[name].append(run_alone(job, graph, hops, partition(graph, 1), 0, args.epochs))
-        print(f"CPU seconds {times}: {times[large][0] / mean(times[small]):.1f} times", flush=True)
-        for name in times:
-            # A child's peak would start from this process's, so a fresh one starts the run.
-            command = *GNNDASK, "train", store_of(name), *f"{SAGE} {TRAINING}".split()
-            with tempfile.TemporaryDirectory() as out:
-                place = "--device", "cpu", "--epochs", 1, "--out", out
-                peaks[name] = int(run([sys.executable, "-c", PEAK, *command, *place]).output)
-        print(f"Peak KiB {peaks}: {peaks[large] / peaks[small]:.1f} times")
+    """The small graph runs before and after the large one, in case the machine's speed drifts."""
+    options = f"{SAGE} {TRAINING} --device cpu --epochs {args.epochs + 1}"
+    stores = {name: store_of(name) for name in ("products-tenth", "products")}
+    times, peaks = {name: [] for name in stores}, {}
+    for name in (*stores, "products-tenth"):
+        finished, epochs = train(stores[name], options)
+        times[name] += [epoch["train_seconds"] for epoch in epochs[1:]]
+        peaks[name] = finished.peak_bytes
+    print_table(
+        [
+            {
+                "Graph": name,
+                "Epoch": f"{median(each):.3g} s ({min(each):.3g}–{max(each):.3g})",
+                "Peak": f"{peaks[name] / 2**30:.2f} GiB",
+            }
+            for name, each in times.items()
+        ]
+    )
+    (small, large), (less, more) = map(median, times.values()), peaks.values()
+    print(f"{large / small:.1f} times the time, and {more / less:.1f} times the memory")
 
 
 def main():

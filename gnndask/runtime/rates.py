@@ -61,9 +61,11 @@ def measure_rates(backend: Backend, device: str, adjacency: Adjacency, nodes: in
         gathered = best_seconds(lambda: backend.aggregate(edges, packed, sums, copy, 0))
         release_pages(adjacency.neighbours)
 
-        launched = best_seconds(
-            lambda: [backend.map(x[:1], out[:1], copy, 0) for _ in range(LAUNCHES)]
-        )
+        def launch_many() -> None:
+            for _ in range(LAUNCHES):
+                backend.map(x[:1], out[:1], copy, 0)
+
+        launched = best_seconds(launch_many)
     return replace(
         Rates.typical(device, backend.lanes),  # for the shelf
         launches=LAUNCHES / launched,

@@ -34,6 +34,7 @@ class Room:
     free: int
     taken: int  # what the budget has to cover besides
     bound: str | None  # what sets `free`, unless it is the budget
+    held: int = 0  # part of `free` and of a footprint, which the process has already
 
     @classmethod
     def now(
@@ -44,14 +45,17 @@ class Room:
         It holds `counted` bytes already that a footprint counts too.
         """
         on_cpu = backend.name == "cpu"
-        taken = host_memory.resident_bytes() - counted if on_cpu else 0
-        free = backend.free_bytes() + counted * on_cpu
-        rooms = [cls(free, taken, f"on {'the machine' if on_cpu else backend.name}")]
+        held = counted * on_cpu
+        taken = host_memory.resident_bytes() - held if on_cpu else 0
+        bounds: dict[str | None, int] = {
+            f"on {'the machine' if on_cpu else backend.name}": backend.free_bytes() + held
+        }
         if memory_limit and on_cpu:
-            rooms.append(cls(memory_limit - taken, taken, "within the worker's memory limit"))
+            bounds["within the worker's memory limit"] = memory_limit - taken
         if asked is not None:
-            rooms.append(cls(asked - taken, taken, None))
-        return min(rooms, key=lambda room: room.free)
+            bounds[None] = asked - taken
+        bound = min(bounds, key=bounds.__getitem__)
+        return cls(bounds[bound], taken, bound, held)
 
     def refuse_huge_edges(self, territory: Territory) -> None:
         """Before they are selected. Under a budget they still are, to name the smallest one."""
@@ -75,10 +79,10 @@ class Room:
     def _refusal(self, needed: int) -> DoesNotFit:
         smallest = needed + self.taken + WOBBLE * bool(self.taken)
         if self.bound:
+            more, free = (size_text(max(0, size - self.held)) for size in (needed, self.free))
             problem = (
-                f"This run needs at least {size_text(needed)} on one worker, even with all that "
-                f"can be moved out of memory, and {size_text(max(0, self.free))} is free "
-                f"{self.bound}."
+                f"This run needs at least {more} on one worker, even with all that can be moved "
+                f"out of memory, and {free} is free {self.bound}."
             )
         else:
             problem = (

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -86,6 +87,13 @@ def test_the_predicted_peak_is_within_15_per_cent(tmp_path, copies_features):
         out = tmp_path / f"run{number}"
         peak = gnndask("train", *options, "--out", out, through=[sys.executable, "-c", PEAK])
     assert planned == pytest.approx(int(peak), rel=0.15)
+
+
+def test_the_smallest_budget_that_plan_names_does_for_train(tmp_path):
+    options = "demo", "--hidden", 256, "--epochs", 1, "--device", "cpu", "--memory-budget"
+    smallest = re.search(r"--memory-budget (\w+)", gnndask("plan", *options, "1MB"))[1]
+    gnndask("train", *options, smallest, "--out", tmp_path / "run")
+    assert len(gd.load_run(tmp_path / "run").history) == 1
 
 
 def test_a_run_that_cannot_fit_is_refused_before_it_starts(tmp_path, monkeypatch):

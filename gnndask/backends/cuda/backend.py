@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -38,6 +39,13 @@ class CudaBackend(Losses, Neighbourhoods):
         self._no_epilogue = pack_epilogue(())
         with self.active():
             self._blas = Blas()
+
+    @classmethod
+    def unopened(cls) -> Self:
+        """Tells what things would take on a GPU, with none at hand. It can run nothing."""
+        backend = cls.__new__(cls)
+        backend.tuning = Tuning()
+        return backend
 
     def reserved_bytes(self, batch_bytes: int) -> int:
         boxes = 2 * needs.allocated(batch_bytes)  # the shelf's, one each way

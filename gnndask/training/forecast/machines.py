@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from gnndask.backends import host_memory
 from gnndask.backends.protocol import Backend
 from gnndask.errors import InputError
 from gnndask.graph.graph import Adjacency
@@ -18,6 +17,7 @@ from gnndask.training.forecast.timeline import Link
 from gnndask.training.settings import Place
 from gnndask.training.teams import open_team, placed, threads_each
 
+TRAINER_BYTES = 24 << 20  # what `train` has imported by the time it plans, and `plan` never does
 DASK_BYTES = 40 << 20  # what a worker's process holds beyond this one's
 UNKNOWN_ROOM = 1 << 62  # of another machine's workers
 USUAL_BANDWIDTH = "10Gbit"  # of a running cluster, unless one is given
@@ -48,6 +48,7 @@ class Machines:
     backend: Backend  # only to size things by
     rates: Rates
     room: Room
+    process_bytes: int  # what a worker holds beside the plan, once its kernels are loaded
     link: Link
     basis: list[str]  # what was measured and what assumed, as sentences
 
@@ -84,9 +85,7 @@ def find_machines(
     elif job.request.device == "cuda":
         machines = _with_own_gpu(job, workers, apart, sample, nodes)
     else:
-        machines = _with_own_cores(job, workers, apart, place, sample, nodes)
-        taken = host_memory.resident_bytes() + DASK_BYTES * bool(place.cluster_flags)
-        machines = replace(machines, room=replace(machines.room, taken=taken - counted_bytes))
+        machines = _with_own_cores(job, workers, apart, place, sample, nodes, counted_bytes)
 
     room, link, basis = machines.room, machines.link, machines.basis
     budget = job.memory_budget
@@ -105,12 +104,14 @@ def _with_own_cores(
     place: Place,
     sample: Callable[[int], Adjacency],
     nodes: int,
+    counted_bytes: int,
 ) -> Machines:
     """Workers that share this machine are measured together, since they share its memory too."""
     cores, sharing = usable_cores(), 1 if apart else workers
     threads = (place.threads or cores) if apart else threads_each(place)
     used = min(cores, sharing * threads)
     backend = replace(job, threads=used).open_backend(used)
+    room = Room.now(backend, None, None, counted_bytes)  # as in a run: before any kernel is loaded
     rates = measure_rates(backend, "cpu", sample(workers), nodes)
     basis = [f"Measured: the rates of {_counted(used, 'core')} here"]
     if apart and threads > cores:
@@ -120,10 +121,12 @@ def _with_own_cores(
         basis[0] += ", for each worker" if apart else f", which {workers} workers share"
     own_cores = threads if apart else used / sharing
     rates = replace(rates.shared(sharing), launches=rates.launches * min(1, own_cores))
-    room = Room.now(backend, None, None)
-    room = replace(room, free=UNKNOWN_ROOM if apart else room.free // sharing)
-    link = Link(None, hindrance=1 / own_cores)
-    return Machines(job, workers, job.open_backend(threads), rates, room, link, [f"{basis[0]}."])
+    dask_bytes = DASK_BYTES * bool(place.cluster_flags)
+    process = Room.now(backend, None, None, counted_bytes).taken + dask_bytes
+    free = UNKNOWN_ROOM if apart else room.free // sharing
+    room = replace(room, free=free, taken=room.taken + TRAINER_BYTES + dask_bytes)
+    backend, link = job.open_backend(threads), Link(None, hindrance=1 / own_cores)
+    return Machines(job, workers, backend, rates, room, process, link, [f"{basis[0]}."])
 
 
 def _with_own_gpu(
@@ -136,13 +139,14 @@ def _with_own_gpu(
     with backend.active():
         room = Room.now(backend, None, None)
     room, link = replace(room, free=room.free // sharing), Link(None, staging=rates.fetched)
-    return Machines(job, workers, backend, rates, room, link, ["Measured: the GPU's rates here."])
+    basis = ["Measured: the GPU's rates here."]
+    return Machines(job, workers, backend, rates, room, backend.reserved_bytes(0), link, basis)
 
 
 def _with_assumed_gpus(job: Job, workers: int, sheet: DataSheet) -> Machines:
     from gnndask.backends.cuda.backend import CudaBackend
 
-    backend = CudaBackend.__new__(CudaBackend)  # its sizes need no device, so it opens none
+    backend = CudaBackend.unopened()
     flops, memory, bus = (REACHED * rate for rate in (sheet.flops, sheet.bandwidth, sheet.bus))
     rates = Rates(flops, memory, memory, fetched=bus, shelved=bus, launches=GPU_LAUNCHES)
     return Machines(
@@ -151,6 +155,7 @@ def _with_assumed_gpus(job: Job, workers: int, sheet: DataSheet) -> Machines:
         backend,
         rates,
         Room(int(sheet.memory), 0, f"on the {sheet.name}"),
+        backend.reserved_bytes(0),
         Link(None, staging=bus),
         [f"Assumed, and never measured: {REACHED:.0%} of the data sheet of the {sheet.name}."],
     )

@@ -33,6 +33,13 @@ def hollow_edges(rows: int, edges: int, weighted: bool = False, mapped: bool = F
     )
 
 
+def to_be_scaled(shard: Shard) -> Shard:
+    """Takes the memory that `shard.normalized()` would, and reads no feature."""
+    if not isinstance(shard.features, np.ndarray):
+        return shard
+    return replace(shard, feature_scales=hollow(len(shard.features), dtype=np.float32))
+
+
 @dataclass(frozen=True)
 class EdgeCounts:
     local: int
@@ -86,7 +93,9 @@ def survey(
     job: Job, plan: Plan, graph: Graph, hops: np.ndarray, partitioning: Partitioning, worker: int
 ) -> Outline:
     """Counts what the worker would really select."""
-    shard = Shard.cut(graph, *partitioning.bounds[worker : worker + 2], job.split)
+    start, stop = partitioning.bounds[worker : worker + 2]
+    shard = Shard.cut(graph, start, stop, job.split)
+    shard = to_be_scaled(shard) if job.normalize_features else shard
     territory = Territory(plan, shard, hops, partitioning, worker)
     territory.select_edges()
     counts = {
@@ -95,12 +104,10 @@ def survey(
             len(edges.remote.neighbours),
             sum(map(len, edges.sends)),
             tuple(territory.halo_rows_by_partition(edge_set).tolist()),
-            np.count_nonzero(edges.halo_counts),
+            int(np.count_nonzero(edges.halo_counts)),
             edges.local.weights is not None,
         )
         for edge_set, edges in territory.edges.items()
     }
-    if job.normalize_features and isinstance(shard.features, np.ndarray):  # which copies them
-        shard = replace(shard, features=hollow(*shard.features.shape, dtype=np.float32))
     edges = np.diff(shard.incoming.offsets[list(territory.cuts[Nodes(None)])]).tolist()
     return Outline(shard, territory.partitions, edges, territory.cuts, counts)

@@ -82,8 +82,7 @@ def forecast(
         return edges
 
     in_memory = not graph.location and isinstance(graph.features, np.ndarray)
-    counted = in_memory and (place.cluster_flags or not job.normalize_features)
-    held = graph.features.nbytes if counted else 0
+    held = graph.features.nbytes if in_memory else 0
     machines = find_machines(job, place, hardware, sample, graph.nodes, held)
     workers = machines.workers
     cuts = partition(graph, place.partitions or workers, workers)
@@ -113,7 +112,7 @@ def _report(machines: Machines, outlines: Outlines) -> dict[str, Any]:
         sliced = replace(job, request=replace(job.request, sliced=True))
         workers = _fit(replace(machines, job=sliced), outlines)
     largest = max(workers, key=lambda worker: worker.footprint.total)
-    plan, process = largest.plan, machines.room.taken
+    plan, process = largest.plan, machines.process_bytes
     refusals = [worker.refusal for worker in workers if worker.refusal]
     written = passes.differentiate(
         merge_repeats(passes.training_forward(job.network, job.request)), job.request

@@ -21,7 +21,13 @@ from gnndask.plan.plan import Plan
 from gnndask.plan.request import GraphFacts
 from gnndask.runtime.job import Job
 from gnndask.runtime.rates import ROWS, SAMPLED_EDGES
-from gnndask.training.forecast.outline import EdgeCounts, Outline, hollow, hollow_edges
+from gnndask.training.forecast.outline import (
+    EdgeCounts,
+    Outline,
+    hollow,
+    hollow_edges,
+    to_be_scaled,
+)
 from gnndask.training.forecast.suppositions import GraphSize
 from gnndask.training.jobs import make_job
 from gnndask.training.settings import Settings
@@ -50,7 +56,7 @@ class Sketch:
 
     def job(self, model: Model, settings: Settings) -> Job:
         """Traced on two nodes of each class, and then told the real size."""
-        count, split = 2 * self.classes, np.repeat(np.uint8([TRAIN, VAL]), self.classes)
+        count, split = 2 * self.classes, np.repeat(np.array([TRAIN, VAL], np.uint8), self.classes)
         edges, rows = hollow_edges(count, 0), np.arange(count, dtype=np.int32)
         features = hollow(count, self.features, dtype=np.float32)
         labels, names = rows % self.classes, tuple(map(str, range(self.classes)))
@@ -73,9 +79,11 @@ class Sketch:
             for rows in subsets
         }
         incoming, outgoing = (hollow_edges(nodes, edges, mapped=True) for _ in range(2))
-        features = hollow(nodes, self.features, dtype=np.float32, mapped=not job.normalize_features)
+        features = hollow(nodes, self.features, dtype=np.float32, mapped=True)
         outgoing = incoming if self.symmetric else outgoing
-        shard = Shard(incoming, outgoing, hollow(nodes), features, *[hollow(nodes)] * 3)
+        per_node = hollow(nodes)
+        shard = Shard(incoming, outgoing, per_node, features, per_node, per_node, per_node)
+        shard = to_be_scaled(shard) if job.normalize_features else shard
         counts = {each: self.edge_counts(each, workers, own) for each in plan.edge_sets}
         return Outline(shard, range(own), [edges // own] * own, cuts, counts)
 
@@ -117,7 +125,8 @@ class Sketch:
     @cached_property
     def _subsets(self) -> list[np.ndarray]:
         """The nodes within 0, 1, … hops of a training node, as far as `reach.py` would count."""
-        found, chances = [], np.full(QUANTILES, self.train_share)
+        found: list[np.ndarray] = []
+        chances = np.full(QUANTILES, self.train_share)
         while chances.mean() <= LARGEST_SUBSET and len(found) <= MAX_HOPS:
             found.append(chances)
             chances = 1 - (1 - self.train_share) * np.exp(-self._degrees * self._mass(chances))
