@@ -26,7 +26,7 @@ from gnndask.graph.raw import counted
 from gnndask.runtime.job import Job, State
 from gnndask.runtime.records import Record
 from gnndask.runtime.room import NeedsSlices
-from gnndask.runtime.team import Arguments, Cargo, OnEvent, gpus_here, predict_partition
+from gnndask.runtime.team import Arguments, Cargo, OnEvent, gpus_here
 
 # Tries of one step. Losses get more, since pre-emption takes workers one after the other.
 ERROR_TRIES, LOSS_TRIES = 3, 10
@@ -91,9 +91,6 @@ class ClusterTeam:
 
     def call(self, function: Callable[..., Result], arguments: Arguments) -> list[Result]:
         return self._persist(lambda crew: crew.call(function, arguments))
-
-    def infer(self, weights: np.ndarray) -> list[dict[str, np.ndarray]]:
-        return self.call(predict_partition, lambda start, stop: (weights,))
 
     def _persist(self, step: Callable[[Crew], Result]) -> Result:
         tries: Counter[type] = Counter()

@@ -27,7 +27,7 @@ class Step(NamedTuple):
 def check_installed() -> None:
     if not find_spec("tensorboardX"):
         raise InputError(
-            "--tensorboard needs tensorboardX. Install it with: pip install 'gnndask[tensorboard]'"
+            "--tensorboard needs tensorboardX. In gnndask's folder, pip install '.[tensorboard]'."
         )
 
 

@@ -8,7 +8,6 @@ from gnndask.backends import host_memory
 from gnndask.backends.protocol import Backend
 from gnndask.graph.partition import Partitioning
 from gnndask.graph.shard import Shard
-from gnndask.plan.plan import Phase
 from gnndask.runtime.exchange import Exchange
 from gnndask.runtime.executor import Executor
 from gnndask.runtime.footprint import footprint, unmapped_feature_bytes
@@ -55,12 +54,3 @@ class Resident:
         on_cpu = self._job.request.device == "cpu"
         held = host_memory.resident_bytes() if on_cpu else self._needed.total
         return state, [report._replace(memory_bytes=held) for report in reports]
-
-    def infer(self, weights: np.ndarray, exchange: Exchange) -> dict[str, np.ndarray]:
-        """The outputs that the job asks for, on this worker's nodes."""
-        backend, executor = self._backend, self.executor
-        with backend.active():
-            backend.write(executor.space.weights, weights.astype(backend.dtype, copy=False))
-            for phase in (Phase.CONSTANTS, Phase.SHARED, Phase.EVALUATE):
-                executor.run(phase, exchange)
-            return {name: executor.output(name) for name in self._job.request.outputs}

@@ -71,11 +71,14 @@ def backward_partition(
         return backend.read(updater.gradient), backend.read(updater.weights), features
 
 
-def evaluate_partition(resident: Resident, exchange: Exchange, weights: np.ndarray) -> np.ndarray:
+def predict_partition(
+    resident: Resident, exchange: Exchange, weights: np.ndarray
+) -> dict[str, np.ndarray]:
+    """The outputs that the job asks for, on this worker's nodes."""
     with _using(resident, exchange, weights) as executor:
         executor.run(Phase.SHARED, exchange)
         executor.run(Phase.EVALUATE, exchange)
-        return executor.output("logits")
+        return {name: executor.output(name) for name in executor.plan.request.outputs}
 
 
 def score_partition(resident: Resident, exchange: Exchange, state: State) -> State | None:

@@ -10,7 +10,7 @@ import numpy as np
 from gnndask.graph.graph import Graph
 from gnndask.graph.partition import Partitioning
 from gnndask.graph.shard import Shard
-from gnndask.runtime.exchange import Exchange, LocalExchange
+from gnndask.runtime.exchange import LocalExchange
 from gnndask.runtime.job import Job, State
 from gnndask.runtime.records import Record, combine
 from gnndask.runtime.resident import Resident
@@ -61,15 +61,6 @@ class Team(Protocol):
         left in the resident can save work, and must never be needed.
         """
 
-    def infer(self, weights: np.ndarray) -> list[dict[str, np.ndarray]]:
-        """The job's outputs, from each worker in turn."""
-
-
-def predict_partition(
-    resident: Resident, exchange: Exchange, weights: np.ndarray
-) -> dict[str, np.ndarray]:
-    return resident.infer(weights, exchange)
-
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -110,6 +101,3 @@ class LocalTeam:
 
     def call(self, function: Callable[..., Result], arguments: Arguments) -> list[Result]:
         return [function(self._resident, LocalExchange(), *arguments(0, self._cargo.graph.nodes))]
-
-    def infer(self, weights: np.ndarray) -> list[dict[str, np.ndarray]]:
-        return self.call(predict_partition, lambda start, stop: (weights,))

@@ -15,6 +15,7 @@ from gnndask.plan.request import GraphFacts, Request
 from gnndask.runs.model_file import TrainedModel
 from gnndask.runs.predictions import Predictions
 from gnndask.runtime.job import Job, Schedule
+from gnndask.runtime.stepper import predict_partition
 from gnndask.training.settings import Place, Settings
 from gnndask.training.teams import load_job, open_team
 
@@ -64,7 +65,7 @@ def _infer(
     """The team's memory is free again when this returns."""
     with open_team(place, client) as team:
         load_job(team, job, graph, hops, place)
-        return team.infer(weights)
+        return team.call(predict_partition, lambda *_: (weights,))
 
 
 def _plain_pass(model: TrainedModel, graph: Graph, outputs: tuple[str, ...]) -> Pass:

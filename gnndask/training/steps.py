@@ -209,7 +209,8 @@ class Steps:
             self._passes, self._forward_weights = number + 1, weights
             self._statistics_are_due = True
         else:
-            parts = team.call(stepper.evaluate_partition, lambda *_: (weights,))
+            outputs = team.call(stepper.predict_partition, lambda *_: (weights,))
+            parts = [each["logits"] for each in outputs]
         return self._in_input_order(parts).reshape(self._shape)
 
     def backward(self, gradient: Any) -> None:

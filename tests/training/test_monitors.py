@@ -130,5 +130,5 @@ def test_tensorboard_reads_each_epoch_once_after_a_resume(graph, tmp_path):
 def test_a_missing_extra_is_named_before_training(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorboardX", None)
     done = gnndask("train", "demo", "--tensorboard", "--out", tmp_path / "run")
-    assert done.returncode == 2 and "gnndask[tensorboard]" in done.stderr
+    assert done.returncode == 2 and ".[tensorboard]" in done.stderr
     assert "epoch 1" not in done.stdout
