@@ -9,17 +9,19 @@ from typing import Annotated
 import typer
 
 from gnndask import cli
+from gnndask.cli.table_flags import PointsToPrepare
 from gnndask.errors import InputError, TrainingError
 from gnndask.version import __version__
 
 # A command is the function NAME in the module cli/NAME.py. --help lists these first, in order.
 ORDER = ("train", "submit", "prepare", "info", "plan", "check", "predict", "explain", "report")
+TAKE_A_GRAPH = ("train", "submit", "info", "plan", "check")
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 modules = {module.name for module in pkgutil.iter_modules(cli.__path__)} - {"main"}
 for name in sorted(modules, key=lambda name: ([*ORDER, name].index(name), name)):
     if command := getattr(import_module(f"{cli.__name__}.{name}"), name, None):
-        app.command()(command)
+        app.command(cls=PointsToPrepare if name in TAKE_A_GRAPH else None)(command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -3,6 +3,25 @@
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
+
+from gnndask.errors import InputError
+
+TRIED_ELSEWHERE = ("--edges", "--nodes", "--label", "--type-column", "--split-column")
+
+
+class PointsToPrepare(TyperCommand):
+    """A command that says where a flag for tables belongs, if it has no such flag itself."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        own = {name for parameter in self.params for name in parameter.opts}
+        for name in (arg.partition("=")[0] for arg in args):
+            if name in TRIED_ELSEWHERE and name not in own:
+                raise InputError(
+                    f"{name} is for reading tables. Run gnndask prepare with it, and give the "
+                    f"store to gnndask {self.name}."
+                )
+        return super().parse_args(ctx, args)
 
 
 def table_option(text: str, *names: str, metavar: str | None = "COLUMN") -> Any:

@@ -165,3 +165,11 @@ def test_sigterm_saves_a_run_with_no_cluster(tmp_path):
         assert process.communicate(timeout=PATIENCE)[1] == "" and process.returncode == 143
     run = gd.load_run("run")
     assert (run.summary["ending"], run.summary["epochs"]) == ("stopped", len(run.history))
+
+
+@pytest.mark.parametrize("command", ["train", "submit", "plan", "check"])
+@pytest.mark.parametrize("flags", [["--label", "y"], ["--type-column=element"]])
+def test_a_flag_for_tables_points_to_prepare(command, flags):
+    done = gnndask(command, "demo", *flags)
+    assert done.returncode == 2
+    assert f"gnndask prepare with it, and give the store to gnndask {command}." in done.stderr
