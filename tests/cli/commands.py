@@ -37,6 +37,12 @@ def environment(**changes):
     return os.environ | {"PYTHONPATH": path} | changes
 
 
+def heed_signals():
+    """A shell's background jobs inherit an ignored SIGINT, and nohup's an ignored SIGHUP."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
 @contextmanager
 def started(*arguments, **changes):
     """The command as the leader of a process group, as a shell starts it."""
@@ -47,8 +53,7 @@ def started(*arguments, **changes):
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
-        # A shell's background jobs inherit an ignored SIGINT.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=heed_signals,
     ) as process:
         try:
             yield process

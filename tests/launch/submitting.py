@@ -3,7 +3,6 @@
 import ipaddress
 import json
 import os
-import signal
 import subprocess
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -12,7 +11,7 @@ import numpy as np
 import psutil
 
 import gnndask as gd
-from tests.cli.commands import COMMAND, PATIENCE, environment, wait_until
+from tests.cli.commands import COMMAND, PATIENCE, environment, heed_signals, wait_until
 
 MODEL = ("--hidden", "8", "--dropout", "0.5", "--eval-every", "0")
 ENDLESS = ("--epochs", "1000000")
@@ -80,7 +79,7 @@ def submitted(folder, profile, *flags, prefix=(), **changes):
             stdout=output,
             stderr=output,
             start_new_session=True,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            preexec_fn=heed_signals,
         ) as process,
     ):
         try:

@@ -107,7 +107,8 @@ def test_every_budget_down_to_the_smallest_is_kept(model):
     ) as refused:
         worker.fit(1000)
     smallest, plain = refused.value.smallest - worker.reserved, worker.need(worker.plain)
-    assert int(re.search(r"(\d+)MB", str(refused.value))[1]) * 1e6 >= refused.value.smallest
+    named = re.search(r"--memory-budget (\d+)MB", str(refused.value))[1]
+    assert int(named) * 1e6 >= refused.value.smallest
     assert smallest < plain * (0.7 if model == "gat" else 0.45)
     assert worker.fit(plain) is worker.plain
     for free in np.linspace(smallest, plain - 1, 4):

@@ -12,7 +12,7 @@ class OtherState(NamedTuple):
     epoch: int
     score: float | None
     arrays: np.ndarray | None
-    marks: tuple[int, ...] = ()
+    ending: str | None = None
 
 
 @pytest.fixture(autouse=True)
@@ -34,10 +34,10 @@ def any_fields(monkeypatch):
     ids=repr,
 )
 def test_a_state_of_any_fields_comes_back_exactly(array, tmp_path):
-    states = OtherState(np.int64(2**60 + 1), 0.1 + 0.2, array, (1, 2)), OtherState(3, np.nan, array)
+    states = OtherState(np.int64(2**60 + 1), 0.1 + 0.2, array, "end"), OtherState(3, np.nan, array)
     write_checkpoint(Checkpoint(states[0], {"graph": "é"}, 4, states[1]), tmp_path / "file")
     found = read_checkpoint(tmp_path / "file")
-    assert (found.identity, found.recoveries, found.state.marks) == ({"graph": "é"}, 4, (1, 2))
+    assert (found.identity, found.recoveries, found.state.ending) == ({"graph": "é"}, 4, "end")
     np.testing.assert_equal((found.state, found.before_last), states)
     if array is not None:
         np.testing.assert_array_equal(found.state.arrays, array, strict=True)

@@ -27,9 +27,14 @@ ODD_VALUES += [True, None, "", "gcn", "max", [], [0], [1, 1], {}, {"hops": 0}]
 ODD_VALUES += [{"type": None}, {"type": 0}, {"type": 2}, {"type": -1}, [2**32], [-1], [6], [0, 0]]
 
 
+class Joined(gd.nn.Model):
+    def forward(self, x, classes):
+        return gd.nn.linear(gd.nn.concatenate(x, gd.nn.aggregate(x, "mean")), classes)
+
+
 def model_of(seed):
     """Some have typed nodes, some are committees, and some mark their embeddings."""
-    model = gd.GCN([4]) if seed % 20 == 19 else RandomModel(seed)
+    model = {18: Joined(), 19: gd.GCN([4])}.get(seed % 20, RandomModel(seed))
     types = TYPES if seed % 3 == 1 else ()
     members = [None, (0, 2, 3, 5)] if seed % 4 == 2 else [None]
     network = Network.trace(model, 6, 3, node_types=types, member_columns=members)

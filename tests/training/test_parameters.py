@@ -91,14 +91,16 @@ def test_classes_in_another_order_get_a_warning(saved, caplog):
     assert "has '0' where this graph has '2'" in caplog.text
 
 
-@pytest.mark.parametrize("name", ["price", "weight"])
-def test_the_units_of_a_saved_regression_hold_only_for_the_same_targets(name, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "shift", "kept"), [("price", 0.1, True), ("price", 100, False), ("weight", 0.1, False)]
+)
+def test_saved_units_hold_only_for_the_same_targets_at_a_like_scale(name, shift, kept, tmp_path):
     y = np.linspace(0, 1, 60)[:, None]
     first = gd.from_arrays(**ARRAYS | {"y": y}, target_names=["price"])
-    second = gd.from_arrays(**ARRAYS | {"y": y + 100}, target_names=[name])
+    second = gd.from_arrays(**ARRAYS | {"y": y + shift}, target_names=[name])
     gd.train(MODEL, first, epochs=0, out=tmp_path)
     mean = gd.train(MODEL, second, epochs=0, init_from=tmp_path).weights["targets.mean"]
-    assert mean.item() == pytest.approx(y[ARRAYS["train_mask"]].mean() + 100 * (name != "price"))
+    assert mean.item() == pytest.approx(y[ARRAYS["train_mask"]].mean() + shift * (not kept))
 
 
 @pytest.mark.parametrize(
@@ -106,7 +108,7 @@ def test_the_units_of_a_saved_regression_hold_only_for_the_same_targets(name, tm
     [
         ({"freeze": "convs.0.bais"}, "--freeze names 'convs.0.bais'.* Did you mean convs.0.bias"),
         ({"freeze": "*"}, "no parameters to train: all are frozen"),
-        ({"group_lr": "head=1"}, "--group-lr names 'head'.* There are convs.0.lin.weight"),
+        ({"group_lr": "head=1"}, "--group-lr names 'head'.* There are .*convs.0.lin.weight"),
         ({"group_weight_decay": "head=1"}, "--group-weight-decay names 'head'"),
         ({"init_from": "nowhere"}, "neither a run nor a model's file"),
         ({"init_from": __file__}, "is not a whole gnndask model"),

@@ -124,6 +124,8 @@ def test_a_mistake_is_named(changes, options, message):
 
 def test_the_model_and_the_graph_are_checked(graph):
     with pytest.raises(gd.InputError, match=r"Expected a model such as gd\.GCN\(\)"):
+        gd.train("gcn", graph)
+    with pytest.raises(gd.InputError, match=r"not its class. Write GCN\(\)"):
         gd.train(gd.GCN, graph)
     with pytest.raises(gd.InputError, match=r"Expected a graph .* not dict"):
         gd.train(gd.GCN(), {})

@@ -48,9 +48,9 @@ class Watch:
                 weakref.finalize(array, self.live.subtract, {key: taken})
             return array
 
-        def counted_shelf(backend, nbytes, *others):
+        def counted_shelf(backend, nbytes, *others, **named):
             self.shelved.append(nbytes)
-            return shelf(backend, nbytes, *others)
+            return shelf(backend, nbytes, *others, **named)
 
         monkeypatch.setattr(Gpu, "allocate", counted_allocate)
         monkeypatch.setattr(CudaBackend, "shelf", counted_shelf)
