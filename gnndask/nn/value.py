@@ -94,13 +94,17 @@ def in_order(roots: Iterable[Value], known: Iterable[Value] = ()) -> list[Value]
     seen = set(known)
     order: list[Value] = []
     # No recursion: a deep model's backward pass is longer than Python's stack.
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        value, ready = stack.pop()
-        if ready:
-            order.append(value)
-        elif value not in seen:
-            seen.add(value)
-            stack.append((value, True))
-            stack.extend((source, False) for source in reversed(value.inputs))
+    path: list[Value] = []
+    unvisited = [iter(roots)]  # then the inputs of each value on the path
+    while unvisited:
+        for value in unvisited[-1]:
+            if value not in seen:
+                seen.add(value)
+                path.append(value)
+                unvisited.append(iter(value.inputs))
+                break
+        else:
+            unvisited.pop()
+            if path:
+                order.append(path.pop())
     return order

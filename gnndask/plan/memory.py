@@ -1,5 +1,6 @@
 """Give every buffer its place, once: those whose lives don't overlap share memory."""
 
+from bisect import insort
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from math import prod
@@ -215,18 +216,14 @@ def _last_uses(plan: Plan) -> tuple[dict[Buffer, int], dict[Buffer, int]]:
 def _pack(lives: dict[Key, Life], reuse: bool) -> tuple[dict[Key, int], int]:
     """The largest first, each in the lowest gap that is free for all its life."""
     offsets: dict[Key, int] = {}
-    taken: list[tuple[int, int, Life]] = []
-    for key, life in sorted(lives.items(), key=lambda item: -item[1].nbytes):
-        size, offset = round_up(life.nbytes, ALIGNMENT), 0
-        overlapping = (
-            (start, stop)
-            for start, stop, other in taken
-            if not reuse or (other.first <= life.last and life.first <= other.last)
-        )
-        for start, stop in sorted(overlapping):
-            if offset + size <= start:
-                break
-            offset = max(offset, stop)
+    taken: list[tuple[int, int, int, int]] = []  # by offset
+    for key, (first, last, nbytes) in sorted(lives.items(), key=lambda item: -item[1].nbytes):
+        size, offset = round_up(nbytes, ALIGNMENT), 0
+        for start, stop, since, until in taken:
+            if stop > offset and (not reuse or (since <= last and first <= until)):
+                if offset + size <= start:
+                    break
+                offset = stop
         offsets[key] = offset
-        taken.append((offset, offset + size, life))
-    return offsets, max((stop for _, stop, _ in taken), default=0)
+        insort(taken, (offset, offset + size, first, last))
+    return offsets, max((stop for _, stop, _, _ in taken), default=0)
