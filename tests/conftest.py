@@ -1,9 +1,23 @@
+import gc
 import os
 from pathlib import Path
 
 import pytest
 
 from tests.devices import backend, cuda_device, device, emulation  # noqa: F401
+
+# Many processes share few cores here, so one that waits must not spin or poll.
+QUIET_WAITING = {
+    "OMP_WAIT_POLICY": "passive",
+    "OPENBLAS_THREAD_TIMEOUT": "4",
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "500ms",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "2s",
+}
+
+
+def pytest_configure():
+    os.environ.update(QUIET_WAITING | os.environ)
+    gc.set_threshold(50_000)  # thousands of plans are made and dropped
 
 
 @pytest.fixture(scope="session")

@@ -5,9 +5,12 @@ checkout=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
-unset PYTHONPATH
+unset PYTHONPATH PYTHONDONTWRITEBYTECODE
+export NUMBA_CACHE_DIR="$scratch/kernels"
 
 train() {
+    # Both installs hold the same commit. With the same dates, they share its compiled kernels.
+    find venv/lib/*/site-packages/gnndask -name '*.py' -exec touch -r venv/pyvenv.cfg {} +
     venv/bin/gnndask "${@:2}" --out "$1"
     venv/bin/python - "$1" "$checkout" <<'PYTHON'
 import sys
@@ -32,13 +35,13 @@ PYTHON
 git clone --quiet "$checkout" source
 venv/bin/pip wheel --quiet --no-deps --wheel-dir dist ./source
 rm -rf source
-venv/bin/pip install --quiet dist/gnndask-*.whl
-train from-wheel train demo --workers 2
+venv/bin/pip install --quiet --no-compile dist/gnndask-*.whl
+train from-wheel train demo --workers 2 --epochs 40
 venv/bin/gnndask submit "$checkout/launch/kubernetes.toml" demo --dry-run | grep 'kind: DaskCluster'
 refusal=$(venv/bin/gnndask submit "$checkout/launch/slurm.toml" demo --dry-run 2>&1 || true)
 grep -F "pip install '.[jobqueue]'" <<<"$refusal"
 
 # The dependencies stay: the wheel has shown that those declared are enough.
 venv/bin/pip uninstall --quiet --yes gnndask
-venv/bin/pip install --quiet "git+file://$checkout"
-train from-git submit "$checkout/launch/local.toml" demo
+venv/bin/pip install --quiet --no-compile "git+file://$checkout"
+train from-git submit "$checkout/launch/local.toml" demo --epochs 40
