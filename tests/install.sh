@@ -35,7 +35,8 @@ PYTHON
 git clone --quiet "$checkout" source
 venv/bin/pip wheel --quiet --no-deps --wheel-dir dist ./source
 rm -rf source
-venv/bin/pip install --quiet --no-compile dist/gnndask-*.whl
+venv/bin/pip install --quiet --no-compile uv # which unpacks the dependencies much faster
+venv/bin/uv pip install --quiet --python venv dist/gnndask-*.whl
 train from-wheel train demo --workers 2 --epochs 40
 venv/bin/gnndask submit "$checkout/launch/kubernetes.toml" demo --dry-run | grep 'kind: DaskCluster'
 refusal=$(venv/bin/gnndask submit "$checkout/launch/slurm.toml" demo --dry-run 2>&1 || true)

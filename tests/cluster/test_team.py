@@ -174,7 +174,7 @@ def test_memory_stays_flat_over_many_rounds(cluster, monkeypatch):
 
 
 def test_memory_stays_flat_over_twenty_runs(cluster, graph):
-    sizes, model = [], gd.GCN(hidden=[1024, 1024])  # over 20 MB on each worker
+    sizes, model = [], gd.GCN(hidden=[2048, 64], norm="batch")  # over 20 MB on each worker
     for runs in (4, 16):
         for _ in range(runs):
             gd.train(model, graph, epochs=1, client=cluster.client, device="cpu")
