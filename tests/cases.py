@@ -3,7 +3,7 @@
 import pytest
 
 
-def first(count, cases):
+def further_after(count, cases):
     """For `parametrize`: all cases, with those after the first `count` marked as `further`."""
     cases = [case if isinstance(case, tuple) else (case,) for case in cases]
     marks = [()] * count + [pytest.mark.further] * len(cases)

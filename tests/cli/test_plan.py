@@ -10,7 +10,7 @@ import gnndask as gd
 from gnndask.backends import host_memory
 from gnndask.graph.store import write_store
 from gnndask.runtime.team import LocalTeam
-from tests.cases import first
+from tests.cases import further_after
 from tests.cli import commands
 
 PEAK = """
@@ -76,7 +76,7 @@ def test_the_predicted_halo_bytes_are_those_that_training_sends(tmp_path):
     assert sum(entry["nodes"] for entry in planned["partitions"]) == gd.load("demo").nodes
 
 
-@pytest.mark.parametrize("copies_features", first(1, [[], ["--normalize-features"]]))
+@pytest.mark.parametrize("copies_features", further_after(1, [[], ["--normalize-features"]]))
 def test_the_predicted_peak_is_within_15_per_cent(tmp_path, copies_features):
     random, nodes = np.random.default_rng(0), 100_000
     x, y = random.standard_normal((nodes, 128), np.float32), random.integers(8, size=nodes)

@@ -13,7 +13,7 @@ from gnndask.graph.partition import with_bounds
 from gnndask.graph.store import write_store
 from gnndask.training import balancer
 from gnndask.training.settings import Place
-from tests.cases import first
+from tests.cases import further_after
 from tests.cluster.processes import running_cluster
 from tests.histories import ROUNDING, difference, losses, read_metrics
 from tests.samples import random_arrays
@@ -47,7 +47,9 @@ def unbounded(store):
     return losses(gd.train(gd.GraphSAGE([256, 256]), store, epochs=2, lr=0.001).history)
 
 
-@pytest.mark.parametrize("place", first(1, [[], ["--workers=2"]]), ids=["alone", "two workers"])
+@pytest.mark.parametrize(
+    "place", further_after(1, [[], ["--workers=2"]]), ids=["alone", "two workers"]
+)
 def test_the_smallest_budget_that_is_named_is_kept(store, unbounded, place, tmp_path):
     scratch, out = tmp_path / "scratch", tmp_path / "run"
     train = ["train", store, *OPTIONS, *place, "--out", out, "--scratch", scratch]

@@ -5,7 +5,7 @@ import pytest
 
 import gnndask as gd
 from gnndask.nn.models import MODELS
-from tests.cases import first
+from tests.cases import further_after
 from tests.cluster.processes import running_cluster
 from tests.histories import ROUNDING, difference, directed_arrays, losses
 
@@ -16,7 +16,9 @@ def six(tmp_path_factory):
         yield cluster
 
 
-@pytest.mark.parametrize(("data", "kind"), first(1, [("generated", "sage"), ("chameleon", "gcn")]))
+@pytest.mark.parametrize(
+    ("data", "kind"), further_after(1, [("generated", "sage"), ("chameleon", "gcn")])
+)
 def test_ten_epochs_agree_wherever_they_run(data, kind, cluster, six, request, record_property):
     graph = gd.from_arrays(**directed_arrays(data, request))
     model = MODELS[kind](hidden=[32, 32], dropout=0.5, input_dropout=0.2, norm="batch")

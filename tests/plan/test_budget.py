@@ -15,7 +15,7 @@ from gnndask.plan.remaking import can_be_remade, remake
 from gnndask.plan.shelving import can_be_shelved, shelve
 from gnndask.runtime.footprint import footprint
 from gnndask.runtime.room import DoesNotFit, NeedsSlices, Room
-from tests.cases import first
+from tests.cases import further_after
 from tests.harness import Team, assert_close, make_job, moved_weights, with_request
 from tests.plan.test_rewrites import random_case
 from tests.samples import random_arrays
@@ -38,7 +38,7 @@ def choose_at_random(monkeypatch, seed):
     monkeypatch.setattr(Room, "fit", fit)
 
 
-@pytest.mark.parametrize("seed", first(15, range(600, 650)))
+@pytest.mark.parametrize("seed", further_after(15, range(600, 650)))
 def test_any_buffers_can_be_shelved_or_made_again(seed, monkeypatch):
     _, graph, job, weights, place = random_case(
         seed, alternate=seed % 2 == 0, members=1 + seed % 3 // 2

@@ -15,7 +15,7 @@ from gnndask.plan.kernel_ops import SendHalo
 from gnndask.plan.request import ALL_REWRITES, Rewrite
 from gnndask.readers.arrays import from_arrays
 from gnndask.runtime import job as jobs
-from tests.cases import first
+from tests.cases import further_after
 from tests.harness import Team, assert_close, make_job, moved_weights, with_request
 from tests.reference import dense
 from tests.samples import RandomModel, Written, random_arrays, symmetric
@@ -40,7 +40,7 @@ def random_case(seed, **request):
     return arrays, graph, job, moved_weights(job, seed), place
 
 
-@pytest.mark.parametrize("seed", first(60, range(120)))
+@pytest.mark.parametrize("seed", further_after(60, range(120)))
 def test_the_plan_agrees_with_dense_numpy_and_finite_differences(seed):
     arrays, graph, job, weights, place = random_case(seed, alternate=seed % 2 == 0)
     team = Team(job, graph, **place)
@@ -65,7 +65,7 @@ def test_the_plan_agrees_with_dense_numpy_and_finite_differences(seed):
     assert records[-1]["val"]["loss"] == pytest.approx(expected, rel=1e-8)
 
 
-@pytest.mark.parametrize("seed", first(8, range(200, 230)))
+@pytest.mark.parametrize("seed", further_after(8, range(200, 230)))
 def test_each_rewrite_alone_and_each_left_out_changes_nothing(seed):
     _, graph, job, weights, place = random_case(seed)
     plain_loss, plain = Team(with_request(job, rewrites=Rewrite(0)), graph).gradients(weights)
@@ -76,7 +76,7 @@ def test_each_rewrite_alone_and_each_left_out_changes_nothing(seed):
         assert_close(gradients, plain, 1e-9)
 
 
-@pytest.mark.parametrize("seed", first(12, range(500, 540)))
+@pytest.mark.parametrize("seed", further_after(12, range(500, 540)))
 def test_member_k_of_any_committee_is_the_model_alone_with_the_seed_plus_k(seed):
     _, graph, alone, _, place = random_case(seed)
     alone = replace(alone, optimizer=SGD(0.05, clip=0.5))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gnndask as gd
-from tests.cases import first
+from tests.cases import further_after
 from tests.cli.commands import PATIENCE, started
 from tests.cluster.processes import running_cluster
 from tests.histories import ROUNDING, difference, directed_arrays, losses
@@ -93,7 +93,7 @@ def test_saved_resumed_and_loaded(case, tmp_path):
     np.testing.assert_equal(ours.embeddings, theirs.embeddings)
 
 
-@pytest.mark.parametrize("data", first(1, ["generated", "chameleon"]))
+@pytest.mark.parametrize("data", further_after(1, ["generated", "chameleon"]))
 def test_gat_on_two_workers_follows_pyg(data, client, request, tmp_path, record_property):
     arrays, hidden, differences = directed_arrays(data, request), [32, 32], []
     graph, model = gd.from_arrays(**arrays), gd.GAT(hidden, heads=4, dropout=0)

@@ -7,7 +7,7 @@ from safetensors.numpy import load_file
 import gnndask as gd
 from gnndask.backends import host_memory
 from gnndask.training.rounds import MOST_EPOCHS
-from tests.cases import first
+from tests.cases import further_after
 from tests.histories import losses, without_times
 from tests.samples import Written, random_arrays
 
@@ -19,7 +19,9 @@ def graph():
     return gd.from_arrays(**random_arrays(0, nodes=300))
 
 
-@pytest.mark.parametrize(("name", "least"), first(1, [("cora", 0.810), ("citeseer", 0.698)]))
+@pytest.mark.parametrize(
+    ("name", "least"), further_after(1, [("cora", 0.810), ("citeseer", 0.698)])
+)
 def test_kipfs_gcn_reaches_the_papers_accuracy(name, least, real_data, record_property):
     graph = gd.load(real_data / name)
     options = {"epochs": 200, "lr": 0.01, "weight_decay": 5e-4, "normalize_features": True}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cases import first
+from tests.cases import further_after
 
 HERE = Path(__file__).parent
 # Without masked loads and stores, as on Arm, LLVM splits them into single lanes.
@@ -16,7 +16,7 @@ PROCESSORS = {"haswell": "+avx2,+fma,+bmi,+popcnt", "x86-64": ""}
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="builds for other x86 processors")
-@pytest.mark.parametrize("processor", first(1, PROCESSORS))
+@pytest.mark.parametrize("processor", further_after(1, PROCESSORS))
 def test_the_kernels_meet_their_contract_on_a_lesser_processor(processor):
     environment = os.environ | {
         "NUMBA_CPU_NAME": processor,
