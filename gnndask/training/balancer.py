@@ -16,7 +16,9 @@ from gnndask.runtime.team import OnEvent, Team
 from gnndask.training.time_model import TimeModel
 
 FEWEST_EPOCHS, MOST_EPOCHS = 3, 96  # that a move is judged by
+MOST_CREDIT = 24  # the epochs that cuts which have long been right take to be found wrong
 SMALLEST_GAIN = 0.05  # of an epoch, in three quarters of those epochs
+SMALLEST_CORRECTION = 0.025  # the same for the second move, since the first is an extrapolation
 PAYBACK = 2.0  # the epochs that are left must save this many times what a move takes
 
 log = logging.getLogger(__name__)
@@ -32,6 +34,7 @@ class Balancer:
         self._cut: Partitioning | None = None
         self._epochs: list[Record] = []  # since the cuts last moved
         self._moves, self._refused = 0, False
+        self._age = 0  # of the cuts, in epochs
 
     def consider(self, records: Sequence[Record]) -> None:
         """After a round, with its epochs."""
@@ -40,8 +43,11 @@ class Balancer:
             return
         if team.partitioning is not self._cut:  # its first epoch also touches all its memory
             self._cut, self._epochs, records = team.partitioning, [], records[1:]
+            self._age = 0
+        self._age += len(records)
         # Each move after the second needs twice the evidence, so that noise cannot keep them up.
         wanted = min(FEWEST_EPOCHS << max(0, self._moves - 1), MOST_EPOCHS)
+        wanted = max(wanted, min(2 * self._age // 3, MOST_CREDIT))
         self._epochs = [*self._epochs, *records][-max(wanted, len(records)) :]
         if len(self._epochs) < wanted:
             return
@@ -49,12 +55,13 @@ class Balancer:
         seconds = np.array([[entry["compute_seconds"] for entry in each] for each in entries])
         by_worker = np.add.reduceat(seconds, cut.firsts[:-1], axis=1)
         slowest = by_worker[:, np.median(by_worker, axis=0).argmax()]
-        if np.quantile(1 - by_worker.mean(axis=1) / slowest, 0.25, method="lower") < SMALLEST_GAIN:
+        least = SMALLEST_CORRECTION if self._moves == 1 else SMALLEST_GAIN
+        if np.quantile(1 - by_worker.mean(axis=1) / slowest, 0.25, method="lower") < least:
             return
         bounds, predicted = self._best_bounds(cut, entries[-1], np.median(seconds, axis=0))
         now = float(np.median(slowest))
         saved = (now - predicted) * (self._last_epoch - self._epochs[-1]["epoch"])
-        if predicted < now * (1 - SMALLEST_GAIN) and saved > PAYBACK * self._move_seconds:
+        if predicted < now * (1 - least) and saved > PAYBACK * self._move_seconds:
             self._move(with_bounds(self._graph, cut.firsts, bounds), now, predicted)
         self._epochs = []
 

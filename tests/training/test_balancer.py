@@ -61,12 +61,35 @@ def test_unequal_workers_are_level_after_ten_epochs(graph, speeds, partitions, p
     assert {kind for kind, _ in team.events} <= {"rebalanced"}
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_first_move_that_falls_short_is_corrected(graph, seed):
+    class WithOverhead(Simulated):
+        def seconds(self):
+            return super().seconds() + np.array([0.4, 0.8])
+
+    team = WithOverhead(graph, [1, 0.5], noise=0.005, seed=seed).train(10)
+    assert len(team.events) == 2
+    assert team.imbalance() < 1.04
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_noise_does_not_keep_the_cuts_moving(graph, seed):
     assert not Simulated(graph, [1, 1], noise=0.03, seed=seed).train(200).events
     noisy = Simulated(graph, [1, 1], noise=0.15, seed=seed).train(200)
     assert len(noisy.events) <= 4
     assert noisy.imbalance() < 1.2
+
+
+@pytest.mark.parametrize(("spell", "moves"), [(range(20, 28), False), (range(20, 60), True)])
+def test_settled_cuts_move_for_a_lasting_slowdown_but_not_a_short_one(graph, spell, moves):
+    class Disturbed(Simulated):
+        epoch = 0
+
+        def seconds(self):
+            self.epoch += 1
+            return super().seconds() * [1, 1.5 if self.epoch in spell else 1]
+
+    assert bool(Disturbed(graph, [1, 1]).train(50).events) == moves
 
 
 def test_a_move_that_would_not_pay_for_itself_is_not_made(graph):
