@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.core.codegen import get_host_cpu_features
 
 from gnndask.backends.cpu.jit import NO_MATRIX, Matrix, address, inlined, kernel, matrix
 from gnndask.backends.cpu.pointwise import Table, finish, prefetch_operands
@@ -27,8 +28,11 @@ from gnndask.backends.cpu.vector import (
 )
 from gnndask.graph.graph import Adjacency
 
-PREFETCH_EDGES = 128  # how far ahead to ask for a source row
-PREFETCH_ROWS = 8  # and for what the epilogue reads and writes
+# How far ahead to ask for a source row: the nearer of these. The bytes are tuned on Zen 4 for
+# processors with AVX-512, and on Zen 3 for those without.
+PREFETCH_EDGES = 128
+PREFETCH_BYTES = 1 << (15 if "+avx512f" in get_host_cpu_features() else 13)
+PREFETCH_ROWS = 8  # how far ahead to ask for what the epilogue reads and writes
 LIST_PREFETCH_BYTES = 1024
 # The edge list is cut into segments of this length. One that lies within a single row is summed
 # beforehand, so that a hub is shared among the threads and its rounding stays small.
@@ -62,6 +66,7 @@ def encode(adjacency: Adjacency, dtype: np.dtype) -> CpuEdges:
 def _row_sum(lanes: int, bfloat16: bool) -> Callable[..., Any]:
     """The inner loops, with the slab's width and type as constants."""
     kept = 1 << (lanes - 1).bit_length()
+    distance = min(PREFETCH_EDGES, PREFETCH_BYTES // (lanes * (2 if bfloat16 else 4)))
 
     @inlined
     def source_row(zero: float, slab: int, sources: int, ahead: int, edge: int) -> Vector:
@@ -77,7 +82,7 @@ def _row_sum(lanes: int, bfloat16: bool) -> Callable[..., Any]:
         _, sources, weights, edges = lists
         total = other = splat(zero, kept)
         # The last few edges look nowhere ahead, so as not to read past the list.
-        ahead = sources + (4 * PREFETCH_EDGES if last + PREFETCH_EDGES <= edges else 0)
+        ahead = sources + (4 * distance if last + distance <= edges else 0)
         # Two sums, four edges at a time, so that no addition waits for the one before.
         while first + 4 <= last and not weights:
             prefetch_once(ahead + 4 * first + LIST_PREFETCH_BYTES)
