@@ -57,7 +57,6 @@ def local_cluster(workers: int, threads: int, gpus: int) -> Iterator[Client]:
         for _ in range(workers):
             processes.add()
         client = stack.enter_context(Client(cluster, set_as_default=False, direct_to_workers=True))
-        log.info("Dashboard: %s", cluster.dashboard_link)
 
         deadline = time.monotonic() + START_SECONDS + workers
         while len(running_workers(client)) < workers:

@@ -94,14 +94,21 @@ def test_each_worker_gets_its_own_gpu_and_listens_on_loopback(emulation, monkeyp
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7,5,3,1,0,2,4,6")
     client, seen = psutil.Process(), {}
     before = set(client.children()), set(client.net_connections())
+    printed = []
+
+    def has_printed_a_link():
+        printed.append(capsys.readouterr())
+        return "Watch this run at" in printed[-1].out
 
     def look(_):
         workers = set(client.children()) - before[0]
         seen["gpus"] = sorted(worker.environ()["CUDA_VISIBLE_DEVICES"] for worker in workers)
         sockets = {each for process in (client, *workers) for each in process.net_connections()}
         seen["hosts"] = {each.laddr.ip for each in sockets - before[1] if each.status == "LISTEN"}
-        output, seen["warnings"] = capsys.readouterr()
-        (link,) = re.findall(r"Dashboard: (http://127\.0\.0\.1:\d+/status)", output)
+        wait_until(has_printed_a_link)
+        output, seen["warnings"] = map("".join, zip(*printed, strict=True))
+        (link,) = re.findall(r"http://\S+", output)
+        assert link.startswith("http://127.0.0.1:")
         with build_opener(ProxyHandler({})).open(link, timeout=PATIENCE) as page:
             seen["dashboard"] = page.status
 
