@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from distributed import Client, Future
 
+from gnndask.cluster.openssl import isolate_errors
 from gnndask.cluster.watch import POLL_SECONDS, Member, Watch, in_background
 from gnndask.errors import InputError, TrainingError
 from gnndask.runtime.team import OnEvent
@@ -31,6 +32,7 @@ class Roster:
         self._fit: set[Member] = set()
         self._refused: dict[Member, str] = {}
         self._under_way = self._needs_gpu = False
+        isolate_errors()
         if fault := watch.wait(lambda: client.run_on_scheduler(_examiner(), __version__), []):
             raise InputError(f"The scheduler {fault}")  # it unpickles every task
 
@@ -123,9 +125,12 @@ def _examiner() -> Callable[..., str | None]:
                 f"has {has}, and the client has {version}. "
                 "Install the same version on the scheduler and on every worker."
             )
-        if not is_worker:
-            return None
         try:
+            from gnndask.cluster import openssl
+
+            openssl.isolate_errors()
+            if not is_worker:
+                return None
             # Here on a thread: unpickling a task would import it between two heartbeats.
             __import__("gnndask.cluster.tasks")
             from gnndask.runtime.team import gpus_here

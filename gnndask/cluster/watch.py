@@ -8,6 +8,7 @@ from concurrent.futures import CancelledError, Future, wait
 from typing import Any, NamedTuple, TypeVar
 
 from distributed import Client
+from distributed.comm import CommClosedError
 
 from gnndask.cluster import internals
 from gnndask.cluster.setbacks import Setback, WorkersLost
@@ -126,7 +127,11 @@ class Watch:
 
 def _members(client: Client) -> dict[Member, dict[str, Any]]:
     try:
-        members = internals.members(client, SCHEDULER_SECONDS)
+        try:
+            members = internals.members(client, SCHEDULER_SECONDS)
+        except CommClosedError:  # one connection of many; the client's status tells of the rest
+            time.sleep(POLL_SECONDS)
+            members = internals.members(client, SCHEDULER_SECONDS)
     except TimeoutError as error:
         raise TrainingError(
             f"The scheduler has been silent for {SCHEDULER_SECONDS:.0f} s."

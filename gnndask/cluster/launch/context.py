@@ -21,6 +21,7 @@ from distributed import Client, Security
 from gnndask.cluster.launch import keys
 from gnndask.cluster.launch.janitor import Afterwards
 from gnndask.cluster.launch.profile import Cuda, Remote, Shell
+from gnndask.cluster.openssl import isolate_errors
 from gnndask.cluster.watch import in_background
 from gnndask.errors import InputError, TrainingError
 
@@ -42,6 +43,9 @@ class Launch:
     seconds: float  # how long to wait for the cluster
     name: str = field(default_factory=new_name)
     began: float = field(default_factory=time.monotonic)
+
+    def __post_init__(self) -> None:
+        isolate_errors()  # before a scheduler or a client starts in this process
 
     @property
     def elapsed(self) -> float:

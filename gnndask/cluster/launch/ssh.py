@@ -18,6 +18,7 @@ from typing import Any
 import dask
 from distributed import Security, SSHCluster
 
+from gnndask.cluster import openssl
 from gnndask.cluster.launch import context, keys, ssh_host
 from gnndask.cluster.launch.context import Launch, Started
 from gnndask.cluster.launch.network import LOOPBACK
@@ -150,7 +151,7 @@ def _arguments(profile: Ssh, path: str, first: dict[str, str]) -> dict[str, Any]
             "dashboard": True,
             "dashboard_address": profile.dashboard,
             "security": keys.security_options(_unquoted(first["path"])) if profile.tls else None,
-            "preload": [ssh_host.__name__],
+            "preload": [ssh_host.__name__, openssl.__name__],
         },
         "worker_class": f"{context.WORKER}.nanny",
         "worker_options": {
