@@ -35,9 +35,9 @@ def browser():
 
 
 @contextmanager
-def visiting(browser, address, width=1400):
+def visiting(browser, address, width=1400, **options):
     """The page with its charts drawn. It may log no error, and ask for nothing but itself."""
-    page, faults = browser.new_page(viewport={"width": width, "height": 900}), []
+    page, faults = browser.new_page(viewport={"width": width, "height": 900}, **options), []
     page.set_default_timeout(1000 * PATIENCE)
     page.on("console", lambda said: said.type in ("error", "warning") and faults.append(said.text))
     page.on("pageerror", lambda error: faults.append(error))
@@ -50,6 +50,20 @@ def visiting(browser, address, width=1400):
     finally:
         page.close()
         assert not faults
+
+
+def epochs_in_view(page):
+    """The span of the first chart."""
+    return page.evaluate("(({start, end}) => end - start)(Bokeh.documents[0].roots()[0].x_range)")
+
+
+def drag_across(page):
+    """From 30 % to 60 % of the first chart's width."""
+    box = page.locator(".plot").first.bounding_box()
+    page.mouse.move(box["x"] + 0.3 * box["width"], box["y"] + 50)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 0.6 * box["width"], box["y"] + 60, steps=4)
+    page.mouse.up()
 
 
 def drawn_curves(page):

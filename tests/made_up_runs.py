@@ -22,6 +22,11 @@ def record(epoch, partitions=2, task="classes", splits=SPLITS, members=0, seed=0
     def evaluation():
         return {split: scores(0.1 * at) for at, split in enumerate(splits)}
 
+    def of_partition(at):
+        """The last is much the worst."""
+        floor = 0.01 * (at % 7) + (at == partitions - 1)
+        return {split: scores(floor) for split in splits}
+
     computing = [0.1 + 0.01 * at + 0.01 * random.random() for at in range(partitions)]
     return {
         "epoch": epoch,
@@ -38,6 +43,7 @@ def record(epoch, partitions=2, task="classes", splits=SPLITS, members=0, seed=0
                 "wait_seconds": max(computing) - seconds,
                 "halo_bytes": 10**6 * (at + 1),
                 "memory_bytes": 10**9 + 10**8 * at,
+                **of_partition(at),
             }
             for at, seconds in enumerate(computing)
         ],
@@ -60,6 +66,7 @@ def summary(history=(), ending="running", task="classes", classes=("a", "b", "c"
         **{split: best[split] for split in SPLITS if split in best},
         "recoveries": 0,
         "device": "cpu",
+        "workers": 2,
         "task": task,
         "metric": metric,
         "classes": list(classes),

@@ -3,15 +3,15 @@
 import logging
 import sys
 import time
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from gnndask.cli.info import printable
+from gnndask.runs.report.time_left import TimeLeft
+from gnndask.runs.report.units import number
 
 LINE_SECONDS = 5.0  # plain lines come at least this often, and at every tenth of the run
-RECENT_EPOCHS = 200  # the time left is judged by this many
 
 Record = dict[str, Any]
 
@@ -47,28 +47,25 @@ def scores_text(record: Record, splits: tuple[str, ...]) -> str:
             scores = record[split]
             shown = [f"accuracy {scores['accuracy']:.1%}"] if "accuracy" in scores else []
             shown += [f"{key} {scores[key]:.4f}" for key in ("f1", "roc_auc") if key in scores]
-            shown += [f"{key} {scores[key]:.4g}" for key in ("rmse", "r2") if key in scores]
+            shown += [f"{key} {number(scores[key])}" for key in ("rmse", "r2") if key in scores]
             parts.append(" ".join([split, *shown]))
     return "  ".join(parts)
 
 
 @contextmanager
 def showing_epochs(epochs: int) -> Iterator[Callable[[Record], None]]:
-    on_terminal, latest_scores, first = sys.stdout.isatty(), "", True
-    recent: deque[float] = deque(maxlen=RECENT_EPOCHS)
+    on_terminal, latest_scores, pace = sys.stdout.isatty(), "", TimeLeft()
 
     def on_epoch(record: Record) -> None:
-        nonlocal latest_scores, first
+        nonlocal latest_scores
         splits = ("val",) if on_terminal and "val" in record else ("train", "val")  # room for a bar
         latest_scores = scores_text(record, splits) or latest_scores
         epoch, seconds = record["epoch"], record["train_seconds"] + record["eval_seconds"]
         parts = [f"loss {record['loss']:.4f}", latest_scores]
-        # The first epoch loads or compiles the kernels, so it says nothing of the others.
-        if not first:
-            recent.append(seconds)
-            parts.append(_time_left(sum(recent) / len(recent) * (epochs - epoch)))
-        first = False
-        if recent or epoch == epochs or seconds >= LINE_SECONDS:
+        pace.add(record)
+        if (mean := pace.epoch_seconds) is not None:
+            parts.append(_time_left(mean * (epochs - epoch)))
+        if mean is not None or epoch == epochs or seconds >= LINE_SECONDS:
             show(epoch, "  ".join(filter(None, parts)))
 
     with (_bar if on_terminal else _lines)(epochs) as show:

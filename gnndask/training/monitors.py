@@ -4,13 +4,12 @@ import logging
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from gnndask.runs import tensorboard
 from gnndask.runs.files import PARTIAL
-from gnndask.runs.report.digest import Digest, Digester
+from gnndask.runs.report.digest import UNDER_WAY, Digest, Digester
 from gnndask.runs.report.page import REPORT, write_report
 from gnndask.runtime.records import Record
 from gnndask.training.background import Background, Pace
@@ -29,8 +28,8 @@ class Monitors:
 
     def __init__(self, folder: Path | None, summary: dict[str, Any]) -> None:
         settings, self._folder = summary["settings"], folder
-        name = folder.resolve().name if folder else settings.get("model") or "run"
-        self._digester = Digester(name, recipe_of(settings), summary)
+        place = str(folder.resolve()) if folder else settings.get("model") or "run"
+        self._digester = Digester(place, recipe_of(settings), summary)
         self._lock, self._warned, self._closed = threading.Lock(), False, False
         wanted = settings.get("tensorboard")
         self._tensorboard = tensorboard.EventFile(folder) if folder and wanted else None
@@ -86,8 +85,9 @@ class Monitors:
     def _digest(self) -> Digest:
         with self._lock:
             digest = self._digester.digest()
-        unsaved = self._closed and digest.state == "running"  # its last summary was never written
-        return replace(digest, state="stopped") if unsaved else digest
+        if self._closed and digest.state in UNDER_WAY:
+            return digest.cut_off("failed", "Its last checkpoint could not be written.")
+        return digest
 
     @contextmanager
     def _updating(self, writers: Sequence[Background]) -> Iterator[None]:

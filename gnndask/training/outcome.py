@@ -15,6 +15,7 @@ from gnndask.options import pick
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.runs.folder import RUN_VERSION
 from gnndask.runs.model_file import TrainedModel
+from gnndask.runs.report import units
 from gnndask.runtime.job import Job, State
 from gnndask.runtime.records import Record, split_scores
 from gnndask.runtime.scores import scores_by_output
@@ -62,6 +63,7 @@ def summarise(
     return {
         "version": RUN_VERSION,
         "ending": state.ending or "stopped",
+        "error": None,
         "epochs": state.epoch,
         "best_epoch": state.best_epoch,
         "metric": job.schedule.metric.replace("-", "_"),
@@ -80,10 +82,23 @@ def summarise(
     }
 
 
+def describe_weights(summary: dict[str, Any]) -> str:
+    """The saved weights' epochs and scores, as part of a sentence."""
+    text, metric = f"the weights after epoch {summary['best_epoch']}", summary["metric"]
+    if members := summary.get("members"):
+        epochs = ", ".join(str(member["best_epoch"]) for member in members)
+        text = f"the members' weights after epochs {epochs}"
+    scores = [
+        f"{split} {metric} {units.score(summary[split][metric], metric)}"
+        for split in ("val", "test")
+        if metric in summary.get(split, ())
+    ]
+    return f"{text} ({', '.join(scores)})" if scores else text
+
+
 def _best_scores(job: Job, graph: Graph, state: State, history: Sequence[Record]) -> Record:
-    """A committee has scores of its own only once it has finished."""
     found: Record = {}
-    if committee := len(job.network.members) > 1:
+    if len(job.network.members) > 1:
         epochs = state.best_epochs.tolist()
         lines = {line["epoch"]: line["members"] for line in history if line["epoch"] in epochs}
         found["members"] = [
@@ -96,7 +111,7 @@ def _best_scores(job: Job, graph: Graph, state: State, history: Sequence[Record]
             }
             for k, epoch in enumerate(epochs)
         ]
-    if not state.best_tally.size or (committee and state.ending in (None, "diverged")):
+    if not state.best_tally.size:
         return found
     found |= split_scores(state.best_tally, state.best_roc_aucs, graph.task, job.schedule.metric)
     splits = {name: split for split, name in enumerate(SPLITS) if name in found}

@@ -2,6 +2,7 @@
 
 import logging
 import time
+import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -11,12 +12,14 @@ from gnndask.graph.graph import Graph
 from gnndask.graph.raw import counted
 from gnndask.runs.folder import Event, RunFolder
 from gnndask.runs.history import History
+from gnndask.runs.report.digest import INTERRUPTED
 from gnndask.runs.signals import signals_held
 from gnndask.runtime.job import Job, State
 from gnndask.runtime.records import Record
+from gnndask.runtime.stepper import score_partition
 from gnndask.runtime.team import Team
 from gnndask.training.monitors import Monitors, open_monitors
-from gnndask.training.outcome import best_model, summarise
+from gnndask.training.outcome import best_model, describe_weights, summarise
 from gnndask.training.report import mend_report
 from gnndask.training.resuming import continued, epoch_before_extra_evaluation, first_checkpoint
 
@@ -35,7 +38,8 @@ class Recorder:
         self.history = History()
         self._events: list[Event] = []  # those before `recording`
         self._monitors: Monitors | None = None
-        self._resumed = False
+        self._resumed = self._scoring = False
+        self._error: str | None = None  # that ended the run
         if folder and settings["resume"] and folder.has_checkpoint():
             folder.claim(resume=True)
             self._checkpoint = continued(
@@ -89,6 +93,10 @@ class Recorder:
             yield
 
     def note(self, kind: str, message: str) -> None:
+        if self._scoring:
+            if kind in ("worker-lost", "waiting"):  # a run that has stopped waits for no worker
+                raise TrainingError(message)
+            return
         event = {"time": time.time(), "epoch": self.state.epoch, "kind": kind, "message": message}
         with signals_held():
             if kind == "recovered":
@@ -119,7 +127,7 @@ class Recorder:
         """A sentence that starts with a space, or nothing."""
         if not self._folder:
             return ""
-        return f" {self._folder.path} has the weights after epoch {self.state.best_epoch}."
+        return f" {self._folder.path} has {describe_weights(self.summary)}."
 
     def _begin(self, folder: RunFolder) -> list[Event]:
         """Gives the events of earlier tries."""
@@ -138,23 +146,48 @@ class Recorder:
         elif ending:
             event = "finished", f"Finished after epoch {epoch}."
         else:
-            cause = f"{error}" if isinstance(error, Exception) else "It was interrupted."
-            event = "stopped", f"Stopped after epoch {epoch}. {cause}"
-        with signals_held():
-            try:
-                with suppress(TrainingError):  # the last room on a disk is for the checkpoint
-                    self.note(*event)
-                self._save("stopped")
-            except TrainingError as failure:
-                if error is None:
-                    raise
-                if str(failure) != str(error):
-                    log.warning("%s", failure)
-                log.info("--resume goes on from the last checkpoint that was written.")
-            else:
+            self._error = _message_of(error)
+            event = "stopped", f"Stopped after epoch {epoch}. {self._error or INTERRUPTED}"
+        with ExitStack() as last:
+            with signals_held():
+                try:
+                    with suppress(TrainingError):  # the last room on a disk is for the checkpoint
+                        self.note(*event)
+                    self._save("stopped")
+                except TrainingError as failure:
+                    if error is None:
+                        raise
+                    if str(failure) != str(error):
+                        log.warning("%s", failure)
+                    log.info("--resume goes on from the last checkpoint that was written.")
+                    return
                 if self._folder and not ending:
-                    log.info("Stopped after epoch %d.%s", epoch, self.kept())
-                    log.info("To go on, run it again with --out %s --resume", self._folder.path)
+                    last.callback(self._say_how_to_resume, self._folder)
+            unscored = "members" in self.summary and "per_class" not in self.summary
+            able = self._job.request.evaluate and not isinstance(error, TrainingError | InputError)
+            if self._folder and epoch and unscored and able:
+                self._score_ensemble(error)
+
+    def _score_ensemble(self, error: BaseException | None) -> None:
+        """Evaluate the members' best weights together, as a run that finishes does by itself.
+
+        All else is saved by now, so a second signal or a failure loses only these scores.
+        """
+        log.info("Scoring the members' best weights together. Ctrl-C skips it.")
+        self._scoring, team, state = True, self._team, self.state
+        try:
+            if error:  # it may have left a pass half done, whose frames hold the worker's memory
+                traceback.clear_frames(error.__traceback__)
+                team.recut(team.partitioning)
+            scored = team.call(score_partition, lambda *_: (state,))[0]
+            with signals_held():
+                self._save("stopped", scored)
+        except Exception as failure:
+            log.warning("Only each member's own scores are saved. %s", _message_of(failure))
+
+    def _say_how_to_resume(self, folder: RunFolder) -> None:
+        log.info("Stopped after epoch %d.%s", self.state.epoch, self.kept())
+        log.info("To go on, run it again with --out %s --resume", folder.path)
 
     def _publish(self, event: Event) -> None:
         assert self._monitors is not None
@@ -162,18 +195,28 @@ class Recorder:
         if self._folder:
             self._folder.note(event)
 
-    def _save(self, unless_ended: str) -> None:
+    def _save(self, unless_ended: str, scored: State | None = None) -> None:
         assert self._monitors is not None
-        self._take_stock(unless_ended)
+        self._take_stock(unless_ended, scored)
         if self._folder:
             self._folder.save(self._checkpoint, self.model, self.summary)
         self._monitors.saved(self.summary)
         self._saved_at = time.monotonic()
 
-    def _take_stock(self, unless_ended: str) -> None:
+    def _take_stock(self, unless_ended: str, scored: State | None = None) -> None:
         job, graph, state, settings = self._job, self._graph, self.state, self._settings
+        if len(state.best_epochs) > 1 and state.ending in (None, "diverged"):
+            # Any scores in an ensemble's state are those of an earlier, shorter run.
+            state = scored or state._replace(best_tally=state.best_tally[:0])
         workers, recoveries = self._team.workers, self._checkpoint.recoveries
         self.model = best_model(job, graph, state, settings.get("model"))
         self.summary = summarise(
             job, graph, state, self.history.records, settings, workers, recoveries
-        ) | {"ending": state.ending or unless_ended}
+        ) | {"ending": state.ending or unless_ended, "error": self._error}
+
+
+def _message_of(error: BaseException | None) -> str | None:
+    """None for a signal, which is no error."""
+    if isinstance(error, TrainingError | InputError):
+        return str(error)
+    return f"{type(error).__name__}: {error}" if isinstance(error, Exception) else None

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from gnndask.errors import InputError
 from gnndask.runs.folder import SUMMARY
+from gnndask.runs.report.names import run_names
 from gnndask.runs.report.page import MOST_RUNS, REPORT, is_report, write_report
 from gnndask.runs.report.read import read_digest
 from gnndask.training.recipe import recipe_of
@@ -16,23 +18,14 @@ def write_report_of(folders: Sequence[Path], out: Path | None) -> Path:
     places = {Path(os.path.abspath(folder)): folder for folder in folders}  # noqa: PTH100
     if len(places) > MOST_RUNS:
         raise InputError(f"A report has at most {MOST_RUNS} runs, not {len(places)}.")
-    runs = [
-        read_digest(folder, name, recipe_of)
-        for folder, name in zip(places.values(), _distinct_names(list(places)), strict=True)
-    ]
+    runs = [read_digest(folder, recipe_of) for folder in places.values()]
+    names = run_names({run.place: run.place for run in runs})
+    runs = [replace(run, name=names[run.place]) for run in runs]
     out = out or (folders[0] / REPORT if len(runs) == 1 else Path(REPORT))
     if os.path.lexists(out) and not is_report(out):
         raise InputError(f"{out} already exists, and is not a report. Choose another --out.")
     write_report(runs, out)
     return out
-
-
-def _distinct_names(paths: list[Path]) -> list[str]:
-    """As few of the last parts of each path as tell them apart."""
-    depth = 1
-    while len({path.parts[-depth:] for path in paths}) < len(paths):
-        depth += 1
-    return [str(Path(*path.parts[-depth:])) for path in paths]
 
 
 def mend_report(folder: Path) -> None:

@@ -43,7 +43,7 @@ def test_a_run_leaves_the_report_that_the_command_would_write(graph, tmp_path):
 @pytest.mark.parametrize(
     ("task", "options", "shown"),
     [
-        ("classes", {"members": 2}, ["Committee", "member 1, epoch", "By class", "Confusion"]),
+        ("classes", {"members": 2}, ["Ensemble", "member 1, epoch", "By class", "Confusion"]),
         ("classes", {"metric": "roc-auc"}, ["Best val ROC-AUC"]),
         ("classes", {"eval_every": 0}, ["Training loss"]),
         ("multi-label", {}, ["Best val F1", "By label"]),
@@ -69,8 +69,8 @@ def test_the_report_follows_the_checkpoints(tmp_path, monkeypatch):
         watching.epochs(history)
         watching.saved(summary(history))
         assert wait_until(lambda: charts(path))["Loss"]["lines"][0]["x"] == [1, 2]
-        assert ">running<" in path.read_text("utf-8")
-    assert ">stopped<" in path.read_text("utf-8")
+        assert ">unfinished<" in path.read_text("utf-8")
+    assert ">failed<" in path.read_text("utf-8")  # its last summary never came
 
 
 def test_a_report_that_cannot_be_written_is_one_warning(graph, tmp_path, caplog, monkeypatch):

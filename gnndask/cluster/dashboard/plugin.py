@@ -15,7 +15,7 @@ from tornado.web import RedirectHandler
 
 from gnndask.cluster.dashboard import internals
 from gnndask.cluster.dashboard.board import Board
-from gnndask.runs.report.digest import Digest
+from gnndask.runs.report.digest import UNDER_WAY, Digest
 
 NAME, PAGE, HANDLER = "gnndask-dashboard", "gnndask", "gnndask_post"
 ANSWER_SECONDS = 30.0
@@ -49,11 +49,11 @@ class DashboardPlugin(SchedulerPlugin):
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
         self.board.lose(client)
 
-    def _post(self, run: str, client: str, name: str, state: str, packed: bytes) -> str:
-        self.board.post(run, client, name, state, packed)
+    def _post(self, run: str, client: str, place: str, state: str, packed: bytes) -> str:
+        self.board.post(run, client, place, state, packed)
         if client not in self._scheduler.clients:  # its last words took longer than its end
             self.board.lose(client)
-        if state != "running":
+        if state not in UNDER_WAY:
             self._ended.notify_all()
         return self._path
 
@@ -78,7 +78,7 @@ class Poster:
                 ANSWER_SECONDS,
                 run=self._run,
                 client=client.id,
-                name=digest.name,
+                place=digest.place,
                 state=digest.state,
                 packed=pickle.dumps(digest),
             )

@@ -1,5 +1,6 @@
 """Serves the page, and the view that it polls for."""
 
+from dataclasses import replace
 from datetime import timedelta
 from http import HTTPStatus
 
@@ -32,9 +33,10 @@ class PageHandler(RequestHandler):
         entries, wanted = self._board.entries, self.get_argument("run", "")
         named = list(entries)[-MOST_RUNS:] if wanted == "all" else [wanted or self._board.newest()]
         chosen = [run for run in named if run in entries]
+        names = self._board.names()
         shown = view(
-            [entries[run].digest() for run in chosen],
-            tabs=[(run, entry.name, entry.state) for run, entry in entries.items()],
+            [replace(entries[run].digest(), name=names[run]) for run in chosen],
+            tabs=[(run, names[run], entry.state) for run, entry in entries.items()],
             chosen=chosen,
         )
         polled = self.get_argument("view", None) is not None

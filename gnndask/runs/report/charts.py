@@ -1,16 +1,18 @@
-"""Which curves go in which chart. `templates/page.js` draws them."""
+"""Which curves go in which chart. `templates/figure.js` draws them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import cycle
 
-from gnndask.runs.report.digest import SCORES, Digest
+from gnndask.runs.report.digest import Digest
+from gnndask.runs.report.partition_scores import MOST_CURVES
+from gnndask.runs.report.scores import SCORES
 from gnndask.runs.report.units import byte_unit, time_unit
 
 # Okabe and Ito's, which people of every colour vision tell apart; then Paul Tol's.
 PALETTE = "#0072b2 #e69f00 #009e73 #cc79a7 #d55e00 #56b4e9 #332288 #999933 #882255 #444444".split()  # noqa: SIM905
 BLUE, ORANGE, GREEN, *_ = PALETTE
-GREY = "#9aa5b1"
+GREY, INK = "#9aa5b1", "#1f2933"
 SPLIT_COLOURS = {"train": BLUE, "val": ORANGE, "test": GREEN}
 RED, VIOLET, BROWN = "#d1242f", "#8250df", "#7d4e00"  # as the events' dots are in `page.css`
 MARKS = {  # by the kind of event: the label, colour and style of its upright line
@@ -61,6 +63,7 @@ def _of_one(run: Digest) -> Iterator[Chart]:
         for split, colour in SPLIT_COLOURS.items():
             lines += _line(run, f"{split}.{score}", split, colour)
         yield replace(_of_score("", score, lines), best=best, marks=marks)
+    yield from (replace(chart, marks=marks) for chart in _by_partition(run))
 
     def lines_of(labels: dict[str, str]) -> list[Line]:
         named = zip(labels.items(), PALETTE, strict=False)
@@ -79,6 +82,23 @@ def _of_one(run: Digest) -> Iterator[Chart]:
         labels = {"memory.most": "worker"}
     charts.append(_of_bytes("Memory", lines_of(labels)))
     yield from (replace(chart, marks=marks) for chart in charts)
+
+
+def _by_partition(run: Digest) -> Iterator[Chart]:
+    """The loss and the score of the partitions that are worst now."""
+    scores = run.by_partition
+    if not scores or scores.count == 1:
+        return
+    for score, curves in scores.curves.items():
+        lines = [
+            Line(f"No. {at}:", colour, [x for x, _ in curves[at]], [y for _, y in curves[at]])
+            for at, colour in zip(sorted(curves), PALETTE, strict=False)
+        ]
+        lines += _line(run, f"{scores.split}.{score}", "whole graph:", INK, dashed=True)
+        chart = _of_score("validation " if scores.split == "val" else "training ", score, lines)
+        few = len(curves) < scores.count and len(curves) == MOST_CURVES
+        which = f"of the {len(curves)} worst partitions" if few else "by partition"
+        yield replace(chart, group="regions", title=f"{chart.title} {which}")
 
 
 def _side_by_side(runs: Sequence[Digest]) -> Iterator[Chart]:

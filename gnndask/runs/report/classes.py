@@ -1,5 +1,6 @@
 """The part of a summary's per-class scores and confusion matrix that a page can show."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
@@ -20,35 +21,53 @@ class Confusion:
 
 @dataclass(frozen=True)
 class ClassScores:
-    rows: list[dict[str, Any]]
+    rows: list[dict[str, Any]]  # the worst first
     left_out: int
     confusion: Confusion | None
 
 
 def class_scores(summary: dict[str, Any]) -> dict[str, ClassScores]:
-    """By split, the test split first. Where there are too many classes, the largest are kept."""
+    """By split, the test split first. Where there are too many classes, the worst are kept."""
     per_class, cells = summary.get("per_class") or {}, summary.get("confusion") or {}
     found = {}
     for split in ("test", "val", "train"):
         rows = per_class.get(split, [])
-        kept = _largest({at: row.get("total", 0) for at, row in enumerate(rows)}, MOST_ROWS)
-        confusion = _confusion(cells[split], summary["classes"]) if cells.get(split) else None
+        ranked = sorted(range(len(rows)), key=lambda at: _rank(rows[at]))
+        kept = [_shown(rows[at]) for at in ranked[:MOST_ROWS]]
+        confusion = None
+        if cells.get(split):
+            confusion = _confusion(cells[split], summary["classes"], ranked)
         if rows or confusion:
-            found[split] = ClassScores([rows[at] for at in kept], len(rows) - len(kept), confusion)
+            found[split] = ClassScores(kept, len(rows) - len(kept), confusion)
     return found
 
 
-def _confusion(cells: list[list[int]], names: list[str]) -> Confusion:
+def _rank(row: dict[str, Any]) -> tuple[float, float]:
+    """The lowest F1 or R² first, and of equals the largest. What has no such score is last."""
+    score = row.get("f1", row.get("r2"))
+    return math.inf if score is None or row.get("total") == 0 else score, -row.get("total", 0)
+
+
+def _shown(row: dict[str, Any]) -> dict[str, Any]:
+    """The summary gives a class with no nodes scores of zero, which it has not earned."""
+    return row | dict.fromkeys(("precision", "recall", "f1")) if row.get("total") == 0 else row
+
+
+def _confusion(cells: list[list[int]], names: list[str], ranked: list[int]) -> Confusion:
     sizes: Counter[int] = Counter()
     for true, predicted, count in cells:
         sizes[true] += count
         sizes[predicted] += 0
-    place = {index: at for at, index in enumerate(_largest(sizes, MOST_IN_MATRIX))}
+    wrong = Counter({(true, predicted): n for true, predicted, n in cells if true != predicted})
+    taken_for = {true: predicted for (true, predicted), _ in reversed(wrong.most_common())}
+    # The worst classes, each with the one that it is most often taken for.
+    wanted = dict.fromkeys(each for at in ranked for each in (at, taken_for.get(at, at)))
+    kept = [index for index in wanted if index in sizes][:MOST_IN_MATRIX]
+    place = {index: at for at, index in enumerate(sorted(kept))}
     counts = [[0] * len(place) for _ in place]
     for true, predicted, count in cells:
         if true in place and predicted in place:
             counts[place[true]][place[predicted]] = count
-    wrong = Counter({(true, predicted): n for true, predicted, n in cells if true != predicted})
     return Confusion(
         [names[index] for index in place],
         counts,
@@ -56,8 +75,3 @@ def _confusion(cells: list[list[int]], names: list[str]) -> Confusion:
         len(sizes) - len(place),
         [(names[true], names[to], n) for (true, to), n in wrong.most_common(MOST_MISTAKES)],
     )
-
-
-def _largest(sizes: dict[int, int], most: int) -> list[int]:
-    """In their own order."""
-    return sorted(sorted(sizes, key=lambda index: -sizes[index])[:most])

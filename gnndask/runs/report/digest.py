@@ -1,34 +1,27 @@
-"""What is shown of a run. Its size is bounded, however long the run and however many classes."""
+"""What is shown of a run. Its size is bounded, whatever the epochs, partitions and classes."""
 
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import PurePath
 from statistics import fmean, median
 from typing import Any, NamedTuple
 
-from gnndask.graph.graph import SPLITS
 from gnndask.runs.report.classes import ClassScores, class_scores
 from gnndask.runs.report.curve import Curve, Point
+from gnndask.runs.report.partition_loads import RECENT_EPOCHS, Load, RecentLoads
+from gnndask.runs.report.partition_scores import PartitionHistory, PartitionScores
+from gnndask.runs.report.scores import SCORES as SCORES  # for `runs/tensorboard.py`
+from gnndask.runs.report.scores import Evaluation, merit, scores_in
+from gnndask.runs.report.time_left import TimeLeft
 from gnndask.runtime.records import Record
-from gnndask.runtime.scores import LOWER_IS_BETTER
 
 MOST_EVENTS = 100
 MOST_PARTITIONS = 128
-RECENT_EPOCHS = 9  # times are the median of so many, since one epoch's are noisy
-
-SCORES = {
-    "accuracy": "accuracy",
-    "f1": "F1",
-    "micro_f1": "micro-F1",
-    "roc_auc": "ROC-AUC",
-    "rmse": "RMSE",
-    "mae": "MAE",
-    "r2": "R²",
-    "loss": "loss",
-}
-
-Scores = dict[str, dict[str, float]]  # by split, then by name
+UNEVEN = 1.1  # a partition is called slow from this many times the mean
+UNDER_WAY = ("running", "waiting")
+INTERRUPTED = "It was interrupted."  # ends the last event of a run that a signal stopped
 
 
 class Recipe(NamedTuple):
@@ -39,27 +32,12 @@ class Recipe(NamedTuple):
     settings: dict[str, str]  # as they would be typed, defaults included
 
 
-class Evaluation(NamedTuple):
-    epoch: int
-    scores: Scores
-    members: tuple["Evaluation", ...] = ()  # of a committee that has each at its own best epoch
-
-
-class Load(NamedTuple):
-    """Of one partition, in one epoch."""
-
-    partition: int
-    worker: str
-    compute_seconds: float
-    wait_seconds: float
-    halo_bytes: int
-    memory_bytes: int | None
-
-
 @dataclass(frozen=True)
 class Digest:
     name: str
-    state: str  # "running", the summary's ending, or what the dashboard knows of its client
+    place: str  # the run's folder or, if it has none, its model
+    state: str  # one of the states in docs/monitoring.md
+    reason: str | None  # what it is waiting for, or why it failed
     time: float
     recipe: Recipe
     facts: dict[str, Any]  # the summary's small entries
@@ -67,36 +45,54 @@ class Digest:
     epoch: int
     planned_epochs: int | None
     loss: float | None
-    epoch_seconds: float | None
+    epoch_seconds: float | None  # the median of the last few
+    mean_epoch_seconds: float | None  # for the time left
     seconds: float  # in all epochs
     latest: Evaluation | None
-    best: Evaluation | None
+    best: Evaluation | None  # ahead of `saved` only while the run is under way
+    saved: Evaluation | None  # of the weights in the model file
     curves: dict[str, list[Point]]
     partitions: int
     workers: int
     loads: list[Load]  # of the slowest partitions, if there are too many
     imbalance: float | None  # the slowest partition's compute time over the mean
+    by_partition: PartitionScores | None
     recoveries: int
     events: list[dict[str, Any]]  # the last ones
     earlier_events: int
     classes: dict[str, ClassScores]
 
     @property
+    def folder(self) -> str | None:
+        return self.place if PurePath(self.place).is_absolute() else None
+
+    @property
     def slowest(self) -> Load | None:
         return max(self.loads, key=lambda load: load.compute_seconds, default=None)
+
+    @property
+    def is_uneven(self) -> bool:
+        return (self.imbalance or 0) >= UNEVEN
+
+    def cut_off(self, state: str, reason: str | None = None) -> "Digest":
+        """The run as it is left if it never saves again: its best weights are the saved ones."""
+        return replace(self, state=state, reason=reason, best=self.saved)
 
 
 class Digester:
     """Takes in a run as it goes. It keeps no reference to a record, which callers may change."""
 
-    def __init__(self, name: str, recipe: Recipe, summary: dict[str, Any]) -> None:
+    def __init__(self, place: str, recipe: Recipe, summary: dict[str, Any]) -> None:
         # A path's undecodable bytes could not be written to a page.
-        self._name, self._recipe = name.encode(errors="replace").decode(), recipe
+        self._place, self._recipe = place.encode(errors="replace").decode(), recipe
         self._curves: defaultdict[str, Curve] = defaultdict(Curve)
         self._events: deque[dict[str, Any]] = deque(maxlen=MOST_EVENTS)
-        self._loads: deque[list[Load]] = deque(maxlen=RECENT_EPOCHS)
         self._durations: deque[float] = deque(maxlen=RECENT_EPOCHS)
+        self._loads, self._time_left = RecentLoads(), TimeLeft()
+        self._by_partition = PartitionHistory(summary["metric"], summary["task"])
         self._epoch, self._seconds, self._event_count, self._recoveries = 0, 0.0, 0, 0
+        self._workers = 0
+        self._waiting: str | None = None
         self._loss: float | None = None
         self._latest: Evaluation | None = None
         self._best: Evaluation | None = None
@@ -108,35 +104,59 @@ class Digester:
         self._metric = summary["metric"]
 
     def event(self, event: dict[str, Any]) -> None:
-        kept = {key: str(event[key]) for key in ("kind", "message")}
-        self._events.append(kept | {"time": float(event["time"]), "epoch": int(event["epoch"])})
+        kind, message, epoch = str(event["kind"]), str(event["message"]), int(event["epoch"])
+        when = float(event["time"])
+        self._events.append({"kind": kind, "message": message, "time": when, "epoch": epoch})
         self._event_count += 1
-        self._recoveries += event["kind"] == "recovered"
+        self._recoveries += kind == "recovered"
+        if epoch < self._epoch:  # a later epoch has shown which workers there are
+            return
+        if kind in ("started", "resumed"):
+            self._workers, self._waiting = self._summary.get("workers", 0), None
+            self._time_left = TimeLeft()
+        elif kind == "worker-lost":
+            self._workers = max(0, self._workers - 1)
+        elif kind == "worker-joined":
+            self._workers, self._waiting = self._workers + 1, None
+        elif kind in ("waiting", "recovered"):
+            self._waiting = message if kind == "waiting" else None
 
     def epochs(self, records: Iterable[Record]) -> None:
+        evaluated = None
         for record in records:
             self._epoch, self._loss = int(record["epoch"]), None
             if record["loss"] is not None:  # a loss of the user's own may be unknown
                 self._loss = float(record["loss"])
             self._durations.append(record["train_seconds"] + record["eval_seconds"])
             self._seconds += self._durations[-1]
+            self._time_left.add(record)
+            self._workers = len({each["worker"] for each in record["partitions"]})
+            self._waiting = None
             figures = {
                 name: record[name] for name in ("loss", "train_seconds") if record[name] is not None
             }
-            figures |= self._take_scores(record) | self._take_loads(record["partitions"])
-            for name, value in figures.items():
+            if scores := self._take_scores(record):
+                self._by_partition.add(evaluated := record)
+            for name, value in (figures | scores | self._loads.add(record["partitions"])).items():
                 self._curves[name].add(self._epoch, value)
+        if evaluated:
+            self._by_partition.rank(evaluated)
 
     def digest(self) -> Digest:
-        summary, loads = self._summary, self._typical_loads()
+        summary, loads = self._summary, self._loads.typical()
         computing = [load.compute_seconds for load in loads]
         slowest = sorted(loads, key=lambda load: -load.compute_seconds)[:MOST_PARTITIONS]
         if self._classes is None:
             self._classes = class_scores(summary)
-        facts = ("task", "device", "graph", "versions", "best_epoch")
+        facts = ("task", "device", "graph", "versions", "best_epoch", "epochs")
+        (state, reason), saved = self._state(), _saved_evaluation(summary)
+        # Each member has a best epoch of its own, so no epoch's scores are an ensemble's best.
+        ahead = state in UNDER_WAY and self._epoch > summary["epochs"] and "members" not in summary
         return Digest(
-            name=self._name,
-            state=summary["ending"],
+            name=PurePath(self._place).name,
+            place=self._place,
+            state=state,
+            reason=reason,
             time=time.time(),
             recipe=self._recipe,
             facts={key: summary[key] for key in facts},
@@ -145,28 +165,40 @@ class Digester:
             planned_epochs=summary["settings"].get("epochs"),
             loss=self._loss,
             epoch_seconds=median(self._durations) if self._durations else None,
+            mean_epoch_seconds=self._time_left.epoch_seconds,
             seconds=self._seconds,
             latest=self._latest,
-            best=self._chosen(),
+            best=self._best if ahead else saved,
+            saved=saved,
             curves={name: curve.points() for name, curve in self._curves.items()},
             partitions=len(loads),
-            workers=len({load.worker for load in loads}),
+            workers=self._workers,
             loads=sorted(slowest),
             imbalance=max(computing) / fmean(computing) if any(computing) else None,
+            by_partition=self._by_partition.digest(),
             recoveries=max(self._recoveries, summary.get("recoveries", 0)),
             events=list(self._events),
             earlier_events=self._event_count - len(self._events),
             classes=self._classes,
         )
 
+    def _state(self) -> tuple[str, str | None]:
+        summary, last = self._summary, self._events[-1] if self._events else {}
+        ending, error = summary["ending"], summary.get("error")
+        if ending == "running" and self._waiting:
+            return "waiting", self._waiting
+        if "error" not in summary and last.get("kind") == "stopped":  # an older run's folder
+            error = None if last["message"].endswith(INTERRUPTED) else last["message"]
+        return ("failed", error) if ending == "stopped" and error else (ending, None)
+
     def _take_scores(self, record: Record) -> dict[str, float]:
-        scores = _scores(record)
+        scores = scores_in(record)
         if not scores:
             return {}
         self._latest, metric = Evaluation(self._epoch, scores), self._metric
         if (score := scores.get("val", {}).get(metric)) is not None:
-            sign = -1 if metric in LOWER_IS_BETTER else 1
-            if not self._best or sign * score > sign * self._best.scores["val"][metric]:
+            best = self._best
+            if not best or merit(score, metric) > merit(best.scores["val"][metric], metric):
                 self._best = self._latest
         figures = {
             f"{split}.{key}": scores[split][key] for split in scores for key in scores[split]
@@ -176,58 +208,8 @@ class Digester:
             figures |= {"members.lowest": min(members), "members.highest": max(members)}
         return figures | {"eval_seconds": record["eval_seconds"]}
 
-    def _take_loads(self, partitions: list[dict[str, Any]]) -> dict[str, float]:
-        if not partitions:  # `gd.steps` records none
-            return {}
-        loads = [
-            Load(
-                int(each["partition"]),
-                str(each["worker"]),
-                float(each["compute_seconds"]),
-                float(each["wait_seconds"]),
-                int(each["halo_bytes"]),
-                each.get("memory_bytes"),
-            )
-            for each in partitions
-        ]
-        if self._loads and [load[:2] for load in self._loads[-1]] != [load[:2] for load in loads]:
-            self._loads.clear()  # the graph was cut anew
-        self._loads.append(loads)
-        _, _, computing, waiting, halos, memories = zip(*loads, strict=True)
-        figures = {
-            "compute.most": max(computing),
-            "compute.mean": fmean(computing),
-            "wait.mean": fmean(waiting),
-            "halo.sum": sum(halos),
-            "halo.most": max(halos),
-        }
-        if None not in memories:
-            figures |= {"memory.most": max(memories), "memory.least": min(memories)}
-        return figures
 
-    def _typical_loads(self) -> list[Load]:
-        return [
-            epochs[-1]._replace(
-                compute_seconds=median(load.compute_seconds for load in epochs),
-                wait_seconds=median(load.wait_seconds for load in epochs),
-            )
-            for epochs in zip(*self._loads, strict=True)
-        ]
-
-    def _chosen(self) -> Evaluation | None:
-        """The summary's word, unless the epochs have run ahead of it or it has no scores yet."""
-        summary, scores = self._summary, _scores(self._summary)
-        if not scores or (summary["ending"] == "running" and self._epoch > summary["epochs"]):
-            return self._best
-        members = [
-            Evaluation(each["best_epoch"], _scores(each)) for each in summary.get("members", ())
-        ]
-        return Evaluation(summary["best_epoch"], scores, tuple(members))
-
-
-def _scores(holder: dict[str, Any]) -> Scores:
-    return {
-        split: {key: float(value) for key in SCORES if (value := scores.get(key)) is not None}
-        for split in SPLITS
-        if (scores := holder.get(split))
-    }
+def _saved_evaluation(summary: dict[str, Any]) -> Evaluation | None:
+    members = [Evaluation(at["best_epoch"], scores_in(at)) for at in summary.get("members", ())]
+    saved = Evaluation(summary["best_epoch"], scores_in(summary), tuple(members))
+    return saved if any(each.scores for each in (saved, *members)) else None

@@ -3,6 +3,8 @@
 import base64
 import gzip
 import pickle
+import shlex
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
@@ -13,7 +15,9 @@ from typing import TYPE_CHECKING, Any
 from gnndask.runs.files import whole_file
 from gnndask.runs.report import units
 from gnndask.runs.report.charts import PALETTE, charts_of
-from gnndask.runs.report.digest import SCORES, Digest
+from gnndask.runs.report.digest import UNDER_WAY, Digest
+from gnndask.runs.report.names import shortened
+from gnndask.runs.report.scores import SCORES, merit
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -42,25 +46,44 @@ def view(runs: Sequence[Digest], **dashboard: Any) -> dict[str, Any]:
     names = dict.fromkeys(name for run in runs for name in run.recipe.settings)
     differing = [name for name in names if len({run.recipe.settings.get(name) for run in runs}) > 1]
     html = _templates().get_template("view.html")
+    titles = [run.name for run in runs]
+    if len(runs) == 1 and runs[0].folder and not dashboard:  # its namesakes are not known
+        titles = [str(Path(*Path(runs[0].place).parts[-2:]))]
     return {
-        "title": " · ".join([*(run.name for run in runs), "gnndask"]),
-        "html": html.render(runs=runs, differing=differing, dashboard=dashboard),
+        "title": " · ".join([*titles, "gnndask"]),
+        "subject": dashboard.get("chosen"),
+        "html": html.render(runs=runs, differing=differing, best=_best(runs), dashboard=dashboard),
         "charts": [vars(each) | {"lines": [*map(vars, each.lines)]} for each in charts_of(runs)],
         "live": bool(dashboard),
     }
 
 
 def page(shown: dict[str, Any]) -> str:
-    style, script = ((TEMPLATES / f"page.{kind}").read_text("utf-8") for kind in ("css", "js"))
+    style = (TEMPLATES / "page.css").read_text("utf-8")
+    script = "".join((TEMPLATES / name).read_text("utf-8") for name in ("figure.js", "page.js"))
     html = _templates().get_template("page.html")
     drawn = {key: value for key, value in shown.items() if key != "html"}
     return html.render(**shown, drawn=drawn, style=style, script=script, bokeh=_packed_bokeh())
 
 
+def _best(runs: Sequence[Digest]) -> set[int]:
+    """The places of the runs that validate best, among those of one metric and graph size."""
+    rivals: defaultdict[tuple[str, int], dict[int, float]] = defaultdict(dict)
+    for at, run in enumerate(runs):
+        if run.best and (score := run.best.scores.get("val", {}).get(run.metric)) is not None:
+            rivals[run.metric, run.facts["graph"]["nodes"]][at] = merit(score, run.metric)
+    return {
+        at
+        for merits in rivals.values()
+        for at, own in merits.items()
+        if len(merits) > 1 and own == max(merits.values())
+    }
+
+
 def _classes_card(run: Digest) -> str:
     """Most of the work of a view, and it changes only with a checkpoint."""
-    committee = bool(run.best and run.best.members)
-    shown = {"classes": run.classes, "facts": run.facts, "committee": committee}
+    ensemble = bool(run.saved and run.saved.members)
+    shown = {"classes": run.classes, "facts": run.facts, "ensemble": ensemble}
     return _render_classes(pickle.dumps(shown)) if run.classes else ""
 
 
@@ -92,10 +115,13 @@ def _templates() -> "Environment":
         "count": "{:,}".format,
         "duration": units.duration,
         "moment": units.moment,
+        "quoted": shlex.quote,
         "score": units.score,
+        "shortened": shortened,
         "size": units.size,
     }
-    templates.globals |= {"SCORES": SCORES, "PALETTE": PALETTE, "classes_card": _classes_card}
+    templates.globals |= {"SCORES": SCORES, "PALETTE": PALETTE, "UNDER_WAY": UNDER_WAY}
+    templates.globals |= {"classes_card": _classes_card, "merit": merit}
     return templates
 
 

@@ -1,5 +1,7 @@
 """Reads a run's folder for a report, whether or not the run has ended."""
 
+import fcntl
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -7,25 +9,39 @@ from pathlib import Path
 from typing import Any
 
 from gnndask.errors import InputError
-from gnndask.runs.folder import METRICS, RunFolder
-from gnndask.runs.report.digest import Digest, Digester, Recipe
+from gnndask.runs.folder import LOCK, METRICS, SUMMARY, RunFolder
+from gnndask.runs.report.digest import UNDER_WAY, Digest, Digester, Recipe
 
 MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError)
 
 
-def read_digest(path: Path, name: str, recipe_of: Callable[[dict[str, Any]], Recipe]) -> Digest:
+def read_digest(path: Path, recipe_of: Callable[[dict[str, Any]], Recipe]) -> Digest:
     folder = RunFolder(path)
     try:
+        abandoned = _is_abandoned(path)  # first, or a run that ends meanwhile would seem killed
         summary = folder.read_summary()
-        digester = Digester(name, recipe_of(summary["settings"]), summary)
+        digester = Digester(os.path.abspath(path), recipe_of(summary["settings"]), summary)  # noqa: PTH100
         digester.epochs(folder.read_metrics())
         for event in folder.read_events():
             with suppress(*MISSHAPEN):
                 digester.event(event)
-        return replace(digester.digest(), time=(path / METRICS).stat().st_mtime)
+        digest = digester.digest()
+        times = [(path / METRICS).stat().st_mtime, (path / SUMMARY).stat().st_mtime]
+        digest = replace(digest, time=max(times))
+        return digest.cut_off("killed") if abandoned and digest.state in UNDER_WAY else digest
     except InputError:
         raise
     except OSError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
     except MISSHAPEN as error:
         raise InputError(f"The run {path} is damaged: {error!r}.") from None
+
+
+def _is_abandoned(path: Path) -> bool:
+    """Whether nobody holds the folder's lock. Where it cannot be tried, somebody may."""
+    try:
+        with (path / LOCK).open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError:
+        return False
+    return True

@@ -25,10 +25,17 @@ def size(count: float) -> str:
     return f"{count / each:.3g} {unit}"
 
 
+def number(value: float) -> str:
+    """At least four digits, and an exponent only where there would be too many zeros."""
+    size = abs(value)
+    if value and not 1e-4 <= size < 1e15:
+        return f"{value:.3e}"
+    decimals = 4 if size >= 0.01 or not value else 6
+    return f"{value:,.{0 if size >= 9999.5 else 2 if size >= 100 else decimals}f}"
+
+
 def score(value: float, name: str) -> str:
-    if name == "accuracy":
-        return f"{100 * value:.2f} %"
-    return f"{value:.4f}" if 0.01 <= abs(value) < 1000 or not value else f"{value:.4g}"
+    return f"{100 * value:.2f} %" if name == "accuracy" else number(value)
 
 
 def moment(seconds: float) -> str:

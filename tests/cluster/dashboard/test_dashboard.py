@@ -4,6 +4,7 @@ import json
 import logging
 import pickle
 import re
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import patch
@@ -21,10 +22,10 @@ from gnndask.cluster.team import ClusterTeam
 from gnndask.training import monitors
 from gnndask.training.background import Pace
 from gnndask.training.monitors import open_monitors
-from tests.browser import browser, drawn_curves, visiting  # noqa: F401
-from tests.cli.commands import PATIENCE, started, wait_until
+from tests.browser import browser, drag_across, drawn_curves, epochs_in_view, visiting  # noqa: F401
+from tests.cli.commands import PATIENCE, started, wait_for_epochs, wait_until
 from tests.cluster import processes
-from tests.made_up_runs import record, summary
+from tests.made_up_runs import event, record, summary
 from tests.samples import random_arrays
 
 CUT_OFF = "() => { window.realFetch = fetch; window.fetch = () => Promise.reject(TypeError()); }"
@@ -99,7 +100,7 @@ def test_curves_grow_during_a_run_and_text_stays_text(
                 page.click(".recipe summary")
                 page.evaluate(CUT_OFF)
                 page.wait_for_selector("#heading .badge:text('state unknown')")
-                assert "report.html" in page.inner_text("#offline")
+                assert "gnndask report" in page.inner_text("#offline")
                 assert " left" not in page.inner_text("#tiles")
                 page.evaluate("() => { window.fetch = window.realFetch; }")
                 page.wait_for_selector("#heading .badge:text('running')")
@@ -110,7 +111,8 @@ def test_curves_grow_during_a_run_and_text_stays_text(
                 losses = [each["loss"] for each in training.result().history]
                 assert drawn_curves(page)[0][0][1] == pytest.approx(losses, rel=1e-5)
                 assert page.is_visible(".recipe dl")
-                assert page.inner_text("h1") == page.inner_text("[aria-current]") == "<b>"
+                assert page.inner_text("h1") == "<b>"
+                assert page.inner_text("[aria-current]") == "<b> finished"
                 assert page.locator(".partitions .name").all_inner_texts() == ["a", "<b>"]
                 classes = page.locator("[open] .matrix th.name").all_inner_texts()
                 assert classes == list(graph.class_names) and "</script>" in classes
@@ -122,6 +124,61 @@ def test_curves_grow_during_a_run_and_text_stays_text(
         finally:
             for gate in gates.values():
                 gate.set()
+
+
+def test_updates_leave_the_readers_selection_and_zoom(request, cluster, tmp_path):
+    folders = [tmp_path / group / "seed0" for group in ("gcn", "lowlr")]
+    with open_monitors(cluster.client, folders[0], summary(ending="epochs"), [], []):
+        pass
+    history = [record(epoch) for epoch in range(1, 41)]
+    with open_monitors(
+        cluster.client, folders[1], summary(), history, [event(9, "started")]
+    ) as run:
+        wait_until(lambda: "<h1>lowlr/seed0</h1>" in get(f"{cluster.site}/gnndask"))
+        with visiting(request.getfixturevalue("browser"), f"{cluster.site}/gnndask") as page:
+            assert "gcn/seed0 finished" in page.locator("nav a").all_inner_texts()
+            drag_across(page)
+            zoomed = epochs_in_view(page)
+            assert zoomed < 20
+            for epoch, part in enumerate(["h1", "#tile-loss b", ".events .wrap", "output"], 41):
+                page.locator(part).first.select_text()
+                selected = page.evaluate("getSelection().toString()")
+                run.event(event(epoch, "worker-lost", f"Lost in {epoch}."))
+                run.epochs([record(epoch, partitions=epoch)])
+                page.wait_for_selector(f"#epoch:has-text('{epoch} of')")
+                assert page.evaluate("getSelection().toString()") == selected != ""
+            page.evaluate("getSelection().removeAllRanges()")
+            wait_until(lambda: drawn_curves(page)[0][0][0][-1] == 44)
+            assert page.locator(".events .wrap").first.inner_text() == "Lost in 44."
+            assert page.inner_text("#tile-loss b") == f"{record(44, 44)['loss']:.4f}"
+            assert epochs_in_view(page) == zoomed and not page.locator(".held").count()
+
+
+def test_a_run_with_no_workers_says_that_it_waits_and_stops_without_them(tmp_path):
+    out = tmp_path / "run"
+    with processes.running_cluster(tmp_path, "a") as cluster:
+        site = cluster.client.dashboard_link.removesuffix("/status")
+
+        def wait_for(state, workers):
+            expected = {"run_state": {(state,): 1}, "workers": {(): workers}}
+            wait_until(lambda: expected.items() <= figures(site, "run").items())
+            return json.loads(get(f"{site}/gnndask?view"))["html"]
+
+        flags = ["--members=2", "--hidden=4", "--epochs", 10**6, "--worker-wait", 10 * PATIENCE]
+        with started("train", "demo", *flags, "--scheduler", cluster.address, "--out", out) as run:
+            wait_for_epochs(run, out)
+            wait_for("running", 1)
+            cluster.remove_worker("a")
+            html = wait_for("waiting", 0)
+            assert ">waiting for workers<" in html and "no workers" in html
+            assert " left<" not in html and "CPU worker" not in html
+            cluster.add_workers("b")
+            assert "1 CPU worker" in wait_for("running", 1)
+            cluster.remove_worker("b")
+            wait_for("waiting", 0)
+            run.send_signal(signal.SIGINT)
+            assert "Only each member's own scores" in run.communicate(timeout=PATIENCE)[1]
+        assert ">interrupted<" in wait_for("stopped", 0)
 
 
 def test_prometheus_has_each_runs_own_figures(cluster, graph, tmp_path):
@@ -142,6 +199,13 @@ def test_prometheus_has_each_runs_own_figures(cluster, graph, tmp_path):
             assert shown["partition_memory_bytes"][labels] == loads[-1]["memory_bytes"] > 0
             typical = np.median([load["compute_seconds"] for load in loads])
             assert shown["partition_compute_seconds"][labels] == pytest.approx(typical)
+            for split, score in (("val", "accuracy"), ("train", "loss")):
+                own = loads[-1][split]
+                assert shown["partition_score"][str(at), score, split, worker] == own[score]
+                assert shown["partition_nodes"][str(at), split, worker] == own["total"]
+        worst = last["partitions"][int(shown["worst_partition"][()])]["val"]["accuracy"]
+        assert worst == min(each["val"]["accuracy"] for each in last["partitions"])
+        assert shown["run_info"] == {(str(run.path.resolve()),): 1}
     assert "runs, side by side" in json.loads(get(f"{cluster.site}/gnndask?run=all&view"))["html"]
     assert "holds no such run" in get(f"{cluster.site}/gnndask?run=gone")
     assert "<h1>two</h1>" in get(f"{cluster.site}/gnndask/")

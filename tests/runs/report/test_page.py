@@ -1,13 +1,17 @@
 """The report in Chromium."""
 
+import json
+
 import pytest
 
-from tests.browser import browser, drawn_curves, visiting  # noqa: F401
+from tests.browser import browser, drag_across, drawn_curves, epochs_in_view, visiting  # noqa: F401
 from tests.cli.commands import gnndask, wait_until
 from tests.made_up_runs import event, record, write_run
 
 pytestmark = pytest.mark.usefixtures("browser")
-EPOCHS_IN_VIEW = "(({start, end}) => end - start)(Bokeh.documents[0].roots()[0].x_range)"
+CUT_TEXTS = """() => [...document.querySelectorAll(".name, .name *, .matrix td")].filter(each =>
+    each.clientWidth && (each.scrollWidth > each.clientWidth + 1 ||
+    getComputedStyle(each).fontSize === "0px")).map(each => each.textContent)"""
 MARKUP = ["<b>", "</script>", "<img src=x>", "$$x$$", "{{7*7}}", '"><i>']
 
 
@@ -33,10 +37,11 @@ def test_one_run_is_shown_whole_and_its_text_stays_text(report_of, tmp_path):
     events += [event(20, "rebalanced"), event(30, "rebalanced")]
     run = write_run(tmp_path / "<b>", history, events, classes=MARKUP, data="/a b/</script>")
     with report_of(run) as page:
-        assert page.title() == "<b> · gnndask" and texts(page, "h1") == ["<b>"]
+        assert page.title() == f"{tmp_path.name}/<b> · gnndask" and texts(page, "h1") == ["<b>"]
         assert texts(page, ".tiles b")[1] == f"{100 * best['val']['accuracy']:.2f} %"
         assert texts(page, ".scores h2") == [f"Best epoch {best['epoch']}, by validation accuracy"]
-        assert texts(page, "[open] .per-class .name") == texts(page, ".matrix th.name") == MARKUP
+        assert texts(page, "[open] .per-class .name")[::-1] == MARKUP  # of equals, the largest
+        assert texts(page, ".matrix th.name") == MARKUP
         assert texts(page, ".matrix tr:nth-child(2) td") == ["", "20", "2", "", "", ""]
         assert texts(page, ".partitions .name") == ["<b>", "w1", "w2"]
         assert texts(page, ".events .wrap")[-1] == "</script><b>"
@@ -48,25 +53,94 @@ def test_one_run_is_shown_whole_and_its_text_stays_text(report_of, tmp_path):
         assert not page.locator("img, td b, h1 b, th i:not([class])").count()
 
         loss, accuracy, *costs = drawn_curves(page)
-        assert len(costs) == 4 and loss[0][0] == list(range(1, 41))
+        assert len(costs) == 6 and loss[0][0] == list(range(1, 41))
         assert loss[0][1] == pytest.approx([each["loss"] for each in history], rel=1e-5)
         assert accuracy[2][1] == pytest.approx([100 * each["test"]["accuracy"] for each in history])
 
-        page.hover(".matrix tr:nth-child(2) td:nth-child(4)")
-        assert page.locator('td[title="2 of </script> predicted as <img src=x>"]').count()
         page.locator("figure").first.hover()
         epoch = int(texts(page, "figure small")[0].removeprefix("at epoch "))
         assert 15 < epoch < 25
         shown = float(texts(page, "figure output")[0])
         assert shown == pytest.approx(history[epoch - 1]["loss"], rel=1e-3)
 
-        whole, box = page.evaluate(EPOCHS_IN_VIEW), page.locator("figure").first.bounding_box()
-        page.mouse.down()
-        page.mouse.move(box["x"] + 0.8 * box["width"], box["y"] + 0.8 * box["height"], steps=4)
-        page.mouse.up()
-        assert wait_until(lambda: page.evaluate(EPOCHS_IN_VIEW) < whole / 2)
-        page.locator("figure").first.dblclick()
-        assert wait_until(lambda: page.evaluate(EPOCHS_IN_VIEW) == whole)
+        page.locator(".plot").first.press("ArrowRight")
+        assert texts(page, "figure small")[0] == f"at epoch {epoch + 1}"
+
+        whole = epochs_in_view(page)
+        drag_across(page)
+        assert epochs_in_view(page) < whole / 2
+        page.locator(".plot").first.dblclick()
+        assert epochs_in_view(page) == whole
+
+
+def test_the_worst_partition_and_class_stand_out(report_of, tmp_path):
+    history = [record(epoch, partitions=12) for epoch in range(1, 31)]
+    for line in history:
+        for entry in line["partitions"]:
+            entry["compute_seconds"] = 1 + entry["partition"] / 1000
+    names = [f"Home and kitchen > small appliances > kind {at} > other" for at in range(120)]
+    run = write_run(tmp_path / "run", history, classes=names)
+    summary = json.loads((run / "summary.json").read_text())
+    summary["per_class"]["test"][3]["f1"] = 0.0
+    (run / "summary.json").write_text(json.dumps(summary))
+    with report_of(run) as page:
+        worst = [line["partitions"][11]["val"] for line in history]
+        accuracy, loss = f"{100 * worst[-1]['accuracy']:.2f} %", f"{worst[-1]['loss']:.4f}"
+        assert texts(page, "#tile-worst > *")[1:] == ["No. 11", f"val accuracy {accuracy}"]
+        row = texts(page, ".partition-scores .whole + tr td")
+        assert row[:5] == ["11", accuracy, "", loss, "1,000"]
+        *_, drawn, whole = drawn_curves(page)[2]
+        assert drawn[1] == pytest.approx([each["loss"] for each in worst], rel=1e-5)
+        assert whole[1] == pytest.approx([line["val"]["loss"] for line in history], rel=1e-5)
+        assert texts(page, "#tile-slowest b") == ["Even"] and not texts(page, ".partitions em")
+        assert texts(page, "[open] .per-class td")[:4] == [names[3], "0.7500", "0.9091", "0.0000"]
+        assert len({*texts(page, ".matrix th.name")}) == 40
+        assert page.evaluate(CUT_TEXTS) == []
+
+
+def test_a_finger_scrolls_past_a_chart_reads_it_and_zooms(report_of, tmp_path):
+    history = [record(epoch, task="regression") for epoch in range(1, 41)]
+    for line in history:
+        line["val"]["rmse"] = 26911.3 + 1e4 * (40 - line["epoch"])
+    run = write_run(tmp_path / "run", history, task="regression")
+    with report_of(run, width=390, has_touch=True, is_mobile=True) as page:
+        assert texts(page, "#tile-val b") == ["26,911"] and "26,911" in texts(page, "output")
+        screen, plot = page.context.new_cdp_session(page), page.locator(".plot").first
+
+        def swipe(right, down):
+            box = plot.bounding_box()
+            for step in range(11):
+                at = {"x": 150 + right * step / 10, "y": box["y"] + 150 + down * step / 10}
+                kind = "touchMove" if step else "touchStart"
+                screen.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [at]})
+            screen.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+
+        whole = epochs_in_view(page)
+        plot.tap()
+        wait_until(lambda: texts(page, "figure small")[0].startswith("at epoch "))
+        swipe(120, 0)
+        wait_until(lambda: epochs_in_view(page) < whole / 2)
+        page.get_by_role("button", name="Zoom out").click()
+        before = page.evaluate("scrollY")
+        swipe(0, -140)
+        wait_until(lambda: page.evaluate("scrollY") > before + 50)
+        assert epochs_in_view(page) == whole
+
+
+def test_a_comparison_marks_the_best_run_of_each_metric(report_of, tmp_path):
+    runs = [
+        write_run(tmp_path / task / f"seed{seed}", [record(30, task=task, seed=seed)], task=task)
+        for task in ("classes", "regression")
+        for seed in (2, 0, 4)  # a lower seed learns faster
+    ]
+    for run in runs:
+        line = json.loads((run / "metrics.jsonl").read_text()) | {"epoch": 1}
+        (run / "metrics.jsonl").write_text(json.dumps(line) + "\n")
+    with report_of(*runs) as page:
+        assert texts(page, ".best td:first-child") == [
+            "classes/seed0 best",
+            "regression/seed0 best",
+        ]
 
 
 def test_runs_of_every_shape_go_side_by_side_on_a_phone(report_of, tmp_path):
@@ -79,9 +153,9 @@ def test_runs_of_every_shape_go_side_by_side_on_a_phone(report_of, tmp_path):
     runs = [write_run(tmp_path / name, lines, **more) for name, (lines, more) in shapes.items()]
     with report_of(*runs, width=420) as page:
         assert texts(page, "#comparison td:first-child") == list(shapes)
-        assert texts(page, "#comparison .badge") == ["finished", "finished", "diverged", "running"]
+        assert texts(page, "#comparison .badge") == [*["finished"] * 2, "diverged", "unfinished"]
         assert texts(page, "#comparison .setting")[::2] == ["lr", "0.5", "–", "–", "–"]
-        assert texts(page, "article header p")[0].startswith("A committee of 3 GCNs on ")
+        assert texts(page, "article header p")[0].startswith("An ensemble of 3 GCNs on ")
         legends = texts(page, "figure:has-text('Training loss') .legend span:visible")
         assert [text[:3] for text in legends] == ["$$x", "<b>", "no "]
         assert "Validation RMSE by epoch" in texts(page, "figcaption b")
