@@ -1,6 +1,8 @@
 """Every use of what Dask does not promise to keep. Each has a test of its own."""
 
 import asyncio
+import socket
+import sys
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
@@ -43,8 +45,17 @@ def add_handler(worker: Worker, name: str, serve: Callable[..., Awaitable[None]]
 async def connect(worker: Worker, address: str, handler: str, *arguments: Any) -> Comm:
     """A connection to a peer's handler, with the cluster's own TLS settings."""
     comm = await distributed.comm.connect(address, **worker.connection_args)
+    if carries_raw_bytes(comm) and sys.platform == "linux":
+        # Dask has Linux break a connection whose data has waited for 30 s, even if it waits only
+        # because the peer has not yet begun to read.
+        _stream(comm).socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 0)
     await comm.write({"op": handler, "arguments": arguments, "reply": False})
     return comm
+
+
+async def greet(worker: Worker, address: str) -> None:
+    """Opens a connection to a peer, waits for Dask's handshake, and closes it."""
+    (await distributed.comm.connect(address, **worker.connection_args)).abort()
 
 
 def carries_raw_bytes(comm: Comm) -> bool:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from distributed import Client, Future
 
+from gnndask.cluster.links import Cuts
 from gnndask.cluster.openssl import isolate_errors
 from gnndask.cluster.watch import POLL_SECONDS, Member, Watch, in_background
 from gnndask.errors import InputError, TrainingError
@@ -23,6 +24,13 @@ class Exam(NamedTuple):
     fault: concurrent.futures.Future[str | None]
 
 
+class Probe(NamedTuple):
+    """Of the links between a worker that was cut off and the others."""
+
+    peers: list[Member]
+    cuts: concurrent.futures.Future[Cuts]
+
+
 class Roster:
     def __init__(
         self, client: Client, watch: Watch, on_event: OnEvent, remind: Callable[[str], None]
@@ -31,6 +39,7 @@ class Roster:
         self._exams: dict[Member, Exam] = {}
         self._fit: set[Member] = set()
         self._refused: dict[Member, str] = {}
+        self._cut_off: dict[Member, Probe | None] = {}
         self._under_way = self._needs_gpu = False
         isolate_errors()
         if fault := watch.wait(lambda: client.run_on_scheduler(_examiner(), __version__), []):
@@ -52,6 +61,10 @@ class Roster:
         self._refused[member] = reason
         self._on_event("worker-refused", f"{reason} The run goes on without that worker.")
 
+    def set_aside(self, member: Member) -> None:
+        """Until it and all the other workers reach each other."""
+        self._cut_off[member] = None
+
     def ready(self) -> list[Member]:
         """Those that are fit and responsive, as of the watch's last look. It never waits."""
         responsive = self._watch.responsive()
@@ -63,7 +76,12 @@ class Roster:
         for member in responsive:
             if not (member in self._fit or member in self._refused or member in self._exams):
                 self._exams[member] = self._examine(member)
-        return [member for member in responsive if member in self._fit]
+        fit = [member for member in responsive if member in self._fit]
+        for member in list(self._cut_off):
+            peers = [each for each in fit if each not in self._cut_off]
+            if not self._watch.knows(member) or (member in fit and self._reaches(member, peers)):
+                del self._cut_off[member]
+        return [member for member in fit if member not in self._cut_off]
 
     def wait_for(self, count: int, seconds: float, reason: str) -> None:
         """Until so many are ready. Those that are being examined are waited for too."""
@@ -90,6 +108,17 @@ class Roster:
                 concurrent.futures.wait(exams, POLL_SECONDS)
             if not exams or any(exam.done() and exam.exception() for exam in exams):
                 time.sleep(POLL_SECONDS)
+
+    def _reaches(self, member: Member, peers: list[Member]) -> bool:
+        """Tells whether a probe has found its links to the peers whole, and keeps one going."""
+        probe = self._cut_off[member]
+        if probe and probe.peers == peers:
+            if not probe.cuts.done():
+                return False
+            if not (probe.cuts.exception() or probe.cuts.result()):
+                return True
+        self._cut_off[member] = Probe(peers, self._watch.probe([member, *peers], [member]))
+        return not peers
 
     def _examine(self, member: Member) -> Exam:
         task = self._client.submit(

@@ -20,3 +20,7 @@ class WorkersLost(TrainingError):
         """A sentence for each address."""
         super().__init__(" ".join(causes.values()))
         self.causes = causes
+
+
+class WorkersCutOff(WorkersLost):
+    """They are alive, but their links to some of the others are cut."""

@@ -17,7 +17,7 @@ from distributed import Client
 
 from gnndask.cluster.crew import Crew
 from gnndask.cluster.roster import Roster
-from gnndask.cluster.setbacks import Refusal, Setback, WorkersLost
+from gnndask.cluster.setbacks import Refusal, Setback, WorkersCutOff, WorkersLost
 from gnndask.cluster.watch import POLL_SECONDS, Member, Watch, in_order
 from gnndask.errors import TrainingError
 from gnndask.graph.graph import Graph
@@ -116,7 +116,10 @@ class ClusterTeam:
         """Prepares the next try, or raises."""
         count = tries[type(failure)]
         if isinstance(failure, WorkersLost):
-            self._members = [each for each in self._members if each.address not in failure.causes]
+            for member in [each for each in self._members if each.address in failure.causes]:
+                self._members.remove(member)
+                if isinstance(failure, WorkersCutOff):
+                    self._roster.set_aside(member)
             for cause in failure.causes.values():
                 self._tell("worker-lost", cause)
             if count >= LOSS_TRIES:

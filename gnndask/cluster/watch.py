@@ -10,13 +10,14 @@ from typing import Any, NamedTuple, TypeVar
 from distributed import Client
 from distributed.comm import CommClosedError
 
-from gnndask.cluster import internals
-from gnndask.cluster.setbacks import Setback, WorkersLost
+from gnndask.cluster import internals, links
+from gnndask.cluster.setbacks import Setback, WorkersCutOff, WorkersLost
 from gnndask.errors import InputError, TrainingError
 
 POLL_SECONDS = 0.5
 SCHEDULER_SECONDS = 60.0  # a scheduler that is silent this long counts as frozen
 HINDSIGHT_POLLS = 2  # a worker's peers may learn of its death before the scheduler does
+PROBE_AFTER = 0.25  # of the timeout; the links of a step that takes longer are tried
 
 Result = TypeVar("Result")
 
@@ -62,7 +63,7 @@ def running_workers(client: Client) -> dict[str, str]:
 
 
 class Watch:
-    """Follows the heartbeats of all the cluster's workers."""
+    """Follows the heartbeats of all the cluster's workers, and the links between a step's."""
 
     def __init__(self, client: Client, timeout: float) -> None:
         self._client, self._timeout = client, timeout
@@ -97,11 +98,16 @@ class Watch:
             raise WorkersLost(causes)
 
     def wait(self, call: Callable[[], Result], members: Sequence[Member]) -> Result:
-        """For as long as all the members are there."""
-        outcome = in_background(call)
+        """For as long as all the members are there, and reach each other."""
+        outcome, probe, probed = in_background(call), None, time.monotonic()
         while not wait([outcome], POLL_SECONDS).done:
             self.look()
             self.check(members)
+            if probe and probe.done():
+                _check_links(probe, members)
+                probe, probed = None, time.monotonic()
+            if not probe and time.monotonic() - probed > PROBE_AFTER * self._timeout:
+                probe = self.probe(members, members)
         try:
             return outcome.result()
         except InputError:
@@ -111,9 +117,19 @@ class Watch:
                 time.sleep(POLL_SECONDS if poll else 0)
                 self.look()
                 self.check(members)  # a dead worker is the cause of what its peers report
+            probe = probe or self.probe(members, members)
+            while not wait([probe], POLL_SECONDS).done:
+                self.look()
+                self.check(members)
+            _check_links(probe, members)
             if isinstance(error, Setback):
                 raise
             raise Setback(f"The cluster failed with {type(error).__name__}: {error}") from error
+
+    def probe(self, members: Sequence[Member], ends: Sequence[Member]) -> Future[links.Cuts]:
+        """Tries the links between `ends` and `members`, in the background, for the timeout."""
+        workers, tried = ([each.address for each in group] for group in (members, ends))
+        return in_background(lambda: links.find_cuts(self._client, workers, tried, self._timeout))
 
     def _loss(self, member: Member) -> str | None:
         pulse = self._pulses.get(member)
@@ -123,6 +139,21 @@ class Watch:
             state = "paused for lack of memory" if pulse.status == "paused" else "silent"
             return f"{member} has been {state} for {self._timeout:g} s."
         return None
+
+
+def _check_links(probe: Future[links.Cuts], members: Sequence[Member]) -> None:
+    if probe.exception():  # a worker has gone, which its heartbeats will show
+        return
+    by_address, causes = {member.address: member for member in members}, {}
+    for address, peers in links.to_leave_out(probe.result(), list(by_address)).items():
+        names = [member.name for member in members if member.address in peers]
+        others = f"worker{'s' * (len(names) > 1)} {', '.join(names)}"
+        causes[address] = (
+            f"{by_address[address]} is cut off from {others}, by the network or a firewall. "
+            "It is left out for as long as that lasts."
+        )
+    if causes:
+        raise WorkersCutOff(causes)
 
 
 def _members(client: Client) -> dict[Member, dict[str, Any]]:

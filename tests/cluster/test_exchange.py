@@ -2,9 +2,12 @@
 
 import asyncio
 import shutil
+import socket
 import subprocess
+import time
 from concurrent.futures import Future
 
+import dask
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster, Security, WorkerPlugin
@@ -117,6 +120,22 @@ def test_an_array_is_free_once_its_transfer_is_done(exchanges):
     assert received.tolist() == [1] * 5
 
 
+def test_a_message_waits_for_a_receiver_that_is_later_than_dasks_timeout(exchanges, monkeypatch):
+    def set_short_timeout(stream):
+        stream.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 300)
+
+    sent, received = np.ones(5_000_000), np.zeros(5_000_000)  # more than the sockets hold
+    with monkeypatch.context() as patched:
+        patched.setattr("distributed.comm.tcp.set_tcp_timeout", set_short_timeout)
+        exchanges[0].transfer({1: [sent[:1]]}, {}).result(PATIENCE)
+        exchanges[1].transfer({}, {0: [received[:1]]}).result(PATIENCE)
+    sending = exchanges[0].transfer({1: [sent]}, {})
+    time.sleep(1.5)
+    exchanges[1].transfer({}, {0: [received]}).result(PATIENCE)
+    sending.result(PATIENCE)
+    assert received.all()
+
+
 def test_workers_that_are_out_of_step_are_noticed(exchanges):
     exchanges[0].transfer({1: [np.ones(5)]}, {})
     with pytest.raises(gd.TrainingError, match="out of step"):
@@ -170,6 +189,16 @@ def test_a_handler_owns_the_connection_that_connect_opens(workers):
 
     internals.add_handler(workers[1], "repeat", serve)
     assert on_loop(workers[0], call()) == "ababc"
+
+
+def test_greet_tells_a_worker_from_a_closed_port(workers):
+    on_loop(workers[0], internals.greet(workers[0], workers[1].address))
+    with socket.socket() as closed, dask.config.set({"distributed.comm.timeouts.connect": "50ms"}):
+        closed.bind(("127.0.0.1", 0))
+        protocol = "tls" if workers[0].address.startswith("tls") else "tcp"
+        address = f"{protocol}://127.0.0.1:{closed.getsockname()[1]}"
+        with pytest.raises(OSError, match="Timed out"):
+            on_loop(workers[0], internals.greet(workers[0], address))
 
 
 def test_raw_bytes_go_in_pieces_over_the_connections_that_carry_them(workers, monkeypatch):

@@ -3,62 +3,31 @@
 import re
 import signal
 import socket
-import time
 
 import pytest
 
 import gnndask as gd
 from benchmarks.recovery import kill_a_worker_and_then_the_client
-from benchmarks.soak import soak
-from gnndask.cluster import connect, team, watch
-from gnndask.cluster.team import ClusterTeam
+from gnndask.cluster import connect, watch
 from tests.cli.commands import PATIENCE, gnndask, started, wait_for_epochs, wait_until
 from tests.cluster import probes
-from tests.cluster.outcomes import Smooth, assert_undisturbed, event_kinds, events, workers_of
+from tests.cluster.outcomes import assert_undisturbed, event_kinds, workers_of
 from tests.cluster.processes import running_cluster
+from tests.cluster.scripts import (
+    FOREVER,
+    after_epoch,
+    follow,
+    messages,
+    rounds_of_one_epoch,  # noqa: F401
+    train,
+    until,
+    until_trained_by,
+)
 from tests.histories import read_metrics
 
-FOREVER = 10**9
 # Small steps without momentum keep rounding small, however many epochs a test happens to take.
 STEADY = {"optimizer": "sgd", "lr": 0.001}
 STEADY_FLAGS = [f"--{name}={value}" for name, value in STEADY.items()]
-
-
-@pytest.fixture(autouse=True)
-def rounds_of_one_epoch(monkeypatch):
-    monkeypatch.setattr(ClusterTeam, "round_seconds", 0)
-    monkeypatch.setattr(team, "LONGEST_CALM_SECONDS", 0)
-
-
-def train(graph, **options):
-    return gd.train(Smooth(), graph, **{"epochs": 8, "lr": 0.001, "device": "cpu"} | options)
-
-
-def after_epoch(epoch, action):
-    return lambda record: record["epoch"] == epoch and action()
-
-
-def follow(script, graph, out, **options):
-    """Trains for as long as the generator goes on. It is sent each epoch's record."""
-    next(script)
-    with pytest.raises(StopIteration):
-        train(graph, epochs=FOREVER, out=out, on_epoch=script.send, **options)
-    assert_undisturbed(out, train(graph, epochs=len(read_metrics(out))).history, "stopped")
-
-
-def until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition((yield)):
-        assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.2)
-
-
-def until_trained_by(*names):
-    return until(lambda record: workers_of(record) == set(names))
-
-
-def messages(out, kind):
-    return "\n".join(event["message"] for event in events(out) if event["kind"] == kind)
 
 
 def assert_stopped(out, epochs=None):
@@ -272,12 +241,6 @@ def test_a_killed_scheduler(tmp_path):
     options = STEADY | {"epochs": len(read_metrics(out)) + 3}
     gd.train(gd.GCN(), "demo", out=out, resume=True, **options)
     assert_undisturbed(out, gd.train(gd.GCN(), "demo", **options).history)
-
-
-def test_a_short_soak(tmp_path):
-    with running_cluster(tmp_path, "a", "b", "c") as cluster:
-        counts, _ = soak(cluster, faults=5, seed=1, epochs=40)
-    assert all(counts[each] for each in ("kill", "freeze", "join", "recovered", "runs"))
 
 
 def test_a_scheduler_that_is_not_there_is_a_mistake(tmp_path, monkeypatch):
