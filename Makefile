@@ -8,23 +8,27 @@ PROCESSES ?= 2
 # The extra for the CUDA version that nvidia-smi shows: cuda12 or cuda13.
 CUDA ?= cuda13
 
-# For a GPU machine with no network, run `make wheels` elsewhere and copy wheels/ along. They are
-# the packages that an image with CuPy, Numba and the usual scientific Python lacks.
-WHEELS ?= bokeh dask distributed duckdb locket partd platformdirs pooch pymetis tblib tornado \
-	xyzservices zict
+# For a GPU machine with no network, run `make wheels` elsewhere and copy wheels/ along: Git ignores
+# it. They are the packages that an image with CuPy, PyTorch, PyG, Numba, pytest and the usual
+# scientific Python lacks, and take 39 MiB. Keep DuckDB's 24, or some tests cannot be collected.
+# For Cora's figures, copy its folder along too, and name it: ARGS="--cora wheels/cora".
+WHEELS ?= bokeh cffi cryptography dask distributed duckdb locket partd platformdirs pooch \
+	pycparser pymetis tblib tornado xyzservices zict
 WHEEL_PYTHON ?= 3.12
 WHEEL_PLATFORMS ?= manylinux_2_28_x86_64 manylinux_2_27_x86_64 manylinux_2_17_x86_64 \
 	manylinux2014_x86_64
 
 ifeq ($(wildcard wheels/*.whl),)
 GPU_PACKAGES := $(VENV)/has-$(CUDA)
+REPORT_PACKAGES := $(VENV)/has-$(CUDA),peers
 GPU_PYTHON := $(BIN)/python
 else
 GPU_PACKAGES := .venv-wheels/installed
-GPU_PYTHON := PYTHONPATH="$(CURDIR):$(CURDIR)/.venv-wheels" $(PYTHON)
+REPORT_PACKAGES := $(GPU_PACKAGES)
+GPU_PYTHON := PYTHONPATH="$(CURDIR):$(CURDIR)/.venv-wheels$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON)
 endif
 
-.PHONY: demo test lint test-install test-gpu bench bench-gpu wheels
+.PHONY: demo test lint test-install test-gpu bench bench-gpu gpu-report wheels
 
 demo: $(VENV)/installed
 	$(BIN)/gnndask train demo --workers 2
@@ -50,10 +54,10 @@ test-gpu: $(GPU_PACKAGES)
 bench: $(VENV)/installed
 	$(BIN)/python -m benchmarks.epochs $(ARGS)
 
-bench-gpu: $(GPU_PACKAGES)
-	$(GPU_PYTHON) -m benchmarks.epochs --device cuda $(ARGS)
-	$(GPU_PYTHON) benchmarks/gpu_kernels.py benchmarks/work/*.store
-	$(GPU_PYTHON) -m benchmarks.budget none 6GB --device cuda
+# All parts, or some: make gpu-report PARTS="tests epochs". ARGS=--help lists them.
+bench-gpu: PARTS ?= epochs budget aggregation
+gpu-report bench-gpu: $(REPORT_PACKAGES)
+	$(GPU_PYTHON) -m benchmarks.gpu_report $(PARTS) $(ARGS)
 
 wheels: | $(BIN)/pip
 	rm -rf wheels
@@ -69,7 +73,7 @@ $(VENV)/installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-# The package with the test extra and one more.
+# The package with the test extra and those that the name lists.
 $(VENV)/has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[test,$*]'
 	touch $@ $(VENV)/has-test $(VENV)/installed

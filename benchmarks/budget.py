@@ -1,4 +1,4 @@
-"""Time, peak memory and losses under memory budgets, beside a run with none."""
+"""Time, peak memory and losses on the CPU under memory budgets, beside a run with none."""
 
 import argparse
 import re
@@ -30,12 +30,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("budgets", nargs="*", default=["none", "6GB", "smallest"])
     parser.add_argument("--workload", choices=WORKLOADS, default="products")
-    parser.add_argument("--device", default="cpu")
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--predict", metavar="BUDGET", help="also the peak memory of predict")
     args = parser.parse_args()
     store = store_of(args.workload)
-    options = f"{WORKLOADS[args.workload].options} --dropout 0.5 --device {args.device}"
+    options = f"{WORKLOADS[args.workload].options} --dropout 0.5 --device cpu"
 
     rows = []
     for budget in args.budgets:

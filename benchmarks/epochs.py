@@ -1,4 +1,4 @@
-"""Epoch time and peak memory of gnndask and a peer, run in alternation."""
+"""Epoch time and peak memory of gnndask and a peer on the CPU, run in alternation."""
 
 import argparse
 import json
@@ -22,29 +22,26 @@ from benchmarks.workloads import (
 )
 
 EPOCHS = 3  # timed, after one that warms up
-DEFAULTS = {
-    "cpu": ("dgl", ["arxiv", "arxiv-gat", "reddit", "products-quarter", "reddit-uniform"]),
-    "cuda": ("pyg", ["arxiv", "arxiv-gat", "reddit", "products"]),
-}
+DEFAULT_WORKLOADS = ("arxiv", "arxiv-gat", "reddit", "products-quarter", "reddit-uniform")
 GIB = 2**30
 
 
-def variants(name, device):
+def variants(name):
     """Further options to train with, beside the same runs of the peer."""
-    two_workers = ["--workers 2"] if name == "reddit" and device == "cpu" else []
+    two_workers = ["--workers 2"] if name == "reddit" else []
     return ["", *two_workers, "--precision bfloat16"]
 
 
 def compare(name, args):
     workload, store = WORKLOADS[name], store_of(name)
-    options = f"{workload.options} {TRAINING} --device {args.device} --epochs {EPOCHS + 1}"
+    options = f"{workload.options} {TRAINING} --device cpu --epochs {EPOCHS + 1}"
     peer = [args.peer_python or python_of(args.peer), HERE / "peer_epoch.py", args.peer]
-    peer += [workload.peer_model, arrays_of(name), "--epochs", EPOCHS, "--device", args.device]
+    peer += [workload.peer_model, arrays_of(name), "--epochs", EPOCHS]
 
     theirs, ours, peaks = [], defaultdict(list), {}
     for _ in range(args.rounds):
         theirs.append(json.loads(run(peer).output.splitlines()[-1])["epoch_seconds"])
-        for variant in variants(name, args.device):
+        for variant in variants(name):
             finished, epochs = train(store, f"{options} {variant}")
             ours[variant].append(median(epoch["train_seconds"] for epoch in epochs[1:]))
             peaks[variant] = finished.peak_bytes  # of the last round, when nothing is compiled
@@ -55,8 +52,7 @@ def compare(name, args):
             {key: times[-1] for key, times in ours.items()},
             file=sys.stderr,
         )
-    on_cpu = args.device == "cpu"
-    their_peak = run([*peer, "--stock-allocator", "--epochs", 1]).peak_bytes if on_cpu else None
+    their_peak = run([*peer, "--stock-allocator", "--epochs", 1]).peak_bytes
 
     for variant, times in ours.items():
         planned = json.loads(
@@ -70,14 +66,13 @@ def compare(name, args):
             "Speed (range)": f"{median(ratios):.1f} × ({ratios[0]:.1f}–{ratios[-1]:.1f})",
             "Floor": f"{planned['floor_seconds']:.2g} s",
             "Predicted": f"{planned['epoch_seconds']:.2g} s",
-        }
-        if on_cpu:
-            row[f"{args.peer} peak"] = f"{their_peak / GIB:.2f} GiB"
-            row["gnndask peak"] = f"{peaks[variant] / GIB:.2f} GiB"
-            row["Memory"] = (
+            f"{args.peer} peak": f"{their_peak / GIB:.2f} GiB",
+            "gnndask peak": f"{peaks[variant] / GIB:.2f} GiB",
+            "Memory": (
                 "per worker" if "--workers" in variant else f"{peaks[variant] / their_peak:.2f} ×"
-            )
-        row["Predicted peak"] = f"{planned['peak_memory_bytes'] / GIB:.2f} GiB"
+            ),
+            "Predicted peak": f"{planned['peak_memory_bytes'] / GIB:.2f} GiB",
+        }
         yield row, planned["rates"], median(theirs)
 
 
@@ -93,21 +88,19 @@ def time_prepare(name):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}")
-    parser.add_argument("--device", choices=DEFAULTS, default="cpu")
-    parser.add_argument("--peer", choices=["dgl", "pyg"])
+    parser.add_argument("--peer", choices=["dgl", "pyg"], default="dgl")
     parser.add_argument("--peer-python", help="a Python that already has the peer")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    args.peer = args.peer or DEFAULTS[args.device][0]
 
     rows, notes = [], []
-    for name in args.workloads or DEFAULTS[args.device][1]:
+    for name in args.workloads or DEFAULT_WORKLOADS:
         measured = list(compare(name, args))
         rows += [row for row, _, _ in measured]
         _, rates, their_seconds = measured[0]
         flops, copied = rates["flops"] / 1e9, rates["streamed"] / 1e9
         notes.append(f"{name}: BLAS {flops:.0f} GFLOP/s, copy {copied:.0f} GB/s")
-        if name == "reddit" and args.device == "cpu":
+        if name == "reddit":
             seconds = time_prepare(name)
             notes.append(
                 f"prepare: {seconds:.1f} s, {seconds / their_seconds:.1f} of the peer's epochs"

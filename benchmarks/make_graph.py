@@ -1,11 +1,12 @@
 """Write a synthetic graph with the size and skew of a public benchmark, as an array folder.
 
-    make_graph.py arxiv OUT [--scale 0.25] [--seed 0] [--uniform]
+    make_graph.py arxiv OUT [--scale 0.25] [--seed 0] [--uniform] [--thin]
 
 The graph is a degree-corrected block model with two levels: small communities inside
 classes. Degrees are heavy-tailed, node ids are shuffled, every edge is stored in both
 directions, and there are no duplicates or self loops. `--scale` multiplies nodes and
 edges alike. `--uniform` draws both ends of every edge uniformly, which leaves no communities.
+`--thin` lowers the degree where a small scale leaves too few nodes for it.
 These graphs are for timing; their accuracy says nothing about the originals.
 """
 
@@ -55,10 +56,12 @@ def distinct(values):
     return values[np.concatenate([[True], values[1:] != values[:-1]])]
 
 
-def make(shape, scale, rng, uniform=False):
+def make(shape, scale, rng, uniform=False, thin=False):
     n, wanted = round(shape.nodes * scale), round(shape.edges * scale / 2)
     if wanted > n * n // 16:
-        raise SystemExit("that scale leaves too few nodes for this shape's degree")
+        if not thin:
+            raise SystemExit("that scale leaves too few nodes for this shape's degree: see --thin")
+        wanted = n * n // 64
     communities = max(shape.classes, n // max(200, 8 * shape.edges // shape.nodes))
     community = np.sort(rng.integers(communities, size=n))
     label = community * shape.classes // communities
@@ -104,8 +107,10 @@ def main():
     parser.add_argument("--scale", type=float, default=1.0)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--uniform", action="store_true")
+    parser.add_argument("--thin", action="store_true")
     args = parser.parse_args()
-    arrays = make(SHAPES[args.shape], args.scale, np.random.default_rng(args.seed), args.uniform)
+    rng = np.random.default_rng(args.seed)
+    arrays = make(SHAPES[args.shape], args.scale, rng, args.uniform, args.thin)
     args.out.mkdir(parents=True, exist_ok=True)
     for name, array in arrays.items():
         np.save(args.out / f"{name}.npy", array)

@@ -50,12 +50,15 @@ class Finished(NamedTuple):
     peak_bytes: int  # resident, mapped pages included; of the largest process if there are several
 
 
-def run(command, **environment):
-    """Run to the end, with BLAS free to choose its best kernels."""
+def timing_environment():
+    """This process's variables, with BLAS left free to choose its best kernels."""
     pinned = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
-    environment = {
-        name: value for name, value in os.environ.items() if name not in pinned
-    } | environment
+    return {name: value for name, value in os.environ.items() if name not in pinned}
+
+
+def run(command, **environment):
+    """Run to the end, and exit if it fails."""
+    environment = timing_environment() | environment
     with tempfile.TemporaryFile("w+") as output:
         started = time.perf_counter()
         process = subprocess.Popen(list(map(str, command)), stdout=output, env=environment)
