@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from importlib.util import find_spec
+
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -33,6 +35,11 @@ def line_up(links: csr_array, sizes: np.ndarray) -> np.ndarray:
     return place
 
 
+def has_metis() -> bool:
+    """pymetis is installed only where it has a wheel, which leaves out Arm Linux."""
+    return find_spec("pymetis") is not None
+
+
 def metis_parts(
     graph: csr_array, parts: int, sizes: np.ndarray | None = None, **options: int
 ) -> np.ndarray:
@@ -53,7 +60,12 @@ def metis_parts(
 
 def _bisect(links: csr_array, sizes: np.ndarray) -> np.ndarray:
     if len(sizes) > 2 and links.nnz:
-        second = metis_parts(links, 2, sizes, ufactor=IMBALANCE, ncuts=4) == 1
+        if has_metis():
+            second = metis_parts(links, 2, sizes, ufactor=IMBALANCE, ncuts=4) == 1
+        else:
+            from gnndask.graph.refinement import bisect
+
+            second = bisect(links, sizes, (1 + IMBALANCE / 1000) / 2)
         if second.any() and not second.all():
             return second
     return np.arange(len(sizes)) >= len(sizes) // 2

@@ -9,12 +9,12 @@ from __future__ import annotations
 import numpy as np
 from scipy.sparse import coo_array, csr_array
 
-from gnndask.graph.bisection import line_up, metis_parts
+from gnndask.graph.bisection import has_metis, line_up, metis_parts
 from gnndask.graph.rows import row_blocks
 
 SAMPLED_NEIGHBOURS = 16  # per node: enough to tell its cluster, and it bounds the work
 SMALL_CLUSTER = 64  # nodes; nothing is gained by finer ones
-MOST_CLUSTERS = 8192  # about; lining up takes a call of METIS for each
+MOST_CLUSTERS = 8192  # about; lining up takes a bisection for each
 SMALL_GRAPH = 100_000  # nodes plus edges; below it METIS is done before Numba has loaded
 SCALE_STEP = 4
 
@@ -61,7 +61,7 @@ def _sample(edges: csr_array, most: int) -> csr_array:
 def _clusters_and_places(graph: csr_array) -> tuple[np.ndarray, np.ndarray]:
     nodes = graph.shape[0]
     least_size = max(SMALL_CLUSTER, nodes // MOST_CLUSTERS)
-    if nodes + graph.nnz < SMALL_GRAPH:
+    if nodes + graph.nnz < SMALL_GRAPH and has_metis():
         clusters = np.unique(metis_parts(graph, nodes // least_size), return_inverse=True)[1]
         links = _contract(graph, clusters)
     else:

@@ -1,8 +1,16 @@
+import sys
+
 import numpy as np
 import pytest
 
 from gnndask.readers.arrays import from_arrays
 from tests.graph.content import assert_sound
+
+
+@pytest.fixture(autouse=True, params=["with METIS", "without"])
+def partitioner(request, monkeypatch):
+    if request.param == "without":
+        monkeypatch.setitem(sys.modules, "pymetis", None)
 
 
 def planted(nodes, size, per_class, degree):
