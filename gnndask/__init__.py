@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from gnndask import nn
 from gnndask.errors import InputError, TrainingError
 from gnndask.nn.models import GAT, GCN, GCNII, GIN, GraphSAGE
+from gnndask.systems import refuse_windows
 from gnndask.version import __version__
 
 if TYPE_CHECKING:
@@ -65,6 +66,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'gnndask' has no attribute {name!r}")
+    if _LAZY[name].startswith("training."):
+        refuse_windows()
     return getattr(import_module(f"gnndask.{_LAZY[name]}"), name)
 
 
