@@ -4,13 +4,15 @@ It shows that a manifest's commands, variables and Secret make a cluster, and no
 Kubernetes itself. Its state is in the working folder.
 """
 
+import asyncio
 import json
 import os
 import re
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 SCHEDULER = Path("scheduler.json")
@@ -50,6 +52,28 @@ def pods():
     return [{"ready": False, "state": {"waiting": {"reason": "ContainerCreating"}}}]
 
 
+async def forward(ports, in_pod):
+    """As kubectl does, it ends with all its ports when one connection fails: here, on BREAK."""
+
+    async def copy(reader, writer):
+        with suppress(OSError), closing(writer):
+            while data := await reader.read(1 << 16):
+                if data == b"BREAK":
+                    os._exit(1)
+                writer.write(data)
+                await writer.drain()
+
+    async def relay(port, reader, writer):
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
+        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
+
+    for near, far in ports:
+        server = await asyncio.start_server(partial(relay, in_pod[far]), "127.0.0.1", near or 0)
+        near = server.sockets[0].getsockname()[1]
+        print(f"Forwarding from 127.0.0.1:{near} -> {far}", flush=True)
+    await asyncio.Future()
+
+
 def main(verb, *words):
     if verb == "create":
         resource = json.load(sys.stdin)
@@ -65,11 +89,10 @@ def main(verb, *words):
         cluster, scheduler = stored("daskcluster"), stored("scheduler")
         address = scheduler["address"].partition("://")[2]
         service = {f"{cluster['metadata']['name']}-scheduler:8786": address}
-        for number in range(cluster["spec"]["worker"]["replicas"]):
+        for number in range(cluster["spec"]["worker"]["replicas"] * (":8786" in words)):
             start(cluster["spec"]["worker"], f"pod-{number}", service)
-        print(f"Forwarding from {address} -> 8786")
-        print(f"Forwarding from 127.0.0.1:{scheduler['services']['dashboard']} -> 8787", flush=True)
-        signal.pause()
+        in_pod = {"8786": address.partition(":")[2], "8787": scheduler["services"]["dashboard"]}
+        asyncio.run(forward([word.split(":") for word in words[2:]], in_pod))
     elif verb == "delete":
         assert stored(words[0])["metadata"]["name"] == words[1]
         Path(f"{words[0]}.json").unlink()

@@ -8,6 +8,7 @@ import json
 import logging
 import os
 import re
+import socket
 import subprocess
 import tempfile
 import time
@@ -23,11 +24,12 @@ from gnndask.cluster.launch.network import LOOPBACK
 from gnndask.cluster.launch.profile import Kubernetes
 from gnndask.errors import InputError, TrainingError
 
-PORT = 8786  # the operator's own
+PORT, DASHBOARD_PORT = 8786, 8787  # the operator's own
 ASK_SECONDS = 2.0
 KUBECTL_SECONDS = 60
 # Runs a command until this process closes the pipe, or dies.
 UNTIL_INPUT_ENDS = 'exec 3<&0; (read -r _ <&3; kill -KILL 0) & exec "$@" </dev/null'
+AGAIN_AND_AGAIN = 'while :; do "$@"; sleep 2; done'
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +59,9 @@ def start(profile: Kubernetes, launch: Launch) -> Started:
 
     pods = Pods(kubectl, name)
     pods.wait_for_scheduler(launch)
-    scheduler, dashboard = _forward(kubectl, launch, PORT, int(profile.dashboard.split(":")[1]))
+    forward = [*kubectl, "port-forward", f"--address={LOOPBACK}", f"deployment/{name}-scheduler"]
+    scheduler = _forward_scheduler(forward, launch)
+    dashboard = _forward_dashboard(forward, launch, _dashboard_in_pod(profile)[1])
     address = f"{context.protocol(profile)}{LOOPBACK}:{scheduler}"
     try:
         client = launch.connect(address, security=security, direct_to_workers=False)
@@ -75,7 +79,7 @@ def manifest(profile: Kubernetes, name: str) -> dict[str, Any]:
         "command": [*python, "distributed.cli.dask_scheduler"],
         "args": [
             *("--protocol", protocol, "--host", "0.0.0.0", "--port", str(PORT)),
-            *("--dashboard-address", profile.dashboard),
+            *("--dashboard-address", "{}:{}".format(*_dashboard_in_pod(profile))),
         ],
         "ports": [{"name": "tcp-comm", "containerPort": PORT, "protocol": "TCP"}],
         "readinessProbe": {"tcpSocket": {"port": "tcp-comm"}, "periodSeconds": 5},
@@ -133,6 +137,12 @@ class Pods:
             time.sleep(0.25)
 
 
+def _dashboard_in_pod(profile: Kubernetes) -> tuple[str, int]:
+    """Port 0 stands for any free one, and kubectl has to be told which."""
+    host, _, port = profile.dashboard.partition(":")
+    return host, int(port) or DASHBOARD_PORT
+
+
 def _metadata(name: str) -> dict[str, Any]:
     return {"name": name, "labels": {"app.kubernetes.io/managed-by": "gnndask"}}
 
@@ -183,26 +193,39 @@ def _run(command: list[str], text: str = "") -> str:
     return done.stdout
 
 
-def _forward(kubectl: list[str], launch: Launch, *ports: int) -> list[int]:
-    """The ports on this machine's loopback that lead to those of the scheduler's pod."""
-    target = f"deployment/{launch.name}-scheduler"
-    command = [*kubectl, "port-forward", f"--address={LOOPBACK}", target]
+def _forward_scheduler(forward: list[str], launch: Launch) -> int:
+    """The port on this machine's loopback that leads to the scheduler."""
     # A file, since kubectl prints a line for each connection, and would fill a pipe.
     output = launch.stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    process = _keep_running([*forward, f":{PORT}"], output, launch)
+    deadline = time.monotonic() + KUBECTL_SECONDS
+    while True:
+        said = os.pread(output.fileno(), 1 << 16, 0).decode(errors="replace")
+        if found := re.search(rf":(\d+) -> {PORT}\n", said):
+            return int(found[1])
+        if process.poll() is not None or time.monotonic() > deadline:
+            raise TrainingError(f"kubectl did not forward the scheduler's port. {said.strip()}")
+        time.sleep(0.1)
+
+
+def _forward_dashboard(forward: list[str], launch: Launch, port: int) -> int:
+    """The same for the dashboard, by a kubectl of its own that is started again if it ends.
+
+    One failed connection ends kubectl with all its ports, and browsers often break theirs off.
+    """
+    with socket.create_server((LOOPBACK, 0)) as free:
+        near = free.getsockname()[1]
+    command = ["/bin/sh", "-c", AGAIN_AND_AGAIN, "sh", *forward, f"{near}:{port}"]
+    _keep_running(command, subprocess.DEVNULL, launch)
+    return near
+
+
+def _keep_running(command: list[str], output: Any, launch: Launch) -> subprocess.Popen[bytes]:
     process = subprocess.Popen(
-        ["/bin/sh", "-c", UNTIL_INPUT_ENDS, "sh", *command, *(f":{port}" for port in ports)],
+        ["/bin/sh", "-c", UNTIL_INPUT_ENDS, "sh", *command],
         stdin=subprocess.PIPE,
         stdout=output,
         stderr=output,
         start_new_session=True,  # Ctrl-C must leave it until the run has saved
     )
-    launch.stack.enter_context(process)
-    deadline = time.monotonic() + KUBECTL_SECONDS
-    while True:
-        said = os.pread(output.fileno(), 1 << 16, 0).decode(errors="replace")
-        found = {int(far): int(near) for near, far in re.findall(r":(\d+) -> (\d+)\n", said)}
-        if found.keys() >= set(ports):
-            return [found[port] for port in ports]
-        if process.poll() is not None or time.monotonic() > deadline:
-            raise TrainingError(f"kubectl did not forward the scheduler's ports. {said.strip()}")
-        time.sleep(0.1)
+    return launch.stack.enter_context(process)
