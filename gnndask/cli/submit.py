@@ -11,7 +11,15 @@ import typer
 from gnndask.cli.flags import TRAIN_OPTIONS, Config, Data, split_model, with_flags
 from gnndask.cli.progress import showing_messages
 from gnndask.cli.train import run_training
-from gnndask.cluster.launch.profile import Cuda, Local, Profile, Remote, read_profile
+from gnndask.cluster.launch.profile import (
+    Cuda,
+    Kubernetes,
+    Local,
+    Profile,
+    Queue,
+    Remote,
+    read_profile,
+)
 from gnndask.errors import InputError
 from gnndask.options import flag, pick, refuse_unknown
 from gnndask.training.settings import Place, Settings
@@ -44,7 +52,7 @@ def submit(
         return
     with ExitStack() as stack:
         client = None
-        if _has_work(data, options):
+        if _has_work(data, options, cluster):
             with showing_messages():
                 wait = Place(**pick(options, Place)).worker_wait
                 client = stack.enter_context(launched(cluster, wait))
@@ -84,18 +92,22 @@ def combine(path: Path, given: dict[str, Any]) -> tuple[Profile, dict[str, Any]]
     return profile, options
 
 
-def _has_work(data: str, options: dict[str, Any]) -> bool:
-    """Finds a mistake in the data or the run folder now, and not after hours in a queue."""
+def _has_work(data: str, options: dict[str, Any], profile: Profile) -> bool:
+    """Finds a mistake in the data, run folder or memory now, and not after hours in a queue."""
     from gnndask.runs.folder import RunFolder
+    from gnndask.training.least_memory import refuse_small_workers
     from gnndask.training.recorder import Recorder
     from gnndask.training.setting_up import set_up
 
     model, options = split_model(options)
-    job, graph, _, _, settings = set_up(model, data, options)
-    if not settings["out"]:
-        return True
-    folder = RunFolder(settings["out"])
-    try:
-        return not Recorder(job, graph, settings, folder).ended_before()
-    finally:
-        folder.release()
+    setup = set_up(model, data, options)
+    if out := setup.settings["out"]:
+        folder = RunFolder(out)
+        try:
+            if Recorder(setup.job, setup.graph, setup.settings, folder).ended_before():
+                return False
+        finally:
+            folder.release()
+    if isinstance(profile, Queue | Kubernetes):  # the others' workers start at once, and check
+        refuse_small_workers(setup, profile.workers, profile.threads, profile.memory)
+    return True

@@ -1,12 +1,16 @@
 import json
+import re
 import subprocess
 import sys
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
+import gnndask as gd
 from gnndask.cli.submit import combine
 from gnndask.cluster.launch import cuda
+from gnndask.graph.store import write_store
 from tests.cli.commands import ROOT, gnndask
 from tests.launch.submitting import AWKWARD, MODEL, assert_trained_as_in_one_process, write_profile
 
@@ -46,7 +50,7 @@ def test_a_dry_run_of_each_profile_writes_nothing_with_its_examples_on_or_off(pa
     [
         ("slurm", ["--cpus-per-task=6", "--mem=8192M", "-t 26:30:00", "--gres=gpu:2", "-A lab"]),
         ("pbs", ["-l select=1:ncpus=6:mem=8192MB:ngpus=2", "-l walltime=26:30:00", "-A lab"]),
-        ("lsf", ["-n 6", "-W 26:30", '-gpu "num=2"', '-P "lab"']),
+        ("lsf", ["-n 6", "-W 26:30", '-gpu "num=2:j_exclusive=yes"', '-P "lab"']),
     ],
 )
 def test_a_job_script_asks_for_its_resources_and_keeps_text_as_text(launcher, header, tmp_path):
@@ -96,6 +100,11 @@ def test_gpus_are_used_exactly_when_the_queue_is_asked_for_them(tmp_path, gpu, g
         ({"train": {"epocs": 1}}, ["demo"], "'epocs' under [train] in"),
         ({"train": {"lr": -1}}, ["demo", "--dry-run"], "--lr is at least 0"),
         ({"folder": "my keys"}, ["demo"], "A queue cannot take the path"),
+        ({"memory": "200MB"}, ["demo"], "the profile's memory is 200 MiB"),
+        ({}, ["demo", "--hidden", "12000,12000"], "the profile's memory is 4.00 GiB"),
+        ({}, ["demo", "--memory-budget", "200MB"], "--memory-budget is 200MB"),
+        ({"memory": "100MB", "gpu": True}, ["demo"], "the profile's memory is 100 MiB"),
+        ({"gpu": True}, ["demo", "--memory-budget", "200MB"], "needs sbatch"),
         ({}, ["demo"], "needs sbatch, which is not on the PATH"),
     ],
 )
@@ -105,6 +114,19 @@ def test_a_mistake_is_found_before_anything_is_queued(
     monkeypatch.setenv("PATH", "/absent")
     done = gnndask("submit", write_profile(tmp_path, **QUEUE | keys), *arguments)
     assert done.returncode == 2 and message in done.stderr
+
+
+def test_the_memory_that_submit_demands_is_a_little_less_than_real_workers_do(tmp_path):
+    random, nodes = np.random.default_rng(0), 100_000
+    x, y = np.ones((nodes, 8), np.float32), random.integers(3, size=nodes)
+    edges = random.integers(nodes, size=(2, 10 * nodes))
+    write_store(gd.from_arrays(edges, x=x, y=y, reorder=False), tmp_path / "store")
+    flags = ("store", "--hidden", "512,512", "--workers", 2, "--threads", 1, "--device", "cpu")
+    before = gnndask("submit", write_profile(tmp_path, **QUEUE), *flags, "--memory-budget", "1MB")
+    real = gnndask("train", *flags, "--memory-budget", "1MB")
+    demanded = int(re.search(r"more than (\d+)MB", before.stderr)[1])
+    needed = int(re.search(r"--memory-budget (\d+)MB", real.stderr)[1])
+    assert needed - 150 < demanded <= needed
 
 
 @pytest.mark.parametrize(
