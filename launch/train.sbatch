@@ -17,7 +17,8 @@
 #SBATCH --signal=B:USR1@120
 
 most_restarts=20
-gpus=${SLURM_GPUS_ON_NODE:-0}
+IFS=, read -ra ids <<<"${SLURM_JOB_GPUS:-}" # this node's; SLURM_GPUS_ON_NODE came only in 21.08
+gpus=${#ids[@]}
 interface=auto # or the fast network, such as ib0
 ((SLURM_JOB_NUM_NODES > 1)) || interface=127.0.0.1
 

@@ -180,6 +180,16 @@ def test_a_job_that_fails_ends_the_wait_with_its_log(slurm, tmp_path):
     assert [path.suffix for path in tmp_path.glob(".gnndask/*/*")] == [".log"]
 
 
+def test_a_sites_settings_change_no_resource_and_hide_no_traceback(slurm, tmp_path):
+    site = {"DASK_JOBQUEUE__SLURM__JOB_CPU": "1", "DASK_JOBQUEUE__SLURM__LOG_DIRECTORY": "logs"}
+    site |= {"SBATCH_ERROR": "errors", "SBATCH_MEM_PER_NODE": "100", "SBATCH_PARTITION": "absent"}
+    fail = "echo given $SLURM_CPUS_ON_NODE $SLURM_MEM_PER_NODE >&2; exit 1"
+    profile = PROFILE | {"threads": 2, "queue": "main", "setup": fail}
+    with slurm.submit(tmp_path, profile, **site) as run:
+        assert run.status() == 1
+    assert "given 2 2048" in run.output
+
+
 def test_slurm_gives_a_job_the_gpus_cores_and_memory_of_its_workers(slurm, tmp_path):
     """The node's GPUs are only names, and a shell script stands for Python."""
     python = tmp_path / "python"

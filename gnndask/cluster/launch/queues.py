@@ -1,7 +1,9 @@
 """Workers as jobs of SLURM, PBS or LSF, through dask-jobqueue. The scheduler is in this process."""
 
+import asyncio
 import logging
 import math
+import os
 import shlex
 import signal
 import subprocess
@@ -11,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import dask
 from distributed.core import Status
 
 from gnndask.cluster.launch import context
@@ -29,13 +32,15 @@ log = logging.getLogger(__name__)
 
 def describe(profile: Queue) -> str:
     name = context.new_name()
-    job = _cluster_class(profile).job_cls(
-        context.ADDRESS,
-        name="job-0",
-        protocol=context.protocol(profile),
-        security=context.shared_security(profile, name) if profile.tls else None,
-        **_job_options(profile, name),
-    )
+    job_class = _cluster_class(profile).job_cls
+    with _overriding_site(profile):
+        job = job_class(
+            context.ADDRESS,
+            name="job-0",
+            protocol=context.protocol(profile),
+            security=context.shared_security(profile, name) if profile.tls else None,
+            **_job_options(profile, name),
+        )
     jobs = profile.workers // profile.workers_per_job
     return f"{job.job_script()}# Jobs like this one, for {job.submit_command}: {jobs}"
 
@@ -46,6 +51,7 @@ def start(profile: Queue, launch: Launch) -> Started:
     context.require_program(cluster_class.job_cls.submit_command, advice)
     host = address_of(profile.interface)
     security = context.share_keys(profile, launch)
+    launch.stack.enter_context(_overriding_site(profile))
     jobs = Jobs(profile, launch)
     if profile.launcher == "slurm":
         # By name too: a job whose sbatch was interrupted may exist, though its id never came.
@@ -90,13 +96,20 @@ class Jobs:
                     await super().start()
                 except (OSError, RuntimeError, ValueError) as error:
                     # Dask submits in the background, and would only log this.
-                    jobs._refusals.append(str(error).rpartition("stderr:")[2].strip())
+                    jobs._refusals.append(str(error))
                     if len(jobs._ids) >= jobs.wanted:
                         log.warning("Could not submit a job: %s", jobs._refusals[-1])
                     return
                 jobs._launch.afterwards(*shlex.split(self.cancel_command), self.job_id)
                 jobs._ids.append(self.job_id)
                 log.info("Submitted job %s", self.job_id)
+
+            async def _submit_job(self, script: str) -> str:
+                # dask-jobqueue's own throws away what bsub says when it refuses.
+                piped = getattr(self, "use_stdin", False)
+                command = [*shlex.split(self.submit_command), *[script] * (not piped)]
+                text = Path(script).read_bytes() if piped else b""
+                return await asyncio.to_thread(_submit, command, text, jobs._profile)
 
             async def close(self) -> None:
                 await super().close()
@@ -158,6 +171,28 @@ def _cluster_class(profile: Queue) -> Any:
     return getattr(package, f"{profile.launcher.upper()}Cluster")
 
 
+def _submit(command: list[str], text: bytes, profile: Queue) -> str:
+    """Runs sbatch, qsub or bsub. Gives its output, or raises with all that it said."""
+    # sbatch takes these variables, which sites set for everyone, over the script's own lines.
+    ours = ["JOB_NAME", "OUTPUT", "ERROR", "TIMELIMIT", "MEM_PER_NODE", "MEM_PER_CPU"]
+    ours += ["MEM_PER_GPU", *["GRES"] * profile.gpu]
+    ours += ["PARTITION"] * bool(profile.queue) + ["ACCOUNT"] * bool(profile.account)
+    hidden = {f"SBATCH_{name}" for name in ours}
+    variables = {name: value for name, value in os.environ.items() if name not in hidden}
+    done = subprocess.run(command, input=text, capture_output=True, env=variables)
+    if done.returncode:
+        said = (done.stderr + done.stdout).decode(errors="replace").strip()
+        raise RuntimeError(said or f"{command[0]} ended with status {done.returncode}.")
+    return done.stdout.decode(errors="replace")
+
+
+def _overriding_site(profile: Queue) -> dask.config.set:
+    """Unsets the keys of a site's jobqueue.yaml that would win over the profile."""
+    keys = ["job-cpu", "ncpus", "mem", "log-directory"]
+    keys += ["interface"] * bool(profile.worker_interface)
+    return dask.config.set({f"jobqueue.{profile.launcher}.{key}": None for key in keys})
+
+
 def _job_options(profile: Queue, name: str) -> dict[str, Any]:
     folder, count = context.shared_folder(profile, name), profile.workers_per_job
     if not WORD.fullmatch(str(folder)):
@@ -189,7 +224,8 @@ def _own_options(profile: Queue, folder: Path) -> tuple[dict[str, Any], list[str
     hours, minutes = divmod(math.ceil(profile.walltime / 60), 60)
     clock, megabytes = f"{hours:02}:{minutes:02}", math.ceil(count * profile.memory / 2**20)
     if profile.launcher == "lsf":
-        directives = [f"-o {folder}/job-%J.log", *[f'-gpu "num={count}"'] * profile.gpu]
+        gpus = f'-gpu "num={count}:j_exclusive=yes"'  # or other jobs get the same ones
+        directives = [f"-o {folder}/job-%J.log", *[gpus] * profile.gpu]
         return {"walltime": clock, "project": profile.account}, directives
     options = {"walltime": f"{clock}:00", "account": profile.account}
     if profile.launcher == "pbs":

@@ -15,6 +15,7 @@ from distributed.comm import get_address_host
 from distributed.system import MEMORY_LIMIT
 from distributed.utils import get_ip
 
+from gnndask.cluster.launch.gpu_claims import claim_gpu
 from gnndask.cluster.launch.keys import security_options
 from gnndask.cluster.launch.network import LOOPBACK, address_of
 
@@ -63,7 +64,8 @@ def nanny(
 def own_gpu(place: int, count: int) -> str:
     """Among those that the queue gave this job, or else among the machine's."""
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
-        return str(place)
+        # Without its cgroups hook, PBS counts a node's GPUs and tells no job which are its own.
+        return claim_gpu() if "PBS_JOBID" in os.environ else str(place)
     devices = visible.replace(",", " ").split()
     if len(devices) < count:
         sys.exit(f"{count} workers need a GPU each, and CUDA_VISIBLE_DEVICES is {visible!r}.")
