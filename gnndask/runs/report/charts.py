@@ -97,7 +97,7 @@ def _by_partition(run: Digest) -> Iterator[Chart]:
         lines += _line(run, f"{scores.split}.{score}", "whole graph:", INK, dashed=True)
         chart = _of_score("validation " if scores.split == "val" else "training ", score, lines)
         few = len(curves) < scores.count and len(curves) == MOST_CURVES
-        which = f"of the {len(curves)} worst partitions" if few else "by partition"
+        which = f"of the {len(curves)} worst partitions" if few else "of each partition"
         yield replace(chart, group="regions", title=f"{chart.title} {which}")
 
 

@@ -86,7 +86,7 @@ def test_the_worst_partition_and_class_stand_out(report_of, tmp_path):
     with report_of(run) as page:
         worst = [line["partitions"][11]["val"] for line in history]
         accuracy, loss = f"{100 * worst[-1]['accuracy']:.2f} %", f"{worst[-1]['loss']:.4f}"
-        assert texts(page, "#tile-worst > *")[1:] == ["No. 11", f"val accuracy {accuracy}"]
+        assert texts(page, "#tile-worst > *")[1:] == ["No. 11", f"val {accuracy}"]
         row = texts(page, ".partition-scores .whole + tr td")
         assert row[:5] == ["11", accuracy, "", loss, "1,000"]
         *_, drawn, whole = drawn_curves(page)[2]

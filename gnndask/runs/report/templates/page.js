@@ -79,6 +79,7 @@ function doubtRunning() {
     sign.classList.remove("running", "waiting");
     (sign.matches(".badge") ? sign : sign.nextElementSibling).textContent = "state unknown";
   }
+  main.querySelector(".notice.waiting")?.remove();
   main.querySelector(".time-left")?.replaceChildren("when last heard");
   served.clear();
 }
