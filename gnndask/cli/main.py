@@ -49,3 +49,6 @@ def main() -> None:
     except (InputError, TrainingError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except MemoryError as error:
+        print(f"Error: Out of memory. {error}".strip(), file=sys.stderr)
+        sys.exit(1)

@@ -137,9 +137,12 @@ def _check_size(raw: RawGraph) -> None:
         raise InputError(f"{raw.origin} has no nodes.")
     check_limit("nodes", raw.nodes, raw.origin)
     check_limit("edges", len(raw.sources), raw.origin)
+    counted_by_ids = raw.ids is None and raw.features is None and raw.nodes > 2 * len(raw.sources)
     check_memory(
         BYTES_PER_NODE * raw.nodes + BYTES_PER_EDGE * len(raw.sources),
         f"Preparing {raw.origin} ({raw.nodes:,} nodes, {len(raw.sources):,} edges)",
+        "Every number up to the largest in the edges is a node: number the nodes from 0."
+        * counted_by_ids,
     )
 
 

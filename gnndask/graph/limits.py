@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import psutil
+
+from gnndask import memory_caps
 from gnndask.errors import InputError
+from gnndask.sizes import size_text
 
 LIMITS = {
     "nodes": 2**31 - 2,  # node numbers are int32
@@ -22,13 +26,14 @@ def check_limit(what: str, count: int, origin: str, advice: str = "") -> None:
         raise InputError(f"{problem} {advice}".strip())
 
 
-def check_memory(size: int, purpose: str) -> None:
-    """Refuse work that this machine could not hold even with nothing else running."""
-    import psutil
-
-    total = psutil.virtual_memory().total
-    if size > total:
+def check_memory(size: int, purpose: str, advice: str = "") -> None:
+    """Refuse work that this machine could not hold, or this process within its caps."""
+    rooms = {"on this machine": psutil.virtual_memory().total} | memory_caps.rooms_under_ulimit()
+    if groups := memory_caps.rooms_in_groups():
+        rooms["within the limit of this job or container"] = min(groups)
+    where = min(rooms, key=rooms.__getitem__)
+    if size > rooms[where]:
         raise InputError(
-            f"{purpose} needs at least {size / 2**30:,.1f} GiB of memory, and this machine has "
-            f"{total / 2**30:,.1f} GiB."
+            f"{purpose} needs at least {size_text(size)} of memory, and there is "
+            f"{size_text(max(0, rooms[where]))} {where}. {advice}".strip()
         )

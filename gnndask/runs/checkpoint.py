@@ -2,16 +2,17 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
 
 from gnndask.errors import InputError
 from gnndask.runs.files import whole_file
-from gnndask.runtime.job import State
+from gnndask.runs.tensors import map_tensor, write_tensors
+from gnndask.runtime.job import WEIGHT_FIELDS, State
 
 CHECKPOINT_VERSION = 1
 _STATES = ("state", "before_last")
@@ -37,12 +38,21 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
             }
             description[part] = fields
     text = json.dumps(description, default=np.generic.item)
-    metadata = {"gnndask-checkpoint": text, "checksum": _checksum(text, tensors)}
+    metadata = {"gnndask-checkpoint": text, "checksum": _checksum(text, sorted(tensors.items()))}
     with whole_file(path) as scratch:
-        scratch.write_bytes(save(tensors, metadata))
+        write_tensors(scratch, tensors, metadata)
 
 
-def read_checkpoint(path: Path) -> Checkpoint:
+def read_checkpoint(path: Path, weights: bool = True) -> Checkpoint:
+    """Without `weights`, those are checked one array at a time, and left empty in the states."""
+
+    def read(name: str) -> tuple[str, np.ndarray]:
+        tensor = map_tensor(path, name)
+        part, field = name.split(".")
+        kept = weights or field not in WEIGHT_FIELDS
+        description[part][field] = tensor.copy() if kept else np.empty(0, tensor.dtype)
+        return name, tensor
+
     try:
         with safe_open(path, "numpy") as file:
             metadata, names = file.metadata() or {}, list(file.keys())
@@ -53,12 +63,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
                     f"{path} is a checkpoint of version {version!r}, and this release reads "
                     f"version {CHECKPOINT_VERSION}. Resume with the release that wrote it."
                 )
-            tensors = {name: file.get_tensor(name) for name in names}
-        if metadata["checksum"] != _checksum(text, tensors):
+        if metadata["checksum"] != _checksum(text, map(read, sorted(names))):
             raise ValueError("it changed after it was saved")
-        for name, tensor in tensors.items():
-            part, field = name.split(".")
-            description[part][field] = tensor
         states = {part: _state(description[part]) for part in _STATES}
         return Checkpoint(**description | states)
     except InputError:
@@ -72,9 +78,9 @@ def _state(fields: dict[str, Any] | None) -> State | None:
     return None if fields is None else State(**fields)
 
 
-def _checksum(text: str, tensors: dict[str, np.ndarray]) -> str:
+def _checksum(text: str, tensors: Iterable[tuple[str, np.ndarray]]) -> str:
     digest = hashlib.sha256(text.encode())
-    for name, tensor in sorted(tensors.items()):
+    for name, tensor in tensors:
         digest.update(f"{name} {tensor.dtype} {tensor.shape}".encode())
         digest.update(tensor.reshape(-1).view(np.uint8).data)
     return digest.hexdigest()

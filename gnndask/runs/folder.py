@@ -163,8 +163,8 @@ class RunFolder:
                     events.append(json.loads(line))
         return [event for event in events if isinstance(event, dict)]
 
-    def read_checkpoint(self) -> Checkpoint:
-        return read_checkpoint(self.path / CHECKPOINT)
+    def read_checkpoint(self, weights: bool = True) -> Checkpoint:
+        return read_checkpoint(self.path / CHECKPOINT, weights)
 
     def _is_blank(self, resume: bool) -> bool:
         def is_leftover(path: Path) -> bool:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
 
 from gnndask.errors import InputError
 from gnndask.graph.json_checks import are_distinct_texts, is_exactly, require
@@ -17,6 +16,7 @@ from gnndask.graph.recipe import check_feature_recipe, recipe_types
 from gnndask.nn.network import Network
 from gnndask.runs import model_checks as checks
 from gnndask.runs.files import whole_file
+from gnndask.runs.tensors import write_tensors
 
 MODEL_VERSION = 1
 
@@ -43,8 +43,7 @@ def write_model(model: TrainedModel, path: Path) -> None:
     description |= {name: getattr(model, name) for name in _DESCRIBED}
     description["checksum"] = checksum(description, model.weights)
     with whole_file(path) as scratch:
-        # One key, because safetensors writes several in an order that differs from run to run.
-        scratch.write_bytes(save(model.weights, {"gnndask": json.dumps(description)}))
+        write_tensors(scratch, model.weights, {"gnndask": json.dumps(description)})
 
 
 def read_model(path: Path) -> TrainedModel:

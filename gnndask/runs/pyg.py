@@ -3,13 +3,13 @@
 from pathlib import Path
 
 import numpy as np
-from safetensors.numpy import save
 
 from gnndask.errors import InputError
 from gnndask.nn.edge_ops import Attend
 from gnndask.nn.value import in_order
 from gnndask.runs.files import refuse_existing, whole_file
 from gnndask.runs.model_file import TrainedModel
+from gnndask.runs.tensors import write_tensors
 
 # By the first part of their parameters' names.
 NOT_IN_PYG = {
@@ -48,4 +48,4 @@ def write_pyg(model: TrainedModel, path: Path) -> None:
         if name.endswith(".nn.lins.0.weight"):
             state[name.removesuffix("nn.lins.0.weight") + "eps"] = np.zeros(1, np.float32)
     with whole_file(path) as scratch:
-        scratch.write_bytes(save(state))
+        write_tensors(scratch, state, {})

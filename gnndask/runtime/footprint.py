@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 NODE_BYTES = 48  # labels, splits, scales and the lists of which nodes are in which set
 STATE_COPIES = 3  # of the weights and moments: on the device, coming in, and going out
+OTHER_COPIES = 2  # of the weights alone: their gradient, and the model that was last saved
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,8 @@ def footprint(job: Job, plan: Plan, territory: Territory, backend: Backend) -> F
         return Footprint(*gpu_footprint(job, plan, territory, cast("CudaBackend", backend)))
     extent, shard = territory.extent(plan, backend, backend.dtype.itemsize), territory.shard
     memory = map_memory(plan, extent)
-    state = 4 * plan.parameters.size * (2 + job.optimizer.slots) * STATE_COPIES
-    other = state + memory.batch_bytes * backend.lanes + NODE_BYTES * len(shard.labels)
+    other = state_bytes(job, plan) + memory.batch_bytes * backend.lanes
+    other += NODE_BYTES * len(shard.labels)
     if shard.targets is not None:
         other += 2 * shard.targets.nbytes  # all, and the training nodes'
     for result, buffer in plan.results.items():
@@ -73,6 +74,12 @@ def footprint(job: Job, plan: Plan, territory: Territory, backend: Backend) -> F
         moments = [Footprint(early, held, edges, other), replace(moments[0], features=0)]
     moments.append(Footprint(0, 0, edges + _mapped_edge_bytes(shard), other))
     return max(moments, key=lambda moment: moment.total)
+
+
+def state_bytes(job: Job, plan: Plan) -> int:
+    """Host memory for the weights, best weights and moments, and all copies of them."""
+    copies = (2 + job.optimizer.slots) * STATE_COPIES + OTHER_COPIES
+    return 4 * plan.parameters.size * copies
 
 
 def unmapped_feature_bytes(shard: Shard) -> int:

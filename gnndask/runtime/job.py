@@ -10,6 +10,7 @@ import numpy as np
 
 from gnndask.backends.protocol import Backend
 from gnndask.graph.kinds import Task
+from gnndask.graph.limits import check_memory
 from gnndask.nn.network import Network
 from gnndask.nn.optimizers import Optimizer
 from gnndask.plan.parameters import ParameterLayout
@@ -105,15 +106,24 @@ class State(NamedTuple):
         return int(self.best_epochs.max())
 
     @classmethod
+    def unweighted(cls, job: Job) -> "State":
+        """Before the first epoch, with empty arrays in place of `WEIGHT_FIELDS`."""
+        members, none = len(job.network.members), np.empty(0, np.float32)
+        best = np.zeros(members, np.int64), np.full(members, np.nan), np.ones(members, bool)
+        return cls(0, none, none, none, *best, ending=None if job.schedule.epochs else "epochs")
+
+    @classmethod
     def initial(cls, job: Job) -> "State":
-        layout, members = ParameterLayout(job.network.parameters), len(job.network.members)
+        layout, slots = ParameterLayout(job.network.parameters), job.optimizer.slots
+        check_memory(4 * layout.size * (2 + slots), f"A model of {layout.size:,} weights")
         weights = layout.initial(job.seed)
         for name, array in job.start.items():
             layout.view(weights, name)[...] = array
-        moments = np.zeros((job.optimizer.slots, layout.trained_size), np.float32)
-        best = np.zeros(members, np.int64), np.full(members, np.nan), np.ones(members, bool)
-        ending = None if job.schedule.epochs else "epochs"
-        return cls(0, weights, moments, weights, *best, ending=ending)  # type: ignore[arg-type]
+        moments = np.zeros((slots, layout.trained_size), np.float32)
+        return cls.unweighted(job)._replace(weights=weights, moments=moments, best_weights=weights)
+
+
+WEIGHT_FIELDS = ("weights", "moments", "best_weights")  # those of a State as large as the model
 
 
 class Evaluation(NamedTuple):

@@ -8,12 +8,13 @@ from gnndask.backends import host_memory
 from gnndask.backends.protocol import Backend
 from gnndask.errors import InputError
 from gnndask.graph.raw import counted
+from gnndask.memory_caps import rooms_under_ulimit
 from gnndask.plan import budget
 from gnndask.plan.cost import Rates
 from gnndask.plan.memory import Extent, map_memory
 from gnndask.plan.plan import Plan
 from gnndask.runtime.depot import fetched_at_once
-from gnndask.runtime.footprint import footprint
+from gnndask.runtime.footprint import footprint, state_bytes
 from gnndask.runtime.job import Job
 from gnndask.runtime.territory import Territory
 from gnndask.sizes import size_text
@@ -50,6 +51,8 @@ class Room:
         bounds: dict[str | None, int] = {
             f"on {'the machine' if on_cpu else backend.name}": backend.free_bytes() + held
         }
+        if on_cpu:
+            bounds |= {name: room + held for name, room in rooms_under_ulimit().items()}
         if memory_limit and on_cpu:
             bounds["within the worker's memory limit"] = memory_limit - taken
         if asked is not None:
@@ -74,9 +77,9 @@ class Room:
         rates = Rates.typical(plan.request.device, backend.lanes)
         if fitted := budget.fit(plan, budget.Budget(self.free, need, extent, rates)):
             return fitted
-        raise self._refusal(min(plain, need(budget.tightest(plan))))
+        raise self._refusal(min(plain, need(budget.tightest(plan))), state_bytes(job, plan))
 
-    def _refusal(self, needed: int) -> DoesNotFit:
+    def _refusal(self, needed: int, weights: int = 0) -> DoesNotFit:
         smallest = needed + self.taken + WOBBLE * bool(self.taken)
         if self.bound:
             more, free = (size_text(max(0, size - self.held)) for size in (needed, self.free))
@@ -89,9 +92,10 @@ class Room:
                 f"No plan fits in {(self.free + self.taken) / 1e6:,.0f}MB on each worker. "
                 f"The smallest that would do is --memory-budget {ceil(smallest / 1e6)}MB."
             )
-        error = DoesNotFit(
-            f"{problem} Large graphs need less with more workers, or in --precision bfloat16."
-        )
+        advice = "Large graphs need less with more workers, or in --precision bfloat16."
+        if 2 * weights > smallest:
+            advice = f"The weights and their copies take {size_text(weights)}: try a smaller model."
+        error = DoesNotFit(f"{problem} {advice}")
         error.smallest = smallest
         return error
 

@@ -21,7 +21,12 @@ from gnndask.runtime.team import Team
 from gnndask.training.monitors import Monitors, open_monitors
 from gnndask.training.outcome import best_model, describe_weights, summarise
 from gnndask.training.report import mend_report
-from gnndask.training.resuming import continued, epoch_before_extra_evaluation, first_checkpoint
+from gnndask.training.resuming import (
+    continued,
+    epoch_before_extra_evaluation,
+    first_checkpoint,
+    with_weights,
+)
 
 log = logging.getLogger(__name__)
 
@@ -42,9 +47,8 @@ class Recorder:
         self._error: str | None = None  # that ended the run
         if folder and settings["resume"] and folder.has_checkpoint():
             folder.claim(resume=True)
-            self._checkpoint = continued(
-                folder.read_checkpoint(), self._checkpoint, job.schedule.epochs, folder.path
-            )
+            saved = folder.read_checkpoint(weights=False)
+            self._checkpoint = continued(saved, self._checkpoint, job.schedule.epochs, folder.path)
             self.history.extend(folder.read_metrics(self.state.epoch))
             self._resumed = True
 
@@ -67,6 +71,7 @@ class Recorder:
     def recording(self, job: Job, team: Team) -> Iterator[None]:
         """Whatever ends the block, the folder is left with the last state that was reached."""
         self._job, self._team, folder = job, team, self._folder
+        self._checkpoint = with_weights(self._checkpoint, job, folder if self._resumed else None)
         with ExitStack() as stack:
             with signals_held():
                 self._take_stock("running")

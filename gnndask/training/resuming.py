@@ -9,7 +9,8 @@ from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
 from gnndask.options import declared_options, flag
 from gnndask.runs.checkpoint import Checkpoint
-from gnndask.runtime.job import Job, Schedule, State
+from gnndask.runs.folder import RunFolder
+from gnndask.runtime.job import WEIGHT_FIELDS, Job, Schedule, State
 from gnndask.training.outcome import summarise
 from gnndask.training.settings import Place, Settings
 
@@ -22,7 +23,8 @@ FREE_TO_CHANGE = {"data", "epochs", "init_from"} | {
 
 
 def first_checkpoint(job: Job, graph: Graph, settings: dict[str, Any]) -> Checkpoint:
-    state = State.initial(job)
+    """It has no weights: `with_weights` adds them, once the job is known to fit in memory."""
+    state = State.unweighted(job)
     described = summarise(job, graph, state, [], settings, 0)["settings"]
     identity = {
         "graph": graph.fingerprint,
@@ -30,6 +32,18 @@ def first_checkpoint(job: Job, graph: Graph, settings: dict[str, Any]) -> Checkp
         "settings": {name: each for name, each in described.items() if name not in FREE_TO_CHANGE},
     }
     return Checkpoint(state, json.loads(json.dumps(identity)))
+
+
+def with_weights(checkpoint: Checkpoint, job: Job, resumed: RunFolder | None) -> Checkpoint:
+    """Draw the initial weights, or read those of the checkpoint's epochs from the run's folder."""
+    if resumed is None:
+        return checkpoint._replace(state=State.initial(job))
+    saved = resumed.read_checkpoint()
+    source = saved.state if saved.state.epoch == checkpoint.state.epoch else saved.before_last
+    state = checkpoint.state._replace(**{name: getattr(source, name) for name in WEIGHT_FIELDS})
+    return checkpoint._replace(
+        state=state, before_last=checkpoint.before_last and saved.before_last
+    )
 
 
 def epoch_before_extra_evaluation(schedule: Schedule) -> int | None:

@@ -2,6 +2,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import gnndask as gd
 from gnndask.runs import checkpoint
@@ -41,6 +42,8 @@ def test_a_state_of_any_fields_comes_back_exactly(array, tmp_path):
     np.testing.assert_equal((found.state, found.before_last), states)
     if array is not None:
         np.testing.assert_array_equal(found.state.arrays, array, strict=True)
+        by_library = load_file(tmp_path / "file")["state.arrays"]
+        np.testing.assert_array_equal(by_library, array, strict=True)
 
 
 def test_every_cut_and_every_changed_byte_is_refused(tmp_path):
