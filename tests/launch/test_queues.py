@@ -63,6 +63,15 @@ def test_a_refusal_is_reported_in_the_queues_words(
     assert f"Error: Could not submit a job: {reason}\n" in run.output
 
 
+def test_a_bsub_that_never_answers_ends_with_the_wait(program, tmp_path):
+    program("bsub", "exec sleep 1000")  # it keeps trying while LSF's daemon is down
+    profile = PROFILE | {"launcher": "lsf"}
+    with submitted(tmp_path, profile, "--worker-wait", "2", MARK=str(tmp_path)) as run:
+        assert run.status() == 1
+    assert "After 2 s there were only 0 of 1 workers" in run.output
+    wait_until(lambda: not marked(str(tmp_path)))
+
+
 @pytest.mark.parametrize("launcher", ["slurm", "pbs", "lsf"])
 def test_a_sites_settings_fill_in_and_never_override(tmp_path, monkeypatch, launcher):
     monkeypatch.setattr("gnndask.cluster.launch.context.new_name", lambda: "name")

@@ -57,6 +57,7 @@ def start(profile: Queue, launch: Launch) -> Started:
         # By name too: a job whose sbatch was interrupted may exist, though its id never came.
         launch.afterwards("scancel", "--name", launch.name)
         launch.stack.callback(jobs.see_them_leave)
+    launch.stack.callback(jobs.stop_submitting)  # after the cluster has waited for them
     jobs.cluster = cluster = launch.cluster_here(
         cluster_class,
         job_cls=jobs.followed(cluster_class.job_cls),
@@ -85,6 +86,7 @@ class Jobs:
         self._ids: list[str] = []
         self._refusals: list[str] = []
         self._replacing = True
+        self._submitting: set[asyncio.subprocess.Process] = set()
         self._asked, self._status = -math.inf, ""
 
     def followed(self, job_class: Any) -> type:
@@ -109,7 +111,7 @@ class Jobs:
                 piped = getattr(self, "use_stdin", False)
                 command = [*shlex.split(self.submit_command), *[script] * (not piped)]
                 text = Path(script).read_bytes() if piped else b""
-                return await asyncio.to_thread(_submit, command, text, jobs._profile)
+                return await jobs._submit(command, text)
 
             async def close(self) -> None:
                 await super().close()
@@ -120,8 +122,28 @@ class Jobs:
 
         return Followed
 
+    async def _submit(self, command: list[str], text: bytes) -> str:
+        """Runs sbatch, qsub or bsub. Gives its output, or raises with all that it said."""
+        pipes: dict[str, Any] = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+        variables = _submit_variables(self._profile)
+        process = await asyncio.create_subprocess_exec(*command, env=variables, **pipes)
+        self._submitting.add(process)
+        out, errors = (each.decode(errors="replace") for each in await process.communicate(text))
+        self._submitting.remove(process)
+        if status := process.returncode:
+            raise RuntimeError(
+                (errors + out).strip() or f"{command[0]} ended with status {status}."
+            )
+        return out
+
     def stop_replacing(self) -> None:
         self._replacing = False
+
+    def stop_submitting(self) -> None:
+        """bsub keeps trying while its daemon is down, and would queue a job after the run."""
+        for process in list(self._submitting):
+            with suppress(ProcessLookupError):
+                process.kill()
 
     def status(self) -> str:
         if self._refusals:
@@ -171,19 +193,13 @@ def _cluster_class(profile: Queue) -> Any:
     return getattr(package, f"{profile.launcher.upper()}Cluster")
 
 
-def _submit(command: list[str], text: bytes, profile: Queue) -> str:
-    """Runs sbatch, qsub or bsub. Gives its output, or raises with all that it said."""
-    # sbatch takes these variables, which sites set for everyone, over the script's own lines.
+def _submit_variables(profile: Queue) -> dict[str, str]:
+    """This environment, less the variables that sbatch would take over the script's own lines."""
     ours = ["JOB_NAME", "OUTPUT", "ERROR", "TIMELIMIT", "MEM_PER_NODE", "MEM_PER_CPU"]
     ours += ["MEM_PER_GPU", *["GRES"] * profile.gpu]
     ours += ["PARTITION"] * bool(profile.queue) + ["ACCOUNT"] * bool(profile.account)
     hidden = {f"SBATCH_{name}" for name in ours}
-    variables = {name: value for name, value in os.environ.items() if name not in hidden}
-    done = subprocess.run(command, input=text, capture_output=True, env=variables)
-    if done.returncode:
-        said = (done.stderr + done.stdout).decode(errors="replace").strip()
-        raise RuntimeError(said or f"{command[0]} ended with status {done.returncode}.")
-    return done.stdout.decode(errors="replace")
+    return {name: value for name, value in os.environ.items() if name not in hidden}
 
 
 def _overriding_site(profile: Queue) -> dask.config.set:
