@@ -2,15 +2,16 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from functools import wraps
+from typing import Any, Literal
 
 from gnndask.errors import InputError
 from gnndask.nn import functional as nn
 from gnndask.nn.network import Model
 from gnndask.nn.value import Value
-from gnndask.options import Options, option
+from gnndask.options import Options, declared_options, option, refuse_unknown
 
 MAX_WIDTH = 1 << 16
 MAX_LAYERS = 256
@@ -172,3 +173,27 @@ MODELS: dict[str, type[Stack]] = {
     "gin": GIN,
     "gcnii": GCNII,
 }
+
+
+def _refusing_unknown(model: type[Stack]) -> Callable[..., None]:
+    """The model's `__init__`, with a clear error for a keyword that it lacks."""
+    initialise = model.__init__
+
+    @wraps(initialise)
+    def checked(self: Stack, *arguments: Any, **options: Any) -> None:
+        for name in options:
+            owners = [
+                f"gd.{other.__name__}"
+                for other in MODELS.values()
+                if any(each.name == name for each in declared_options(other))
+            ]
+            if owners and f"gd.{model.__name__}" not in owners:
+                raise InputError(f"{name} is for {' or '.join(owners)}, not gd.{model.__name__}.")
+        refuse_unknown(options, model, where=f" in gd.{model.__name__}")
+        initialise(self, *arguments, **options)
+
+    return checked
+
+
+for _model in MODELS.values():
+    _model.__init__ = _refusing_unknown(_model)  # type: ignore[method-assign]
