@@ -1,5 +1,6 @@
 """Weights for PyG's own `GCN`, `GraphSAGE`, `GAT` and `GIN`, to be loaded strictly."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +33,12 @@ def write_pyg(model: TrainedModel, path: Path) -> None:
                 f"PyG's basic models have no {lacking}. Read the weights by name from "
                 "model.safetensors, or from run.weights."
             )
+    if len(set(widths := _hidden_widths(model))) > 1:
+        raise InputError(
+            "PyG's basic models have no hidden layers of different widths, and this run has "
+            f"--hidden {','.join(map(str, widths))}. Read the weights by name from "
+            "model.safetensors, or from run.weights."
+        )
     refuse_existing(path)
     ops = (value.op for value in in_order([model.network.logits]))
     heads = next((op.heads for op in ops if isinstance(op, Attend)), 1)
@@ -49,3 +56,13 @@ def write_pyg(model: TrainedModel, path: Path) -> None:
             state[name.removesuffix("nn.lins.0.weight") + "eps"] = np.zeros(1, np.float32)
     with whole_file(path) as scratch:
         write_tensors(scratch, state, {})
+
+
+def _hidden_widths(model: TrainedModel) -> list[int]:
+    """Every built-in convolution's biases are as wide as its result."""
+    widths = {
+        int(found[1]): array.shape[1]
+        for name, array in model.weights.items()
+        if (found := re.fullmatch(r"convs\.(\d+)\..*bias", name))
+    }
+    return [widths[layer] for layer in sorted(widths)[:-1]]

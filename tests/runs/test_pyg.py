@@ -120,6 +120,10 @@ def test_export_refuses_what_it_cannot_do(tmp_path):
         (gd.GCN(), {"node_type": np.arange(60) % 2}, {}, "input layer or typed nodes"),
         (gd.GCN(), {"y": np.linspace(0, 1, 60)}, {}, "scaling of regression"),
         (gd.GCN(), {}, {"members": 2}, "committees"),
+        *[
+            (kind([8, 4]), {}, {}, "hidden layers of different widths, .* --hidden 8,4")
+            for kind in (gd.GCN, gd.GraphSAGE, gd.GAT, gd.GIN)
+        ],
     ],
 )
 def test_export_names_what_pyg_lacks(model, changes, options, lacking, tmp_path):
