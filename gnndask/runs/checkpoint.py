@@ -10,7 +10,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from gnndask.errors import InputError
-from gnndask.runs.files import whole_file
+from gnndask.runs.files import Guard, unguarded, whole_file
 from gnndask.runs.tensors import map_tensor, write_tensors
 from gnndask.runtime.job import WEIGHT_FIELDS, State
 
@@ -26,7 +26,7 @@ class Checkpoint(NamedTuple):
     before_last: State | None = None
 
 
-def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
+def write_checkpoint(checkpoint: Checkpoint, path: Path, guard: Guard = unguarded) -> None:
     description: dict[str, Any] = {"version": CHECKPOINT_VERSION, **checkpoint._asdict()}
     tensors: dict[str, np.ndarray] = {}
     for part in _STATES:
@@ -39,7 +39,7 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
             description[part] = fields
     text = json.dumps(description, default=np.generic.item)
     metadata = {"gnndask-checkpoint": text, "checksum": _checksum(text, sorted(tensors.items()))}
-    with whole_file(path) as scratch:
+    with whole_file(path, guard) as scratch:
         write_tensors(scratch, tensors, metadata)
 
 

@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from gnndask.errors import InputError, TrainingError
 from gnndask.runs.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
@@ -23,6 +23,10 @@ EVENTS, CHECKPOINT, LOCK = "events.jsonl", "checkpoint.safetensors", ".lock"
 Event = dict[str, Any]
 
 log = logging.getLogger(__name__)
+
+
+class FolderLost(TrainingError):
+    """The run's path no longer leads to the folder that it locked."""
 
 
 class RunFolder:
@@ -87,16 +91,34 @@ class RunFolder:
             os.close(self._lock)
             self._lock = None
 
+    def guard(self) -> None:
+        """Raise unless the path still leads to the folder that was claimed."""
+        lock = self._lock
+        try:
+            held = lock is not None and os.path.samestat(os.fstat(lock), (self.path / LOCK).stat())
+        except (FileNotFoundError, NotADirectoryError):
+            held = False
+        except OSError as error:
+            raise TrainingError(f"Cannot reach {self.path}: {_reason(error)}.") from None
+        if not held:
+            raise FolderLost(
+                f"{self.path} was moved or removed while this run was writing to it, so the run "
+                "has stopped. If it was moved, give its new name as --out, with --resume."
+            )
+
     def cut_back(self, epochs: int) -> None:
         """To so many lines of metrics, and to whole events. Half-written files go."""
-        with self._writing(self.path):
-            for name, lines in ((METRICS, epochs), (EVENTS, None)):
-                (self.path / name).touch()
+        for name, lines in ((METRICS, epochs), (EVENTS, None)):
+            with self._appending(name) as file:
                 size = sum(map(len, itertools.islice(self._lines(name), lines)))
-                os.truncate(self.path / name, size)
-            for name in (CHECKPOINT, MODEL, SUMMARY):
-                for partial in self.path.glob(f"{PARTIAL}*-{name}"):
-                    partial.unlink()
+                self.guard()
+                os.truncate(file.fileno(), size)
+        with self._writing(self.path):
+            names = (CHECKPOINT, MODEL, SUMMARY)
+            partials = [path for name in names for path in self.path.glob(f"{PARTIAL}*-{name}")]
+            self.guard()
+            for partial in partials:
+                partial.unlink()
 
     def append(self, records: Iterable[Record]) -> None:
         self._append(METRICS, records)
@@ -106,22 +128,24 @@ class RunFolder:
 
     def save(self, checkpoint: Checkpoint, model: TrainedModel, summary: dict[str, Any]) -> None:
         """In an order that can be resumed from wherever it is cut off."""
-        with self._writing(self.path / METRICS), (self.path / METRICS).open("ab") as file:
+        with self._appending(METRICS) as file:
             os.fsync(file.fileno())
         try:
-            write_checkpoint(checkpoint, self.path / CHECKPOINT)
-            write_model(model, self.path / MODEL)
-            with whole_file(self.path / SUMMARY) as scratch:
-                scratch.write_text(json.dumps(summary, indent=1) + "\n")
+            write_checkpoint(checkpoint, self.path / CHECKPOINT, self.guard)
+            self.save_result(model, summary)
         except InputError as error:  # the path was good when the run began
             raise TrainingError(*error.args) from None
 
-    def read(self) -> tuple[TrainedModel, dict[str, Any], list[Record]]:
-        """In a run that is in progress or was killed, the history may be ahead of the rest."""
-        summary = self.read_summary()
+    def save_result(self, model: TrainedModel, summary: dict[str, Any]) -> None:
+        write_model(model, self.path / MODEL, self.guard)
+        with whole_file(self.path / SUMMARY, self.guard) as scratch:
+            scratch.write_text(json.dumps(summary, indent=1) + "\n")
+
+    def read_history(self, summary: dict[str, Any]) -> list[Record]:
+        """In a run that is in progress or was killed, it may be ahead of the summary."""
         history = list(self.read_metrics())
         self._check_length(len(history), summary.get("epochs"))
-        return self.read_model(), summary, history
+        return history
 
     def read_model(self) -> TrainedModel:
         return read_model(self.path / MODEL)
@@ -187,21 +211,30 @@ class RunFolder:
 
     def _append(self, name: str, entries: Iterable[dict[str, Any]]) -> None:
         """All of the lines or none, so that a full disk leaves no half of one."""
-        path, lines = self.path / name, "".join(json.dumps(each) + "\n" for each in entries)
-        with self._writing(path):
-            size = path.stat().st_size
+        lines = "".join(json.dumps(each) + "\n" for each in entries).encode()
+        with self._appending(name) as file:
+            size = file.seek(0, os.SEEK_END)
             try:
-                with path.open("a") as file:
-                    file.write(lines)
+                while lines:
+                    lines = lines[file.write(lines) :]
             except OSError:
-                os.truncate(path, size)
+                os.truncate(file.fileno(), size)
                 raise
+
+    @contextmanager
+    def _appending(self, name: str) -> Iterator[IO[bytes]]:
+        """A file of the claimed folder, unbuffered. Once it is open, the path may lead anywhere."""
+        self.guard()
+        with self._writing(self.path / name), (self.path / name).open("ab", buffering=0) as file:
+            self.guard()
+            yield file
 
     @contextmanager
     def _writing(self, path: Path) -> Iterator[None]:
         try:
             yield
         except OSError as error:
+            self.guard()
             raise TrainingError(f"Cannot write {path}: {_reason(error)}.") from None
 
     @contextmanager

@@ -15,7 +15,7 @@ from gnndask.graph.kinds import Task
 from gnndask.graph.recipe import check_feature_recipe, recipe_types
 from gnndask.nn.network import Network
 from gnndask.runs import model_checks as checks
-from gnndask.runs.files import whole_file
+from gnndask.runs.files import Guard, unguarded, whole_file
 from gnndask.runs.tensors import write_tensors
 
 MODEL_VERSION = 1
@@ -38,11 +38,11 @@ _DESCRIBED = ("kind", "epochs", "class_names", "feature_recipe", "normalize_feat
 _MALFORMED = (AssertionError, AttributeError, LookupError, OverflowError, RecursionError, TypeError)
 
 
-def write_model(model: TrainedModel, path: Path) -> None:
+def write_model(model: TrainedModel, path: Path, guard: Guard = unguarded) -> None:
     description = {"version": MODEL_VERSION, "network": model.network.to_data()}
     description |= {name: getattr(model, name) for name in _DESCRIBED}
     description["checksum"] = checksum(description, model.weights)
-    with whole_file(path) as scratch:
+    with whole_file(path, guard) as scratch:
         write_tensors(scratch, model.weights, {"gnndask": json.dumps(description)})
 
 

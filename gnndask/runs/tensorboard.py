@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import SPLITS
+from gnndask.runs.files import Guard, unguarded
 from gnndask.runs.report.digest import SCORES
 from gnndask.runtime.records import Record
 
@@ -34,8 +35,9 @@ def check_installed() -> None:
 class EventFile:
     """Replaces the files of earlier tries, which may hold epochs that are about to be repeated."""
 
-    def __init__(self, run: Path) -> None:
+    def __init__(self, run: Path, guard: Guard = unguarded) -> None:
         check_installed()
+        self._guard = guard
         self._path = run / TENSORBOARD / f"{PREFIX}{time.time():.6f}.gnndask"
         self._waiting: deque[Step] = deque()
 
@@ -53,15 +55,19 @@ class EventFile:
         from tensorboardX.record_writer import masked_crc32c
 
         steps, events = [self._waiting.popleft() for _ in range(len(self._waiting))], []
+        self._guard()
         if not self._path.exists():
             self._path.parent.mkdir(exist_ok=True)
-            for earlier in self._path.parent.glob(f"{PREFIX}*.gnndask"):
-                earlier.unlink()
+            earlier = list(self._path.parent.glob(f"{PREFIX}*.gnndask"))
+            self._guard()
+            for path in earlier:
+                path.unlink()
             events.append(Event(wall_time=time.time(), file_version="brain.Event:2"))
         for step in steps:
             values = [{"tag": tag, "simple_value": value} for tag, value in step.scalars.items()]
             events.append(Event(wall_time=step.time, step=step.epoch, summary={"value": values}))
         with self._path.open("ab") as file:
+            self._guard()
             for event in events:
                 data = event.SerializeToString()
                 for part in (struct.pack("<Q", len(data)), data):

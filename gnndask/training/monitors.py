@@ -2,13 +2,14 @@
 
 import logging
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from gnndask.runs import tensorboard
-from gnndask.runs.files import PARTIAL
+from gnndask.runs.files import PARTIAL, Guard, unguarded
+from gnndask.runs.folder import FolderLost
 from gnndask.runs.report.digest import UNDER_WAY, Digest, Digester
 from gnndask.runs.report.page import REPORT, write_report
 from gnndask.runtime.records import Record
@@ -26,13 +27,13 @@ log = logging.getLogger(__name__)
 class Monitors:
     """`epochs`, `event` and `saved` never raise, and never wait for a disk or a scheduler."""
 
-    def __init__(self, folder: Path | None, summary: dict[str, Any]) -> None:
-        settings, self._folder = summary["settings"], folder
+    def __init__(self, folder: Path | None, summary: dict[str, Any], guard: Guard) -> None:
+        settings, self._folder, self._guard = summary["settings"], folder, guard
         place = str(folder.resolve()) if folder else settings.get("model") or "run"
         self._digester = Digester(place, recipe_of(settings), summary)
         self._lock, self._warned, self._closed = threading.Lock(), False, False
         wanted = settings.get("tensorboard")
-        self._tensorboard = tensorboard.EventFile(folder) if folder and wanted else None
+        self._tensorboard = tensorboard.EventFile(folder, guard) if folder and wanted else None
         self._each_round: list[Background] = []
         self._each_change: list[Background] = []
 
@@ -59,12 +60,11 @@ class Monitors:
             with suppress(OSError):
                 for partial in folder.glob(f"{PARTIAL}*-{REPORT}"):  # of a try that was killed
                     partial.unlink()
-            self._each_change.append(
-                Background(str(path), lambda: write_report([self._digest()], path), REPORT_PACE)
-            )
+            write = _unless_lost(lambda: write_report([self._digest()], path, self._guard))
+            self._each_change.append(Background(str(path), write, REPORT_PACE))
         if self._tensorboard:
             self._each_round.append(
-                Background("TensorBoard", self._tensorboard.write, TENSORBOARD_PACE)
+                Background("TensorBoard", _unless_lost(self._tensorboard.write), TENSORBOARD_PACE)
             )
         if client is not None:
             from gnndask.cluster.dashboard.plugin import Poster
@@ -102,6 +102,16 @@ class Monitors:
             writer.ask()
 
 
+def _unless_lost(write: Callable[[], None]) -> Callable[[], None]:
+    """A run that has lost its folder stops, and says so itself."""
+
+    def work() -> None:
+        with suppress(FolderLost):
+            write()
+
+    return work
+
+
 @contextmanager
 def open_monitors(
     client: object | None,
@@ -109,9 +119,10 @@ def open_monitors(
     summary: dict[str, Any],
     history: Sequence[Record],
     events: Sequence[dict[str, Any]],
+    guard: Guard = unguarded,
 ) -> Iterator[Monitors]:
     """`history` and `events` are those so far. On leaving, the monitors write what is left."""
-    monitors = Monitors(folder, summary)
+    monitors = Monitors(folder, summary, guard)
     monitors.epochs(history)
     for event in events:
         monitors.event(event)

@@ -10,6 +10,7 @@ from typing import Any
 from gnndask.errors import InputError, TrainingError
 from gnndask.graph.graph import Graph
 from gnndask.graph.raw import counted
+from gnndask.runs.files import unguarded
 from gnndask.runs.folder import Event, RunFolder
 from gnndask.runs.history import History
 from gnndask.runs.report.digest import INTERRUPTED
@@ -83,6 +84,7 @@ class Recorder:
                         self.summary,
                         list(self.history.records),
                         earlier,
+                        folder.guard if folder else unguarded,
                     )
                 )
                 monitors.saved(self.summary)

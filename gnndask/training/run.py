@@ -1,6 +1,5 @@
 """A run, as of its end or its last checkpoint."""
 
-import json
 import os
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -9,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
 from gnndask.options import refuse_unknown
-from gnndask.runs.files import whole_file
-from gnndask.runs.folder import MODEL, SUMMARY, RunFolder
-from gnndask.runs.model_file import TrainedModel, write_model
+from gnndask.runs.folder import RunFolder
+from gnndask.runs.model_file import TrainedModel
 from gnndask.runs.predictions import Predictions
 from gnndask.runs.pyg import write_pyg
 from gnndask.runtime.records import Record
@@ -27,9 +26,16 @@ from gnndask.training.settings import Place
 class Run:
     _model: TrainedModel = field(repr=False)
     summary: dict[str, Any]  # as in `summary.json`
-    history: list[Record] = field(repr=False)  # the lines of `metrics.jsonl`
+    _history: list[Record] | InputError = field(repr=False)
     path: Path | None
     _graph: Graph | None = field(default=None, repr=False)
+
+    @property
+    def history(self) -> list[Record]:
+        """The lines of `metrics.jsonl`. If that is missing or damaged, the rest still works."""
+        if isinstance(self._history, InputError):
+            raise self._history
+        return self._history
 
     @property
     def feature_recipe(self) -> dict[str, Any]:
@@ -91,14 +97,13 @@ class Run:
     def save(self, path: str | Path) -> None:
         """Write a new run folder for `gd.load_run` and the commands. It has no checkpoint."""
         folder = RunFolder(Path(os.path.expanduser(path)))  # noqa: PTH111  # it cannot raise
+        history = self.history
         folder.check_free()
         try:
             folder.claim()
             folder.cut_back(0)
-            folder.append(self.history)
-            write_model(self._model, folder.path / MODEL)
-            with whole_file(folder.path / SUMMARY) as scratch:
-                scratch.write_text(json.dumps(self.summary, indent=1) + "\n")
+            folder.append(history)
+            folder.save_result(self._model, self.summary)
         finally:
             folder.release()
 
@@ -115,4 +120,10 @@ class Run:
 def load_run(path: str | Path) -> Run:
     """Open the folder of a run."""
     folder = RunFolder(Path(os.path.expanduser(path)))  # noqa: PTH111  # it cannot raise
-    return Run(*folder.read(), folder.path)
+    summary = folder.read_summary()
+    history: list[Record] | InputError
+    try:
+        history = folder.read_history(summary)
+    except InputError as error:
+        history = error
+    return Run(folder.read_model(), summary, history, folder.path)

@@ -11,6 +11,7 @@ from safetensors.numpy import load_file
 import gnndask as gd
 from gnndask.nn.network import Network
 from gnndask.runs import folder
+from tests.cli.commands import gnndask
 from tests.histories import read_metrics, without_times
 from tests.reference import dense
 from tests.samples import random_arrays
@@ -183,7 +184,7 @@ def test_a_damaged_run_is_refused(name, content, message, tmp_path):
     train(tmp_path, epochs=1)
     (tmp_path / name).write_text(content)
     with pytest.raises(gd.InputError, match=message):
-        gd.load_run(tmp_path)
+        _ = gd.load_run(tmp_path).history
 
 
 def test_a_missing_folder_is_told_from_one_with_no_run(tmp_path):
@@ -191,3 +192,13 @@ def test_a_missing_folder_is_told_from_one_with_no_run(tmp_path):
         gd.load_run(tmp_path / "missing")
     with pytest.raises(gd.InputError, match="it has no summary"):
         gd.load_run(tmp_path)
+
+
+@pytest.mark.parametrize("content", [None, "not JSON\n"])
+def test_the_model_is_used_without_the_metrics(content, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run, metrics = gd.train(MODEL, "demo", epochs=2, out="run"), tmp_path / "run/metrics.jsonl"
+    metrics.unlink() if content is None else metrics.write_text(content)
+    np.testing.assert_equal(dict(gd.load_run("run").predict()), dict(run.predict()))
+    for line in ("predict run --out p.csv", "export run --pyg weights", "explain run --node 0"):
+        assert gnndask(*line.split()).returncode == 0

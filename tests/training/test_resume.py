@@ -150,7 +150,7 @@ def test_checkpoints_come_at_their_interval_and_the_monitors_hear_of_all(tmp_pat
     )
     run = train(tmp_path, epochs=4, checkpoint_every=0)
     assert opened[:2] == [None, tmp_path]
-    assert opened[3:] == [run.history[:2], events(tmp_path)[:2]]
+    assert opened[3:5] == [run.history[:2], events(tmp_path)[:2]]
     saved, epochs, told = (
         [call.args[0] for call in method.call_args_list]
         for method in (monitors.saved, monitors.epochs, monitors.event)

@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gnndask.runs.files import whole_file
+from gnndask.runs.files import Guard, unguarded, whole_file
 from gnndask.runs.report import units
 from gnndask.runs.report.charts import PALETTE, charts_of
 from gnndask.runs.report.digest import UNDER_WAY, Digest
@@ -27,9 +27,9 @@ MOST_RUNS = 2 * len(PALETTE)  # solid lines, and then dashed ones
 TEMPLATES = Path(__file__).parent / "templates"
 
 
-def write_report(runs: Sequence[Digest], path: Path) -> None:
+def write_report(runs: Sequence[Digest], path: Path, guard: Guard = unguarded) -> None:
     html = page(view(runs))
-    with whole_file(path) as scratch:
+    with whole_file(path, guard) as scratch:
         scratch.write_text(html, encoding="utf-8", errors="replace")
 
 
