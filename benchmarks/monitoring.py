@@ -77,7 +77,7 @@ def direct(store, epochs, epoch, folder):
     digester = Digester("run", recipe_of(run.summary["settings"]), run.summary)
     numbered = zip(range(1, LONG_RUN + 1), cycle(run.history))
     history = [record | {"epoch": number} for number, record in numbered]
-    digesting = seconds_of(lambda: digester.epochs(history)) / LONG_RUN
+    digesting = seconds_of(lambda: [digester.epochs([each]) for each in history]) / LONG_RUN
     events = EventFile(folder)
 
     def report():

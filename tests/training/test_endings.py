@@ -110,7 +110,7 @@ def test_a_killed_run_is_reported_as_killed_with_the_weights_that_it_saved(store
         process.send_signal(signal.SIGSTOP)
         assert not gnndask("report", tmp_path).returncode
         state, tiles = page(tmp_path)
-        assert state == "unfinished" and tiles["val"][2].endswith("not yet saved")
+        assert state == "unfinished" and tiles["val"][2].endswith("unsaved")
     assert not gnndask("report", tmp_path).returncode
     state, tiles = page(tmp_path)
     accuracy = accuracy_of_the_model(tmp_path, "test")
