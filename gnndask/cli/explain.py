@@ -43,7 +43,8 @@ def explain(
 def _lines(found: dict[str, Any]) -> Iterator[str]:
     node, output, value = found["node"], found["output"], found["value"]
     if found["task"] == "regression":
-        yield f"Node {node}: {output} is predicted as {value:.6g}."
+        shown = f"{value:,.2f}" if 1e4 <= abs(value) < 1e15 else f"{value:.6g}"
+        yield f"Node {node}: {output} is predicted as {shown}."
         yield "Effects are gradient times input, in its units."
     else:
         yield f"Node {node}: {output}, with a probability of {value:.1%}."

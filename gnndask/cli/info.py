@@ -74,10 +74,17 @@ def _counts(sizes: dict[str, int]) -> str:
 
 
 def _target_lines(targets: dict[str, dict[str, float] | None]) -> list[str]:
-    spread = "min {min:.4g}, mean {mean:.4g}, max {max:.4g}, deviation {std:.4g}"
-    lines = [f"{name}: {spread.format_map(found)}" for name, found in targets.items() if found]
+    lines = [f"{name}: {_target_spread(found)}" for name, found in targets.items() if found]
     rest = len(lines) - MOST_CLASSES
     return lines[:MOST_CLASSES] + [f"and {rest:,} more"] * (rest > 0)
+
+
+def _target_spread(found: dict[str, float]) -> str:
+    """With enough digits to tell the least from the greatest."""
+    ratio = abs(found["mean"]) / found["std"] if found["std"] else 0
+    digits = 3 + len(str(int(ratio)))
+    ends = (f"{key} {found[key]:.{digits}g}" for key in ("min", "mean", "max"))
+    return f"{', '.join(ends)}, deviation {found['std']:.4g}"
 
 
 def _class_lines(sizes: dict[str, int], labelled: int) -> list[str]:

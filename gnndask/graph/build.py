@@ -24,13 +24,14 @@ from gnndask.graph.node_types import fit_types, given_types, given_width, with_c
 from gnndask.graph.order import locality_order, sample_edges
 from gnndask.graph.raw import Labels, RawGraph, note_on_case
 from gnndask.graph.recipe import (
-    RECIPE_VERSION,
     Recipe,
     check_recipe,
     check_same_features,
+    recipe_shifts,
     recipe_types,
 )
 from gnndask.graph.rows import ReorderedRows
+from gnndask.graph.shifts import find_feature_shifts, note_on_shifts, settle_targets, shifted
 from gnndask.graph.splits import settle_labels
 
 BYTES_PER_NODE, BYTES_PER_EDGE = 100, 15  # the least that building holds at once
@@ -81,6 +82,7 @@ def build_graph(
     if isinstance(features, ReorderedRows) and not lazy_features:
         check_memory(4 * raw.nodes * features.shape[1], f"Holding the features of {raw.origin}")
         features = np.asarray(features)
+    targets, target_shifts = settle_targets(labels)
     graph = Graph(
         incoming=incoming,
         outgoing=incoming if symmetric else as_adjacency(renumbered.T.tocsr()),
@@ -96,7 +98,8 @@ def build_graph(
         feature_names=feature_names,
         feature_recipe=own_recipe,
         task=labels.task,
-        targets=None if labels.targets is None else labels.targets[order],
+        targets=None if targets is None else targets[order],
+        target_shifts=target_shifts,
         types=None if raw.types is None else raw.types[order],
         node_types=recipe_types(own_recipe),
     )
@@ -115,7 +118,7 @@ def unbuild_graph(graph: Graph, origin: str) -> RawGraph:
     weights = incoming.weights
     recipe, width = graph.feature_recipe, given_width(graph.feature_recipe)
     targets = None if graph.targets is None else graph.targets[nodes_by_row]
-    return RawGraph(
+    raw = RawGraph(
         origin=origin,
         nodes=graph.nodes,
         sources=np.concatenate([rows[neighbours], rows[looped]]),
@@ -130,6 +133,7 @@ def unbuild_graph(graph: Graph, origin: str) -> RawGraph:
         feature_names=graph.feature_names and graph.feature_names[:width],
         feature_recipe=recipe,
     )
+    return shifted(raw, {column: -shift for column, shift in recipe_shifts(recipe).items()})
 
 
 def _check_size(raw: RawGraph) -> None:
@@ -154,7 +158,7 @@ def _settle_features(
         check_recipe(wanted)
         raw, undirected = fit_types(raw, wanted), undirected or wanted["undirected"]
     read = raw.feature_recipe or {}
-    own: Recipe = {"version": RECIPE_VERSION, "kind": "given"}
+    own: Recipe = {"version": 1, "kind": "given"}
     own |= {key: read[key] for key in ("kind", "columns", "roles") if key in read}
     if raw.features is None or (wanted is not None and wanted["kind"] == "degrees"):
         own.pop("columns", None)
@@ -169,4 +173,9 @@ def _settle_features(
         own["types"] = [{"name": t.name, "columns": list(t.columns)} for t in raw.node_types]
     if wanted is not None:
         check_same_features(own, wanted, raw.origin)
+    if own["kind"] != "degrees":
+        shifts = find_feature_shifts(raw) if wanted is None else recipe_shifts(wanted)
+        if shifts:
+            raw = replace(shifted(raw, shifts), notes=(*raw.notes, note_on_shifts(raw, shifts)))
+            own |= {"version": 2, "shifts": [list(pair) for pair in shifts.items()]}
     return raw, own | {"undirected": undirected}

@@ -42,6 +42,8 @@ def fingerprint(graph: Graph) -> str:
     if graph.task != "classes":
         described.append(graph.task)
     described += [[kind.name, kind.columns] for kind in graph.node_types]
+    if graph.target_shifts or "shifts" in graph.feature_recipe:
+        described += [graph.target_shifts, graph.feature_recipe.get("shifts")]
     digest = hashlib.sha256(json.dumps(described).encode())
     for array in arrays.values():
         for block in row_blocks(array.shape):

@@ -59,9 +59,12 @@ class Graph:
     # For another task than classes, `class_names` names the columns of `targets`, and a label is
     # 0 where the node has targets.
     task: Task = "classes"
-    targets: np.ndarray | None = None  # float32 [nodes, outputs]; zeros where there are none
+    targets: np.ndarray | None = None  # [nodes, outputs], in the user's units; zeros for none
     types: np.ndarray | None = None  # uint8 [nodes]: an index into `node_types`
     node_types: tuple[NodeType, ...] = ()
+    # Taken off each target before a kernel sees it; see shifts.py. With any, `targets` are float64,
+    # and otherwise float32.
+    target_shifts: tuple[float, ...] = ()
 
     @property
     def nodes(self) -> int:

@@ -34,16 +34,18 @@ def join_blocks(
     check_limit("features", shape[1], origin)
     filled = sum(block.values.size for block in blocks)
     sparse = any(issparse(block.values) for block in blocks)
+    exact = all(np.can_cast(block.values.dtype, np.float32) for block in blocks)
+    dtype = np.dtype(np.float32 if exact else np.float64)  # a column may need its shift first
     with np.errstate(over="ignore"):  # it becomes infinity, which is refused
         if sparse or filled <= most_nonzero_if_sparse(shape):
-            joined = csr_array(shape, dtype=np.float32)
+            joined = csr_array(shape, dtype=dtype)
             for rows, columns, values in blocks:
-                entries = coo_array(values.astype(np.float32, copy=False))
+                entries = coo_array(values.astype(dtype, copy=False))
                 places = rows[entries.row], np.asarray(columns)[entries.col]
                 joined += csr_array((entries.data, places), shape)
             return joined
-        check_memory(4 * shape[0] * shape[1], f"Holding the features of {origin}")
-        features = np.zeros(shape, np.float32)
+        check_memory(dtype.itemsize * shape[0] * shape[1], f"Holding the features of {origin}")
+        features = np.zeros(shape, dtype)
         for rows, columns, values in blocks:
             features[rows[:, None], columns] = values
     return features

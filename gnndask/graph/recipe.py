@@ -2,7 +2,7 @@
 
 A recipe is a JSON object:
 
-    version     1
+    version     1, or 2 if it has `shifts`
     kind        "given" (an array, used as it is), "degrees" or "columns" (of a node table)
     width       the number of features
     undirected  whether the user asked for the edges to be made undirected
@@ -10,6 +10,7 @@ A recipe is a JSON object:
     roles       for a graph from tables: which columns were the id, the label and so on
     types       for typed nodes: each type's `name` and the numbers of its `columns` of features
     constant    present where the last feature is the 1 given to types that have no other
+    shifts      pairs of a feature's number and what is taken off it; see shifts.py
 
 A column's record has its `name`, and one of: nothing more (a number or a truth value), `length`
 (a list of numbers), or `categories` (one-hot). Standardising adds `mean` and `deviation`.
@@ -27,12 +28,11 @@ from gnndask.graph.limits import LIMITS
 
 Recipe = dict[str, Any]
 Record = dict[str, Any]
-RECIPE_VERSION = 1
 _KINDS = {"given": "an array", "degrees": "node degrees", "columns": "a table's columns"}
 
 
 def check_recipe(recipe: Recipe) -> None:
-    if recipe.get("version") != RECIPE_VERSION or recipe.get("kind") not in _KINDS:
+    if recipe.get("version") not in (1, 2) or recipe.get("kind") not in _KINDS:
         raise InputError(
             f"The model's feature recipe has version {recipe.get('version')} and kind "
             f"{recipe.get('kind')!r}, which this release of gnndask cannot read."
@@ -60,6 +60,11 @@ def check_feature_recipe(recipe: Recipe) -> None:
         and all(is_exactly(name, str) for name in recipe.get("roles", {}).values())
     )
     require(sound, "its feature recipe is inconsistent")
+    shifts = recipe.get("shifts", ())
+    sound = all(
+        is_exactly(at, int) and 0 <= at < width and is_exactly(by, float) for at, by in shifts
+    )
+    require(sound, "its feature recipe has an unusable shift")
     if "types" in recipe:
         _check_types(recipe["types"], width)
 
@@ -67,6 +72,10 @@ def check_feature_recipe(recipe: Recipe) -> None:
 def recipe_types(recipe: Recipe) -> tuple[NodeType, ...]:
     """The `node_types` of every graph that is made by this recipe."""
     return tuple(NodeType(kind["name"], tuple(kind["columns"])) for kind in recipe.get("types", ()))
+
+
+def recipe_shifts(recipe: Recipe) -> dict[int, float]:
+    return dict(recipe.get("shifts", ()))
 
 
 def record_width(record: Record) -> int:

@@ -10,14 +10,17 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from gnndask.graph.graph import Adjacency, Graph
+from gnndask.graph.graph import NO_LABEL, Adjacency, Graph
 
 BLOCK_BYTES = 1 << 23
 
 
 @dataclass(frozen=True, eq=False)
 class Shard:
-    """The fields are those of `Graph`, cut to the range, and `splits` is one stored split."""
+    """The fields are those of `Graph`, cut to the range.
+
+    `splits` is one stored split, and `targets` are float32, less their shifts.
+    """
 
     incoming: Adjacency
     outgoing: Adjacency
@@ -41,7 +44,7 @@ class Shard:
             graph.labels[start:stop],
             np.ascontiguousarray(graph.splits[start:stop][:, split]),
             graph.input_rows[start:stop],
-            None if graph.targets is None else graph.targets[start:stop],
+            _targets(graph, slice(start, stop)),
             None if graph.types is None else graph.types[start:stop],
         )
 
@@ -90,6 +93,16 @@ class Shard:
 
 _NODE_ARRAYS = ("loops", "labels", "splits", "input_rows", "targets", "types")
 _SPARSE_PARTS = ("data", "indices", "indptr", "shape")
+
+
+def _targets(graph: Graph, rows: slice) -> np.ndarray | None:
+    if graph.targets is None:
+        return None
+    if not graph.target_shifts:
+        return graph.targets[rows]
+    targets = (graph.targets[rows] - graph.target_shifts).astype(np.float32)
+    targets[graph.labels[rows] == NO_LABEL] = 0
+    return targets
 
 
 def _scales(features: np.ndarray | csr_array) -> np.ndarray:

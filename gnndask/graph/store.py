@@ -21,11 +21,12 @@ from gnndask.graph.json_checks import is_exactly, require
 from gnndask.graph.kinds import Task
 from gnndask.graph.recipe import check_feature_recipe, recipe_types
 from gnndask.graph.rows import row_blocks
+from gnndask.graph.shifts import check_target_shifts
 from gnndask.graph.store_files import LocalFiles, StoreFiles, Values
 from gnndask.graph.texts import Texts
 
 MANIFEST = "gnndask-store.json"
-STORE_VERSION = 1
+STORE_VERSIONS = (1, 2)  # a store is of the second if it has `target_shifts`
 LARGEST = float(np.finfo(np.float32).max)
 
 log = logging.getLogger(__name__)
@@ -53,8 +54,8 @@ def check_free(path: str | Path) -> None:
 def write_store(graph: Graph, path: str | Path) -> Graph:
     """Write the store whole or not at all, and return the graph as opened from it."""
     arrays = named_arrays(graph)
-    manifest = {
-        "version": STORE_VERSION,
+    manifest: dict[str, Any] = {
+        "version": 2 if graph.target_shifts else 1,
         "nodes": graph.nodes,
         "edges": graph.edges,
         "features": int(graph.features.shape[1]),
@@ -65,7 +66,7 @@ def write_store(graph: Graph, path: str | Path) -> Graph:
         "feature_names": graph.feature_names,
         "feature_recipe": graph.feature_recipe,
         "notes": graph.notes,
-    }
+    } | ({"target_shifts": graph.target_shifts} if graph.target_shifts else {})
     log.info("Writing %s", path)
     try:
         check_free(path)
@@ -94,10 +95,10 @@ def open_store(location: str | Path) -> Graph:
         files = LocalFiles(Path(location).resolve())
     try:
         manifest = json.loads(files.read(MANIFEST))
-        if manifest["version"] != STORE_VERSION:
+        if manifest["version"] not in STORE_VERSIONS:
             raise InputError(
                 f"{location} is a store of version {manifest['version']}, and this release reads "
-                f"version {STORE_VERSION}. Prepare it again."
+                "versions 1 and 2. Upgrade gnndask, or prepare it again."
             )
         return _open_graph(files, manifest)
     except InputError:
@@ -156,10 +157,13 @@ def _open_graph(files: StoreFiles, manifest: dict[str, Any]) -> Graph:
 
     require(all(kind.columns[-1] < width for kind in node_types), "a type has too many features")
 
+    shifts = tuple(manifest.get("target_shifts", ()))
+    check_target_shifts(shifts, task, len(class_names))
     targets, types, last_label = None, None, len(class_names) - 1
     if task != "classes":
         allowed = Values(0, 1) if task == "multi-label" else Values(-LARGEST, LARGEST)
-        targets = files.array("node.targets", (nodes, len(class_names)), "f4", allowed)
+        dtype = "f8" if shifts else "f4"
+        targets = files.array("node.targets", (nodes, len(class_names)), dtype, allowed)
         last_label = 0
     if node_types:
         types = files.array("node.types", (nodes,), "u1", Values(0, len(node_types) - 1))
@@ -183,6 +187,7 @@ def _open_graph(files: StoreFiles, manifest: dict[str, Any]) -> Graph:
         feature_recipe=recipe,
         task=task,
         targets=targets,
+        target_shifts=shifts,
         types=types,
         node_types=node_types,
     )

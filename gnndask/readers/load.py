@@ -12,7 +12,7 @@ from gnndask.graph.graph import Graph
 from gnndask.graph.kinds import Task
 from gnndask.graph.node_types import given_types
 from gnndask.graph.raw import Labels, RawGraph
-from gnndask.graph.recipe import Recipe, check_recipe, check_same_features
+from gnndask.graph.recipe import Recipe, check_recipe, check_same_features, recipe_shifts
 from gnndask.graph.store import is_store, open_store
 from gnndask.readers.demo import read_demo
 from gnndask.readers.formats import is_input, read_path
@@ -56,6 +56,7 @@ def fit_to_recipe(
         undirected = undirected or recipe["undirected"]
         rebuild = recipe["kind"] == "degrees" != graph.feature_recipe["kind"]
         rebuild = rebuild or given_types(recipe) != given_types(graph.feature_recipe)
+        rebuild = rebuild or recipe_shifts(recipe) != recipe_shifts(graph.feature_recipe)
         if not rebuild:
             check_same_features(graph.feature_recipe, recipe, origin)
     if rebuild or (undirected and not graph.symmetric):

@@ -79,7 +79,7 @@ def _labels(path: Path) -> np.ndarray | None:
     if not (rows and "," in rows[0]):
         return np.array(rows)
     if not any(",," in f",{row}," for row in rows):
-        return read_numbers(path, np.float32)
+        return read_numbers(path, np.float64)
     return as_array([row.split(",") for row in rows], str(path))
 
 

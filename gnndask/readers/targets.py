@@ -59,6 +59,9 @@ def from_numbers(
         )
     if task == "classes":
         return replace(_from_one_hot(targets, names, origin, row_name), notes=notes)
+    if task == "regression":  # building the graph chooses their precision
+        targets = np.array(values, np.promote_types(values.dtype, np.float32), order="C")
+        targets[unlabelled] = 0
     codes = np.where(unlabelled, NO_LABEL, 0).astype(np.int32)
     return Labels(codes, tuple(names), task, targets, notes)
 

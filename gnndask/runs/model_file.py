@@ -13,12 +13,13 @@ from gnndask.errors import InputError
 from gnndask.graph.json_checks import are_distinct_texts, is_exactly, require
 from gnndask.graph.kinds import Task
 from gnndask.graph.recipe import check_feature_recipe, recipe_types
+from gnndask.graph.shifts import check_target_shifts
 from gnndask.nn.network import Network
 from gnndask.runs import model_checks as checks
 from gnndask.runs.files import Guard, unguarded, whole_file
 from gnndask.runs.tensors import write_tensors
 
-MODEL_VERSION = 1
+MODEL_VERSIONS = (1, 2)  # a model is of the second if it has `target_shifts`
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class TrainedModel:
     feature_recipe: dict[str, Any]
     normalize_features: bool
     task: Task = "classes"
+    target_shifts: tuple[float, ...] = ()  # to add to the network's outputs; see graph/shifts.py
 
 
 _DESCRIBED = ("kind", "epochs", "class_names", "feature_recipe", "normalize_features", "task")
@@ -39,8 +41,10 @@ _MALFORMED = (AssertionError, AttributeError, LookupError, OverflowError, Recurs
 
 
 def write_model(model: TrainedModel, path: Path, guard: Guard = unguarded) -> None:
-    description = {"version": MODEL_VERSION, "network": model.network.to_data()}
+    description: dict[str, Any] = {"version": 1, "network": model.network.to_data()}
     description |= {name: getattr(model, name) for name in _DESCRIBED}
+    if model.target_shifts:
+        description |= {"version": 2, "target_shifts": model.target_shifts}
     description["checksum"] = checksum(description, model.weights)
     with whole_file(path, guard) as scratch:
         write_tensors(scratch, model.weights, {"gnndask": json.dumps(description)})
@@ -73,10 +77,10 @@ def _read_parts(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         metadata, names = file.metadata() or {}, list(file.keys())
         require("gnndask" in metadata, "it has weights and no description")
         description = json.loads(metadata["gnndask"])
-        if description["version"] != MODEL_VERSION:
+        if description["version"] not in MODEL_VERSIONS:
             raise InputError(
                 f"{path} is a model of version {description['version']!r}, and this release reads "
-                f"version {MODEL_VERSION}. Upgrade gnndask."
+                "versions 1 and 2. Upgrade gnndask."
             )
         kinds = {file.get_slice(name).get_dtype() for name in names}
         require(kinds == {"F32"}, "its weights are not float32")
@@ -98,4 +102,8 @@ def _checked_model(description: dict[str, Any], weights: dict[str, np.ndarray]) 
     network = Network.from_data(description["network"])
     checks.check_network(network, recipe["width"], len(recipe_types(recipe)), len(classes))
     checks.check_weights(network, weights)
-    return TrainedModel(network, weights, kind, epochs, tuple(classes), recipe, normalize, task)
+    shifts = tuple(description.get("target_shifts", ()))
+    check_target_shifts(shifts, task, len(classes))
+    return TrainedModel(
+        network, weights, kind, epochs, tuple(classes), recipe, normalize, task, shifts
+    )

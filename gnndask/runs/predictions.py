@@ -119,7 +119,7 @@ def _outputs(logits: np.ndarray, task: Task) -> np.ndarray:
 def _mean_and_spread(logits: np.ndarray, task: Task) -> tuple[np.ndarray, np.ndarray | None]:
     """A block at a time, so that the members' probabilities are never all held."""
     nodes, members, outputs = logits.shape
-    mean = np.empty((nodes, outputs), np.float32 if task == "regression" else np.float64)
+    mean = np.empty((nodes, outputs), logits.dtype if task == "regression" else np.float64)
     std = np.empty((nodes, outputs), np.float32) if members > 1 else None
     for rows in row_blocks(logits.shape):
         block = _outputs(logits[rows], task)

@@ -7,6 +7,7 @@ from typing import Any
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
+from gnndask.graph.shifts import without_target_shifts
 from gnndask.readers.load import fit_to_recipe, load
 from gnndask.readers.roc import load_roc
 from gnndask.runs.model_file import TrainedModel
@@ -57,6 +58,8 @@ def training_graph(model: TrainedModel, trained: Training) -> Graph:
             graph = load(origin, recipe=model.feature_recipe)
     except InputError as error:
         raise InputError(f"The run's graph can no longer be read: {error} {_ADVICE}") from None
+    if graph.fingerprint != trained.fingerprint:
+        graph = without_target_shifts(graph)
     if graph.fingerprint != trained.fingerprint:
         raise InputError(
             f"{origin} has changed since the run was trained on it. To predict on it as it is "

@@ -48,6 +48,7 @@ def make_job(model: Model, graph: Graph, settings: Settings) -> tuple[Job, np.nd
     if not isinstance(model, Model):
         raise InputError(f"Expected a model such as gd.GCN(), not {model!r}.")
     _check_split(graph, settings)
+    objective.warn_of_rounded_targets(graph, settings)
     network = make_network(model, graph, settings)
     hops = hops_to_training(graph, settings.split)
     evaluate, metric = settings.eval_every > 0, objective.metric(graph, settings)

@@ -1,5 +1,7 @@
 """What a run minimises, and the score that chooses its best epoch."""
 
+import logging
+
 import numpy as np
 
 from gnndask.errors import InputError
@@ -16,6 +18,8 @@ METRICS: dict[Task, tuple[Metric, ...]] = {  # the first is the default
     "multi-label": ("f1", "accuracy", "roc-auc", "loss"),
     "regression": ("rmse", "mae", "loss"),
 }
+
+log = logging.getLogger(__name__)
 
 
 def metric(graph: Graph, settings: Settings) -> Metric:
@@ -60,7 +64,19 @@ def target_units(graph: Graph, settings: Settings) -> dict[str, np.ndarray]:
     """A model learns targets of mean 0 and deviation 1, whatever their units are."""
     if graph.task != "regression":
         return {}
-    return dict(zip((TARGET_MEAN, TARGET_SCALE), _training_units(graph, settings), strict=True))
+    mean, deviation = _training_units(graph, settings)
+    return {TARGET_MEAN: mean - (graph.target_shifts or 0), TARGET_SCALE: deviation}
+
+
+def warn_of_rounded_targets(graph: Graph, settings: Settings) -> None:
+    """A store of version 1 holds them in float32, however far from zero they are."""
+    if graph.task != "regression" or graph.target_shifts or not graph.location:
+        return
+    for name, values in zip(graph.class_names, _training_truth(graph, settings).T, strict=True):
+        step, spread = np.spacing(abs(values).min()), np.ptp(values)
+        if step > (spread / 256 or 1):
+            message = "%s holds the target %r only in steps of %.3g. Prepare it again to keep more."
+            log.warning(message, graph.location, name, step)
 
 
 def _training_units(graph: Graph, settings: Settings) -> tuple[np.ndarray, np.ndarray]:

@@ -47,6 +47,7 @@ def best_model(job: Job, graph: Graph, state: State, kind: str | None) -> Traine
         graph.feature_recipe,
         job.normalize_features,
         graph.task,
+        graph.target_shifts,
     )
 
 

@@ -60,6 +60,9 @@ def saved(network: Network, graph: Graph, settings: Settings) -> dict[str, np.nd
     model, found = read_model(file), {}
     weights, anew = model.weights, set()
     units = objective.target_units(graph, settings)
+    if units and TARGET_MEAN in weights and model.class_names == graph.class_names:
+        moved = np.subtract(model.target_shifts or 0, graph.target_shifts or 0)
+        weights = weights | {TARGET_MEAN: weights[TARGET_MEAN] + moved}
     if model.class_names != graph.class_names or not _has_similar_units(weights, units):
         anew = {TARGET_MEAN, TARGET_SCALE}
     for op in network.parameters:

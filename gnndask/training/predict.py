@@ -8,6 +8,7 @@ from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
 from gnndask.graph.raw import counted
 from gnndask.graph.reach import FAR, hops_to_training
+from gnndask.graph.shifts import unshifted
 from gnndask.nn.optimizers import SGD
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.plan.passes import evaluation_forward
@@ -49,9 +50,8 @@ def predict(
         results |= {name: _in_input_order(parts, name, rows) for name in job.request.outputs}
     ids = np.arange(graph.nodes) if graph.ids is None else np.array(graph.ids)
     _refuse_overflow(results["logits"], ids)
-    return Predictions(
-        ids, model.class_names, results["logits"], results.get("embeddings"), model.task
-    )
+    logits = unshifted(results.pop("logits"), model.target_shifts)
+    return Predictions(ids, model.class_names, logits, results.get("embeddings"), model.task)
 
 
 def _infer(

@@ -12,6 +12,7 @@ from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
 from gnndask.graph.neighbourhood import cut_out, hops_to, take
 from gnndask.graph.reach import FAR, LARGEST_SUBSET, subset_sizes
+from gnndask.graph.shifts import unshifted
 from gnndask.nn.network import Network
 from gnndask.nn.optimizers import SGD
 from gnndask.nn.value import Value, in_order
@@ -85,6 +86,7 @@ class Probe:
         self._job = Job(network, request, SGD(0.0), Schedule(0), normalize_features=normalize)
         self._layout = ParameterLayout(network.parameters)
         self._weights = self._layout.flatten(model.weights)
+        self._shifts = model.target_shifts
 
     @contextmanager
     def running(self, place: Place, client: object | None) -> Iterator[np.ndarray]:
@@ -99,7 +101,7 @@ class Probe:
                     "The model's output is NaN or infinite. Are the features far larger than in "
                     "training?"
                 )
-            yield logits
+            yield unshifted(logits, self._shifts)
 
     def backward(self, node: int, gradient: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """From the gradient of one chosen node's logits, as [members, outputs]: those of the

@@ -1,13 +1,17 @@
 """Whether a run may go on from a checkpoint, and from which state."""
 
 import json
+import logging
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
+from gnndask.graph.shifts import without_target_shifts
 from gnndask.options import declared_options, flag
+from gnndask.readers.load import fit_to_recipe, load
 from gnndask.runs.checkpoint import Checkpoint
 from gnndask.runs.folder import RunFolder
 from gnndask.runtime.job import WEIGHT_FIELDS, Job, Schedule, State
@@ -20,6 +24,8 @@ FREE_TO_CHANGE = {"data", "epochs", "init_from"} | {
     for each in declared_options(Settings, Place)
     if each.metadata["option"].group in ("Place", "Run")
 }
+
+log = logging.getLogger(__name__)
 
 
 def first_checkpoint(job: Job, graph: Graph, settings: dict[str, Any]) -> Checkpoint:
@@ -44,6 +50,25 @@ def with_weights(checkpoint: Checkpoint, job: Job, resumed: RunFolder | None) ->
     return checkpoint._replace(
         state=state, before_last=checkpoint.before_last and saved.before_last
     )
+
+
+def as_first_trained(graph: Graph, data: Graph | str | Path, folder: RunFolder) -> Graph:
+    """A graph that has shifts, without them if the run began before there were any."""
+    with suppress(InputError):  # `continued` says what is wrong
+        wanted = folder.read_summary().get("graph", {}).get("fingerprint")
+        if graph.fingerprint != wanted:
+            recipe = folder.read_model().feature_recipe
+            if isinstance(data, Graph):
+                plain = fit_to_recipe(graph, recipe, "The graph")
+            else:
+                plain = load(data, recipe=recipe)
+            if (plain := without_target_shifts(plain)).fingerprint == wanted:
+                log.warning(
+                    "This run goes on with its data rounded to float32, as it began. A new run "
+                    "would keep more digits."
+                )
+                return plain
+    return graph
 
 
 def epoch_before_extra_evaluation(schedule: Schedule) -> int | None:

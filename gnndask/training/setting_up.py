@@ -18,6 +18,7 @@ from gnndask.runs.folder import RunFolder
 from gnndask.runtime.job import Job
 from gnndask.training.jobs import make_job, open_graph
 from gnndask.training.outcome import describe, origin
+from gnndask.training.resuming import as_first_trained
 from gnndask.training.settings import Place, Settings
 
 log = logging.getLogger(__name__)
@@ -35,15 +36,17 @@ def set_up(model: Model, data: Graph | str | Path, options: Mapping[str, Any]) -
     refuse_unknown(options, Settings, Place)
     options = with_own_epochs(options)
     settings, place = Settings(**pick(options, Settings)), Place(**pick(options, Place))
-    start = settings
+    start, resumed = settings, None
     if settings.tensorboard:
         tensorboard.check_installed()
     if settings.out:
         folder = RunFolder(settings.out)
         folder.check_free(settings.resume)
         if settings.resume and folder.has_checkpoint():  # which has all the weights
-            start = replace(settings, init_from=None)
+            start, resumed = replace(settings, init_from=None), folder
     graph = open_graph(data, settings.undirected)
+    if resumed and (graph.target_shifts or "shifts" in graph.feature_recipe):
+        graph = as_first_trained(graph, data, resumed)
     for note in graph.notes:
         log.info("%s", note)
     job, hops = make_job(model, graph, start)

@@ -20,6 +20,7 @@ from gnndask.backends.cpu.backend import CpuBackend
 from gnndask.errors import InputError, TrainingError
 from gnndask.graph.graph import SPLITS, Graph
 from gnndask.graph.reach import FAR
+from gnndask.graph.shifts import unshifted
 from gnndask.nn.models import MAX_WIDTH
 from gnndask.nn.network import Model, Network
 from gnndask.options import no_such, pick, refuse_unknown
@@ -108,6 +109,7 @@ def _with_plain_outputs(graph: Graph, outputs: int) -> Graph:
         task="regression",
         class_names=tuple(map(str, range(outputs))),
         targets=np.broadcast_to(np.float32(0), (graph.nodes, outputs)),
+        target_shifts=(),
         splits=splits,
     )
 
@@ -211,7 +213,8 @@ class Steps:
         else:
             outputs = team.call(stepper.predict_partition, lambda *_: (weights,))
             parts = [each["logits"] for each in outputs]
-        return self._in_input_order(parts).reshape(self._shape)
+        logits = self._in_input_order(parts).reshape(self._shape)
+        return unshifted(logits, self._modelled.target_shifts)
 
     def backward(self, gradient: Any) -> None:
         """Add to `gradients`, from your loss's gradient by the last training pass's logits."""

@@ -91,8 +91,8 @@ def test_a_failed_write_leaves_nothing(fault, raised, tmp_path, monkeypatch):
 def test_another_version_is_refused(tmp_path):
     write_store(make("directed"), tmp_path)
     manifest = json.loads((tmp_path / MANIFEST).read_text())
-    (tmp_path / MANIFEST).write_text(json.dumps(manifest | {"version": 2}))
-    with pytest.raises(InputError, match="version 2"):
+    (tmp_path / MANIFEST).write_text(json.dumps(manifest | {"version": 99}))
+    with pytest.raises(InputError, match="version 99"):
         open_store(tmp_path)
 
 

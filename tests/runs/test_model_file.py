@@ -227,8 +227,8 @@ def test_attention_types_and_committees_are_checked_too(fault, tmp_path):
 
 def test_other_files_are_named_for_what_they_are(trained, tmp_path):
     description, weights = parts_of(replace(trained, kind=None), tmp_path / "model")
-    with pytest.raises(gd.InputError, match=r"version 2.*Upgrade"):
-        read_model(save_with_checksum(description | {"version": 2}, weights, tmp_path / "model"))
+    with pytest.raises(gd.InputError, match=r"version 99.*Upgrade"):
+        read_model(save_with_checksum(description | {"version": 99}, weights, tmp_path / "model"))
     save_file(weights, tmp_path / "model")
     with pytest.raises(gd.InputError, match="no description"):
         read_model(tmp_path / "model")

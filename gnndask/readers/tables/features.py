@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import accumulate, chain, pairwise, starmap
 from typing import NoReturn
 
 import numpy as np
 
 from gnndask.errors import InputError
-from gnndask.graph.kinds import NodeType
 from gnndask.graph.limits import check_limit, check_memory
+from gnndask.graph.node_types import given_types
 from gnndask.graph.raw import counted, listed
-from gnndask.graph.recipe import Record, record_width
+from gnndask.graph.recipe import Recipe, Record, recipe_shifts, record_width
 from gnndask.graph.rows import row_blocks
+from gnndask.graph.shifts import FAR, feature_shift_of, may_be_far
 from gnndask.readers.labels import BLANK_AMONG_NUMBERS, BLANK_TEXTS
 from gnndask.readers.tables import cells
 from gnndask.readers.tables.nodes import NodeTable
@@ -40,6 +41,7 @@ class TableFeatures:
     notes: list[str] = field(default_factory=list)
     type_columns: dict[str, tuple[int, ...]] = field(default_factory=dict)
     decimal_comma: bool = False
+    to_shift: tuple[str, ...] = ()  # columns, for whose sake `values` are float64
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class _Source:
     column: int | None  # None if no node of this table has it
     owners: np.ndarray  # bool [types]: which of them have it
     to_scale: bool = False
+    far: bool | None = None  # from zero, so that it needs float64; None leaves it to its values
 
 
 def fit_features(
@@ -85,17 +88,16 @@ def fit_features(
         )
     found = _fill(nodes, types, sources, census, notes)
     if found.values is not None and not options.standardize:
-        found.notes.extend(_note_on_size(origin, found.values, types, sources))
+        found.notes.extend(_note_on_size(origin, found.values, types, sources, found.to_shift))
     return found
 
 
-def apply_features(
-    nodes: NodeTable, types: TableTypes, records: Sequence[Record], known: Sequence[NodeType]
-) -> TableFeatures:
-    """The features that `records` describe, with nothing fitted to this table.
+def apply_features(nodes: NodeTable, types: TableTypes, recipe: Recipe) -> TableFeatures:
+    """The features that a model's recipe describes, with nothing fitted to this table.
 
-    `known` are the model's types, and `types` index them. An absent type needs no columns.
+    `types` index the model's types. An absent type needs no columns.
     """
+    records, known, shifts = recipe["columns"], given_types(recipe), recipe_shifts(recipe)
     names, present = nodes.table.names, np.bincount(types.codes, minlength=len(types.names)) > 0
     own_columns = [set(kind.columns) for kind in known]
     sources, start = [], 0
@@ -109,7 +111,9 @@ def apply_features(
                 f"model's {sum(map(record_width, records)):,} features. Its columns are "
                 f"{listed(names)}."
             )
-        sources.append(_Source(dict(record), column, owners))
+        far = any(start <= at < start + record_width(record) for at in shifts)
+        far |= bool(np.any(np.abs(record.get("mean", 0)) / record.get("deviation", 1) > FAR))
+        sources.append(_Source(dict(record), column, owners, far=far))
         start += record_width(record)
     numeric = [s.column for s in sources if s.column is not None and "categories" not in s.record]
     return _fill(nodes, types, sources, take_census(nodes, numeric), [])
@@ -148,21 +152,29 @@ def _fill(
     scalars = [s.column for s in sources if not {"categories", "length"} & set(s.record)]
     numbers = read_numbers(nodes, [c for c in scalars if c is not None], decimal_comma)
 
-    blocks = np.split(features, np.cumsum(widths)[:-1], axis=1)
-    for source, block in zip(sources, blocks, strict=True):
+    to_shift = []
+    for source, span in zip(
+        sources, starmap(slice, pairwise([0, *accumulate(widths)])), strict=True
+    ):
         record, column = source.record, source.column
         if column is None:
             continue
         owned = source.owners[types.codes]
         if "categories" in record:
-            notes += _one_hot(nodes, column, record["categories"], owned, block)
+            notes += _one_hot(nodes, column, record["categories"], owned, features[:, span])
             continue
-        values = _lists(nodes, column, record["length"]) if "length" in record else next(numbers)
+        values = (
+            _precise_lists(nodes, source, column, owned) if "length" in record else next(numbers)
+        )
         usable = (np.abs(values) <= np.finfo(np.float32).max).all(axis=1)
         if len(bad := np.flatnonzero(owned & ~usable)):
             _refuse(nodes, types, column, bad, record, decimal_comma)
         if source.to_scale:
             record |= _scaling(values if source.owners.all() else values[owned])
+        if "mean" not in record and _is_far(source, values, owned):
+            to_shift.append(record["name"])
+            features = features.astype(np.float64, copy=False)
+        block = features[:, span]
         for rows in row_blocks(block.shape):
             scaled = (values[rows] - record.get("mean", 0)) / record.get("deviation", 1)
             np.copyto(block[rows], scaled, where=owned[rows, None])
@@ -177,11 +189,21 @@ def _fill(
         name: tuple(np.flatnonzero(own).tolist())
         for name, own in zip(types.names, owners.T, strict=True)
     }
-    return TableFeatures(features, names, records, notes, type_columns, decimal_comma)
+    return TableFeatures(features, names, records, notes, type_columns, decimal_comma, (*to_shift,))
+
+
+def _is_far(source: _Source, values: np.ndarray, owned: np.ndarray) -> bool:
+    if source.far is not None:
+        return source.far
+    return values.dtype == np.float64 and any(feature_shift_of(each[owned]) for each in values.T)
 
 
 def _note_on_size(
-    origin: str, features: np.ndarray, types: TableTypes, sources: Sequence[_Source]
+    origin: str,
+    features: np.ndarray,
+    types: TableTypes,
+    sources: Sequence[_Source],
+    to_shift: Sequence[str],
 ) -> list[str]:
     squares = np.einsum("ij,ij->j", features, features, dtype=np.float64)
     starts = np.cumsum([record_width(source.record) for source in sources])[:-1]
@@ -189,6 +211,7 @@ def _note_on_size(
     sizes = {
         source.record["name"]: np.sqrt(own.max(initial=0) / counts[source.owners].sum())
         for source, own in zip(sources, np.split(squares, starts), strict=True)
+        if source.record["name"] not in to_shift
     }
     large = sorted((name for name in sizes if sizes[name] > LARGE), key=lambda name: -sizes[name])
     if not large:
@@ -220,14 +243,24 @@ def _list_length(nodes: NodeTable, column: int) -> int:
     return found[0] if found else 1
 
 
-def _lists(nodes: NodeTable, column: int, length: int) -> np.ndarray:
+def _precise_lists(nodes: NodeTable, source: _Source, column: int, owned: np.ndarray) -> np.ndarray:
+    """In float32, since lists may be long, unless that would lose an item's last digits."""
+    length = source.record["length"]
+    values = _lists(nodes, column, length, "DOUBLE" if source.far else "FLOAT")
+    if source.far is None and may_be_far(values if owned.all() else values[owned]).any():
+        precise = _lists(nodes, column, length, "DOUBLE")
+        return precise if _is_far(source, precise, owned) else values
+    return values
+
+
+def _lists(nodes: NodeTable, column: int, length: int, kind: str) -> np.ndarray:
     """[nodes, length], with NaN in the rows that are not so many numbers."""
-    values = np.empty((nodes.count, length), np.float32)
+    values = np.empty((nodes.count, length), np.float32 if kind == "FLOAT" else np.float64)
     for rows in row_blocks(values.shape):
         found = nodes.database.run(
             f"""SELECT unnest(CASE WHEN len(items) = $1 THEN items
-                ELSE list_resize(CAST([] AS FLOAT[]), $1) END) AS item
-            FROM (SELECT TRY_CAST(c{column} AS FLOAT[]) AS items FROM nodes
+                ELSE list_resize(CAST([] AS {kind}[]), $1) END) AS item
+            FROM (SELECT TRY_CAST(c{column} AS {kind}[]) AS items FROM nodes
                 WHERE rowid >= $2 AND rowid < $3)""",
             length,
             rows.start,

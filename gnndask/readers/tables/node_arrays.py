@@ -143,7 +143,7 @@ def _read_features(
     if types is None or (recipe is not None and "types" not in recipe):
         types = TableTypes(np.zeros(nodes.count, np.uint8), ("",))
     if recipe is not None and recipe["kind"] == "columns":
-        return apply_features(nodes, types, recipe["columns"], given_types(recipe))
+        return apply_features(nodes, types, recipe)
     if recipe is not None and recipe["kind"] == "degrees":
         return TableFeatures()
     names = nodes.table.names
