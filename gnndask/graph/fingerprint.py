@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from gnndask.graph.graph import Graph
 from gnndask.graph.rows import row_blocks
+from gnndask.graph.shard import release_pages
 from gnndask.graph.texts import Texts
 
 
@@ -44,8 +46,17 @@ def fingerprint(graph: Graph) -> str:
     described += [[kind.name, kind.columns] for kind in graph.node_types]
     if graph.target_shifts or "shifts" in graph.feature_recipe:
         described += [graph.target_shifts, graph.feature_recipe.get("shifts")]
-    digest = hashlib.sha256(json.dumps(described).encode())
-    for array in arrays.values():
+    return _digest(json.dumps(described).encode(), arrays.values())
+
+
+def ids_digest(graph: Graph) -> str:
+    return _digest(b"", (a for name, a in named_arrays(graph).items() if name.startswith("ids")))
+
+
+def _digest(start: bytes, arrays: Iterable[Any]) -> str:
+    digest = hashlib.sha256(start)
+    for array in arrays:
         for block in row_blocks(array.shape):
             digest.update(np.ascontiguousarray(array[block]).data)
+            release_pages(array)  # or verifying a store would break a memory budget
     return digest.hexdigest()[:32]

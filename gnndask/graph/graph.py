@@ -12,6 +12,7 @@ from gnndask.graph.kinds import NodeType, Task
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+    from gnndask.graph.mapped_files import Stats
     from gnndask.graph.texts import Texts
 
 SPLITS = ("train", "val", "test")
@@ -65,6 +66,7 @@ class Graph:
     # Taken off each target before a kernel sees it; see shifts.py. With any, `targets` are float64,
     # and otherwise float32.
     target_shifts: tuple[float, ...] = ()
+    mapped_files: Stats = field(default_factory=dict, repr=False)  # as when they were last sound
 
     @property
     def nodes(self) -> int:

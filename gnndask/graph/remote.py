@@ -36,6 +36,10 @@ class RemoteFiles:
         with _reading(f"{self.location}/{name}"):
             return self.filesystem.size(f"{self.root}/{name}")
 
+    def stamp(self, name: str) -> str:
+        with _reading(f"{self.location}/{name}"):
+            return str(self.filesystem.checksum(f"{self.root}/{name}"))  # of S3, the ETag
+
     def array(self, name: str, shape: Shape, dtype: str, values: Values | None = None) -> Any:
         array = RemoteArray(self, f"{name}.npy", values)
         check_layout(array, not array.header.fortran_order, shape, dtype, array.origin)

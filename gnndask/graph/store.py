@@ -8,17 +8,19 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import numpy as np
 
 from gnndask.errors import InputError
-from gnndask.graph.fingerprint import fingerprint, named_arrays
+from gnndask.graph.fingerprint import ids_digest, named_arrays
 from gnndask.graph.graph import NO_LABEL, NO_SPLIT, Adjacency, Graph
+from gnndask.graph.integrity import check_samples, describe_file, verify, verify_if_in_doubt
 from gnndask.graph.json_checks import is_exactly, require
 from gnndask.graph.kinds import Task
+from gnndask.graph.mapped_files import changed_in_place
 from gnndask.graph.recipe import check_feature_recipe, recipe_types
 from gnndask.graph.rows import row_blocks
 from gnndask.graph.shifts import check_target_shifts
@@ -61,6 +63,7 @@ def write_store(graph: Graph, path: str | Path) -> Graph:
         "features": int(graph.features.shape[1]),
         "arrays": list(arrays),
         "fingerprint": graph.fingerprint,
+        "ids": ids_digest(graph),
         "class_names": graph.class_names,
         "task": graph.task,
         "feature_names": graph.feature_names,
@@ -74,6 +77,8 @@ def write_store(graph: Graph, path: str | Path) -> Graph:
             for name, array in arrays.items():
                 with _durable(folder / f"{name}.npy") as file:
                     _write_array(file, array)
+            files, names = LocalFiles(folder), (f"{name}.npy" for name in arrays)
+            manifest["files"] = {name: describe_file(files, name) for name in names}
             with _durable(folder / MANIFEST) as file:  # last: it is what makes a folder a store
                 file.write(json.dumps(manifest, indent=1).encode())
     except OSError as error:
@@ -81,10 +86,13 @@ def write_store(graph: Graph, path: str | Path) -> Graph:
     return open_store(path)
 
 
-def open_store(location: str | Path) -> Graph:
+def open_store(
+    location: str | Path, read: Literal["little", "if in doubt", "all"] = "little"
+) -> Graph:
     """Open a folder or an fsspec URL. Edges and dense features are not read until sliced.
 
-    Whatever serves as an index is checked, except the neighbours in a local store.
+    Whatever serves as an index is checked, except the neighbours in a local store. `read` says
+    how much may be read to find whether the store has changed since it was written.
     """
     files: StoreFiles
     if is_url(location):
@@ -100,7 +108,15 @@ def open_store(location: str | Path) -> Graph:
                 f"{location} is a store of version {manifest['version']}, and this release reads "
                 "versions 1 and 2. Upgrade gnndask, or prepare it again."
             )
-        return _open_graph(files, manifest)
+        graph = _open_graph(files, manifest)
+        if isinstance(files, LocalFiles):
+            check_samples(files, manifest)
+            graph.mapped_files.update(files.mapped)
+        if read == "all":
+            verify(graph, manifest)
+        elif read == "if in doubt":
+            verify_if_in_doubt(graph, files, manifest)
+        return graph
     except InputError:
         raise
     except FileNotFoundError as error:
@@ -112,11 +128,23 @@ def open_store(location: str | Path) -> Graph:
         raise InputError(f"{location}/{MANIFEST} is damaged: {error!r}.") from None
 
 
-def verify_store(location: str | Path) -> None:
+def verify_store(location: str | Path) -> Graph:
     """Read the whole store, and refuse it if it no longer matches its fingerprint."""
-    graph = open_store(location)
-    if fingerprint(graph) != graph.fingerprint:
-        raise InputError(f"{location} has changed since it was written. Prepare it again.")
+    return open_store(location, "all")
+
+
+def check_unchanged(graph: Graph) -> None:
+    """Refuse a graph whose store has been written to since it was opened. `touch` does no harm."""
+    if graph.location and (changed := changed_in_place(graph.mapped_files)):
+        with suppress(InputError):
+            if verify_store(graph.location).fingerprint == graph.fingerprint:
+                graph.mapped_files.update(changed)
+                return
+        path, now = next(iter(changed.items()))
+        how = "cut short" if now.st_size < graph.mapped_files[path].st_size else "changed"
+        raise InputError(
+            f"{path} was {how} while it was in use. Put the store back, or prepare it again."
+        )
 
 
 def _open_graph(files: StoreFiles, manifest: dict[str, Any]) -> Graph:

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from gnndask.errors import InputError
+from gnndask.graph.mapped_files import Stats, watch
 from gnndask.graph.npy import map_npy
 
 Shape = tuple[int | None, ...]  # None stands for any length
@@ -45,7 +46,12 @@ class Values:
 class StoreFiles(Protocol):
     location: str
 
-    def read(self, name: str) -> bytes: ...
+    def read(self, name: str, start: int | None = None, stop: int | None = None) -> bytes: ...
+
+    def size(self, name: str) -> int: ...
+
+    def stamp(self, name: str) -> str:
+        """Text that changes when the file is written to."""
 
     def array(self, name: str, shape: Shape, dtype: str, values: Values | None = None) -> Any: ...
 
@@ -66,12 +72,22 @@ def check_layout(found: Any, row_major: bool, shape: Shape, dtype: str, origin: 
 class LocalFiles:
     def __init__(self, folder: Path) -> None:
         self.folder, self.location = folder, str(folder)
+        self.mapped: Stats = {}
 
-    def read(self, name: str) -> bytes:
-        return (self.folder / name).read_bytes()
+    def read(self, name: str, start: int | None = None, stop: int | None = None) -> bytes:
+        with (self.folder / name).open("rb") as file:
+            start = file.seek(start or 0)
+            return file.read(-1 if stop is None else stop - start)
+
+    def size(self, name: str) -> int:
+        return (self.folder / name).stat().st_size
+
+    def stamp(self, name: str) -> str:
+        return str((self.folder / name).stat().st_mtime_ns)
 
     def array(self, name: str, shape: Shape, dtype: str, values: Values | None = None) -> Any:
         path = self.folder / f"{name}.npy"
+        self.mapped[path] = watch(path)
         array = map_npy(path)
         check_layout(array, array.flags.c_contiguous, shape, dtype, str(path))
         if values is not None:

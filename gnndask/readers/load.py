@@ -41,7 +41,7 @@ def load(
     if not is_store(data):
         raw = read_raw(data, recipe=recipe, task=task)
         return build_graph(raw, undirected=undirected, recipe=recipe)
-    graph = open_store(data)
+    graph = open_store(data, "if in doubt")
     _check_same_task(graph.task, task, data)
     return fit_to_recipe(graph, recipe, str(data), undirected)
 
@@ -97,7 +97,7 @@ def _read_named(
                     f"{data} is not a folder of tables, so it has no columns to choose."
                 )
             if is_store(data):
-                return unbuild_graph(open_store(data), str(data))
+                return unbuild_graph(open_store(data, "if in doubt"), str(data))
             if name == "demo":
                 return read_demo()
             if name.replace("_", "-") not in PUBLIC:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -11,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from gnndask.errors import InputError
+from gnndask.graph.cache import cache_folder
 from gnndask.readers.array_files import open_zip
 from gnndask.readers.planetoid import PARTS
 
-CACHE_VARIABLE = "GNNDASK_CACHE"
 TIMEOUT_SECONDS = 30
 
 
@@ -59,10 +58,8 @@ def known_checksums() -> dict[str, str]:
 
 def fetch(name: str) -> Path:
     """The path to read the data set from. Files already in the cache need no network."""
-    import pooch
-
     download = PUBLIC[name]
-    folder = Path(os.environ.get(CACHE_VARIABLE) or pooch.os_cache("gnndask")).expanduser() / name
+    folder = cache_folder() / name
     first, unpacked = folder / download.files[0], folder / "unpacked"
     if not unpacked.is_dir():
         folder.mkdir(parents=True, exist_ok=True)

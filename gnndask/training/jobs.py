@@ -10,6 +10,7 @@ import numpy as np
 from gnndask.errors import InputError
 from gnndask.graph.graph import TRAIN, VAL, Graph
 from gnndask.graph.reach import hops_to_training
+from gnndask.graph.store import check_unchanged
 from gnndask.nn.network import Model, Network
 from gnndask.options import no_such
 from gnndask.plan.request import GraphFacts, Request
@@ -38,6 +39,7 @@ def open_graph(graph: Graph | str | Path, undirected: bool) -> Graph:
         raise InputError(
             f"Expected a graph from gd.load or a gd.from_ function, not {type(graph).__name__}."
         )
+    check_unchanged(graph)
     return fit_to_recipe(graph, None, "The graph", undirected)
 
 

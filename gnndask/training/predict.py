@@ -9,6 +9,7 @@ from gnndask.graph.graph import Graph
 from gnndask.graph.raw import counted
 from gnndask.graph.reach import FAR, hops_to_training
 from gnndask.graph.shifts import unshifted
+from gnndask.graph.store import check_unchanged
 from gnndask.nn.optimizers import SGD
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.plan.passes import evaluation_forward
@@ -49,6 +50,7 @@ def predict(
         parts = _infer(job, graph, hops, place, client, weights)
         results |= {name: _in_input_order(parts, name, rows) for name in job.request.outputs}
     ids = np.arange(graph.nodes) if graph.ids is None else np.array(graph.ids)
+    check_unchanged(graph)
     _refuse_overflow(results["logits"], ids)
     logits = unshifted(results.pop("logits"), model.target_shifts)
     return Predictions(ids, model.class_names, logits, results.get("embeddings"), model.task)

@@ -13,6 +13,7 @@ from gnndask.graph.graph import Graph
 from gnndask.graph.neighbourhood import cut_out, hops_to, take
 from gnndask.graph.reach import FAR, LARGEST_SUBSET, subset_sizes
 from gnndask.graph.shifts import unshifted
+from gnndask.graph.store import check_unchanged
 from gnndask.nn.network import Network
 from gnndask.nn.optimizers import SGD
 from gnndask.nn.value import Value, in_order
@@ -102,6 +103,7 @@ class Probe:
                     "training?"
                 )
             yield unshifted(logits, self._shifts)
+        check_unchanged(self._graph)
 
     def backward(self, node: int, gradient: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """From the gradient of one chosen node's logits, as [members, outputs]: those of the

@@ -10,6 +10,7 @@ from typing import Any
 from gnndask.errors import InputError, TrainingError
 from gnndask.graph.graph import Graph
 from gnndask.graph.raw import counted
+from gnndask.graph.store import check_unchanged
 from gnndask.runs.files import unguarded
 from gnndask.runs.folder import Event, RunFolder
 from gnndask.runs.history import History
@@ -104,6 +105,8 @@ class Recorder:
             if kind in ("worker-lost", "waiting"):  # a run that has stopped waits for no worker
                 raise TrainingError(message)
             return
+        if kind == "worker-lost":  # a store that is cut short ends the workers that read it
+            check_unchanged(self._graph)
         event = {"time": time.time(), "epoch": self.state.epoch, "kind": kind, "message": message}
         with signals_held():
             if kind == "recovered":
@@ -119,6 +122,7 @@ class Recorder:
 
     def record(self, state: State, records: list[Record]) -> None:
         assert self._monitors is not None
+        check_unchanged(self._graph)  # or this round may have read other data
         with signals_held():
             if self._folder:
                 self._folder.append(records)

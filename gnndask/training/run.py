@@ -10,6 +10,7 @@ import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
+from gnndask.graph.store import check_unchanged
 from gnndask.options import refuse_unknown
 from gnndask.runs.folder import RunFolder
 from gnndask.runs.model_file import TrainedModel
@@ -114,6 +115,8 @@ class Run:
     def _graph_for(self, given: Graph | str | Path | None) -> Graph:
         if given is not None:
             return new_graph(self._model, given)
+        if self._graph:
+            check_unchanged(self._graph)
         return self._graph or training_graph(self._model, Training.of(self.summary))
 
 

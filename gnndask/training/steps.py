@@ -21,6 +21,7 @@ from gnndask.errors import InputError, TrainingError
 from gnndask.graph.graph import SPLITS, Graph
 from gnndask.graph.reach import FAR
 from gnndask.graph.shifts import unshifted
+from gnndask.graph.store import check_unchanged
 from gnndask.nn.models import MAX_WIDTH
 from gnndask.nn.network import Model, Network
 from gnndask.options import no_such, pick, refuse_unknown
@@ -280,6 +281,7 @@ class Steps:
     def _open_team(self) -> Team:
         if self._team is None:
             raise InputError("This needs the workers, so it belongs inside the `with` block.")
+        check_unchanged(self._graph)
         return self._team
 
     def _checked(self, gradient: Any) -> np.ndarray:

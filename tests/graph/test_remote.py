@@ -44,6 +44,9 @@ def test_a_range_of_a_store_on_s3_costs_only_its_own_bytes(s3, kind, tmp_path, m
     s3.put(f"{tmp_path}/", f"graphs/{kind}", recursive=True, batch_size=1)
     stored_bytes = sum(path.stat().st_size for path in tmp_path.iterdir())
 
+    monkeypatch.setattr("gnndask.graph.integrity.SMALL_STORE", 0)
+    monkeypatch.setenv("GNNDASK_CACHE", str(tmp_path / "cache"))
+    load(f"s3://graphs/{kind}")  # the first time, samples of it are checked
     fetched, read = [], RemoteFiles.read
     monkeypatch.setattr(RemoteFiles, "read", lambda *a: fetched.append(read(*a)) or fetched[-1])
     remote = load(f"s3://graphs/{kind}")
@@ -56,6 +59,13 @@ def test_a_range_of_a_store_on_s3_costs_only_its_own_bytes(s3, kind, tmp_path, m
 
     assert remote.location == f"s3://graphs/{kind}"
     assert (content(remote), summarize(remote)) == (content(local), summarize(local))
+
+    labels = np.load(tmp_path / "node.labels.npy")
+    labels[0] = (labels[0] + 1) % 3
+    np.save(tmp_path / "labels.npy", labels)
+    s3.put(f"{tmp_path}/labels.npy", f"graphs/{kind}/node.labels.npy")
+    with pytest.raises(InputError, match="has changed since"):
+        load(f"s3://graphs/{kind}")
 
 
 def test_a_missing_store_and_a_wrong_key_are_named(s3, monkeypatch):

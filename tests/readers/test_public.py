@@ -36,7 +36,7 @@ def server(tmp_path, monkeypatch):
         for name, download in public.PUBLIC.items():
             monkeypatch.setitem(public.PUBLIC, name, replace(download, base_url=url))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setenv(public.CACHE_VARIABLE, str(tmp_path / "cache"))
+        monkeypatch.setenv("GNNDASK_CACHE", str(tmp_path / "cache"))
         monkeypatch.chdir(tmp_path)
         yield server
         server.shutdown()
