@@ -9,7 +9,7 @@ import pytest
 
 import gnndask as gd
 from gnndask import memory_caps
-from tests.cli.commands import COMMAND
+from tests.cli.commands import COMMAND, environment
 from tests.cluster.test_budget import command
 from tests.samples import random_arrays
 
@@ -45,7 +45,8 @@ def test_prepare_is_refused_under_a_ulimit(cap, flag, tmp_path):
     np.savez(tmp_path / "graph.npz", edge_index=[[0], [10**8]])
     done = subprocess.run(
         [*COMMAND, "prepare", tmp_path / "graph.npz", "--out", tmp_path / "store"],
-        preexec_fn=lambda: resource.setrlimit(cap, (6 << 30, 6 << 30)),
+        preexec_fn=lambda: resource.setrlimit(cap, (3 << 30, 3 << 30)),
+        env=environment(OPENBLAS_NUM_THREADS="1"),  # each thread reserves address space
         capture_output=True,
         text=True,
     )
