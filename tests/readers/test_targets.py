@@ -171,3 +171,11 @@ def test_nor_do_the_labels_of_arrays():
     recipe = gd.from_arrays(EDGES, [1, 2]).feature_recipe
     graph = gd.from_arrays(EDGES, [1, 2], [[1, NAN], [2, 2]], recipe=recipe)
     assert "Left out the labels" in " ".join(graph.notes)
+
+
+@pytest.mark.parametrize("amounts", [("1,200.5", "3,400.25"), ("1.200,5", "3.400,25")])
+def test_amounts_with_thousands_marks_are_not_taken_for_classes(read, amounts):
+    nodes = 'id,x,label\na,1,"{}"\nb,2,"{}"\n'.format(*amounts)
+    with pytest.raises(InputError, match=r"label column 'label' holds .* write 1234\.5"):
+        read(nodes=nodes)
+    assert read(nodes=nodes, task="classes").class_names == amounts

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,6 +16,9 @@ from gnndask.readers.tables import cells
 from gnndask.readers.tables.nodes import NodeTable
 from gnndask.readers.tables.numbers import blank_cells, read_numbers, take_census
 from gnndask.readers.targets import are_flags, from_listings, from_numbers, has_fractions
+
+# Such as 1,234.5 or 1.234,5. It is refused, and not taken for the name of a class.
+_GROUPED_AMOUNT = re.compile(r"[-+]?\d{1,3}((,\d{3})+\.|(\.\d{3})+,)\d+")
 
 
 def read_labels(
@@ -40,7 +44,9 @@ def read_labels(
         # A stray word among fractions is refused, and does not turn each number into a class.
         mostly_text = text.sum() >= np.isfinite(values).sum()
         if task is None and (mostly_text or not has_fractions(values)):
-            return name_classes(*nodes.distinct(columns[0]), origin, nodes.place, assumed=True)
+            codes, texts = nodes.distinct(columns[0])
+            if not any(map(_GROUPED_AMOUNT.fullmatch, texts)):
+                return name_classes(codes, texts, origin, nodes.place, assumed=True)
     if len(rows := np.flatnonzero(text.any(axis=1))):
         place = text[rows[0]].argmax()
         cause = cells.why_not_a_number(nodes.cell(rows[0], columns[place]), decimal_comma)
