@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from gnndask.backends.protocol import RowIndex
 from gnndask.errors import InputError, TrainingError
 from gnndask.sizes import size_text
 
@@ -47,16 +48,17 @@ class DiskShelf:
 
     put_from_host, get_to_host = put, get
 
-    def get_rows(self, array: np.ndarray, place: int, index: np.ndarray) -> None:
-        array[index < 0] = 0
-        rows = np.flatnonzero(index >= 0)
+    def get_rows(self, array: np.ndarray, place: int, index: RowIndex) -> None:
+        wanted = index.on_host
+        array[wanted < 0] = 0
+        rows = np.flatnonzero(wanted >= 0)
         row_bytes = array.shape[1] * array.itemsize
-        spans = index[rows] // max(1, LARGEST_SPAN // row_bytes)
+        spans = wanted[rows] // max(1, LARGEST_SPAN // row_bytes)
         for near in np.split(rows, np.flatnonzero(np.diff(spans)) + 1) if len(rows) else ():
-            first, last = index[near[[0, -1]]].tolist()
+            first, last = wanted[near[[0, -1]]].tolist()
             span = np.empty((last + 1 - first, array.shape[1]), array.dtype)
             self.get(span, place + first * row_bytes)
-            array[near] = span[index[near] - first]
+            array[near] = span[wanted[near] - first]
 
     def expect(self, place: int, nbytes: int) -> None:
         if hasattr(os, "posix_fadvise") and nbytes:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -33,6 +33,14 @@ BFLOAT16 = np.dtype(np.uint16)
 # correct nodes and nodes; then three blocks, of each class's correct, predicted and labelled nodes.
 # Regression has four blocks, of each output's Σ|error|, Σ error², Σ target and Σ target².
 TALLY_HEAD = 3
+
+
+def in_dtype(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """A contiguous host array in a device's dtype, which may be bfloat16."""
+    if dtype != BFLOAT16:
+        return np.ascontiguousarray(values, dtype)
+    bits = np.ascontiguousarray(values, np.float32).view(np.uint32)
+    return ((bits + (0x7FFF + (bits >> 16 & 1))) >> 16).astype(BFLOAT16)
 
 
 class Side(NamedTuple):
@@ -58,6 +66,50 @@ class Attention(NamedTuple):
     input_rows: Array | None = None  # int32, for all own rows, uncut; only for dropout
 
 
+class ColumnSums(NamedTuple):
+    """The arguments of `add_column_sums`, after x."""
+
+    y: Array | None
+    out: Array
+    clear: bool = False
+
+
+class AdamScalars(NamedTuple):
+    """g = gradient_scale · gradient + weight_decay · p;  m = β₁m + (1 − β₁)g;  v likewise, of g²
+
+    p = shrink · p − step_size · m / (√v / correction + ε)
+    """
+
+    gradient_scale: float
+    weight_decay: float
+    step_size: float
+    correction: float
+    beta1_complement: float  # since 1 − 0.999 in 32 bits is wrong in the fifth digit
+    beta2_complement: float
+    epsilon: float
+    shrink: float
+
+
+class SgdScalars(NamedTuple):
+    """With g as in Adam:  velocity = momentum · velocity + g;  p −= lr · velocity"""
+
+    gradient_scale: float
+    weight_decay: float
+    lr: float
+    momentum: float
+
+
+class RowIndex(NamedTuple):
+    """Rows of a matrix, as int32 that rise but for any −1."""
+
+    on_host: np.ndarray
+    on_device: Array
+    rows: int  # of the matrix
+
+    def cut(self, start: int, stop: int) -> "RowIndex":
+        return RowIndex(self.on_host[start:stop], self.on_device[start:stop], self.rows)
+
+
 class Shelf(Protocol):
     """Memory a level below the device's. Arrays are contiguous, and places are in bytes.
 
@@ -72,8 +124,8 @@ class Shelf(Protocol):
 
     def get_to_host(self, host: np.ndarray, place: int) -> None: ...
 
-    def get_rows(self, array: Array, place: int, index: np.ndarray) -> None:
-        """Row r is row index[r] of the matrix at `place`, or zeros for −1. Indices rise."""
+    def get_rows(self, array: Array, place: int, index: RowIndex) -> None:
+        """Row r is row index[r] of the matrix at `place`, or zeros for −1. `array` is *stored*."""
 
     def expect(self, place: int, nbytes: int) -> None:
         """These bytes will be asked for next, so their fetching may start beside other work."""
@@ -119,6 +171,9 @@ class Backend(Protocol):
     def write(self, array: Array, host: np.ndarray) -> None:
         """Fill a contiguous array from the host."""
 
+    def write_scalars(self, array: Array, host: np.ndarray) -> None:
+        """Like `write`, for a few numbers of four or eight bytes. Never waits."""
+
     def read(self, array: Array) -> np.ndarray:
         """A host copy of a contiguous array. Waits for the device."""
 
@@ -127,6 +182,16 @@ class Backend(Protocol):
 
     def run_chunks(self, run: Callable[[int, int], None], chunks: int) -> None:
         """Call `run(chunk, lane)` for each chunk. A lane runs one chunk at a time."""
+
+    def record(self, work: Callable[[], object]) -> Callable[[], object]:
+        """A function that does what `work` does, but may run it only once and replay its calls.
+
+        So `work` must always make the same calls: of kernels, `zero`, `run_chunks` and `enqueue`.
+        Their arrays must outlive the recording.
+        """
+
+    def enqueue(self, function: Callable[..., object], *arguments: Any) -> None:
+        """Call a function now or, if this is being recorded, at this point of every replay."""
 
     def mark(self) -> Mark:
         """A point in the device's stream of work. Never waits."""
@@ -146,7 +211,8 @@ class Backend(Protocol):
         """
 
     def stage_in(self, array: Array, staging: np.ndarray) -> None:
-        """Copy, after the work so far, for later work. `staging` is free again on return."""
+        """Copy for later work, beside the work since the last `stage_out`, which must not touch
+        `array`. `staging` is free again on return."""
 
     # Structures that are built once
 
@@ -173,6 +239,17 @@ class Backend(Protocol):
         slabs [slabs, rows, slab width] (see `plan/layout.py`), whose padding becomes zero.
         """
 
+    def map_and_sum(
+        self,
+        source: Array,
+        out: Array,
+        epilogue: Epilogue,
+        start: int,
+        index: Array | None,
+        sums: ColumnSums,
+    ) -> None:
+        """`map` into a matrix, and then `add_column_sums(out, *sums)`."""
+
     def aggregate(
         self, edges: Edges, slabs: Array, out: Array, epilogue: Epilogue, start: int
     ) -> None:
@@ -185,10 +262,13 @@ class Backend(Protocol):
     def matmul(
         self, x: Array, weight: Array, out: Array, transposed: bool, wanted: Array | None = None
     ) -> None:
-        """out = x · weight, or x · weightᵀ. Where `wanted` is zero, `out` may be anything."""
+        """out = x · weight, or x · weightᵀ. Where `wanted` is zero, `out` may be anything.
 
-    def add_outer(self, x: Array, y: Array, out: Array) -> None:
-        """out += xᵀ · y, where `out` is contiguous."""
+        On a GPU both factors may be bfloat16, and then `out` may be too. Sums are in 32 bits.
+        """
+
+    def add_outer(self, x: Array, y: Array, out: Array, clear: bool = False) -> None:
+        """out += xᵀ · y, or with `clear`, =. `out` is contiguous. Factors are as in `matmul`."""
 
     def sparse_matmul(
         self, sparse: Sparse, dense: Array, out: Array, start: int, rate: float, number: int
@@ -201,8 +281,11 @@ class Backend(Protocol):
     def standardize_gradient(self, gradient: Array, x: Array, out: Array, epsilon: float) -> None:
         """The gradient of `standardize` at x, given that of its result."""
 
-    def add_column_sums(self, x: Array, y: Array | None, out: Array) -> None:
-        """out[0] += Σ x and, with y, out[1] += Σ x·y, over rows. Sums and `out` are float64."""
+    def add_column_sums(self, x: Array, y: Array | None, out: Array, clear: bool = False) -> None:
+        """out[0] += Σ x and, with y, out[1] += Σ x·y, over rows; or with `clear`, =.
+
+        Sums and `out` are float64. On a GPU, x and y are *stored*, and `out` may be float32.
+        """
 
     def sum_partials(self, partials: Array, out: Array, accumulate: bool) -> None:
         """out = Σ partials[i], or +=. Both are contiguous, each in `dtype` or float64."""
@@ -266,37 +349,16 @@ class Backend(Protocol):
         finite wherever the logits are, however large.
         """
 
-    def adam(
-        self,
-        parameters: Array,
-        gradient: Array,
-        moments: Array,
-        step_size: float,
-        correction: float,
-        beta1: float,
-        beta2: float,
-        epsilon: float,
-        weight_decay: float,
-        gradient_scale: float = 1.0,
-        shrink: float = 1.0,
-    ) -> None:
-        """On flat arrays. `moments` is [2, size] with any row stride, and holds m and v.
+    # The optimisers' arrays are flat. `scalars` is on the device too, so steps can be recorded.
 
-        g = gradient_scale · gradient + decay · p;  m = β₁m + (1 − β₁)g;  v = β₂v + (1 − β₂)g²
-        p = shrink · p − step_size · m / (√v / correction + ε)
-        """
+    def adam(self, parameters: Array, gradient: Array, moments: Array, scalars: Array) -> None:
+        """A step by `AdamScalars`. `moments` is [2, size] with any row stride: m and v."""
 
-    def sgd(
-        self,
-        parameters: Array,
-        gradient: Array,
-        velocity: Array,
-        lr: float,
-        momentum: float,
-        weight_decay: float,
-        gradient_scale: float = 1.0,
-    ) -> None:
-        """On flat arrays: velocity = momentum · velocity + g;  p −= lr · velocity."""
+    def sgd(self, parameters: Array, gradient: Array, velocity: Array, scalars: Array) -> None:
+        """A step by `SgdScalars`."""
+
+    def clip_scale(self, squares: Array, limit: float, scale: Array) -> None:
+        """scale[0] ·= min(1, limit / (scale[0] · √Σ squares + 10⁻⁶)), for float64 squares."""
 
     # Kernels over neighbourhoods. They keep no value per edge. Row r of `own` and of `out` has the
     # edges of row start + r of every side; there are one or two. Like `aggregate`, each is called
@@ -342,3 +404,27 @@ class Backend(Protocol):
         self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int
     ) -> None:
         """maxima, shares | x.  out = Σ shares[v] over the out-edges where maxima[v] equals x."""
+
+
+@runtime_checkable
+class Scorer(Protocol):
+    """A backend whose arrays are not the host's, and which computes scores where they are.
+
+    `labels` and `splits` are as in the losses.
+    """
+
+    def add_ranked_pairs(self, logits: Array, truth: Array, splits: Array, pairs: Array) -> None:
+        """The two sides of ROC-AUC's ratio, as in `runtime/roc_auc.py`.
+
+        `truth` is labels, or a column of targets for each logit. `pairs` is float64 [the last
+        classes, 2, 3 splits]. It gains the pairs of a node of the class and another that are
+        ranked rightly, with ties counting half, and all such pairs.
+        """
+
+    def add_missed_probability(
+        self, logits: Array, labels: Array, splits: Array, out: Array
+    ) -> None:
+        """The float64 out[0] += Σ 1 − softmax(logits)[label], over training rows."""
+
+    def confusion(self, predicted: Array, labels: Array, splits: Array, classes: int) -> np.ndarray:
+        """The nodes of each [split, label, predicted class], on the host. Waits for the device."""

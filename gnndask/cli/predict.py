@@ -27,8 +27,8 @@ from gnndask.training.settings import Place
 
 @dataclass(frozen=True)
 class PredictionPlace(Place):
-    precision: Literal["float32", "bfloat16"] = option(
-        None, "Place", "How rows are stored and sent; by default, as in training."
+    precision: Literal["float32", "tf32", "bfloat16"] = option(
+        None, "Place", "By default, as in training."
     )
 
 

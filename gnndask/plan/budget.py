@@ -11,6 +11,7 @@ import numpy as np
 
 from gnndask.nn import ops
 from gnndask.plan.cost import Rates, stage_work
+from gnndask.plan.kernel_ops import Move
 from gnndask.plan.memory import Extent, Life, bytes_of, lives_of, map_memory
 from gnndask.plan.plan import Buffer, Phase, Plan
 from gnndask.plan.remaking import can_be_remade, remake
@@ -18,6 +19,7 @@ from gnndask.plan.request import Rewrite
 from gnndask.plan.shelving import can_be_shelved, read_whole, shelve
 
 SMALLEST_BATCH = 64
+FULL_GPU_BATCH = 1 << 15  # rows that still fill a large GPU
 BATCH_SHARE = 8  # batches are made smaller until they take no more than an eighth of the budget
 SEARCH_STEPS = 4000  # a plan gets as many tries as this over its steps, which takes some seconds
 
@@ -41,6 +43,17 @@ def fit(plan: Plan, budget: Budget) -> Plan | None:
     if budget.need(least := tightest(plan)) > budget.free:
         return None
     plan = _with_fitting_batches(plan, budget)
+    best = _search(plan, budget) or least
+    # A GPU's batches take so much room that more launches may cost less than more copies.
+    while plan.request.device == "cuda" and (rows := (plan.batch_rows or 0) // 2) >= FULL_GPU_BATCH:
+        plan = replace(plan, batch_rows=rows)
+        if not any(isinstance(step.op, Move) for step in best.steps):
+            break
+        best = min(best, _search(plan, budget) or best, key=lambda each: _seconds(each, budget))
+    return best
+
+
+def _search(plan: Plan, budget: Budget) -> Plan | None:
     tries, extent = SEARCH_STEPS // sum(1 for _ in plan.steps), budget.extent(plan)
     lives = lives_of(plan, extent).stored
     remakable = can_be_remade(plan) if Rewrite.RECOMPUTE in plan.request.rewrites else {}
@@ -48,13 +61,13 @@ def fit(plan: Plan, budget: Budget) -> Plan | None:
     def burden(buffer: Buffer) -> int:
         return lives[buffer].nbytes * (1 + lives[buffer].last - lives[buffer].first)
 
-    best = _shelve_enough(plan, budget, tries) or least
+    best = _shelve_enough(plan, budget, tries)
     remade: Set[Buffer] = frozenset()
     for buffer in sorted(remakable, key=burden, reverse=True)[: tries // 4]:
         alone = frozenset({*remade, buffer})
         for more in dict.fromkeys([alone, alone | remakable[buffer]]):
             tried = _shelve_enough(remake(plan, more), budget, tries // 4)
-            if tried and _seconds(tried, budget) < _seconds(best, budget):
+            if tried and (not best or _seconds(tried, budget) < _seconds(best, budget)):
                 best, remade = tried, more
     return best
 

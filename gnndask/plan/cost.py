@@ -3,14 +3,23 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import inf
+from typing import NamedTuple, get_args
 
 from gnndask.nn import ops
 from gnndask.plan.kernel_ops import Fetch, Fused, Gather, SendHalo, Shelve, Visit, origin
 from gnndask.plan.memory import Extent, bytes_of, itemsize_of, shape_of
 from gnndask.plan.plan import Buffer, Plan, Stage, Step
+from gnndask.plan.request import Precision
 
 SKIPPING_EFFICIENCY = 0.6  # of the CPU's products that skip zeros, beside BLAS
 SMALLEST_READ = 16  # columns: a cache line
+
+# Of a GPU's data sheet, as measured. Aggregation finds most of its rows in the cache.
+PRODUCT_SHARES = 0.65, 0.35, 0.5  # in each precision
+STREAMED_SHARE, GATHERED_SHARE = 0.8, 1.9
+# These two are assumed.
+BUS_SHARE = 0.6
+GPU_LAUNCHES = 2e5  # a second
 
 
 @dataclass(frozen=True)
@@ -26,9 +35,9 @@ class Rates:
     launches: float = inf  # of kernels, which Python starts one at a time
 
     @classmethod
-    def typical(cls, device: str, threads: int) -> "Rates":
-        if device == "cuda":  # whose shelf is the host's memory, over PCIe
-            return cls(4e13, 2e12, 3e12, fetched=2e10, shelved=2e10)
+    def typical(cls, device: str, threads: int, precision: Precision = "float32") -> "Rates":
+        if device == "cuda":
+            return GPUS["h100"].rates(precision)
         memory = min(threads, 8) * 1e10
         return cls(threads * 7e10, memory, memory)
 
@@ -43,9 +52,35 @@ class Rates:
         return replace(self, **{name: getattr(self, name) * growth[name] for name in names})
 
 
+class DataSheet(NamedTuple):
+    name: str
+    teraflops: tuple[float, float, float]  # dense, in each precision
+    bandwidth: float
+    memory: float
+    bus: float  # to the host, each way
+
+    def rates(self, precision: Precision) -> Rates:
+        """At the shares of its data sheet that an H200 reached; see docs/scaling.md."""
+        plain, *_ = self.teraflops
+        at, bus = get_args(Precision).index(precision), BUS_SHARE * self.bus
+        flops = 1e12 * max(PRODUCT_SHARES[at] * self.teraflops[at], PRODUCT_SHARES[0] * plain)
+        streamed, gathered = STREAMED_SHARE * self.bandwidth, GATHERED_SHARE * self.bandwidth
+        return Rates(flops, streamed, gathered, bus, bus, GPU_LAUNCHES)
+
+
+GPUS = {
+    "v100": DataSheet("V100 (SXM2, 32 GB)", (15.7, 15.7, 15.7), 900e9, 32e9, 16e9),
+    "a100": DataSheet("A100 (SXM, 80 GB)", (19.5, 156, 312), 2039e9, 80e9, 32e9),
+    "h100": DataSheet("H100 (SXM, 80 GB)", (67, 495, 989), 3350e9, 80e9, 64e9),
+    "h200": DataSheet("H200 (SXM, 141 GB)", (67, 495, 989), 4800e9, 141e9, 64e9),
+    "l4": DataSheet("L4 (24 GB)", (30.3, 60, 121), 300e9, 24e9, 32e9),
+}
+
+
 @dataclass
 class Work:
     flops: float = 0.0  # of dense products
+    multiplied: float = 0.0  # bytes that a GPU's products read and write, beside their arithmetic
     skipping_flops: float = 0.0  # on the non-zeros, where zeros are skipped
     streamed: float = 0.0  # each stored input read once, and each stored output written once
     cached: float = 0.0  # passes over a batch, whose arithmetic takes about as long as a copy
@@ -59,15 +94,14 @@ class Work:
         streamed = (self.streamed + self.cached) / rates.streamed
         gathered = self.gathered / rates.gathered
         moved = self.fetched / rates.fetched + self.shelved / rates.shelved
-        return (
-            flops / rates.flops + max(streamed, gathered) + moved + self.launches / rates.launches
-        )
+        products = max(flops / rates.flops, self.multiplied / rates.streamed)
+        return products + max(streamed, gathered) + moved + self.launches / rates.launches
 
     def floor(self, rates: Rates) -> float:
         """If arithmetic ran at BLAS's rate, all reuse hit the cache, and the two overlapped."""
         additions = self.gathered / 4  # each takes the place of a multiply-add
         flops = self.flops + self.skipping_flops + 2 * additions
-        return max(flops / rates.flops, self.streamed / rates.streamed)
+        return max(flops / rates.flops, (self.streamed + self.multiplied) / rates.streamed)
 
 
 def stage_work(
@@ -79,15 +113,17 @@ def stage_work(
         rows = extent.count(stage.rows)
         batches = 1 if stage.barrier else -(-rows // extent.batch(stage.rows))
         work.launches = batches * len(stage.steps)
-        touched = {buffer for step in stage.steps for buffer in (*step.inputs, step.output)}
-        work.streamed = sum(
-            bytes_of(each, plan, extent) for each in touched if each.place in ("given", "stored")
-        )
+        on_cpu = plan.request.device == "cpu"
+        if on_cpu or stage.barrier:
+            touched = {buffer for step in stage.steps for buffer in (*step.inputs, step.output)}
+            whole = (each for each in touched if each.place in ("given", "stored"))
+            work.streamed = sum(bytes_of(each, plan, extent) for each in whole)
         for step in stage.steps:
             op, source, out = step.op, step.inputs[0], step.output
             if isinstance(op, ops.MatMul | ops.Outer):
                 flops = 2.0 * rows * source.width * out.width
-                density = _product_density(step) if plan.request.device == "cpu" else 1.0
+                density = _product_density(step) if on_cpu else 1.0
+                work.multiplied += 0 if on_cpu else _traffic(step, rows, extent)
                 if density < SKIPPING_EFFICIENCY:
                     work.skipping_flops += flops * density
                     work.cached += 2 * rows * max(source.width, out.width) * extent.itemsize
@@ -105,15 +141,29 @@ def stage_work(
                 work.gathered += edges_of(op) * max(read, SMALLEST_READ) * extent.itemsize
                 work.streamed += 4 * edges_of(op)
             elif isinstance(op, Fetch):
-                work.fetched += bytes_of(source, plan, extent)
+                share = 1 if on_cpu else min(1, rows / max(1, extent.count(source.rows)))
+                work.fetched += share * bytes_of(source, plan, extent)
             elif isinstance(op, Shelve):
                 work.shelved += bytes_of(out, plan, extent)
             elif isinstance(op, SendHalo):
                 work.streamed = 2 * extent.halos[op.edges][0] * halo_row_bytes(step, plan, extent)
+            elif not on_cpu:  # whose batches are far larger than its cache
+                work.streamed += _traffic(step, rows, extent)
             else:
                 passes = 2 + len(op.stages) / 2 if isinstance(op, Fused) else 3
                 work.cached += passes * rows * source.width * extent.itemsize
     return works
+
+
+def _traffic(step: Step, rows: int, extent: Extent) -> int:
+    """The bytes that a row-wise step reads and writes."""
+    widest = step.output.width if isinstance(step.op, Fused) else inf
+    return sum(
+        min(rows, extent.count(each.rows))
+        * int(min(each.width, widest))
+        * itemsize_of(each, extent)
+        for each in {*step.inputs, step.output}
+    )
 
 
 def halo_row_bytes(step: Step, plan: Plan, extent: Extent) -> int:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gnndask.graph.edges import EdgeSet
 from gnndask.nn.edge_ops import OverEdges
-from gnndask.nn.ops import Pointwise
+from gnndask.nn.ops import MatMul, Pointwise
 from gnndask.nn.value import ALL_NODES, Op, Rows, Shape, Value
 
 MAX_STAGES = 12
@@ -23,6 +23,11 @@ class DegreeScale(Op):
 @dataclass(frozen=True)
 class Pack(Op):
     """The same rows, laid out in slabs."""
+
+
+@dataclass(frozen=True)
+class PackedMatMul(MatMul):
+    """A product that is written straight into a GPU's one slab. The padding is left as it was."""
 
 
 @dataclass(frozen=True)
@@ -106,4 +111,5 @@ def origin(op: Op) -> Op:
 
 def makes_slabs(op: Op) -> bool:
     op = origin(op)
-    return (isinstance(op, Map) and op.packs) or (isinstance(op, SendHalo) and op.packed)
+    packs = (isinstance(op, Map) and op.packs) or (isinstance(op, SendHalo) and op.packed)
+    return packs or isinstance(op, PackedMatMul)

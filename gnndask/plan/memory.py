@@ -108,7 +108,9 @@ def bytes_of(buffer: Buffer, plan: Plan, extent: Extent) -> int:
 
 
 def partial_bytes(step: Step, extent: Extent) -> int:
-    """What one chunk of a sweep sums into."""
+    """What one chunk of a sweep sums into. A backend's only chunk sums into the result itself."""
+    if extent.batching.chunks == 1:
+        return 0
     itemsize = 8 if isinstance(step.op, ops.ColumnSums) else extent.itemsize
     size = extent.count(step.output.rows) * step.output.width
     return size * itemsize if isinstance(step.op, REDUCTIONS) else 0
@@ -157,7 +159,7 @@ def lives_of(plan: Plan, extent: Extent) -> Lives:
                 batch[out] = Life(clock, last_step[out], nbytes)
             elif out.place == "shelved":
                 shelved[out] = Life(time, last_stage[out], nbytes)
-            else:
+            elif out not in plan.gradients:
                 stored[out] = Life(time, last_stage[out], nbytes)
                 dead = (
                     source
@@ -181,6 +183,8 @@ def lives_of(plan: Plan, extent: Extent) -> Lives:
 def _same_rows(source: Buffer, out: Buffer, plan: Plan, extent: Extent) -> bool:
     """Whether each row of `out` could be written over the same row of `source`."""
     shape = shape_of(out, plan, extent)
+    if makes_slabs(out.op) and not isinstance(out.op, SendHalo) and shape[::2] == (1, out.width):
+        shape = shape[1:]
     return (
         source.place == out.place == "stored"
         and isinstance(out.rows, Nodes)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 from typing import Literal
 
 from gnndask.graph.edges import EdgeSet
@@ -23,13 +24,16 @@ class Phase(Enum):
     TRAIN = "train"
 
 
+# "given" by the graph or the parameters; "stored" whole; held one "batch" of a sweep, or one
+# "piece" of an aggregation, at a time; or "shelved", a level below the device's memory
+Place = Literal["given", "stored", "batch", "piece", "shelved"]
+
+
 @dataclass(eq=False)
 class Buffer:
     rows: Rows
     width: int
-    # "given" by the graph or the parameters; "stored" whole; held one "batch" of a sweep, or one
-    # "piece" of an aggregation, at a time; or "shelved", a level below the device's memory
-    place: Literal["given", "stored", "batch", "piece", "shelved"]
+    place: Place
     op: Op  # what makes it
     precision: Literal["working", "float64", "bfloat16"] = "working"
 
@@ -76,6 +80,20 @@ class Plan:
     @property
     def steps(self) -> Iterator[Step]:
         return (step for stage in self.stages for step in stage.steps)
+
+    @property
+    def trains(self) -> bool:
+        return any(result.training for result in self.results)
+
+    @cached_property
+    def gradients(self) -> dict[Buffer, str]:
+        """Buffers that are made in their parameter's place in the flat gradient, and its name."""
+        made = {step.output for s in self.stages if s.phase is Phase.TRAIN for step in s.steps}
+        return {
+            buffer: result.name
+            for result, buffer in self.results.items()
+            if result.kind == "gradient" and buffer in made
+        }
 
     @property
     def edge_sets(self) -> list[EdgeSet]:

@@ -13,9 +13,10 @@ from gnndask.plan.fuse import fuse
 from gnndask.plan.gates import skip_gated_results
 from gnndask.plan.kernel_ops import BARRIERS, makes_slabs
 from gnndask.plan.lower import lower, slice_columns
+from gnndask.plan.packed_products import pack_in_products
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.plan.plan import Buffer, Phase, Plan, Stage, Step
-from gnndask.plan.precision import store_in_bfloat16
+from gnndask.plan.precision import multiply_in_bfloat16, store_in_bfloat16
 from gnndask.plan.program import Program, merge_repeats, results_of
 from gnndask.plan.recompute import all_forward_values, free_to_recompute, recompute
 from gnndask.plan.request import Request, Rewrite
@@ -50,11 +51,14 @@ def make_plan(
     program = fuse(program, hoisted(program), chains=Rewrite.FUSE in on)
     if request.device == "cpu" and Rewrite.GATES in on:  # cuBLAS cannot skip results
         program = skip_gated_results(program)
+    if request.device == "cuda" and Rewrite.FUSE in on:
+        program = pack_in_products(program, hoisted(program))
 
     stages, buffers = _stages(program, hoisted(program), Rewrite.BATCH in on, request.sliced)
     results = {result: buffers[value] for result, value in program.items()}
-    if request.bfloat16:
-        stages = store_in_bfloat16(stages, results.values())
+    if request.precision == "bfloat16":
+        narrowed = multiply_in_bfloat16 if request.device == "cuda" else store_in_bfloat16
+        stages = narrowed(stages, results.values())
     if request.drop_training:
         stages = [stage for stage in stages if stage.phase not in (Phase.FORWARD, Phase.TRAIN)]
         results = {result: buffer for result, buffer in results.items() if not result.training}

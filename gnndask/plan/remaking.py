@@ -2,11 +2,12 @@
 
 from collections.abc import Set
 from dataclasses import replace
+from functools import cache
 
 from gnndask.nn import ops
-from gnndask.nn.value import Nodes
-from gnndask.plan.kernel_ops import makes_slabs
-from gnndask.plan.plan import Buffer, Plan, Stage, Step
+from gnndask.nn.value import Nodes, Op, Rows
+from gnndask.plan.kernel_ops import Fused, Map, makes_slabs
+from gnndask.plan.plan import Buffer, Place, Plan, Stage, Step
 from gnndask.plan.shelving import read_whole
 
 
@@ -14,12 +15,16 @@ def can_be_remade(plan: Plan) -> dict[Buffer, set[Buffer]]:
     """Each such buffer, with the others of them that it is made from."""
     sources: dict[Buffer, set[Buffer]] = {}  # the whole buffers behind a result of row-wise work
     barred = set(plan.results.values())
+    tied = _tied_to_their_rows(plan)
     for stage in plan.stages:
         for step in stage.steps:
             barred.update(
                 source
                 for place, source in enumerate(step.inputs)
-                if stage.barrier or place < read_whole(step) or source.rows != stage.rows
+                if stage.barrier
+                or place < read_whole(step)
+                or not _are_among(stage.rows, source.rows)
+                or (source in tied and source.rows != stage.rows)
             )
             out, parts = step.output, [source for source in step.inputs if source.is_partial]
             row_wise = isinstance(out.rows, Nodes) and not stage.barrier
@@ -33,6 +38,22 @@ def can_be_remade(plan: Plan) -> dict[Buffer, set[Buffer]]:
             nearest = behind & found.keys()
             found[buffer] = nearest.union(*(found[each] for each in nearest))
     return found
+
+
+def _are_among(rows: Rows, others: Rows) -> bool:
+    if not (isinstance(rows, Nodes) and isinstance(others, Nodes)):
+        return False
+    near = others.hops is None or (rows.hops is not None and rows.hops <= others.hops)
+    return near and others.type in (None, rows.type)
+
+
+def _tied_to_their_rows(plan: Plan) -> set[Buffer]:
+    """What follows from a product of sparse features, whose rows cannot be picked."""
+    tied: set[Buffer] = set()
+    for step in (step for stage in plan.stages if not stage.barrier for step in stage.steps):
+        if isinstance(step.op, ops.FeatureMatMul) or not tied.isdisjoint(step.inputs):
+            tied.add(step.output)
+    return tied
 
 
 def remake(plan: Plan, chosen: Set[Buffer]) -> Plan:
@@ -54,12 +75,27 @@ def _with_own_copies(stage: Stage, chosen: Set[Buffer], makers: dict[Buffer, Ste
     steps: list[Step] = []
     copies: dict[Buffer, Buffer] = {}
 
+    def made(buffer: Buffer, op: Op, inputs: tuple[Buffer, ...]) -> Buffer:
+        op = replace(op, rows=stage.rows) if isinstance(op, Fused) else op
+        # Kernels look up a single column by the row's own number.
+        place: Place = "batch" if buffer.width > 1 or buffer.is_partial else "stored"
+        steps.append(Step(inputs, replace(buffer, rows=stage.rows, place=place, op=op)))
+        return steps[-1].output
+
     def at_hand(buffer: Buffer) -> Buffer:
+        """Only this sweep's rows are made, which may be a few of the buffer's."""
         if buffer not in copies and (buffer in chosen or buffer.is_partial):
             inputs = tuple(map(at_hand, makers[buffer].inputs))
-            copies[buffer] = replace(buffer, place="batch")
-            steps.append(Step(inputs, copies[buffer]))
+            if buffer.rows != stage.rows:
+                inputs = tuple(map(picked, inputs))
+            copies[buffer] = made(buffer, buffer.op, inputs)
         return copies.get(buffer, buffer)
+
+    @cache
+    def picked(source: Buffer) -> Buffer:
+        if source.rows == stage.rows or not isinstance(source.rows, Nodes):
+            return source
+        return made(source, Map(rows=stage.rows, width=source.width), (source,))
 
     for step in stage.steps:
         if step.output in chosen:

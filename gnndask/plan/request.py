@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Flag, auto
+from typing import Literal
 
 import numpy as np
 from scipy.sparse import issparse
@@ -29,6 +30,8 @@ class Rewrite(Flag):
     SHARE = auto()
     CONVOY = auto()
 
+
+Precision = Literal["float32", "tf32", "bfloat16"]
 
 ALL_REWRITES = ~Rewrite(0)
 
@@ -68,5 +71,5 @@ class Request:
     type_batches: tuple[tuple[int, int], ...] = ()  # node types, and their rows per batch
     sliced: bool = False  # aggregate a slab of columns at a time, each in a buffer of its own
     several_workers: bool = False
-    bfloat16: bool = False
+    precision: Precision = "float32"
     rewrites: Rewrite = ALL_REWRITES

@@ -5,10 +5,8 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 
-from gnndask.backends.protocol import BFLOAT16, Array, Backend, Shelf
-from gnndask.graph.shard import blocks_of
+from gnndask.backends.protocol import BFLOAT16, Array, Backend, RowIndex, Shelf, in_dtype
 from gnndask.nn import ops
 from gnndask.nn.value import Nodes
 from gnndask.plan.kernel_ops import Fetch, Shelve
@@ -51,7 +49,7 @@ class Depot:
         backend: Backend,
         open_shelf: OpenShelf,
     ) -> None:
-        self._territory, self._places = territory, memory.shelved
+        self._territory, self._places, self._backend = territory, memory.shelved, backend
         self._forms = {
             buffer: (shape_of(buffer, plan, extent)[-2:], dtype_of(buffer, backend))
             for buffer in memory.shelved
@@ -63,24 +61,25 @@ class Depot:
             if isinstance(buffer.op, ops.Features):
                 self._shelve_features(buffer, buffer.op)
 
-    def bind(self, step: Step, rows: Rows) -> Callable[[int, int, int], None]:
-        """`rows` gives the step's end on the device."""
-        shelf = self._shelf
+    def bind(self, step: Step, rows: Rows, index: Array | None) -> Callable[[int, int, int], None]:
+        """`rows` gives the step's end on the device. `index` is for rows on other nodes."""
+        shelf, enqueue = self._shelf, self._backend.enqueue
         shelved = step.output if isinstance(step.op, Shelve) else step.inputs[0]
         place, row_bytes = self._places[shelved], self._row_bytes(shelved)
         if isinstance(step.op, Shelve):
-            return lambda a, b, _: shelf.put(rows(a, b), place + a * row_bytes)
-        if (sets := (step.output.rows, shelved.rows))[0] != shelved.rows:
+            return lambda a, b, _: enqueue(shelf.put, rows(a, b), place + a * row_bytes)
+        count = self._forms[shelved][0][0]
+        if index is not None:
+            sets = step.output.rows, shelved.rows
             assert isinstance(sets[0], Nodes) and isinstance(sets[1], Nodes)
             if (key := (sets[0], sets[1])) not in self._indices:
                 self._indices[key] = self._territory.places(*key)
-            index = self._indices[key]
-            return lambda a, b, _: shelf.get_rows(rows(a, b), place, index[a:b])
-        count = self._forms[shelved][0][0]
+            wanted = RowIndex(self._indices[key], index, count)
+            return lambda a, b, _: enqueue(shelf.get_rows, rows(a, b), place, wanted.cut(a, b))
 
         def fetch(a: int, b: int, _: int) -> None:
-            shelf.get(rows(a, b), place + a * row_bytes)
-            shelf.expect(place + b * row_bytes, min(b - a, count - b) * row_bytes)
+            enqueue(shelf.get, rows(a, b), place + a * row_bytes)
+            enqueue(shelf.expect, place + b * row_bytes, min(b - a, count - b) * row_bytes)
 
         return fetch
 
@@ -101,10 +100,7 @@ class Depot:
         return width * dtype.itemsize
 
     def _shelve_features(self, buffer: Buffer, op: ops.Features) -> None:
-        (count, _), dtype = self._forms[buffer]
-        for rows in blocks_of(self._territory.shard.features, count):
-            part: Any = self._territory.features(op, rows)
-            part = np.ascontiguousarray(part.toarray() if issparse(part) else part, dtype)
-            self._shelf.put_from_host(
-                part, self._places[buffer] + rows.start * self._row_bytes(buffer)
-            )
+        place, dtype = self._places[buffer], self._forms[buffer][1]
+        for rows, block in self._territory.feature_blocks(op):
+            at = place + rows.start * self._row_bytes(buffer)
+            self._shelf.put_from_host(in_dtype(block, dtype), at)

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from itertools import pairwise, zip_longest
+from itertools import groupby, pairwise
 
 import numpy as np
 
 from gnndask.backends.protocol import Array, Attention, Backend, Side
 from gnndask.graph.edges import EdgeSet
-from gnndask.graph.graph import SPLITS
 from gnndask.graph.shard import release_pages
 from gnndask.nn import edge_ops, ops
 from gnndask.nn.value import Nodes
@@ -20,7 +19,7 @@ from gnndask.runtime.halo import Halo, fetch_input_rows
 from gnndask.runtime.job import Job
 from gnndask.runtime.launches import Launch, bind
 from gnndask.runtime.meter import Meter
-from gnndask.runtime.scores import tally_width
+from gnndask.runtime.readings import Readings
 from gnndask.runtime.sweep import Sweep
 from gnndask.runtime.territory import Territory
 from gnndask.runtime.workspace import Workspace
@@ -35,22 +34,21 @@ class Executor:
         self.plan, self.backend = plan, backend
         open_shelf = partial(backend.shelf, scratch=job.scratch, memory_limit=memory_limit)
         self.space = Workspace(plan, territory, backend, open_shelf)
-        network, partitions = job.network, len(territory.partitions)
-        self.meter = Meter(backend, partitions)
-        scored = len(network.members) + (len(network.members) > 1)  # a committee is scored too
-        width = tally_width(plan.request.graph.task, network.classes)
-        shape = (partitions, scored, len(SPLITS), width)
-        self.tallies = self.space.zeros(shape, np.float64)  # of the latest pass
+        self.meter = Meter(backend, len(territory.partitions))
+        self.readings = Readings(job, self.space)
         self._halos: dict[Buffer, Halo] = {}
         self._actions: dict[Phase, list[Action]] = {phase: [] for phase in Phase}
-        for stage, following in zip_longest(plan.stages, plan.stages[1:]):
-            if (
-                stage.barrier
-                and following
-                and any(isinstance(s.op, Fetch) for s in following.steps)
-            ):
-                self._actions[stage.phase].append(partial(_expect, self.space, following))
-            self._actions[stage.phase].append(self._bind(stage))
+        following = dict(pairwise(plan.stages))
+        for (phase, small), stages in groupby(plan.stages, lambda s: (s.phase, _is_small(s))):
+            actions = self._actions[phase]
+            if small:
+                actions.append(self._bind_small(list(stages)))
+                continue
+            for stage in stages:
+                after = following.get(stage)
+                if stage.barrier and after and any(isinstance(s.op, Fetch) for s in after.steps):
+                    actions.append(partial(_expect, self.space, after))
+                actions.append(self._bind(stage))
 
     def run(self, phase: Phase, exchange: Exchange) -> None:
         for action in self._actions[phase]:
@@ -89,23 +87,50 @@ class Executor:
             case ops.AllSum():
                 share, total = space.array(step.inputs[0]), space.array(step.output)
                 return lambda exchange: _add_up(space.backend, meter, exchange, share, total)
-        sweep, rows = Sweep(stage, space, self.tallies), stage.rows
-        if isinstance(rows, Nodes):
-            return lambda _: _each_partition(space, meter, rows, sweep.run)
+        return self._each_partition(stage, Sweep(stage, space, self.readings.on_device).run)
 
-        def run_whole(_: Exchange) -> None:
-            with meter.computing():
+    def _bind_small(self, stages: list[Stage]) -> Action:
+        """They are recorded together, so that the backend can merge their launches."""
+        space, meter = self.space, self.meter
+        sweeps = [
+            (Sweep(stage, space, self.readings.on_device), space.extent.count(stage.rows))
+            for stage in stages
+        ]
+
+        def run_all() -> None:
+            for sweep, rows in sweeps:
                 sweep.run(0, rows, 0)
 
+        replay = self.backend.record(run_all)
+
+        def run_whole(_: Exchange) -> None:
+            meter.start()
+            replay()
+
         return run_whole
+
+    def _each_partition(self, stage: Stage, run: Launch) -> Action:
+        assert isinstance(stage.rows, Nodes)
+        meter, cuts = self.meter, self.space.extent.cuts[stage.rows]
+        replays = [
+            self.backend.record(partial(run, start, stop, partition))
+            for partition, (start, stop) in enumerate(pairwise(cuts))
+        ]
+
+        def run_all(_: Exchange) -> None:
+            for partition, replay in enumerate(replays):
+                meter.start(partition)
+                replay()
+
+        return run_all
 
     def _bind_send(self, step: Step) -> Action:
         halo = self._halos[step.output] = Halo(step, self.space)
         meter = self.meter
 
         def send(exchange: Exchange) -> None:
-            with meter.computing():
-                halo.send(exchange)
+            meter.start()
+            halo.send(exchange)
             meter.halo_bytes += halo.bytes_by_partition
 
         return send
@@ -160,13 +185,20 @@ class Executor:
                 for launch in launches:
                     launch(first, min(first + piece, stop), 0)
 
-        def go_over_edges(_: Exchange) -> None:
+        each_partition = self._each_partition(stage, run)
+
+        def go_over_edges(exchange: Exchange) -> None:
             with meter.waiting():
                 for halo in halos:
                     halo.wait()
-            _each_partition(space, meter, rows, run)
+            each_partition(exchange)
 
-        return go_over_edges
+        return go_over_edges if halos else each_partition
+
+
+def _is_small(stage: Stage) -> bool:
+    """Whether it computes on a matrix that is whole on each worker."""
+    return not (isinstance(stage.rows, Nodes) or isinstance(stage.steps[0].op, ops.AllSum))
 
 
 def _expect(space: Workspace, stage: Stage, _: Exchange) -> None:
@@ -188,16 +220,9 @@ def _add_up(
     total: Array,
     *others: np.ndarray,
 ) -> list[np.ndarray]:
+    meter.stop()
     own = backend.read(share)
     with meter.waiting():
         summed, *sums = all_sum(exchange, own, *others)
     backend.write(total, summed)
     return sums
-
-
-def _each_partition(
-    space: Workspace, meter: Meter, rows: Nodes, run: Callable[[int, int, int], None]
-) -> None:
-    for partition, (start, stop) in enumerate(pairwise(space.extent.cuts[rows])):
-        with meter.computing(partition):
-            run(start, stop, partition)

@@ -78,7 +78,7 @@ def footprint(job: Job, plan: Plan, territory: Territory, backend: Backend) -> F
 
 def state_bytes(job: Job, plan: Plan) -> int:
     """Host memory for the weights, best weights and moments, and all copies of them."""
-    copies = (2 + job.optimizer.slots) * STATE_COPIES + OTHER_COPIES
+    copies = (2 + job.optimizer.slots) * STATE_COPIES + OTHER_COPIES + (job.schedule.passes > 1)
     return 4 * plan.parameters.size * copies
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,13 @@ from gnndask.backends.cuda.tuning import Tuning
 from gnndask.graph.graph import SPLITS, Adjacency
 from gnndask.nn import edge_ops, ops
 from gnndask.nn.value import ALL_NODES, Nodes
-from gnndask.plan.kernel_ops import Fused, Gather, SendHalo, Visit
+from gnndask.plan.kernel_ops import Fetch, Fused, Gather, SendHalo, Visit
 from gnndask.plan.memory import Extent, bytes_of, map_memory
 from gnndask.plan.parameters import ALIGNMENT
 from gnndask.plan.plan import Plan, Step
 from gnndask.runtime.job import Job
+from gnndask.runtime.logit_scores import DENSE_CLASSES
+from gnndask.runtime.readings import shapes_of_sums
 from gnndask.runtime.scores import tally_width
 from gnndask.runtime.territory import Territory
 
@@ -43,13 +46,14 @@ def gpu_footprint(
     )
 
     tally = len(SPLITS) * tally_width(plan.request.graph.task, job.network.classes)
-    looked_up = dict(pair for step in plan.steps for pair in _looked_up(step, plan, extent, tally))
+    looked_up = dict(pair for step in plan.steps for pair in _looked_up(step, plan, extent))
     scratch = [_scratch(step, territory, extent, entries, tally, tuning) for step in plan.steps]
     clipping = needs.sum_scratch(plan.parameters.size // ALIGNMENT, 2 * ALIGNMENT, tuning)
     others = [
         memory.batch_bytes,
-        max([clipping * bool(job.optimizer.clip), *scratch]),
-        8 * tally * len(territory.partitions) * (len(job.network.members) + 1),
+        max([clipping * bool(job.optimizer.clip), _scoring_scratch(job, plan, extent), *scratch]),
+        8 * sum(map(prod, shapes_of_sums(job, len(territory.partitions)))),
+        8,  # the salt
         *(n for op, n in given.items() if not isinstance(op, ops.Features | ops.Parameter)),
         *looked_up.values(),
         *_state(job, plan, extent),
@@ -65,13 +69,20 @@ def _state(job: Job, plan: Plan, extent: Extent) -> list[int]:
         return [weights]
     predicts = request.evaluate and request.graph.task == "classes"
     judge = [weights, 4 * extent.count(ALL_NODES) * predicts]
-    updater = [gradient, gradient * job.optimizer.slots, 16 * ALIGNMENT * len(layout.spans)]
+    updater = [gradient * times for times in (1, job.optimizer.slots, job.schedule.passes > 1)]
+    updater += [16 * ALIGNMENT * len(job.network.members), 32 * len(layout.spans)]
     return [weights, *updater, *judge * 2]  # training step by step scores with a second judge
 
 
-def _looked_up(
-    step: Step, plan: Plan, extent: Extent, tally: int
-) -> Iterator[tuple[Hashable, int]]:
+def _scoring_scratch(job: Job, plan: Plan, extent: Extent) -> int:
+    request, classes = plan.request, job.network.classes
+    ranks = job.schedule.metric == "roc-auc" and not request.several_workers
+    counts = request.graph.task == "classes" and classes <= DENSE_CLASSES
+    sizes = 24 * extent.count(ALL_NODES) * ranks, 4 * len(SPLITS) * classes**2 * counts
+    return max(sizes) * request.evaluate
+
+
+def _looked_up(step: Step, plan: Plan, extent: Extent) -> Iterator[tuple[Hashable, int]]:
     """The arrays that a step's launches use besides its buffers. Equal keys share one."""
     rows = step.output.rows
     column = 4 * extent.count(rows)
@@ -82,6 +93,8 @@ def _looked_up(
             for source in step.inputs[isinstance(op, Gather) :]:
                 if isinstance(source.rows, Nodes) and source.rows != rows:
                     yield (rows, source.rows), column
+        case Fetch() if step.inputs[0].rows != rows:
+            yield (rows, step.inputs[0].rows), column
         case SendHalo(edges=edge_set):
             yield edge_set, 4 * extent.halos[edge_set][0]
         case Visit(op=edge_ops.Attention() as op, edges=edge_set) if op.rate:
@@ -90,7 +103,6 @@ def _looked_up(
             yield step, 4 * extent.halos[edge_set][1]
             yield ("table", op.numbers), 4 * len(op.numbers)
         case ops.Loss() as op:
-            yield step, 8 * tally
             if op.task is None:
                 yield op, bytes_of(replace(step.output, place="stored"), plan, extent)
             else:

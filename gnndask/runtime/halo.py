@@ -1,10 +1,12 @@
 """One exchange of halo rows. Each goes once to each worker that reads it, laid out as it is."""
 
 from concurrent.futures import Future
+from functools import partial
 from math import prod
 
 import numpy as np
 
+from gnndask.backends.protocol import Array, Backend
 from gnndask.graph.edges import EdgeSet
 from gnndask.nn.value import Nodes
 from gnndask.plan.kernel_ops import SendHalo
@@ -17,16 +19,17 @@ class Halo:
     def __init__(self, step: Step, space: Workspace) -> None:
         assert isinstance(step.op, SendHalo)
         edge_set, backend = step.op.edges, space.backend
-        self._backend, self._copy = backend, backend.epilogue([])
-        self._packed, self._sent_rows = space.array(step.inputs[0]), space.sent_rows(edge_set)
+        self._backend, packed = backend, space.array(step.inputs[0])
         if not step.op.packed:
-            self._packed = self._packed.reshape(1, *self._packed.shape)
+            packed = packed.reshape(1, *packed.shape)
 
         memory = space.array(step.output)
         slabs, _, slab_width = memory.shape
         outgoing, incoming = ((slabs, rows, slab_width) for rows in space.extent.halos[edge_set])
         self._outgoing = memory.reshape(-1)[: prod(outgoing)].reshape(outgoing)
         self.rows = memory.reshape(-1)[prod(outgoing) :].reshape(incoming)
+        sent_rows = space.sent_rows(edge_set)
+        self._pick = backend.record(partial(_pick, backend, packed, sent_rows, self._outgoing))
         self._staged = backend.staging(self._outgoing), backend.staging(self.rows)
 
         edges = space.territory.edges[edge_set]
@@ -34,25 +37,31 @@ class Halo:
         self._receives = _by_worker(self._staged[1], edges.halo_counts.tolist())
         row_bytes = slabs * slab_width * memory.dtype.itemsize
         self.bytes_by_partition = space.territory.halo_rows_by_partition(edge_set) * row_bytes
-        self._arrival: Future[None] = Future()
+        self._arrival: Future[None] | None = None
 
     def send(self, exchange: Exchange) -> None:
-        backend, batch = self._backend, 16 * self._backend.batch_rows
-        batches = -(-len(self._sent_rows) // batch)
-
-        def take(chunk: int, _: int) -> None:
-            slab, number = divmod(chunk, batches)
-            rows = slice(number * batch, (number + 1) * batch)
-            out = self._outgoing[slab][rows]
-            backend.map(self._packed[slab], out, self._copy, 0, self._sent_rows[rows])
-
-        backend.run_chunks(take, batches * len(self._packed))
-        staged = backend.stage_out(self._outgoing, self._staged[0])
+        self._pick()
+        staged = self._backend.stage_out(self._outgoing, self._staged[0])
         self._arrival = exchange.transfer(self._sends, self._receives, staged)
 
     def wait(self) -> None:
-        self._arrival.result()
-        self._backend.stage_in(self.rows, self._staged[1])
+        """Of several stages that read the rows, only the first waits for them."""
+        if arrival := self._arrival:
+            arrival.result()
+            self._backend.stage_in(self.rows, self._staged[1])
+            self._arrival = None
+
+
+def _pick(backend: Backend, packed: Array, index: Array, outgoing: Array) -> None:
+    batch, copy = 16 * backend.batch_rows, backend.epilogue([])
+    batches = -(-len(index) // batch)
+
+    def take(chunk: int, _: int) -> None:
+        slab, number = divmod(chunk, batches)
+        rows = slice(number * batch, (number + 1) * batch)
+        backend.map(packed[slab], outgoing[slab][rows], copy, 0, index[rows])
+
+    backend.run_chunks(take, batches * len(packed))
 
 
 def fetch_input_rows(space: Workspace, edge_set: EdgeSet, exchange: Exchange) -> np.ndarray:

@@ -78,7 +78,7 @@ class Job:
         if self.request.device == "cuda":
             from gnndask.backends.cuda.backend import CudaBackend
 
-            return CudaBackend()
+            return CudaBackend(tf32=self.request.precision != "float32")
         from gnndask.backends.cpu.backend import CpuBackend
 
         return CpuBackend(self.threads or threads)

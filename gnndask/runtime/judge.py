@@ -1,53 +1,56 @@
 """Evaluates the weights on the whole graph, and keeps each member's best."""
 
 import math
+from collections import defaultdict
 
 import numpy as np
 
-from gnndask.graph.graph import NO_SPLIT, SPLITS, TRAIN, VAL
+from gnndask.graph.graph import SPLITS, VAL
 from gnndask.plan.parameters import ALIGNMENT
 from gnndask.plan.plan import Phase
 from gnndask.plan.program import Result
-from gnndask.runtime import roc_auc, scores
+from gnndask.runtime import scores
 from gnndask.runtime.exchange import Exchange, all_join, all_sum
 from gnndask.runtime.executor import Executor
 from gnndask.runtime.job import Evaluation, Job, State
-
-CONFUSION_ROWS = 1 << 14  # counted at a time, so that a round allocates no large array
+from gnndask.runtime.logit_scores import LogitScores, added_up
+from gnndask.runtime.readings import Sums
+from gnndask.runtime.updater import record_copies
 
 
 class Judge:
     def __init__(self, job: Job, executor: Executor) -> None:
         self._schedule, self._executor, self._backend = job.schedule, executor, executor.backend
         self._task, self._members = job.request.graph.task, len(job.network.members)
-        self._classes, self._shard = job.network.classes, executor.space.territory.shard
+        self._classes = job.network.classes
         layout = executor.plan.parameters
         self.best_weights = executor.space.zeros((layout.size,))
-        self._stretches = layout.runs(lambda op: op.member or 0)
-        self._copy = self._backend.epilogue([])
-        self._predicted = self._best_predicted = None
+        flats = executor.space.weights, self.best_weights
+        kept = defaultdict(list)
+        for member, span in layout.runs(lambda op: op.member or 0):
+            kept[member].append(tuple(flat[span].reshape(-1, ALIGNMENT) for flat in flats))
+        self._keepers = {at: record_copies(self._backend, pairs) for at, pairs in kept.items()}
+        self._best_predicted = None
         if job.request.evaluate and self._task == "classes":
-            self._predicted = executor.result(Result("tally", member=executor.tallies.shape[1] - 1))
-            self._best_predicted = executor.space.zeros(self._predicted.shape)
+            predicted = executor.result(Result("tally", member=self._members * (self._members > 1)))
+            self._best_predicted = executor.space.zeros(predicted.shape)
+            self._keep_predicted = record_copies(self._backend, [(predicted, self._best_predicted)])
         self._uncounted = False  # whether the best predictions are newer than the state's confusion
+        self._scores = LogitScores(job, executor)
 
-    def evaluate(self, exchange: Exchange) -> Evaluation:
-        executor, shard = self._executor, self._shard
-        executor.run(Phase.SHARED, exchange)
-        executor.run(Phase.EVALUATE, exchange)
-        tallies = self._backend.read(executor.tallies)
-        with executor.meter.waiting():
-            (totals,) = all_sum(exchange, tallies.sum(axis=0))
-        roc_aucs, missed = np.full(totals.shape[:2], np.nan), None
+    def start_evaluation(self, exchange: Exchange) -> None:
+        """Adds to the executor's readings, with no wait for the device on one worker."""
+        self._executor.run(Phase.SHARED, exchange)
+        self._executor.run(Phase.EVALUATE, exchange)
+        self._scores.start()
+
+    def finish_evaluation(self, sums: Sums, exchange: Exchange) -> Evaluation:
+        with self._executor.meter.waiting():
+            (totals,) = all_sum(exchange, sums.evaluation.sum(axis=0))
+        roc_aucs = np.full(totals.shape[:2], np.nan)
         if self._schedule.metric == "roc-auc" and np.isfinite(totals).all():
-            scored = np.hsplit(executor.output("logits"), self._members)
-            scored += [executor.output("pooled")] if self._members > 1 else []
-            truth = shard.labels if shard.targets is None else shard.targets
-            roc_aucs[:] = [roc_auc.roc_aucs(exchange, each, truth, shard.splits) for each in scored]
-        if self._schedule.missed_probability:
-            rows = shard.splits == TRAIN
-            missed = scores.missed_probability(executor.output("logits")[rows], shard.labels[rows])
-        return Evaluation(tallies, totals, roc_aucs, missed)
+            roc_aucs[:] = self._scores.roc_aucs(sums, exchange)
+        return Evaluation(sums.evaluation, totals, roc_aucs, self._scores.missed_probability(sums))
 
     def judge(self, state: State, evaluation: Evaluation) -> State:
         """Of the evaluation after `state.epoch`."""
@@ -65,39 +68,31 @@ class Judge:
 
     def keep(self, state: State, members: np.ndarray) -> State:
         """Take the present weights of some members as their best."""
-        for member, span in self._stretches:
+        for member, keep in self._keepers.items():
             if members[member]:
-                arrays = self._executor.space.weights, self.best_weights
-                source, best = (array[span].reshape(-1, ALIGNMENT) for array in arrays)
-                self._backend.map(source, best, self._copy, 0)
+                keep()
         return state._replace(best_epochs=np.where(members, state.epoch, state.best_epochs))
 
     def score_committee(self, state: State, exchange: Exchange) -> State:
         """Its members' best weights may never have been evaluated together. Uses up the weights."""
         self._backend.write(self._executor.space.weights, self._backend.read(self.best_weights))
-        return self._with_scores(state, self.evaluate(exchange))
+        self._executor.readings.clear()
+        self.start_evaluation(exchange)
+        sums = self._executor.readings.read()
+        return self._with_scores(state, self.finish_evaluation(sums, exchange))
 
     def count_confusion(self, state: State, exchange: Exchange) -> State:
-        """Once a round, since it needs a value per node on the host."""
+        """Once a round, and only for the best weights."""
         if self._best_predicted is None or not self._uncounted:
             return state
-        self._uncounted, shard = False, self._shard
-        shape = len(SPLITS), self._classes, self._classes
-        cells, counts = np.empty((2, 0), np.int64)
-        for start in range(0, len(shard.splits), CONFUSION_ROWS):
-            rows = slice(start, start + CONFUSION_ROWS)
-            predicted = self._backend.read(self._best_predicted[rows])[:, 0]
-            scored = shard.splits[rows] != NO_SPLIT
-            columns = shard.splits[rows], shard.labels[rows], predicted
-            found = np.ravel_multi_index([each[scored].astype(np.int32) for each in columns], shape)
-            found, found_counts = np.unique(found, return_counts=True)
-            cells, counts = _added_up(np.r_[cells, found], np.r_[counts, found_counts])
-        cells, counts = _added_up(*all_join(exchange, cells, counts))
+        self._uncounted, shape = False, (len(SPLITS), self._classes, self._classes)
+        cells, counts = self._scores.confusion(self._best_predicted)
+        cells, counts = added_up(*all_join(exchange, cells, counts))
         return state._replace(confusion=np.column_stack([*np.unravel_index(cells, shape), counts]))
 
     def _with_scores(self, state: State, evaluation: Evaluation) -> State:
-        if self._predicted is not None:
-            self._backend.map(self._predicted, self._best_predicted, self._copy, 0)
+        if self._best_predicted is not None:
+            self._keep_predicted()
             self._uncounted = True
         tally, roc_aucs = evaluation.totals[-1], evaluation.roc_aucs[-1]
         return state._replace(best_tally=tally, best_roc_aucs=roc_aucs)
@@ -107,8 +102,3 @@ class Judge:
         name = self._schedule.metric.replace("-", "_")
         score = scores.scores(tally, self._task, name == "f1", area).get(name, math.nan)
         return -score if name in scores.LOWER_IS_BETTER else score
-
-
-def _added_up(cells: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    cells, places = np.unique(cells, return_inverse=True)
-    return cells, np.bincount(places, counts).astype(np.int64)

@@ -1,27 +1,44 @@
 """Each op's kernel, bound to its arrays. A launch does one step for one batch of rows."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
-from gnndask.backends.protocol import Array
+from gnndask.backends.protocol import Array, ColumnSums
 from gnndask.nn import ops
-from gnndask.plan.kernel_ops import Fetch, Map, Move
+from gnndask.plan.kernel_ops import Fetch, Map, Move, PackedMatMul
 from gnndask.plan.plan import Step
 from gnndask.runtime.workspace import Workspace
 
-Launch = Callable[[int, int, int], None]  # first row, last row + 1, chunk
+Launch = Callable[[int, int, int], None]  # first row, last row + 1, and the part of its totals
 
 
-def bind(step: Step, space: Workspace, lane: int, partials: Array | None) -> Launch:
-    """A step that sums over rows adds into `partials[chunk]`."""
+class Totals(NamedTuple):
+    """What a step that sums over rows adds into."""
+
+    parts: Array  # one for each chunk or each partition, or just one for all
+    cleared: bool  # beforehand; if not, the batch from row 0 writes over what is there
+
+    def part(self, first_row: int, number: int) -> tuple[Array, bool]:
+        """The array, and whether this batch has to clear it."""
+        return (self.parts[number], False) if self.cleared else (self.parts[0], first_row == 0)
+
+
+def bind(step: Step, space: Workspace, lane: int, totals: Totals | None) -> Launch:
     backend, op = space.backend, step.op
     if isinstance(op, Move):
         on_device = step.output if isinstance(op, Fetch) else step.inputs[0]
-        return space.depot.bind(step, space.batches(on_device, lane))
+        index = space.index(step.output.rows, step.inputs[0].rows)
+        return space.depot.bind(step, space.batches(on_device, lane), index)
     x, *others = (space.batches(source, lane) for source in step.inputs)
     out = space.batches(step.output, lane)
     match op:
         case Map():
-            return _bind_map(step, op, space, lane)
+            return bind_map(step, space, lane)
+        case PackedMatMul():
+            weight, width = space.array(step.inputs[1]), step.output.width
+            return lambda a, b, _: backend.matmul(
+                x(a, b), weight, out(a, b)[0, :, :width], op.transposed
+            )
         case ops.MatMul(transposed):
             weight = space.array(step.inputs[1])
             return lambda a, b, _: backend.matmul(
@@ -49,17 +66,17 @@ def bind(step: Step, space: Workspace, lane: int, partials: Array | None) -> Lau
             )
             nodes = space.plan.request.graph.nodes
             return lambda *_: backend.covariance(sums, other_sums, nodes, moments)
-    assert partials is not None
+    assert totals is not None
     match op:
         case ops.Outer():
-            return lambda a, b, chunk: backend.add_outer(x(a, b), others[0](a, b), partials[chunk])
-        case ops.ColumnSums():
-            sums = partials.reshape(len(partials), len(step.inputs), -1)
-            return lambda a, b, chunk: backend.add_column_sums(
-                x(a, b), others[0](a, b) if others else None, sums[chunk]
+            return lambda a, b, part: backend.add_outer(
+                x(a, b), others[0](a, b), *totals.part(a, part)
             )
+        case ops.ColumnSums():
+            sums = _column_sums(step, space, lane, totals)
+            return lambda a, b, part: backend.add_column_sums(x(a, b), *sums(a, b, part))
         case ops.Loss():
-            return _bind_loss(step, op, space, lane, partials)
+            return _bind_loss(step, op, space, lane, totals.parts)
     raise AssertionError(f"{op} has no kernel")
 
 
@@ -74,24 +91,42 @@ def _bind_loss(step: Step, op: ops.Loss, space: Workspace, lane: int, tallies: A
         kernel = backend.squared_error if op.task == "regression" else backend.binary_cross_entropy
         weights = space.numbers(op.weights or (1.0,) * logits.width)
 
-    def launch(a: int, b: int, chunk: int) -> None:
+    def launch(a: int, b: int, part: int) -> None:
         gradient = None if op.scale is None else out(a, b)
-        arguments = x(a, b), truth[a:b], splits[a:b], op.scale or 0.0, gradient, tallies[chunk]
+        arguments = x(a, b), truth[a:b], splits[a:b], op.scale or 0.0, gradient, tallies[part]
         kernel(*arguments, weights, *([out(a, b)] if op.predicts else []))
 
     return launch
 
 
-def _bind_map(step: Step, op: Map, space: Workspace, lane: int) -> Launch:
-    backend, source = space.backend, step.inputs[0]
+def _column_sums(
+    step: Step, space: Workspace, lane: int, totals: Totals
+) -> Callable[[int, int, int], ColumnSums]:
+    y = space.batches(step.inputs[1], lane) if len(step.inputs) > 1 else None
+    terms = totals._replace(parts=totals.parts.reshape(len(totals.parts), len(step.inputs), -1))
+    return lambda a, b, part: ColumnSums(y(a, b) if y else None, *terms.part(a, part))
+
+
+def bind_map(
+    step: Step, space: Workspace, lane: int, summing: tuple[Step, Totals] | None = None
+) -> Launch:
+    """`summing` is a step that takes the column sums of the result, to be done with it."""
+    backend, op, source = space.backend, step.op, step.inputs[0]
+    assert isinstance(op, Map)
     out, epilogue = space.batches(step.output, lane), space.epilogue(step, lane)
     columns = slice(op.first_column, op.first_column + op.width)
-    index = space.index(op.rows, source.rows)
-    if index is not None:
-        whole = space.array(source)[:, columns]
-        return lambda a, b, _: backend.map(whole, out(a, b), epilogue, a, index[a:b])
-    x = space.batches(source, lane)
-    return lambda a, b, _: backend.map(x(a, b)[:, columns], out(a, b), epilogue, a)
+    index, x = space.index(op.rows, source.rows), space.batches(source, lane)
+    whole = None if index is None else space.array(source)[:, columns]
+
+    def given(a: int, b: int) -> tuple[Array, Array, object, int, Array | None]:
+        if index is None:
+            return x(a, b)[:, columns], out(a, b), epilogue, a, None
+        return whole, out(a, b), epilogue, a, index[a:b]
+
+    if summing is None:
+        return lambda a, b, _: backend.map(*given(a, b))
+    sums = _column_sums(summing[0], space, lane, summing[1])
+    return lambda a, b, part: backend.map_and_sum(*given(a, b), sums(a, b, part))
 
 
 def _bind_join(step: Step, space: Workspace, lane: int) -> Launch:

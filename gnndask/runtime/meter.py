@@ -3,41 +3,55 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 
 import numpy as np
 
 from gnndask.backends.protocol import Backend, Mark
 
+ALL = slice(None)
+
 
 class Meter:
-    """What belongs to no one partition, such as waiting, is shared equally among them."""
+    """What belongs to no one partition, such as waiting, is shared equally among them.
+
+    It marks the device's stream only where work passes from one partition to another, or stops.
+    """
 
     def __init__(self, backend: Backend, partitions: int) -> None:
         self._backend = backend
-        self._spans: list[tuple[int | slice, Mark, Mark]] = []
+        self._marks: list[tuple[int | slice | None, Mark]] = []  # whose work begins there
         self._waited = 0.0
         self.halo_bytes = np.zeros(partitions, np.int64)
 
-    @contextmanager
-    def computing(self, partition: int | None = None) -> Iterator[None]:
-        start = self._backend.mark()
-        yield
-        self._spans.append(
-            (slice(None) if partition is None else partition, start, self._backend.mark())
-        )
+    def start(self, partition: int | slice = ALL) -> None:
+        """Counts the work from here on as this partition's."""
+        self._switch(partition if len(self.halo_bytes) > 1 else 0)
+
+    def stop(self) -> Mark:
+        """Gives the mark at which the work so far ends."""
+        self._switch(None)
+        return self._marks[-1][1]
+
+    def _switch(self, partition: int | slice | None) -> None:
+        if not self._marks or self._marks[-1][0] != partition:
+            self._marks.append((partition, self._backend.mark()))
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
+        self.stop()
         start = time.perf_counter()
         yield
         self._waited += time.perf_counter() - start
 
     def take(self) -> np.ndarray:
         """[partitions, 3]: compute seconds, wait seconds and halo bytes, since last taken."""
+        self.stop()
         usage = np.zeros((len(self.halo_bytes), 3))
-        for partitions, start, stop in self._spans:
-            usage[partitions, 0] += self._backend.seconds(start, stop) / usage[partitions, 0].size
+        for (owners, start), (_, stop) in pairwise(self._marks):
+            if owners is not None:
+                usage[owners, 0] += self._backend.seconds(start, stop) / usage[owners, 0].size
         usage[:, 1] = self._waited / len(usage)
         usage[:, 2] = self.halo_bytes
-        self._spans, self._waited, self.halo_bytes[:] = [], 0.0, 0
+        self._marks, self._waited, self.halo_bytes[:] = [], 0.0, 0
         return usage

@@ -6,6 +6,18 @@ from gnndask.graph.graph import NO_SPLIT, SPLITS
 from gnndask.runtime.exchange import Exchange, all_join, all_sum
 
 
+def ranked_classes(classes: int, exclusive: bool) -> range:
+    """Of two exclusive classes, the first would repeat the second's area."""
+    return range(exclusive and classes == 2, classes)
+
+
+def roc_aucs_from_pairs(pairs: np.ndarray) -> np.ndarray:
+    """From a `Scorer`'s [members, classes, 2, splits] to [members, splits], as `roc_aucs` gives."""
+    right, every = pairs[:, :, 0], pairs[:, :, 1]
+    with np.errstate(invalid="ignore"):
+        return (right / np.maximum(every, 1)).sum(axis=1) / np.count_nonzero(every, axis=1)
+
+
 def roc_aucs(
     exchange: Exchange, logits: np.ndarray, truth: np.ndarray, splits: np.ndarray
 ) -> list[float]:
@@ -22,7 +34,7 @@ def roc_aucs(
     if exclusive and not binary:
         baseline = np.logaddexp.reduce(logits[rows], 1, np.float64)
     areas = np.zeros((len(SPLITS), 2))  # their sum, and how many
-    for label in [1] if binary else range(classes):
+    for label in ranked_classes(classes, exclusive):
         has_it = truth == label if exclusive else truth[:, label] > 0
         ranking = logits[rows, label].astype(np.float64) - baseline
         ranking, has_it = all_join(exchange, ranking, has_it.view(np.uint8))

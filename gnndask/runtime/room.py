@@ -74,7 +74,7 @@ class Room:
             if plan.request.several_workers:
                 raise NeedsSlices
             plan = job.sliced().plan(workers=1)
-        rates = Rates.typical(plan.request.device, backend.lanes)
+        rates = Rates.typical(plan.request.device, backend.lanes, plan.request.precision)
         if fitted := budget.fit(plan, budget.Budget(self.free, need, extent, rates)):
             return fitted
         raise self._refusal(min(plain, need(budget.tightest(plan))), state_bytes(job, plan))

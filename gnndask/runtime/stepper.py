@@ -63,7 +63,7 @@ def backward_partition(
             _write(backend, executor.space.handed_gradient(loss), handed[:, member])
         executor.run(Phase.TRAIN, exchange)
         features = _feature_gradient(executor)
-        updater.collect(add=False)
+        updater.collect()
         updater.sum_over_workers(exchange)
         updater.move_running_statistics()
         if exchange.worker:

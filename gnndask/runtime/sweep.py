@@ -2,32 +2,45 @@
 
 from gnndask.backends.protocol import Array
 from gnndask.nn import ops
+from gnndask.plan.kernel_ops import Map
 from gnndask.plan.memory import chunks_of, partial_bytes
 from gnndask.plan.plan import Stage, Step
-from gnndask.runtime.launches import bind
+from gnndask.plan.schedule import REDUCTIONS
+from gnndask.runtime.launches import Launch, Totals, bind, bind_map
+from gnndask.runtime.readings import Sums
 from gnndask.runtime.workspace import Workspace
 
 
 class Sweep:
-    """Sums are kept per chunk and added in order, so it does not matter which lane ran which."""
+    """Sums are kept per chunk and added in order, so it does not matter which lane ran which.
 
-    def __init__(self, stage: Stage, space: Workspace, tallies: Array) -> None:
+    A backend with one chunk has no such partial sums, and adds straight into the results.
+    """
+
+    def __init__(self, stage: Stage, space: Workspace, sums: Sums) -> None:
         self._backend = space.backend
         self._chunks = chunks_of(stage, space.extent)
         self._batch = space.extent.batch(stage.rows)
+        self._direct = space.backend.chunks == 1
         self._tallies: list[tuple[Array, Array]] = []
         self._sums: list[tuple[Array, Array]] = []
-        partials: dict[Step, Array] = {}
+        totals: dict[Step, Totals] = {}
         for step in stage.steps:
             if isinstance(step.op, ops.Loss):
-                partials[step] = space.zeros((self._chunks, *tallies.shape[2:]), tallies.dtype)
-                self._tallies.append((partials[step], tallies[:, step.op.member]))
-            elif partial_bytes(step, space.extent):
-                partials[step] = space.partials(step, self._chunks)
-                self._sums.append((partials[step], space.array(step.output)))
-        self._partials = list(partials.values())
+                kind = sums.evaluation if step.op.scale is None else sums.training
+                partials = tallies = kind[:, step.op.member]
+                if not self._direct:
+                    partials = space.zeros((self._chunks, *tallies.shape[1:]), tallies.dtype)
+                    self._tallies.append((partials, tallies))
+                totals[step] = Totals(partials, cleared=True)
+            elif isinstance(step.op, REDUCTIONS):
+                total = space.array(step.output)
+                partial = partial_bytes(step, space.extent)
+                parts = space.partials(step, self._chunks) if partial else total[None]
+                totals[step] = Totals(parts, cleared=bool(partial))
+                self._sums.append((parts, total))
         self._launches = [
-            [bind(step, space, lane, partials.get(step)) for step in stage.steps]
+            _bind_all(stage, space, lane, totals)
             for lane in range(min(self._backend.lanes, self._chunks))
         ]
 
@@ -37,17 +50,50 @@ class Sweep:
         batches = -(-(stop - start) // batch)
         chunks = max(1, min(self._chunks, batches))
 
-        def run_chunk(chunk: int, lane: int) -> None:
-            for partials in self._partials:
-                backend.zero(partials[chunk])
-            for number in range(batches * chunk // chunks, batches * (chunk + 1) // chunks):
+        def run_batches(numbers: range, lane: int, part: int) -> None:
+            for number in numbers:
                 first = start + number * batch
                 last = min(first + batch, stop)
                 for launch in self._launches[lane]:
-                    launch(first, last, chunk)
+                    launch(first, last, part)
 
+        def run_chunk(chunk: int, lane: int) -> None:
+            for partials, _ in (*self._sums, *self._tallies):
+                backend.zero(partials[chunk])
+            run_batches(
+                range(batches * chunk // chunks, batches * (chunk + 1) // chunks), lane, chunk
+            )
+
+        if self._direct:
+            for _, total in self._sums if partition == stop == 0 else ():
+                backend.zero(total)  # no batch from row 0 may come to start it
+            run_batches(range(batches), 0, partition)
+            return
         backend.run_chunks(run_chunk, chunks)
         for partials, total in self._sums:
             backend.sum_partials(partials[:chunks], total, accumulate=partition > 0)
         for partials, tallies in self._tallies:
-            backend.sum_partials(partials[:chunks], tallies[partition], accumulate=False)
+            backend.sum_partials(partials[:chunks], tallies[partition], accumulate=True)
+
+
+def _bind_all(
+    stage: Stage, space: Workspace, lane: int, totals: dict[Step, Totals]
+) -> list[Launch]:
+    """The column sums of a map's result are taken by the map's own kernel."""
+    launches, waiting = [], list(stage.steps)
+    while waiting:
+        step = waiting.pop(0)
+        unmade = {later.output for later in waiting}
+        sums = (
+            later
+            for later in waiting
+            if isinstance(later.op, ops.ColumnSums)
+            and later.inputs[0] is step.output
+            and unmade.isdisjoint(later.inputs)
+        )
+        if isinstance(step.op, Map) and (summing := next(sums, None)):
+            waiting.remove(summing)
+            launches.append(bind_map(step, space, lane, (summing, totals[summing])))
+        else:
+            launches.append(bind(step, space, lane, totals.get(step)))
+    return launches

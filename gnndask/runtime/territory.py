@@ -1,5 +1,7 @@
 """One worker's part of the graph, in the forms that a plan reads."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -75,6 +77,12 @@ class Territory:
         if scales is not None:
             copy *= scales[nodes, None]
         return copy
+
+    def feature_blocks(self, op: ops.Features) -> Iterator[tuple[slice, np.ndarray]]:
+        """Dense, and a few rows at a time."""
+        for rows in blocks_of(self.shard.features, len(self.members[op.rows])):
+            block = self.features(op, rows)
+            yield rows, block.toarray() if isinstance(block, csr_array) else block
 
     def degree_scale(self, gcn: bool) -> np.ndarray:
         total = degrees(self.shard, gcn)

@@ -11,6 +11,7 @@ from gnndask.runtime.exchange import Exchange
 from gnndask.runtime.executor import Executor
 from gnndask.runtime.job import Job, Report, State
 from gnndask.runtime.judge import Judge
+from gnndask.runtime.readings import Sums
 from gnndask.runtime.scores import LOSS
 from gnndask.runtime.updater import Updater
 
@@ -22,7 +23,8 @@ UNSCORED = {
 class Trainer:
     def __init__(self, job: Job, executor: Executor) -> None:
         self.job, self.executor, self.backend = job, executor, executor.backend
-        self.updater, self._judge = Updater(job.optimizer, executor), Judge(job, executor)
+        self.updater = Updater(job.optimizer, executor, job.schedule.passes)
+        self._judge = Judge(job, executor)
         self._everyone = np.ones(len(job.network.members), bool)
         self._shared_is_fresh = False  # whether evaluation has left what training shares with it
 
@@ -46,9 +48,10 @@ class Trainer:
                 state, report = self._epoch(state, exchange)
                 reports += [report] if report else []
             weights, moments = backend.read(updater.weights), backend.read(updater.moments)
+            state = state._replace(weights=weights, moments=moments)
 
             if state.ending == "epochs" and np.isnan(state.best_scores).all():
-                if np.isfinite(weights).all():
+                if self._last_weights_are_sound(state, exchange):
                     state = judge.keep(state, self._everyone)
                 else:
                     state = state._replace(ending="diverged", epoch=state.epoch - 1)
@@ -59,15 +62,21 @@ class Trainer:
                 self._shared_is_fresh = False
             state = judge.count_confusion(state, exchange)
             best = backend.read(judge.best_weights)
-        return state._replace(weights=weights, moments=moments, best_weights=best), reports
+        return state._replace(best_weights=best), reports
 
     def compute_gradient(self, epochs_done: int, exchange: Exchange) -> tuple[np.ndarray, float]:
         """Leaves the whole graph's gradient, summed over the epoch's passes, with the updater.
 
-        Gives the summed loss of each own partition and member, and of all together.
+        Gives a pass's mean summed loss: of each own partition and member, and of all together.
         """
+        self._run_passes(epochs_done, exchange)
+        losses = self._losses(self._read())
+        (total,) = self.updater.sum_over_workers(exchange, losses.sum(keepdims=True))
+        return losses, total.item()
+
+    def _run_passes(self, epochs_done: int, exchange: Exchange) -> None:
         executor, passes = self.executor, self.job.schedule.passes
-        losses = np.zeros((len(executor.tallies), len(self._everyone)))
+        executor.readings.clear()
         for number in range(passes):
             if number:
                 self.updater.move_running_statistics()
@@ -76,38 +85,61 @@ class Trainer:
                 executor.run(Phase.SHARED, exchange)
             self._shared_is_fresh = False
             executor.run(Phase.TRAIN, exchange)
-            self.updater.collect(add=number > 0)
-            tallies = self.backend.read(executor.tallies)
-            losses += tallies[:, : losses.shape[1], TRAIN, LOSS] / passes
-        (total,) = self.updater.sum_over_workers(exchange, losses.sum(keepdims=True))
-        return losses, total.item()
+            self.updater.collect(number)
+
+    def _read(self) -> Sums:
+        self.executor.meter.stop()
+        return self.executor.readings.read()
+
+    def _losses(self, sums: Sums) -> np.ndarray:
+        return sums.training[:, : len(self._everyone), TRAIN, LOSS] / self.job.schedule.passes
+
+    def _last_weights_are_sound(self, state: State, exchange: Exchange) -> bool:
+        """Finite weights may still overflow, so those that no evaluation has seen get a pass."""
+        if not np.isfinite(state.weights).all():
+            return False
+        if self.job.schedule.evaluates(state.epoch):
+            return True
+        _, loss = self.compute_gradient(state.epoch, exchange)
+        self.backend.write(self.updater.weights, state.weights)  # the running statistics
+        return bool(np.isfinite(loss))
 
     def _epoch(self, before: State, exchange: Exchange) -> tuple[State, Report | None]:
         job, schedule, epoch = self.job, self.job.schedule, before.epoch + 1
-        started = time.perf_counter()
-        losses, loss = self.compute_gradient(before.epoch, exchange)
-        if not np.isfinite(loss):
-            return before._replace(ending="diverged"), None
-        if np.isnan(before.best_scores).all():  # with nothing to choose by, keep what was sound
+        started, evaluates = time.perf_counter(), schedule.evaluates(epoch)
+        unchosen, losses = np.isnan(before.best_scores).all(), None
+        if evaluates and exchange.workers == 1 and not unchosen:
+            self._run_passes(before.epoch, exchange)  # its loss is read with the evaluation's sums
+        else:
+            losses, loss = self.compute_gradient(before.epoch, exchange)
+            if not np.isfinite(loss):
+                return before._replace(ending="diverged"), None
+        if unchosen:  # with nothing to choose by, keep what was sound
             before = self._judge.keep(before, self._everyone)._replace(**UNSCORED)
         self.updater.move_running_statistics()
-        self.updater.step(epoch, schedule.lr_factor(epoch), 1 / schedule.passes)
+        self.updater.step(epoch, schedule.lr_factor(epoch))
         state = before._replace(epoch=epoch, ending="epochs" if epoch >= schedule.epochs else None)
-        trained = time.perf_counter()
 
-        evaluation = None
-        if schedule.evaluates(epoch):
-            evaluation = self._judge.evaluate(exchange)
+        evaluation, eval_seconds = None, 0.0
+        if evaluates:
+            trained = self.backend.mark()
+            self._judge.start_evaluation(exchange)
             self._shared_is_fresh = True
-            if not np.isfinite(evaluation.totals).all():
+            evaluated, sums = self.executor.meter.stop(), self._read()
+            read = time.perf_counter()
+            losses = self._losses(sums) if losses is None else losses
+            evaluation = self._judge.finish_evaluation(sums, exchange)
+            if not (np.isfinite(losses).all() and np.isfinite(evaluation.totals).all()):
                 return before._replace(ending="diverged"), None
             state = self._judge.judge(state, evaluation)
+            eval_seconds = self.backend.seconds(trained, evaluated) + time.perf_counter() - read
+        assert losses is not None
         return state, Report(
             epoch,
             job.request.graph.task,
             job.optimizer.lr * schedule.lr_factor(epoch),
-            trained - started,
-            time.perf_counter() - trained,
+            time.perf_counter() - started - eval_seconds,
+            eval_seconds,
             self.executor.meter.take(),
             losses,
             job.request.graph.training_nodes,

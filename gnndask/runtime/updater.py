@@ -1,12 +1,13 @@
 """Collects the gradients of passes, and takes the optimiser's steps."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from gnndask.backends.epilogue import Code, Stage
-from gnndask.backends.protocol import Array, Backend
+from gnndask.backends.protocol import AdamScalars, Array, Backend, SgdScalars
 from gnndask.nn.ops import Parameter
 from gnndask.nn.optimizers import SGD, Adam, Optimizer
 from gnndask.plan.parameters import ALIGNMENT, ParameterLayout
@@ -16,36 +17,40 @@ from gnndask.runtime.executor import Executor
 
 
 class Updater:
-    def __init__(self, optimizer: Optimizer, executor: Executor) -> None:
-        self._executor, self._backend = executor, executor.backend
-        space, layout = executor.space, executor.plan.parameters
-        self.weights = space.weights
-        self.gradient = space.zeros((layout.trained_size,))
+    def __init__(self, optimizer: Optimizer, executor: Executor, passes: int = 1) -> None:
+        self._executor, self._backend, self._passes = executor, executor.backend, passes
+        space, plan, layout = executor.space, executor.plan, executor.plan.parameters
+        self.weights, self.gradient = space.weights, space.gradient
         self.moments = space.zeros((optimizer.slots, layout.trained_size))
-        self._copy = self._backend.epilogue([])
-        self._gradients, self._running_statistics = (
-            [
-                (space.array(buffer), layout.view(destination, result.name))
-                for result, buffer in executor.plan.results.items()
-                if result.kind == kind
-            ]
+        self._gather, self.move_running_statistics = (
+            record_copies(
+                self._backend,
+                [
+                    (space.array(buffer), layout.view(destination, result.name))
+                    for result, buffer in plan.results.items()
+                    if result.kind == kind and plan.gradients.get(buffer) != result.name
+                ],
+            )
             for kind, destination in (("gradient", self.gradient), ("update", self.weights))
         )
+        self._earlier = space.zeros((layout.trained_size * (passes > 1),))  # passes' gradients
         self._messages = [slice(0, layout.trained_size)]
-        if Rewrite.CONTIGUOUS not in executor.plan.request.rewrites:
+        if Rewrite.CONTIGUOUS not in plan.request.rewrites:
             self._messages = [at for at in layout.spans.values() if at.stop <= layout.trained_size]
         self._descent = Descent(optimizer, layout, self._backend, space.zeros)
+        arrays = self.weights, self.gradient, self.moments
+        self._descend = self._backend.record(partial(self._descent.descend, *arrays))
 
-    def collect(self, add: bool) -> None:
-        """Take this worker's share of the gradient from the pass that has just run."""
-        backend = self._backend
-        for result, total in self._gradients:
-            epilogue = backend.epilogue([Stage(Code.ADD, total)]) if add else self._copy
-            backend.map(result, total, epilogue, 0)
-
-    def move_running_statistics(self) -> None:
-        for result, destination in self._running_statistics:
-            self._backend.map(result, destination, self._copy, 0)
+    def collect(self, number: int = 0) -> None:
+        """After each pass, from 0. The last leaves this worker's share of the summed gradient."""
+        self._gather()
+        if self._passes > 1:
+            backend = self._backend
+            latest, earlier = (
+                each.reshape(-1, ALIGNMENT) for each in (self.gradient, self._earlier)
+            )
+            add = backend.epilogue([Stage(Code.ADD, earlier)] if number else [])
+            backend.map(latest, latest if number + 1 == self._passes else earlier, add, 0)
 
     def sum_over_workers(self, exchange: Exchange, *others: np.ndarray) -> list[np.ndarray]:
         """Makes the shares into the whole graph's gradient. Gives the sums of the other arrays."""
@@ -54,10 +59,21 @@ class Updater:
             sums = self._executor.sum_over_workers(self.gradient[span], exchange, *others)
         return sums
 
-    def step(self, number: int, lr_factor: float, gradient_scale: float) -> None:
+    def step(self, number: int, lr_factor: float) -> None:
         """`number` counts the steps from 1."""
-        arrays = self.weights, self.gradient, self.moments
-        self._descent.step(*arrays, number, lr_factor, gradient_scale)
+        self._descent.set_scalars(number, lr_factor, 1 / self._passes)
+        self._descend()
+
+
+def record_copies(backend: Backend, pairs: Sequence[tuple[Array, Array]]) -> Callable[[], object]:
+    """A function that copies each pair's first matrix to its second."""
+    copy = backend.epilogue([])
+
+    def copy_all() -> None:
+        for source, out in pairs:
+            backend.map(source, out, copy, 0)
+
+    return backend.record(copy_all)
 
 
 class Descent:
@@ -79,48 +95,49 @@ class Descent:
             return (member, *own) if op.trained else None
 
         self._stretches = [(*same, span) for same, span in layout.runs(settings) if same]
-        self._squares = zeros((len(self._stretches), 2, ALIGNMENT), np.float64)
+        members = 1 + max((member for member, *_ in self._stretches), default=0)
+        self._squares = zeros((members, 2, ALIGNMENT), np.float64)
+        kind = SgdScalars if isinstance(optimizer, SGD) else AdamScalars
+        self._scalars = zeros((len(self._stretches), len(kind._fields)), backend.dtype)
 
-    def step(
-        self,
-        weights: Array,
-        gradient: Array,
-        moments: Array,
-        number: int,
-        lr_factor: float,
-        gradient_scale: float,
-    ) -> None:
-        optimizer, scales = self._optimizer, self._clipped(gradient, gradient_scale)
-        for member, lr, decay, span in self._stretches:
-            arrays, lr = (weights[span], gradient[span]), lr * lr_factor
-            if isinstance(optimizer, SGD):
-                velocity = moments[0, span]
-                self._backend.sgd(*arrays, velocity, lr, optimizer.momentum, decay, scales[member])
-                continue
-            assert isinstance(optimizer, Adam)
-            beta1, beta2 = optimizer.beta1, optimizer.beta2
-            self._backend.adam(
-                *arrays,
-                moments[:, span],
-                lr / (1 - beta1**number),
-                math.sqrt(1 - beta2**number),
-                beta1,
-                beta2,
-                optimizer.epsilon,
-                0.0 if optimizer.decoupled else decay,
-                scales[member],
-                1 - lr * decay if optimizer.decoupled else 1.0,
-            )
+    def set_scalars(self, number: int, lr_factor: float, gradient_scale: float) -> None:
+        """For the next step, which `number` counts from 1."""
+        rows = [
+            _scalars(self._optimizer, number, lr * lr_factor, decay, gradient_scale)
+            for _, lr, decay, _ in self._stretches
+        ]
+        self._backend.write_scalars(self._scalars, np.reshape(rows, self._scalars.shape))
 
-    def _clipped(self, gradient: Array, scale: float) -> list[float]:
-        """The scale of each member's gradient, as PyTorch's `clip_grad_norm_` would leave it."""
+    def descend(self, weights: Array, gradient: Array, moments: Array) -> None:
         backend, clip = self._backend, self._optimizer.clip
-        if not (clip and self._stretches):
-            return [scale]
-        backend.zero(self._squares)
-        for place, (*_, span) in enumerate(self._stretches):
-            rows = gradient[span].reshape(-1, ALIGNMENT)
-            backend.add_column_sums(rows, rows, self._squares[place])
-        members = [member for member, *_ in self._stretches]
-        squares = np.bincount(members, backend.read(self._squares)[:, 1].sum(axis=1))
-        return (scale * np.minimum(1, clip / (scale * np.sqrt(squares) + 1e-6))).tolist()
+        if clip:  # each member's gradient, as PyTorch's `clip_grad_norm_` would
+            backend.zero(self._squares)
+            for member, *_, span in self._stretches:
+                rows = gradient[span].reshape(-1, ALIGNMENT)
+                backend.add_column_sums(rows, rows, self._squares[member])
+        for place, (member, *_, span) in enumerate(self._stretches):
+            scalars = self._scalars[place]
+            if clip:
+                backend.clip_scale(self._squares[member, 1], clip, scalars[:1])
+            if isinstance(self._optimizer, SGD):
+                backend.sgd(weights[span], gradient[span], moments[0, span], scalars)
+            else:
+                backend.adam(weights[span], gradient[span], moments[:, span], scalars)
+
+
+def _scalars(
+    optimizer: Optimizer, number: int, lr: float, decay: float, gradient_scale: float
+) -> AdamScalars | SgdScalars:
+    if isinstance(optimizer, SGD):
+        return SgdScalars(gradient_scale, decay, lr, optimizer.momentum)
+    assert isinstance(optimizer, Adam)
+    return AdamScalars(
+        gradient_scale,
+        weight_decay=0.0 if optimizer.decoupled else decay,
+        step_size=lr / (1 - optimizer.beta1**number),
+        correction=math.sqrt(1 - optimizer.beta2**number),
+        beta1_complement=1 - optimizer.beta1,
+        beta2_complement=1 - optimizer.beta2,
+        epsilon=optimizer.epsilon,
+        shrink=1 - lr * decay if optimizer.decoupled else 1.0,
+    )

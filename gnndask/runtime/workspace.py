@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from gnndask.backends.epilogue import Code, Spread, Stage
-from gnndask.backends.protocol import Array, Backend, Edges, Epilogue, Sparse
+from gnndask.backends.protocol import BFLOAT16, Array, Backend, Edges, Epilogue, Sparse, in_dtype
 from gnndask.graph.edges import EdgeSet
 from gnndask.nn import ops
 from gnndask.nn.value import Nodes, Rows
@@ -44,6 +44,7 @@ class Workspace:
         self._scratch = [backend.allocate(self._map.batch_bytes) for _ in range(backend.lanes)]
         self._made: dict[Hashable, Any] = {}
         self.weights = self.zeros((plan.parameters.size,))
+        self.gradient = self.zeros((plan.parameters.trained_size * plan.trains,))
 
     def zeros(self, shape: tuple[int, ...], dtype: Any = None) -> Array:
         dtype = np.dtype(dtype or self.backend.dtype)
@@ -54,6 +55,8 @@ class Workspace:
     def array(self, buffer: Buffer, lane: int = 0) -> Array:
         if buffer.place == "given":
             return self._once(buffer.op, lambda: self._given(buffer))
+        if name := self.plan.gradients.get(buffer):
+            return self.plan.parameters.view(self.gradient, name)
         shape = shape_of(buffer, self.plan, self.extent)
         if buffer.place == "batch":
             memory, offset = self._scratch[lane], self._map.batch[buffer]
@@ -143,10 +146,18 @@ class Workspace:
                 host = np.arange(rows)[:, None] // run % width == np.arange(width)
             case DegreeScale(gcn):
                 host = self.territory.degree_scale(gcn)
+            case ops.Features() as op if buffer.precision == "bfloat16":
+                return self._features_in_bfloat16(op)
             case ops.Features() as op:
                 features: Any = self.territory.features(op)
                 host = features.toarray() if issparse(features) else features
         return self.backend.upload(np.asarray(host, self.backend.dtype))
+
+    def _features_in_bfloat16(self, op: ops.Features) -> Array:
+        array = self.zeros((self.extent.count(op.rows), op.width), BFLOAT16)
+        for rows, block in self.territory.feature_blocks(op):
+            self.backend.write(array[rows], in_dtype(block, BFLOAT16))
+        return array
 
     def _upload(self, key: Hashable, make: Callable[[], np.ndarray]) -> Array:
         return self._once(key, lambda: self.backend.upload(make()))

@@ -72,7 +72,7 @@ def check(
     refuse_unknown(options, Settings, Place)
     settings, place = Settings(**pick(options, Settings)), Place(**pick(options, Place))
     if place.precision != "float32":
-        log.warning("Gradients are checked in float32: bfloat16's rounding would hide mistakes.")
+        log.warning("Gradients are checked in float32: coarser rounding would hide mistakes.")
     place = replace(place, precision="float32")
     graph = open_graph(graph, settings.undirected)
     job, hops = make_job(model, graph, replace(settings, accumulate=1))

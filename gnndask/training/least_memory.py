@@ -41,7 +41,7 @@ def least_memory(setup: Setup, workers: int, threads: int) -> int:
     """A lower bound on the host memory of the largest worker, in bytes."""
     job, graph, hops, place, _ = setup
     device = "cuda" if place.device == "cuda" else "cpu"
-    request = replace(job.request, device=device, bfloat16=place.precision == "bfloat16")
+    request = replace(job.request, device=device, precision=place.precision)
     job = replace(job, request=request, threads=threads)
     workers = min(workers, place.partitions or workers)
     cuts = partition(graph, place.partitions or workers, workers)

@@ -35,8 +35,8 @@ def predict(
     """`graph` has the model's own features. `trained_with` is given for the training graph."""
     outputs = ("logits", "embeddings") if embeddings else ("logits",)
     passes = [_plain_pass(model, graph, outputs)]
-    if place.precision == "bfloat16":
-        # Rows are rounded wherever a plan stores them. So the logits get a plan of their own,
+    if place.precision != "float32":
+        # Where rows are rounded depends on the plan. So the logits get a plan of their own,
         # which on the training graph is the one that gave the run's scores.
         passes = [_plain_pass(model, graph, (name,)) for name in outputs]
         # That pass scores the graph's own labels, which a loss of the user's may not have used.

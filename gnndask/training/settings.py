@@ -34,8 +34,10 @@ class Place(Options):
         least=1,
         most=MAX_PARTITIONS,
     )
-    precision: Literal["float32", "bfloat16"] = option(
-        "float32", "Place", "How rows are stored and sent. Sums are always in 32 bits."
+    precision: Literal["float32", "tf32", "bfloat16"] = option(
+        "float32",
+        "Place",
+        "tf32 multiplies on a GPU's tensor cores; bfloat16 also stores and sends rows in 16 bits.",
     )
     memory_budget: str | int | None = option(
         None, "Place", "For each worker, such as 6GB; by default, what is free."

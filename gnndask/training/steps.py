@@ -239,7 +239,8 @@ class Steps:
         weights, moments = self._weights._flat.copy(), self._moments.copy()
         factor = self._job.schedule.lr_factor(number)
         loss = None if loss is None else float(loss)
-        self._descent.step(weights, gradient, moments, number, factor, 1.0)
+        self._descent.set_scalars(number, factor, 1.0)
+        self._descent.descend(weights, gradient, moments)
         if not np.isfinite(weights).all():
             raise TrainingError(
                 f"Step {number} would make the weights NaN or infinite, and was not taken."

@@ -56,9 +56,7 @@ def threads_each(place: Place) -> int:
 def placed(job: Job, team: Team, place: Place) -> Job:
     """The job with its device, precision and threads."""
     on_gpu = place.device != "cpu" and team.count_gpus(required=place.device == "cuda") > 0
-    request = replace(
-        job.request, device="cuda" if on_gpu else "cpu", bfloat16=place.precision == "bfloat16"
-    )
+    request = replace(job.request, device="cuda" if on_gpu else "cpu", precision=place.precision)
     return replace(
         job,
         request=request,

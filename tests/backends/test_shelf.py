@@ -13,7 +13,7 @@ import pytest
 from gnndask.backends import disk_shelf, host_memory
 from gnndask.backends.cuda import shelf as cuda_shelf
 from gnndask.backends.epilogue import Code, Stage
-from gnndask.backends.protocol import BFLOAT16
+from gnndask.backends.protocol import BFLOAT16, RowIndex
 from gnndask.errors import InputError
 from tests.backends.matrices import writable
 
@@ -34,6 +34,10 @@ def shelf(request, backend, tmp_path):
     if request.param == "small host":
         request.getfixturevalue("small_host")
     return backend.shelf(ROWS * ROW_BYTES, 2 * BATCH * ROW_BYTES, tmp_path)
+
+
+def rows_at(backend, index, rows):
+    return RowIndex(index, backend.upload(index), rows)
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -68,7 +72,7 @@ def test_any_order_of_calls_matches_an_array(backend, shelf, seed):
             case 3:
                 index = np.flatnonzero(rng.random(ROWS - start) < rng.random()).astype(np.int32)
                 index[rng.random(len(index)) < rng.choice([0.2, 1])] = -1
-                shelf.get_rows(window[: len(index)], place, index)
+                shelf.get_rows(window[: len(index)], place, rows_at(backend, index, ROWS - start))
                 check(np.where(index[:, None] < 0, 0, model[start:][index]))
             case 4:
                 rows[...] = rng.random(rows.shape)
@@ -94,14 +98,14 @@ def test_a_sweep_may_write_over_what_it_reads(backend, shelf, rng):
     np.testing.assert_array_equal(found, 8 * values)
 
 
-@pytest.mark.parametrize("dtype", [BFLOAT16, np.float64])
+@pytest.mark.parametrize("dtype", [BFLOAT16, np.float32])
 def test_other_types_and_slabs(backend, shelf, rng, dtype):
     slabs = rng.integers(1, 99, (1, 7, 3)).astype(dtype)
     shelf.put(writable(backend, slabs), 16)
     shelf.expect(16, slabs.nbytes)
     shelf.get(found := writable(backend, 0 * slabs), 16)
     np.testing.assert_array_equal(backend.read(found), slabs)
-    shelf.get_rows(found[0, :3], 16, np.array([2, -1, 6], np.int32))
+    shelf.get_rows(found[0, :3], 16, rows_at(backend, np.array([2, -1, 6], np.int32), 7))
     np.testing.assert_array_equal(backend.read(found[0, :3]), [slabs[0, 2], [0] * 3, slabs[0, 6]])
 
 

@@ -49,7 +49,7 @@ def test_parts_run_alone_add_up_to_one_report_that_says_it_is_emulated(emulation
 
     first, second = report("epochs"), report("trials", "cora", "--cora", tmp_path / "absent")
     assert "[epochs" in first.stdout and "Traceback" not in first.stderr + second.stderr
-    assert second.returncode == 1
+    assert (first.returncode, second.returncode) == (0, 1)
     assert second.stdout.endswith("Failed: cora/float32, cora/tf32, cora/bfloat16.\n")
 
     markdown = (tmp_path / "gpu-report" / "report.md").read_text()

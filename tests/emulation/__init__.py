@@ -36,7 +36,8 @@ def install(gpus=GPUS):
         cusparse=cusparse.Cusparse(host),
         runtime=SimpleNamespace(
             CUDARuntimeError=machine.CUDARuntimeError,
-            CUDA_R_32F=cusparse.CUDA_R_32F,
+            CUDA_R_32F=machine.CUDA_R_32F,
+            CUDA_R_16BF=machine.CUDA_R_16BF,
             getDeviceCount=lambda: gpus,
             getDeviceProperties=lambda device: {"name": b"Emulated GPU"},
         ),

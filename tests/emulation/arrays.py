@@ -44,13 +44,13 @@ class MemoryPointer:
         offset = self.ptr - self.mem.ptr
         if size:
             assert offset + size <= self.mem.size, "a memset past the end of an allocation"
-            stream.note_work()
+            stream.note_work([np.uint64(self.ptr).tobytes()])
             self.mem.bytes[offset : offset + size] = value
 
     def copy_from_device_async(self, src, size, stream):
         target, source = (each.mem.bytes[each.ptr - each.mem.ptr :][:size] for each in (self, src))
         assert len(target) == len(source) == size, "a copy past the end of an allocation"
-        stream.note_work()
+        stream.note_work([np.array([self.ptr, src.ptr], np.uint64)])
         target[...] = source
 
 

@@ -63,6 +63,10 @@ extern "C" float log1pf(float) noexcept;
 extern "C" float fmaxf(float, float) noexcept;
 extern "C" float fabsf(float) noexcept;
 extern "C" float sqrtf(float) noexcept;
+extern "C" double exp(double) noexcept;
+extern "C" double log(double) noexcept;
+extern "C" double sqrt(double) noexcept;
+inline long long __double_as_longlong(double value) { return same_bits<long long>(value); }
 inline float rsqrtf(float value) { return 1.0f / sqrtf(value); }
 
 namespace emulation {

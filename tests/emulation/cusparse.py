@@ -5,7 +5,7 @@ import ctypes
 import numpy as np
 from scipy.sparse import csr_array
 
-CUDA_R_32F = 0
+from tests.emulation.machine import CUDA_R_32F
 
 
 class Cusparse:
@@ -24,28 +24,37 @@ class Cusparse:
     def destroy(self, handle):
         pass
 
-    destroySpMat = destroyDnMat = destroy
+    def destroySpMat(self, desc):
+        pass
 
-    def createCsr(self, rows, cols, nnz, offsets, columns, values, *types):
-        assert types == (self.CUSPARSE_INDEX_32I, self.CUSPARSE_INDEX_32I, 0, CUDA_R_32F)
+    destroyDnMat = destroySpMat
+
+    def createCsr(
+        self, rows, cols, nnz, csrRowOffsets, csrColind, csrValues, csrRowOffsetsType,
+        csrColIndType, idxBase, valueType,
+    ):  # fmt: skip
+        assert csrRowOffsetsType == csrColIndType == self.CUSPARSE_INDEX_32I
+        assert (idxBase, valueType) == (self.CUSPARSE_INDEX_BASE_ZERO, CUDA_R_32F)
         arrays = (
-            self._array(values, nnz, np.float32),
-            self._array(columns, nnz, np.int32),
-            self._array(offsets, rows + 1, np.int32),
+            self._array(csrValues, nnz, np.float32),
+            self._array(csrColind, nnz, np.int32),
+            self._array(csrRowOffsets, rows + 1, np.int32),
         )
         return csr_array(arrays, shape=(rows, cols))
 
-    def createDnMat(self, rows, cols, ld, values, value_type, order):
-        assert (value_type, order) == (CUDA_R_32F, self.CUSPARSE_ORDER_ROW)
+    def createDnMat(self, rows, cols, ld, values, valueType, order):
+        assert (valueType, order) == (CUDA_R_32F, self.CUSPARSE_ORDER_ROW)
         return self._array(values, rows * ld, np.float32).reshape(rows, ld)[:, :cols]
 
-    def spMM_bufferSize(self, handle, op_a, op_b, alpha, a, b, beta, c, compute_type, algorithm):
+    def spMM_bufferSize(self, handle, opA, opB, alpha, matA, matB, beta, matC, computeType, alg):
         return 0
 
-    def spMM(self, handle, op_a, op_b, alpha, a, b, beta, c, compute_type, algorithm, buffer):
+    def spMM(
+        self, handle, opA, opB, alpha, matA, matB, beta, matC, computeType, alg, externalBuffer
+    ):
         self._machine.note_launch()
         alpha, beta = (ctypes.c_float.from_address(scalar).value for scalar in (alpha, beta))
-        c[...] = alpha * (a @ b) + (beta * c if beta else 0)
+        matC[...] = alpha * (matA @ matB) + (beta * matC if beta else 0)
 
     def _array(self, address, size, dtype):
         return self._machine.device_bytes(address, 4 * size).view(dtype)

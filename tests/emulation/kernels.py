@@ -9,10 +9,12 @@ from numpy.lib.stride_tricks import as_strided
 
 from tests.emulation.arrays import DeviceArray
 from tests.emulation.build import load_kernel
+from tests.emulation.machine import CUDA_R_16BF, CUDA_R_32F
 
 MAX_GRID = (2**31 - 1, 65535)
 MAX_ARGUMENT_BYTES = 4096
 CUBLAS_WORKSPACE = 32 * 2**20
+DISALLOW_REDUCED_PRECISION_REDUCTION = 16
 
 
 class Parameter(NamedTuple):
@@ -36,8 +38,9 @@ class Parameter(NamedTuple):
                 return argument.shape[-1] * argument.itemsize == self.size
             return argument.dtype == self.dtype
         if self.kind == "V":
-            is_struct = isinstance(argument, np.ndarray) and argument.dtype.kind == "V"
-            return is_struct and argument.size == 1 and argument.nbytes == self.size
+            # CuPy would take one with fields too, and spend longer on it than on the launch.
+            is_struct = isinstance(argument, np.ndarray) and argument.dtype == f"V{self.size}"
+            return is_struct and argument.size == 1
         # CuPy would pass a Python number as 64 bits, whatever the kernel expects.
         return isinstance(argument, np.generic) and argument.dtype == self.dtype
 
@@ -78,7 +81,8 @@ class RawKernel:
             raise TypeError(f"{self._name} takes {len(self._parameters)} arguments")
         values = [self._bytes_of(position, argument) for position, argument in enumerate(args)]
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-        self._machine.note_launch()
+        given = zip(values, args, strict=True)  # an empty array's address may be anyone's
+        self._machine.note_launch([value for value, each in given if getattr(each, "size", 0)])
 
         # Blocks, warps and lanes change their order at every launch, so that a result that
         # depends on it does not repeat.
@@ -105,9 +109,11 @@ class RawKernel:
 
 class Cublas:
     CUBLAS_OP_N, CUBLAS_OP_T = 0, 1
+    CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_32F_FAST_TF32 = 68, 77
+    CUBLAS_GEMM_DEFAULT = -1
 
     def __init__(self, machine):
-        self._machine = machine
+        self._machine, self._modes = machine, {}
 
     def create(self):
         self._machine.take(CUBLAS_WORKSPACE)
@@ -116,22 +122,50 @@ class Cublas:
     def destroy(self, handle):
         self._machine.note_release(CUBLAS_WORKSPACE)
 
-    def sgemm(self, handle, transa, transb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc):
+    def setMathMode(self, handle, mode):
+        self._modes[handle] = mode
+
+    def gemmEx(
+        self, handle, transa, transb, m, n, k, alpha, A, Atype, lda, B, Btype, ldb, beta, C, Ctype,
+        ldc, computeType, algo,
+    ):  # fmt: skip
+        """Factors are rounded as on tensor cores. Sums are in 32 bits, in an order of NumPy's."""
         if handle != self._machine.current_device() + 1:
             raise RuntimeError("a cuBLAS handle was used on another device")
-        self._machine.note_launch()
-        left = self._matrix(a, k, m, lda).T if transa else self._matrix(a, m, k, lda)
-        right = self._matrix(b, n, k, ldb).T if transb else self._matrix(b, k, n, ldb)
-        out = self._matrix(c, m, n, ldc)
+        tf32 = computeType == self.CUBLAS_COMPUTE_32F_FAST_TF32
+        computes = Atype == CUDA_R_32F if tf32 else computeType == self.CUBLAS_COMPUTE_32F
+        if not computes or Atype != Btype or Ctype not in (Atype, CUDA_R_32F):
+            raise RuntimeError("CUBLAS_STATUS_NOT_SUPPORTED")
+        if Ctype == CUDA_R_16BF and self._modes.get(handle) != DISALLOW_REDUCED_PRECISION_REDUCTION:
+            raise RuntimeError("in this math mode, cuBLAS may sum in 16 bits")
+        self._machine.note_launch([np.array([A, B, C], np.uint64)])
+        left = self._matrix(A, Atype, k, m, lda).T if transa else self._matrix(A, Atype, m, k, lda)
+        right = self._matrix(B, Btype, n, k, ldb).T if transb else self._matrix(B, Btype, k, n, ldb)
+        out = self._matrix(C, Ctype, m, n, ldc)
         alpha, beta = (ctypes.c_float.from_address(scalar).value for scalar in (alpha, beta))
         with np.errstate(all="ignore"):
-            out[...] = alpha * (left @ right) + (beta * out if beta else 0)
+            left, right = (_rounded(x, 13) if tf32 else _widened(x) for x in (left, right))
+            found = alpha * (left @ right) + (beta * _widened(out) if beta else 0)
+            out[...] = found if Ctype == CUDA_R_32F else _rounded(found, 16).view(np.uint32) >> 16
 
-    def _matrix(self, address, rows, columns, leading):
+    def _matrix(self, address, kind, rows, columns, leading):
         """Column-major."""
-        if not max(rows, 1) <= leading < 2**31 or address % 4:
+        dtype = np.dtype({CUDA_R_32F: np.float32, CUDA_R_16BF: np.uint16}[kind])
+        size = dtype.itemsize
+        if not max(rows, 1) <= leading < 2**31 or address % size:
             raise RuntimeError("CUBLAS_STATUS_INVALID_VALUE")
         if rows == 0 or columns == 0:
-            return np.empty((rows, columns), np.float32)
-        memory = self._machine.device_bytes(address, 4 * ((columns - 1) * leading + rows))
-        return as_strided(memory.view(np.float32), (rows, columns), (4, 4 * leading))
+            return np.empty((rows, columns), dtype)
+        memory = self._machine.device_bytes(address, size * ((columns - 1) * leading + rows))
+        return as_strided(memory.view(dtype), (rows, columns), (size, size * leading))
+
+
+def _widened(x):
+    return x if x.dtype == np.float32 else (x.astype(np.uint32) << 16).view(np.float32)
+
+
+def _rounded(x, dropped):
+    """To the nearest float32 whose lowest bits are zero, with ties to even."""
+    bits = x.view(np.uint32)
+    bits = (bits + ((1 << dropped - 1) - 1) + (bits >> dropped & 1)) >> dropped << dropped
+    return np.where(np.isnan(x), np.float32(np.nan), bits.view(np.float32))

@@ -2,7 +2,8 @@
 
 Kernels run at once. A copy to or from pinned memory is made at the last moment: when the host, or
 a kernel's stream, waits for it. So code that forgets a wait, or reuses either end too soon, gets
-wrong values. A copy that could start too early, beside earlier kernels, is refused.
+wrong values. A copy that could start too early, beside earlier kernels, is refused, unless it is
+to memory that none of their arguments points into.
 """
 
 import os
@@ -17,6 +18,8 @@ import numpy as np
 
 DEVICE_BYTES = 16 * 2**30
 PAGE = 2 * 2**20
+CUDA_R_32F, CUDA_R_16BF = 0, 14
+REMEMBERED_WORK = 1000
 
 
 class CUDARuntimeError(RuntimeError):
@@ -38,6 +41,7 @@ class Counts:
     cap: int = DEVICE_BYTES  # tests may lower it: an allocation fails if `live_bytes` would pass it
     pinned_bytes: int = 0
     launches: int = 0  # kernels and cuBLAS calls
+    timing_events: int = 0
 
 
 class _Current(threading.local):
@@ -63,8 +67,8 @@ class Machine:
             raise RuntimeError("work on the default stream: is this outside backend.active()?")
         return self.current.streams[-1]
 
-    def note_launch(self):
-        self.current_stream().note_work()
+    def note_launch(self, arguments=None):
+        self.current_stream().note_work(arguments)
         with self.lock:
             self.counts.launches += 1
 
@@ -151,12 +155,13 @@ def get_elapsed_time(start_event, end_event):
 
 
 class Stream:
-    def __init__(self, machine, non_blocking=False):
+    def __init__(self, machine, *, non_blocking=False):
         self._machine = machine
         self._device = machine.current_device()
         self._work = self._awaited = 0
         self._follows = {}  # how much of each other stream's work this one has waited for
         self._deferred = deque()
+        self._arguments = deque(maxlen=REMEMBERED_WORK)  # the bytes of recent launches', by work
 
     def __enter__(self):
         if self._machine.current_device() != self._device:
@@ -168,6 +173,7 @@ class Stream:
         self._machine.current.streams.pop()
 
     def record(self, event):
+        self._machine.counts.timing_events += event.timed
         event.stream, event.time, event.work = self, time.perf_counter(), self._work
         return event
 
@@ -187,10 +193,21 @@ class Stream:
         """Whether an earlier wait already covered the event, so that another costs nothing."""
         return event.work <= self._awaited
 
-    def note_work(self):
-        """Of something that is about to be done at once."""
+    def note_work(self, arguments=None):
+        """Of something that is about to be done at once, with no known addresses by default."""
         self.run_until(self._work)
         self._work += 1
+        self._arguments.append((self._work, arguments))
+
+    def may_touch(self, device, since):
+        """Whether any later work than that was given an address in the array."""
+        first, end = np.lib.array_utils.byte_bounds(device)
+        recent = [arguments for work, arguments in self._arguments if work > since]
+        if len(recent) == REMEMBERED_WORK or None in recent:
+            return True
+        given = [bytes(value) for arguments in recent for value in arguments]
+        words = np.frombuffer(b"".join(each[: len(each) // 8 * 8] for each in given), np.uint64)
+        return bool(((first <= words) & (words < end)).any())
 
     def run_until(self, work):
         with self._machine.lock:
@@ -198,7 +215,7 @@ class Stream:
                 self._deferred.popleft()[1]()
 
     def copy_to_device(self, device, host):
-        self._check_order()
+        self._check_order(device)
         if self._machine.is_pinned(host):
             self._defer(partial(np.copyto, device, host))
         else:
@@ -216,7 +233,9 @@ class Stream:
             self._work += 1
             self._deferred.append((self._work, action))
 
-    def _check_order(self):
+    def _check_order(self, target=None):
         working = self._machine.current_stream()
-        if working is not self and self._follows.get(working, 0) < working._work:
+        followed = max(self._follows.get(working, 0), working._awaited)
+        beside = working is not self and followed < working._work
+        if beside and (target is None or working.may_touch(target, followed)):
             raise RuntimeError("a copy races with earlier work on another stream")

@@ -74,7 +74,9 @@ def test_wide_layers_on_every_device(model, bfloat16, graph, device, monkeypatch
     }
     loss, gradients = Team(job, graph).gradients(weights)
     choose_at_random(monkeypatch, 1 + bfloat16)
-    job = with_request(job, sliced=True, device=device, bfloat16=bfloat16)
+    job = with_request(
+        job, sliced=True, device=device, precision="bfloat16" if bfloat16 else "float32"
+    )
     found = Team(job, graph, 3, 2, np.float32).gradients(weights)
     assert found[0] == pytest.approx(loss, rel=0.05 if bfloat16 else 1e-5)
     assert_close(found[1], gradients, 0.3 if bfloat16 else 2e-4)

@@ -8,7 +8,7 @@ from gnndask import nn
 from gnndask.nn import ops
 from gnndask.nn.network import Network
 from gnndask.nn.value import ALL_NODES, Nodes
-from gnndask.plan.kernel_ops import Fused, Gather, SendHalo
+from gnndask.plan.kernel_ops import Fused, Gather, PackedMatMul, SendHalo
 from gnndask.plan.memory import Extent, map_memory
 from gnndask.plan.plan import Phase
 from gnndask.plan.planner import make_plan
@@ -137,7 +137,7 @@ def test_memory_is_a_few_activations():
     for rewrite in (Rewrite.REUSE, Rewrite.RECOMPUTE):
         assert activations(plan_of(model, rewrite)) > activations(plan_of(model)) + 0.5
     assert activations(plan_of(model, Rewrite.BATCH)) > activations(plan_of(model))
-    assert activations(plan_of(model, bfloat16=True)) < 0.55 * activations(plan_of(model))
+    assert activations(plan_of(model, precision="bfloat16")) < 0.55 * activations(plan_of(model))
 
 
 def test_each_further_layer_keeps_one_activation():
@@ -160,7 +160,7 @@ def test_local_edges_are_summed_between_sending_a_halo_and_reading_it():
 
 
 def test_in_bfloat16_halos_are_narrow_and_sums_are_not():
-    plan = plan_of(gd.GCN([256, 256]), several_workers=True, bfloat16=True)
+    plan = plan_of(gd.GCN([256, 256]), several_workers=True, precision="bfloat16")
     assert {step.output.precision for step in steps(plan, SendHalo)} == {"bfloat16"}
     for step in plan.steps:
         if not isinstance(step.op, Fused | SendHalo):
@@ -181,3 +181,29 @@ def test_parameters_are_views_of_one_array():
 
 def test_a_very_deep_model_is_planned():
     assert len(steps(plan_of(gd.GCN([8] * 100, norm="batch")), Gather)) == 200
+
+
+@pytest.mark.parametrize("model", [gd.GCN([256, 256], norm="batch"), gd.GraphSAGE([256, 256])])
+def test_a_gpu_multiplies_bfloat16_rows_as_they_are(model):
+    plain, plan = (plan_of(model, device="cuda", precision=p) for p in ("float32", "bfloat16"))
+    for step in steps(plan, ops.MatMul | ops.Outer):
+        from_loss = isinstance(step.inputs[0].op, ops.Loss)  # its few columns go as TF32
+        assert {each.precision for each in step.inputs} == {"working" if from_loss else "bfloat16"}
+    assert {step.output.precision for step in steps(plan, ops.Outer)} == {"working"}
+    assert {step.inputs[0].precision for step in steps(plan, ops.Loss)} == {"working"}
+
+    def wide_passes(plan):
+        return sum(s.output.rows == ALL_NODES and s.output.width == 256 for s in steps(plan))
+
+    assert wide_passes(plan) == wide_passes(plain)
+
+
+@pytest.mark.parametrize("model", [gd.GCN([256, 256], norm="batch"), gd.GraphSAGE([256, 256])])
+def test_a_gpus_products_write_the_slabs_that_are_aggregated(model):
+    assert widths(plan_of(model, device="cuda"), PackedMatMul) == [256, CLASSES]
+    assert widths(plan_of(model), PackedMatMul) == []
+
+
+def test_gradients_are_made_in_the_flat_array_and_not_in_the_arena():
+    plan = plan_of(gd.GraphSAGE([256]))
+    assert set(plan.gradients.values()) == set(plan.parameters.spans)

@@ -144,8 +144,8 @@ def test_any_forward_value_can_be_recomputed(seed, monkeypatch):
 def test_every_device_agrees_with_float64(seed, device):
     _, graph, job, weights, place = random_case(seed)
     exact_loss, exact = Team(job, graph).gradients(weights)
-    for bfloat16, tolerance in ((False, 2e-4), (True, 0.2)):
-        on_device = with_request(job, device=device, bfloat16=bfloat16)
+    for precision, tolerance in (("float32", 2e-4), ("tf32", 0.05), ("bfloat16", 0.2)):
+        on_device = with_request(job, device=device, precision=precision)
         loss, gradients = Team(on_device, graph, dtype=np.float32, **place).gradients(weights)
         assert loss == pytest.approx(exact_loss, rel=tolerance / 5)
         assert_close(gradients, exact, tolerance)

@@ -6,9 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gnndask import GCN, GraphSAGE, from_arrays
+from gnndask import GCN, GraphSAGE, TrainingError, from_arrays, train
+from gnndask.backends.cuda.gpu import Gpu
 from gnndask.runtime.job import Schedule, State
-from tests.harness import Team, make_job
+from gnndask.runtime.trainer import Trainer
+from tests.harness import Team, make_job, with_request
 from tests.histories import ROUNDING, difference, losses, without_times
 from tests.samples import random_arrays
 
@@ -100,18 +102,62 @@ def test_an_emulated_epoch_allocates_nothing(workers, emulation):
     assert emulation.pinned_bytes == before.pinned_bytes
 
 
-@pytest.mark.parametrize(("eval_every", "tallies"), [(0, 1), (1, 2)])
-def test_an_emulated_epoch_on_one_worker_waits_only_for_its_tallies(eval_every, tallies, emulation):
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"eval_every": 0},
+        {"eval_every": 1},
+        {"eval_every": 2, "clip": 0.1, "accumulate": 3},
+        {"metric": "roc-auc", "members": 2, "precision": "bfloat16"},
+    ],
+    ids=str,
+)
+def test_an_emulated_epoch_on_one_worker_waits_once(options, emulation, monkeypatch):
+    counts, epoch = [], Trainer._epoch
+
+    def counted(*arguments):
+        before, result = replace(emulation), epoch(*arguments)
+        counts.append((before, replace(emulation)))
+        return result
+
+    monkeypatch.setattr(Trainer, "_epoch", counted)
+    train(MODELS[0], from_arrays(**random_arrays(0)), device="cuda", epochs=5, **options)
+    for before, after in counts[2:]:
+        assert after.synchronisations - before.synchronisations == 1
+        assert after.timing_events - before.timing_events <= 3
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_three_layers_with_batch_norm_take_at_most_sixty_launches(precision, emulation):
+    """With a long row, so that every aggregation has pieces to join."""
+    arrays = random_arrays(0, nodes=300, features=128)
+    arrays["edge_index"] = np.array([np.arange(300), np.zeros(300, int)])
+    arrays["edge_index"] = np.hstack([arrays["edge_index"], arrays["edge_index"][::-1]])
+    graph = from_arrays(**arrays)
+    job = make_job(GCN([256, 256], norm="batch"), graph, device="cuda", evaluate=False)
+    job = replace(with_request(job, precision=precision), schedule=Schedule(99, 0))
+    team, state, launches = Team(job, graph, batch_rows=512), State.initial(job), []
+    for epochs in (1, 1, 2):
+        before, state = emulation.launches, run_round(team, state, epochs)
+        launches.append(emulation.launches - before)
+    assert 40 < launches[2] - launches[1] <= 60
+
+
+def test_a_replayed_epoch_packs_no_struct(emulation, monkeypatch):
     graph = from_arrays(**random_arrays(0))
-    job = make_job(MODELS[0], graph, device="cuda", evaluate=eval_every > 0)
-    team = Team(replace(job, schedule=Schedule(99, eval_every)), graph, 2, batch_rows=64)
-    state, waits = State.initial(team.job), []
-    for epochs in (1, 1, 4):
-        # Every round finds a better score, and so waits once more to count its confusion.
-        state, before = state._replace(best_scores=np.array([-1.0])), emulation.synchronisations
-        state = run_round(team, state, epochs)
-        waits.append(emulation.synchronisations - before)
-    assert waits[2] - waits[1] == 3 * tallies
+    team = Team(make_job(MODELS[0], graph, 9, device="cuda"), graph, 2, 2, batch_rows=64)
+    state = run_round(team, State.initial(team.job), 3)._replace(best_scores=np.array([2.0]))
+    launch, packed = Gpu.launch, set()
+    monkeypatch.setattr(Gpu, "launch", lambda *given: packed.add(given[1].name) or launch(*given))
+    run_round(team, state, 2)
+    assert packed == {"store_scalars"}
+
+
+@pytest.mark.parametrize("eval_every", [0, 1])
+def test_a_last_step_whose_weights_overflow_has_diverged(eval_every, device):
+    graph = from_arrays(**random_arrays(0))
+    with pytest.raises(TrainingError, match="NaN or infinite in epoch 1"):
+        train(GCN(), graph, epochs=1, lr=1e30, eval_every=eval_every, device=device)
 
 
 @pytest.mark.parametrize("model", MODELS)

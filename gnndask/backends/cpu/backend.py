@@ -30,7 +30,7 @@ from gnndask.backends.cpu.sparse_features import CpuSparse
 from gnndask.backends.cpu.threads import Lanes, serial_blas
 from gnndask.backends.disk_shelf import DiskShelf
 from gnndask.backends.epilogue import Stage
-from gnndask.backends.protocol import Attention, Side
+from gnndask.backends.protocol import Attention, ColumnSums, Side
 from gnndask.graph.graph import Adjacency
 
 Sides = Sequence[Side]
@@ -80,6 +80,8 @@ class CpuBackend:
     def write(self, array: np.ndarray, host: np.ndarray) -> None:
         array[...] = host
 
+    write_scalars = write
+
     def read(self, array: np.ndarray) -> np.ndarray:
         return array.copy()
 
@@ -88,6 +90,12 @@ class CpuBackend:
 
     def run_chunks(self, run: Callable[[int, int], None], chunks: int) -> None:
         self._lanes.run(run, chunks)
+
+    def record(self, work: Callable[[], object]) -> Callable[[], object]:
+        return work
+
+    def enqueue(self, function: Callable[..., object], *arguments: Any) -> None:
+        function(*arguments)
 
     def mark(self) -> float:
         return time.perf_counter()
@@ -141,6 +149,18 @@ class CpuBackend:
             start,
         )
 
+    def map_and_sum(
+        self,
+        source: np.ndarray,
+        out: np.ndarray,
+        epilogue: CpuEpilogue,
+        start: int,
+        index: np.ndarray | None,
+        sums: ColumnSums,
+    ) -> None:
+        self.map(source, out, epilogue, start, index)
+        self.add_column_sums(out, *sums)
+
     def aggregate(
         self, edges: CpuEdges, slabs: np.ndarray, out: np.ndarray, epilogue: CpuEpilogue, start: int
     ) -> None:
@@ -158,7 +178,9 @@ class CpuBackend:
     ) -> None:
         self._products.matmul(x, weight, out, transposed, wanted)
 
-    def add_outer(self, x: np.ndarray, y: np.ndarray, out: np.ndarray) -> None:
+    def add_outer(self, x: np.ndarray, y: np.ndarray, out: np.ndarray, clear: bool = False) -> None:
+        if clear:
+            out.fill(0)
         self._products.add_outer(x, y, out)
 
     def sparse_matmul(
@@ -192,7 +214,11 @@ class CpuBackend:
             self._zero, matrix(gradient), matrix(x), matrix(out), *x.shape, epsilon
         )
 
-    def add_column_sums(self, x: np.ndarray, y: np.ndarray | None, out: np.ndarray) -> None:
+    def add_column_sums(
+        self, x: np.ndarray, y: np.ndarray | None, out: np.ndarray, clear: bool = False
+    ) -> None:
+        if clear:
+            out[: 1 if y is None else 2] = 0
         norms.add_column_sums(self._zero, matrix(x), matrix(y), matrix(out), *x.shape)
 
     def softmax_cross_entropy(
@@ -295,35 +321,22 @@ class CpuBackend:
         out[1] = (sums[1] - sums[0] * other_sums[0] / count) / count
 
     def adam(
-        self,
-        parameters: np.ndarray,
-        gradient: np.ndarray,
-        moments: np.ndarray,
-        step_size: float,
-        correction: float,
-        beta1: float,
-        beta2: float,
-        epsilon: float,
-        weight_decay: float,
-        gradient_scale: float = 1.0,
-        shrink: float = 1.0,
+        self, parameters: np.ndarray, gradient: np.ndarray, moments: np.ndarray, scalars: np.ndarray
     ) -> None:
-        rule = step_size, correction, 1 - beta1, 1 - beta2, epsilon, weight_decay
-        constants = np.array([*rule, gradient_scale, shrink, 1e-30], self.dtype)
-        optimizers.adam(parameters, gradient, moments[0], moments[1], constants)
+        optimizers.adam(parameters, gradient, moments[0], moments[1], scalars)
 
     def sgd(
         self,
         parameters: np.ndarray,
         gradient: np.ndarray,
         velocity: np.ndarray,
-        lr: float,
-        momentum: float,
-        weight_decay: float,
-        gradient_scale: float = 1.0,
+        scalars: np.ndarray,
     ) -> None:
-        constants = np.array([lr, momentum, weight_decay, gradient_scale], self.dtype)
-        optimizers.sgd(parameters, gradient, velocity, constants)
+        optimizers.sgd(parameters, gradient, velocity, scalars)
+
+    @np.errstate(all="ignore")
+    def clip_scale(self, squares: np.ndarray, limit: float, scale: np.ndarray) -> None:
+        scale *= np.minimum(1, limit / (scale * np.sqrt(squares.sum()) + 1e-6))
 
     def attention_statistics(
         self, sides: Sides, own: Own, out: np.ndarray, start: int, how: Attention

@@ -14,10 +14,10 @@ def adam(
     gradient: np.ndarray,
     means: np.ndarray,
     squares: np.ndarray,
-    constants: np.ndarray,
+    scalars: np.ndarray,
 ) -> None:
-    step_size, correction, fresh1, fresh2, epsilon, weight_decay, scale, shrink, tiny = constants
-    zero = cast(0, tiny)
+    scale, weight_decay, step_size, correction, fresh1, fresh2, epsilon, shrink = scalars
+    zero, tiny = cast(0, scale), cast(1e-30, scale)
     for at in range(len(parameters)):
         slope = scale * gradient[at] + weight_decay * parameters[at]
         mean = means[at] + fresh1 * (slope - means[at])
@@ -30,9 +30,9 @@ def adam(
 
 @kernel
 def sgd(
-    parameters: np.ndarray, gradient: np.ndarray, velocity: np.ndarray, constants: np.ndarray
+    parameters: np.ndarray, gradient: np.ndarray, velocity: np.ndarray, scalars: np.ndarray
 ) -> None:
-    lr, momentum, weight_decay, scale = constants
+    scale, weight_decay, lr, momentum = scalars
     for at in range(len(parameters)):
         slope = scale * gradient[at] + weight_decay * parameters[at]
         velocity[at] = momentum * velocity[at] + slope

@@ -1,4 +1,4 @@
-"""The structs that kernels take by value. CuPy passes a NumPy array of one element as its bytes."""
+"""The structs that kernels take by value, and the checks of the arrays that they point to."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +15,9 @@ def _struct(**fields: object) -> np.dtype:
     return np.dtype(list(fields.items()), align=True)
 
 
+CHAINED_MAPS, CHAINED_STAGES = 16, 32
+SCALAR_WORDS = 64
+
 POINTER = np.uint64
 MATRIX = _struct(data=POINTER, stride=np.int64, is_bfloat16=np.int32, aligned=np.int32)
 FLOATS = _struct(data=POINTER, stride=np.int64)
@@ -28,6 +31,22 @@ STAGE = _struct(
     dropout=DROPOUT,
 )
 EPILOGUE = _struct(count=np.int32, stages=(STAGE, (MAX_STAGES,)))
+MAP = _struct(
+    source=MATRIX,
+    index=POINTER,
+    out=MATRIX,
+    start=np.int32,
+    rows=np.int32,
+    width=np.int32,
+    padded_width=np.int32,
+)
+MAP_CHAIN = _struct(
+    count=np.int32,
+    first_stages=(np.int32, (CHAINED_MAPS + 1,)),
+    maps=(MAP, (CHAINED_MAPS,)),
+    stages=(STAGE, (CHAINED_STAGES,)),
+)
+SCALARS = _struct(words=(np.uint32, (SCALAR_WORDS,)))
 EDGES = _struct(
     sources=POINTER, weights=POINTER, pieces=POINTER, dropout=DROPOUT, transposed=np.int32
 )
@@ -50,7 +69,7 @@ COLUMNS = _struct(
     tiles=np.int32,
 )
 ATTENTION = _struct(
-    slope=np.float32, member_heads=np.int32, numbers=POINTER, salt=np.uint64, dropout=DROPOUT
+    slope=np.float32, member_heads=np.int32, numbers=POINTER, salt=POINTER, dropout=DROPOUT
 )
 NEIGHBOURHOODS = _struct(
     sides=(SIDE, (2,)),
@@ -97,6 +116,17 @@ def pack_epilogue(stages: Sequence[Stage]) -> PackedEpilogue:
     return PackedEpilogue(struct, tuple(stages))
 
 
+def as_argument(value: object) -> object:
+    """A struct becomes a copy with no fields, and anything else stays as it is.
+
+    CuPy passes a NumPy array of one element by value. It finds the address through
+    `__array_interface__`, which in each call would describe every field of a structured array.
+    """
+    if isinstance(value, np.ndarray) and value.dtype.names:
+        return np.frombuffer(value.tobytes(), f"V{value.nbytes}")
+    return value
+
+
 def matrix(array: Array, whole_quads: bool = True) -> np.ndarray:
     """`whole_quads` says that the kernel's quads begin at columns that are multiples of four."""
     is_bfloat16 = array.dtype == BFLOAT16
@@ -105,6 +135,13 @@ def matrix(array: Array, whole_quads: bool = True) -> np.ndarray:
     pointer, stride = array.data.ptr, row_stride(array)
     aligned = whole_quads and pointer % (4 * array.itemsize) == 0 and stride % 4 == 0
     return np.array((pointer, stride, is_bfloat16, aligned), MATRIX)
+
+
+def pinned_matrix(host: np.ndarray) -> np.ndarray:
+    """Kernels reach pinned memory over the bus, at the address that the host uses."""
+    pointer, stride = host.ctypes.data, host.shape[1]
+    aligned = pointer % (4 * host.itemsize) == 0 and stride % 4 == 0
+    return np.array((pointer, stride, host.dtype == BFLOAT16, aligned), MATRIX)
 
 
 def floats(array: Array | None) -> np.ndarray:

@@ -12,33 +12,34 @@ from gnndask.backends.cuda.aggregation import multiply_rows
 from gnndask.backends.cuda.arguments import PackedEpilogue, contiguous, ints, matrix, pack_epilogue
 from gnndask.backends.cuda.blas import Blas
 from gnndask.backends.cuda.losses import Losses
+from gnndask.backends.cuda.maps import NO_EPILOGUE, only_slab
 from gnndask.backends.cuda.neighbourhoods import Neighbourhoods
+from gnndask.backends.cuda.scores import Scores
 from gnndask.backends.cuda.shelf import open_shelf
 from gnndask.backends.cuda.sources import Kernel
 from gnndask.backends.cuda.sparse_rows import SparseRows, upload_rows
-from gnndask.backends.cuda.tuning import Tuning, blocks_for, lanes_for
+from gnndask.backends.cuda.tuning import WARP, Tuning, blocks_for, lanes_for
 from gnndask.backends.epilogue import Stage
 from gnndask.backends.protocol import Array, Shelf
 from gnndask.graph.graph import Adjacency
 
-MAP_ROWS = Kernel("map.cu", "map_rows")
 STANDARDIZE = Kernel("standardize.cu", "standardize")
 STANDARDIZE_GRADIENT = Kernel("standardize.cu", "standardize_gradient")
 ADAM = Kernel("optimisers.cu", "adam")
 SGD = Kernel("optimisers.cu", "sgd")
+CLIP_SCALE = Kernel("optimisers.cu", "clip_scale")
 
 
-class CudaBackend(Losses, Neighbourhoods):
+class CudaBackend(Losses, Neighbourhoods, Scores):
     dtype: np.dtype = np.dtype(np.float32)
     lanes = 1
     chunks = 1
     batch_rows = 2**18
 
-    def __init__(self, device: int = 0, tuning: Tuning | None = None) -> None:
+    def __init__(self, device: int = 0, tuning: Tuning | None = None, tf32: bool = False) -> None:
         super().__init__(device, tuning or Tuning())
-        self._no_epilogue = pack_epilogue(())
         with self.active():
-            self._blas = Blas()
+            self._blas = Blas(tf32)
 
     @classmethod
     def unopened(cls) -> Self:
@@ -70,49 +71,29 @@ class CudaBackend(Losses, Neighbourhoods):
         entries = Adjacency(rows.indptr, rows.indices, rows.data)
         return upload_rows(self, entries, rows.shape[1], input_rows, transposed)
 
-    def map(
-        self,
-        source: Array,
-        out: Array,
-        epilogue: PackedEpilogue,
-        start: int,
-        index: Array | None = None,
-    ) -> None:
-        out = _only_slab(out) if out.ndim == 3 else out
-        rows, padded_width = out.shape
-        if out.size == 0:
-            return
-        block_quads = self.tuning.threads * self.tuning.quads_per_thread
-        rows_per_block = max(block_quads // blocks_for(padded_width, 4), 1)
-        self.launch(
-            MAP_ROWS,
-            (blocks_for(rows, rows_per_block),),
-            self.tuning.threads,
-            matrix(source),
-            None if index is None else contiguous(index, np.int32),
-            matrix(out),
-            *ints(start, rows, source.shape[1], padded_width, rows_per_block),
-            epilogue.struct,
-            self.salt,
-        )
-
     def aggregate(
         self, edges: SparseRows, slabs: Array, out: Array, epilogue: PackedEpilogue, start: int
     ) -> None:
-        multiply_rows(self, edges, _only_slab(slabs), out, start, epilogue)
+        multiply_rows(self, edges, only_slab(slabs), out, start, epilogue)
 
     def matmul(
         self, x: Array, weight: Array, out: Array, transposed: bool, wanted: Array | None = None
     ) -> None:
-        self._blas.multiply(x, weight, out, transpose_b=transposed)
+        call = self._blas.product(x, weight, out, transpose_b=transposed)
+        if out.size:
+            self.enqueue(call.function, *call.arguments)
 
-    def add_outer(self, x: Array, y: Array, out: Array) -> None:
-        self._blas.multiply(x, y, out, transpose_a=True, accumulate=True)
+    def add_outer(self, x: Array, y: Array, out: Array, clear: bool = False) -> None:
+        call = self._blas.product(x, y, out, transpose_a=True, accumulate=not clear)
+        if len(x):
+            self.enqueue(call.function, *call.arguments)
+        elif clear:
+            self.zero(out)
 
     def sparse_matmul(
         self, sparse: SparseRows, dense: Array, out: Array, start: int, rate: float, number: int
     ) -> None:
-        multiply_rows(self, sparse, dense, out, start, self._no_epilogue, rate, number)
+        multiply_rows(self, sparse, dense, out, start, NO_EPILOGUE, rate, number)
 
     def standardize(self, x: Array, out: Array, epsilon: float) -> None:
         self._launch_on_rows(STANDARDIZE, (x, out), epsilon)
@@ -132,52 +113,17 @@ class CudaBackend(Losses, Neighbourhoods):
             np.float32(epsilon),
         )
 
-    def adam(
-        self,
-        parameters: Array,
-        gradient: Array,
-        moments: Array,
-        step_size: float,
-        correction: float,
-        beta1: float,
-        beta2: float,
-        epsilon: float,
-        weight_decay: float,
-        gradient_scale: float = 1.0,
-        shrink: float = 1.0,
-    ) -> None:
-        self._launch_on_parameters(
-            ADAM,
-            (parameters, gradient, moments[0], moments[1]),
-            (
-                step_size,
-                correction,
-                1 - beta1,
-                1 - beta2,
-                epsilon,
-                weight_decay,
-                gradient_scale,
-                shrink,
-            ),
-        )
+    def adam(self, parameters: Array, gradient: Array, moments: Array, scalars: Array) -> None:
+        self._launch_on_parameters(ADAM, parameters, gradient, moments[0], moments[1], scalars)
 
-    def sgd(
-        self,
-        parameters: Array,
-        gradient: Array,
-        velocity: Array,
-        lr: float,
-        momentum: float,
-        weight_decay: float,
-        gradient_scale: float = 1.0,
-    ) -> None:
-        self._launch_on_parameters(
-            SGD, (parameters, gradient, velocity), (lr, momentum, weight_decay, gradient_scale)
-        )
+    def sgd(self, parameters: Array, gradient: Array, velocity: Array, scalars: Array) -> None:
+        self._launch_on_parameters(SGD, parameters, gradient, velocity, scalars)
 
-    def _launch_on_parameters(
-        self, kernel: Kernel, arrays: tuple[Array, ...], settings: tuple[float, ...]
-    ) -> None:
+    def clip_scale(self, squares: Array, limit: float, scale: Array) -> None:
+        given = contiguous(squares, np.float64), *ints(squares.size), np.float64(limit)
+        self.launch(CLIP_SCALE, (1,), WARP, *given, contiguous(scale, np.float32))
+
+    def _launch_on_parameters(self, kernel: Kernel, *arrays: Array) -> None:
         size = arrays[0].size
         self.launch(
             kernel,
@@ -185,11 +131,4 @@ class CudaBackend(Losses, Neighbourhoods):
             self.tuning.threads,
             *(contiguous(array, np.float32) for array in arrays),
             np.int64(size),
-            *(np.float32(setting) for setting in settings),
         )
-
-
-def _only_slab(slabs: Array) -> Array:
-    if slabs.shape[0] != 1:
-        raise ValueError(f"a GPU holds rows in one slab, not {slabs.shape[0]}")
-    return slabs[0]

@@ -2,6 +2,7 @@
 
 import math
 import socket
+import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -9,14 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from gnndask.backends.cuda.arguments import contiguous
+from gnndask.backends.cuda.arguments import SCALAR_WORDS, as_argument, contiguous
 from gnndask.backends.cuda.devices import require_gpu
+from gnndask.backends.cuda.recording import Call, Recording
 from gnndask.backends.cuda.sources import OPTIONS, Kernel, read_source
 from gnndask.backends.cuda.tuning import Tuning
 from gnndask.backends.protocol import Array, Mark
 from gnndask.errors import InputError
 
 Event = Any
+
+STORE_SCALARS = Kernel("map.cu", "store_scalars")
 
 
 def bytes_in(array: Array) -> Array:
@@ -33,7 +37,6 @@ class Gpu:
         import cupy
 
         self.tuning = tuning
-        self.salt = np.uint64(0)
         self._cupy = cupy
         self._cuda = cupy.cuda
         self.refusal: type[Exception] = cupy.cuda.runtime.CUDARuntimeError
@@ -48,6 +51,10 @@ class Gpu:
         self._kernels: dict[Kernel, Any] = {}
         self._scratch: Array | None = None
         self._tables: dict[tuple[int, ...], Array] = {}
+        self._recordings: weakref.WeakSet[Recording] = weakref.WeakSet()
+        self._captured: list[Call] | None = None
+        with self.active():
+            self.salt = self.upload(np.zeros(1, np.uint64))
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -73,11 +80,47 @@ class Gpu:
         if array.size:
             contiguous(array).set(np.asarray(host, array.dtype).reshape(array.shape), self._work)
 
+    def write_scalars(self, array: Array, host: np.ndarray) -> None:
+        words = np.asarray(host, array.dtype).reshape(array.size).view(np.uint32)
+        out = contiguous(array).reshape(-1).view(np.uint32)
+        for first in range(0, len(words), SCALAR_WORDS):
+            part, scalars = words[first : first + SCALAR_WORDS], np.zeros(SCALAR_WORDS, np.uint32)
+            scalars[: len(part)] = part
+            given = scalars.view(f"V{scalars.nbytes}"), np.int32(len(part)), out[first:]
+            self.launch(STORE_SCALARS, (1,), SCALAR_WORDS, *given)
+
     def read(self, array: Array) -> np.ndarray:
         return contiguous(array).get(self._work)
 
     def zero(self, array: Array) -> None:
-        contiguous(array).data.memset_async(0, array.nbytes, self._work)
+        self.enqueue(contiguous(array).data.memset_async, 0, array.nbytes, self._work)
+
+    def record(self, work: Callable[[], object]) -> Recording:
+        recording = Recording(work, self._capture)
+        self._recordings.add(recording)
+        return recording
+
+    def _capture(self, work: Callable[[], object]) -> list[Call]:
+        while True:
+            calls: list[Call] = []
+            self._captured = calls
+            try:
+                work()
+                self._flush()
+                if self._captured is calls:  # or the scratch has moved, and they are out of date
+                    return calls
+            finally:
+                self._captured = None
+
+    def _flush(self) -> None:
+        """Enqueues any launches that are being held back to be merged."""
+
+    def enqueue(self, function: Callable[..., object], *arguments: Any) -> None:
+        self._flush()
+        if self._captured is None:
+            function(*arguments)
+        else:
+            self._captured.append(Call(function, arguments))
 
     def run_chunks(self, run: Callable[[int, int], None], chunks: int) -> None:
         for chunk in range(chunks):
@@ -139,7 +182,8 @@ class Gpu:
         device = self._cuda.Device(self._device.id)
         return self._copy_watcher.submit(wait_and_call)
 
-    def finish_copies(self) -> None:
+    def synchronize(self) -> None:
+        self._work.synchronize()
         self._copies.synchronize()
 
     def stage_out(self, array: Array, staging: np.ndarray) -> Future[None]:
@@ -147,24 +191,31 @@ class Gpu:
         return self.call_after(self.copy_out(array, staging), lambda *_: None, array, staging)
 
     def stage_in(self, array: Array, staging: np.ndarray) -> None:
-        # It comes after all earlier work and before all later work, so a second stream would have
-        # nothing to run beside it.
+        # The stream of copies has waited for the work before `stage_out`, and for none since.
         if array.size:
-            contiguous(array).set(staging, self._work)
-            self._work.synchronize()
+            contiguous(array).set(staging, self._copies)
+            self._copies.synchronize()
 
     def begin_pass(self, salt: int) -> None:
-        self.salt = np.uint64(salt)
+        self.write_scalars(self.salt, np.array([salt], np.uint64))
 
     def scratch(self, shape: tuple[int, ...], dtype: type) -> Array:
         """Memory for one call's partial sums. It grows in the first epoch, and then stays."""
         nbytes = math.prod(shape) * np.dtype(dtype).itemsize
         if self._scratch is None or self._scratch.nbytes < nbytes:
             if self._scratch is not None:
-                self._work.synchronize()  # earlier kernels may still be using it
-                self._scratch = None
+                self._release_scratch()
             self._scratch = self.allocate(nbytes)
         return self._scratch[:nbytes].view(dtype).reshape(shape)
+
+    def _release_scratch(self) -> None:
+        self._work.synchronize()  # earlier kernels may still be using it
+        self._scratch = None
+        for recording in self._recordings:
+            recording.forget()
+        if self._captured:
+            self._captured.clear()
+            self._captured = []
 
     def table(self, numbers: tuple[int, ...]) -> Array:
         """Constants as uint32, uploaded when they are first asked for."""
@@ -182,4 +233,4 @@ class Gpu:
                 code=read_source(kernel.file), options=OPTIONS, name_expressions=(kernel.name,)
             )
             function = self._kernels[kernel] = module.get_function(kernel.name)
-        function(grid, (threads,), arguments)
+        self.enqueue(function, grid, (threads,), tuple(map(as_argument, arguments)))

@@ -159,7 +159,8 @@ class Neighbourhoods(Gpu):
     def _pack_attention(self, how: Attention) -> np.ndarray:
         numbers = address(self.table(how.numbers), np.uint32) if how.rate > 0 else 0
         dropout = arguments.dropout(how.input_rows, how.rate, 0)
-        fields = how.slope, how.heads // len(how.numbers), numbers, self.salt, dropout
+        salt = address(self.salt, np.uint64)
+        fields = how.slope, how.heads // len(how.numbers), numbers, salt, dropout
         return np.array(fields, arguments.ATTENTION)
 
 

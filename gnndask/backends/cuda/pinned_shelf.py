@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gnndask.backends.cuda.gpu import Gpu, bytes_in
-from gnndask.backends.cuda.relay import Relay
-from gnndask.backends.protocol import Array
+from gnndask.backends.cuda.gpu import bytes_in
+from gnndask.backends.cuda.maps import Maps
+from gnndask.backends.protocol import Array, RowIndex
 
 
 class Parcel(NamedTuple):
@@ -25,10 +25,9 @@ class Parcel(NamedTuple):
 
 
 class PinnedShelf:
-    def __init__(self, gpu: Gpu, nbytes: int, batch_bytes: int) -> None:
+    def __init__(self, gpu: Maps, nbytes: int, batch_bytes: int) -> None:
         self._gpu, self._memory = gpu, gpu.pin(nbytes)
         self._inbox, self._outbox = gpu.allocate(batch_bytes), gpu.allocate(batch_bytes)
-        self._relay = Relay(gpu, batch_bytes)
         self._expected: list[Parcel] = []  # the oldest first
         self._leaving: deque[Parcel] = deque()
         # Runs of puts that the host has not waited for: by their end, the start and the last event.
@@ -53,7 +52,7 @@ class PinnedShelf:
 
     def put_from_host(self, host: np.ndarray, place: int) -> None:
         self._forget(place, host.nbytes)
-        self._gpu.finish_copies()  # earlier gets may still be reading these bytes
+        self._gpu.synchronize()  # earlier gets may still be reading these bytes
         np.ndarray(host.shape, host.dtype, self._memory, place)[...] = host
 
     def get(self, array: Array, place: int) -> None:
@@ -71,21 +70,13 @@ class PinnedShelf:
         self._settle(place, host.nbytes)
         host[...] = np.ndarray(host.shape, host.dtype, self._memory, place)
 
-    def get_rows(self, array: Array, place: int, index: np.ndarray) -> None:
-        if (last := int(index.max(initial=-1))) < 0:
-            self._gpu.zero(array)
-            return
-        matrix: np.ndarray = np.ndarray(
-            (last + 1, array.shape[1]), array.dtype, self._memory, place
-        )
-        self._settle(place, matrix.nbytes)
-
-        def pick(rows: np.ndarray, first: int) -> None:
-            wanted = index[first : first + len(rows)]
-            np.take(matrix, wanted, axis=0, out=rows, mode="clip")  # "raise" would buffer `out`
-            rows[wanted < 0] = 0
-
-        self._relay.to_device(array, pick)
+    def get_rows(self, array: Array, place: int, index: RowIndex) -> None:
+        shape = index.rows, array.shape[1]
+        matrix: np.ndarray = np.ndarray(shape, array.dtype, self._memory, place)
+        for stop, (start, copied) in self._unsettled.items():
+            if _overlap(start, stop - start, place, matrix.nbytes):
+                self._gpu.work_after(copied)
+        self._gpu.take_pinned(matrix, array, index.on_device)
 
     def expect(self, place: int, nbytes: int) -> None:
         if not 0 < nbytes <= len(self._inbox):

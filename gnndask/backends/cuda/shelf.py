@@ -10,23 +10,24 @@ import numpy as np
 
 from gnndask.backends import host_memory
 from gnndask.backends.cuda.gpu import Gpu, bytes_in
+from gnndask.backends.cuda.maps import Maps
 from gnndask.backends.cuda.pinned_shelf import PinnedShelf
-from gnndask.backends.cuda.relay import BUFFERS, Relay
+from gnndask.backends.cuda.relay import Relay
 from gnndask.backends.disk_shelf import DiskShelf
-from gnndask.backends.protocol import Array, Shelf
+from gnndask.backends.protocol import Array, RowIndex, Shelf
 
 PINNED_SHARE = 0.5  # of what the host has available: pinned pages can never be reclaimed
 RELAYED_BYTES = 8 << 20  # at a time, between the device and the file
 
 
 def open_shelf(
-    gpu: Gpu, nbytes: int, batch_bytes: int, scratch: Path | None, memory_limit: int | None
+    gpu: Maps, nbytes: int, batch_bytes: int, scratch: Path | None, memory_limit: int | None
 ) -> Shelf:
     with _hosts_turn():
         room = PINNED_SHARE * host_memory.available_bytes()
         if memory_limit:  # pinned memory is resident, and Dask would pause the worker for it
             room = min(room, memory_limit - host_memory.resident_bytes())
-        if nbytes + BUFFERS * batch_bytes <= room:
+        if nbytes <= room:
             with suppress(gpu.refusal):  # the system may limit pinning, whatever is available
                 return PinnedShelf(gpu, nbytes, batch_bytes)
     return RelayedShelf(gpu, DiskShelf(nbytes, scratch))
@@ -67,10 +68,10 @@ class RelayedShelf:
         self._relay.finish()
         self._disk.get(host, place)
 
-    def get_rows(self, array: Array, place: int, index: np.ndarray) -> None:
+    def get_rows(self, array: Array, place: int, index: RowIndex) -> None:
         self._relay.finish()
         self._relay.to_device(
-            array, lambda part, at: self._disk.get_rows(part, place, index[at : at + len(part)])
+            array, lambda part, at: self._disk.get_rows(part, place, index.cut(at, at + len(part)))
         )
 
     def expect(self, place: int, nbytes: int) -> None:

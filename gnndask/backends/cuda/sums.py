@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from gnndask.backends.cuda.arguments import contiguous, ints, matrix, row_stride, typed
-from gnndask.backends.cuda.gpu import Gpu
+from gnndask.backends.cuda.arguments import MATRIX, PackedEpilogue, contiguous, matrix, row_stride
+from gnndask.backends.cuda.maps import NO_EPILOGUE, Maps, pack_map
 from gnndask.backends.cuda.sources import C_TYPES, Kernel
-from gnndask.backends.cuda.tuning import blocks_for, lanes_for
-from gnndask.backends.protocol import Array
+from gnndask.backends.cuda.tuning import MAP_COLUMNS, WARP, blocks_for, lanes_for
+from gnndask.backends.protocol import Array, ColumnSums
 
-COLUMN_SUMS = {terms: Kernel("sums.cu", f"column_sums<{terms}>") for terms in (1, 2)}
+MAP_AND_SUM = {terms: Kernel("sums.cu", f"map_and_sum<{terms}>") for terms in (1, 2)}
 COVARIANCE = {dtype: Kernel("sums.cu", f"covariance<{name}>") for dtype, name in C_TYPES.items()}
 SUM_PARTIALS = {
     (partial, total): Kernel("sums.cu", f"sum_partials<{C_TYPES[partial]}, {C_TYPES[total]}>")
@@ -17,25 +17,41 @@ SUM_PARTIALS = {
 }
 
 
-class Sums(Gpu):
-    def add_column_sums(self, x: Array, y: Array | None, out: Array) -> None:
-        rows, width = x.shape
-        if x.size == 0:
-            return
+class Sums(Maps):
+    def add_column_sums(self, x: Array, y: Array | None, out: Array, clear: bool = False) -> None:
+        self._map_and_sum(pack_map(x, None, 0, None), NO_EPILOGUE, x, ColumnSums(y, out, clear))
+
+    def map_and_sum(
+        self,
+        source: Array,
+        out: Array,
+        epilogue: PackedEpilogue,
+        start: int,
+        index: Array | None,
+        sums: ColumnSums,
+    ) -> None:
+        self._map_and_sum(pack_map(source, out, start, index), epilogue, out, sums)
+
+    def _map_and_sum(
+        self, packed: np.ndarray, epilogue: PackedEpilogue, x: Array, sums: ColumnSums
+    ) -> None:
+        (rows, width), y = x.shape, sums.y
         terms = 1 if y is None else 2
-        group = lanes_for(blocks_for(width, 4))
+        group = lanes_for(blocks_for(width, MAP_COLUMNS))
         blocks = self._reduction_blocks(rows, group)
         partials = self.scratch((terms, blocks, width), np.float64)
         self.launch(
-            COLUMN_SUMS[terms],
-            (blocks, blocks_for(width, 4 * group)),
+            MAP_AND_SUM[terms],
+            (blocks, blocks_for(width, MAP_COLUMNS * group)),
             self.tuning.threads,
-            matrix(x),
-            matrix(x if y is None else y),
-            *ints(rows, width, group),
+            packed,
+            epilogue.struct,
+            self.salt,
+            np.zeros((), MATRIX) if y is None or matrix(y) == matrix(x) else matrix(y),
+            np.int32(group),
             partials,
         )
-        self._sum_terms(partials, typed(out, np.float64), accumulate=True)
+        self._sum_terms(partials, sums.out, accumulate=not sums.clear)
 
     def sum_partials(self, partials: Array, out: Array, accumulate: bool) -> None:
         terms = contiguous(partials).reshape(1, len(partials), out.size)
@@ -46,7 +62,7 @@ class Sums(Gpu):
         terms, count, size = partials.shape
         self.launch(
             SUM_PARTIALS[partials.dtype, out.dtype],
-            (blocks_for(size, self.tuning.threads), terms),
+            (blocks_for(size, WARP), terms),
             self.tuning.threads,
             partials,
             np.int32(count),

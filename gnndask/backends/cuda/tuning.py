@@ -1,12 +1,13 @@
 """Every launch shape that is worth tuning. `benchmarks/gpu_kernels.py` sweeps them.
 
-The defaults come from reasoning about an H100 and from the compiler's register counts, not from
-timings. A shape changes a result only by rounding.
+The defaults for edges are the best of that sweep on an H200. The others come from reasoning and
+from the compiler's register counts. A shape changes a result only by rounding.
 """
 
 from dataclasses import dataclass
 
 WARP = 32
+MAP_COLUMNS = 8  # that a thread of a map handles at once
 MIN_LANES = 4  # to a row: with fewer, their load of its sources would use little of a sector
 
 
@@ -14,18 +15,18 @@ MIN_LANES = 4  # to a row: with fewer, their load of its sources would use littl
 class Tuning:
     # Kernels over edges; those marked * are aggregation's alone. A block sums
     # aggregate_threads / lanes rows, over a tile of lanes · vectors_per_lane · 16 bytes of columns.
-    aggregate_threads: int = 128
+    aggregate_threads: int = 64
     lanes_per_row: int = 32  # at most: narrow rows get fewer
     vectors_per_lane: int = 1  # *
-    rows_in_flight: int = 4  # * source rows that a lane asks for before it adds the first
+    rows_in_flight: int = 8  # * source rows that a lane asks for before it adds the first
     split_edges: int = 256  # longer rows are summed in pieces
-    split_share: int = 32768  # ... but only those with more than 1 / split_share of all edges
-    sort_window: int = 512  # this many neighbouring rows are ordered by length
+    split_share: int = 131072  # ... but only those with more than 1 / split_share of all edges
+    sort_window: int = 64  # this many neighbouring rows are ordered by length
 
     # Everything else
     threads: int = 256
-    quads_per_thread: int = 2  # how many times a thread of `map` handles four columns
-    reduction_blocks: int = 512  # at most: each leaves one partial sum
+    map_rounds: int = 1  # how many times a thread of `map` takes its eight columns
+    reduction_blocks: int = 768  # at most: each leaves one partial sum
 
 
 # What each field may be. The benchmark tries them all, and the tests check them all.
@@ -38,8 +39,8 @@ CHOICES: dict[str, tuple[int, ...]] = {
     "split_share": (8192, 32768, 131072),
     "sort_window": (1, 64, 512, 4096),
     "threads": (64, 128, 256),
-    "quads_per_thread": (1, 2, 4, 8),
-    "reduction_blocks": (256, 512, 1024, 2048),
+    "map_rounds": (1, 2, 4, 8),
+    "reduction_blocks": (384, 768, 1536),
 }
 
 

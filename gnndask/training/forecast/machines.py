@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from gnndask.backends.protocol import Backend
 from gnndask.errors import InputError
 from gnndask.graph.graph import Adjacency
-from gnndask.plan.cost import Rates
+from gnndask.plan.cost import GPUS, DataSheet, Rates
 from gnndask.runtime.job import Job
 from gnndask.runtime.rates import measure_rates
 from gnndask.runtime.room import Room
@@ -21,24 +20,6 @@ TRAINER_BYTES = 24 << 20  # what `train` has imported by the time it plans, and 
 DASK_BYTES = 40 << 20  # what a worker's process holds beyond this one's
 UNKNOWN_ROOM = 1 << 62  # of another machine's workers
 USUAL_BANDWIDTH = "10Gbit"  # of a running cluster, unless one is given
-
-
-class DataSheet(NamedTuple):
-    name: str
-    flops: float  # in float32, without tensor cores
-    bandwidth: float
-    memory: float
-    bus: float  # to the host, each way
-
-
-GPUS = {
-    "v100": DataSheet("V100 (SXM2, 32 GB)", 15.7e12, 900e9, 32e9, 16e9),
-    "a100": DataSheet("A100 (SXM, 80 GB)", 19.5e12, 2039e9, 80e9, 32e9),
-    "h100": DataSheet("H100 (SXM, 80 GB)", 67e12, 3350e9, 80e9, 64e9),
-    "l4": DataSheet("L4 (24 GB)", 30.3e12, 300e9, 24e9, 32e9),
-}
-REACHED = 0.6  # the share of a data sheet's rates that kernels and copies are assumed to reach
-GPU_LAUNCHES = 5e4  # a second, from Python
 
 
 @dataclass(frozen=True)
@@ -147,8 +128,7 @@ def _with_assumed_gpus(job: Job, workers: int, sheet: DataSheet) -> Machines:
     from gnndask.backends.cuda.backend import CudaBackend
 
     backend = CudaBackend.unopened()
-    flops, memory, bus = (REACHED * rate for rate in (sheet.flops, sheet.bandwidth, sheet.bus))
-    rates = Rates(flops, memory, memory, fetched=bus, shelved=bus, launches=GPU_LAUNCHES)
+    rates = sheet.rates(job.request.precision)
     return Machines(
         replace(job, request=replace(job.request, device="cuda")),
         workers,
@@ -156,8 +136,8 @@ def _with_assumed_gpus(job: Job, workers: int, sheet: DataSheet) -> Machines:
         rates,
         Room(int(sheet.memory), 0, f"on the {sheet.name}"),
         backend.reserved_bytes(0),
-        Link(None, staging=bus),
-        [f"Assumed, and never measured: {REACHED:.0%} of the data sheet of the {sheet.name}."],
+        Link(None, staging=rates.fetched),
+        [f"Assumed: the {sheet.name} reaches the share of its data sheet that an H200 did."],
     )
 
 

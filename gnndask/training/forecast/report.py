@@ -212,5 +212,5 @@ def _buffers(plan: Plan, extent: Extent) -> list[dict[str, Any]]:
     return [
         {"name": names[out], "bytes": bytes_of(out, plan, extent), "offset": offsets[out]}
         for out in (step.output for step in plan.steps)
-        if out.place == "stored"
+        if out in offsets
     ]

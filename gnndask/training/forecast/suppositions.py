@@ -19,7 +19,7 @@ class Hardware(Options):
         None, MACHINES, "Give each worker a machine like this one, and a link such as 10Gbit."
     )
     latency: float = option(0.1, MACHINES, "Milliseconds, one way.", least=0, most=10**4)
-    gpu: Literal["v100", "a100", "h100", "l4"] | None = option(
+    gpu: Literal["v100", "a100", "h100", "h200", "l4"] | None = option(
         None, MACHINES, "Give each worker this GPU, with rates assumed from its data sheet."
     )
 

@@ -40,7 +40,7 @@ def every_kernel(backend):
     input_rows = backend.upload(np.arange(SOURCES, dtype=np.int32))
     how = Attention(2, 0.2, 0.5, (1, 2**31), input_rows)
     scores, t, statistics = x[:, :2], hidden[:, :2], new(ROWS, 2)
-    staging = backend.staging(slabs)
+    staging, scalars = backend.staging(slabs), new(8)
 
     def epoch():
         backend.mark()
@@ -63,8 +63,9 @@ def every_kernel(backend):
         backend.add_outer(normed, logits, gradient)
         backend.sum_partials(moment, sums[0], True)
         flat = weight.reshape(-1), gradient.reshape(-1)
-        backend.adam(*flat, moments, 0.01, 1.0, 0.9, 0.999, 1e-8, 0.0)
-        backend.sgd(*flat, moments[0], 0.01, 0.9, 0.0)
+        backend.write_scalars(scalars, np.array([1, 0, 0.01, 1, 0.1, 0.001, 1e-8, 1]))
+        backend.adam(*flat, moments, scalars)
+        backend.sgd(*flat, moments[0], scalars[:4])
         sent.result()
 
     return epoch, weight

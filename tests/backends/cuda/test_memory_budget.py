@@ -87,7 +87,7 @@ class Watch:
         assert taken - needs.LIBRARY_BYTES > 0.7 * (smallest - needs.LIBRARY_BYTES)
         np.testing.assert_allclose(found, expected, 1e-4, 1e-5)
         if between:
-            found, _ = self.run(function, (7 * smallest + plain) // 8, workers)
+            found, _ = self.run(function, (31 * smallest + plain) // 32, workers)
             assert sum(self.shelved) > 0
             np.testing.assert_allclose(found, expected, 1e-4, 1e-5)
 

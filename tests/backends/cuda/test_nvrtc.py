@@ -7,27 +7,32 @@ from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 
 from gnndask.backends.cuda import (
     aggregation,
     arguments,
     backend,
+    gpu,
     losses,
+    maps,
     neighbourhoods,
     schedule,
+    scores,
     sums,
 )
 from gnndask.backends.cuda.aggregation import choose_variant
 from gnndask.backends.cuda.sources import OPTIONS, Kernel, read_source
 from gnndask.backends.cuda.sparse_rows import EdgeKind
-from gnndask.backends.cuda.tuning import CHOICES, Tuning
+from gnndask.backends.cuda.tuning import CHOICES, MAP_COLUMNS, Tuning
 from gnndask.backends.cuda.vectors import (
     BFLOAT16_VECTOR,
     FLOAT32_VECTOR,
     RAGGED_VECTOR,
 )
 from gnndask.backends.epilogue import Code, Spread
+from gnndask.backends.protocol import AdamScalars, SgdScalars
 from gnndask.plan.kernel_ops import MAX_STAGES
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="needs NVRTC")
@@ -87,7 +92,7 @@ def names_by_file():
         for width in range(1, 600)
     }
     kernels.update(r.kernel(v) for r in REDUCTIONS for v in (FLOAT32_VECTOR, RAGGED_VECTOR))
-    modules = aggregation, backend, losses, sums
+    modules = aggregation, backend, gpu, losses, maps, scores, sums
     for value in (value for module in modules for value in vars(module).values()):
         members = value.values() if isinstance(value, dict) else [value]
         kernels.update(member for member in members if isinstance(member, Kernel))
@@ -151,6 +156,11 @@ def test_python_and_cuda_agree_on_structs_and_codes():
         "Dropout": arguments.DROPOUT,
         "Stage": arguments.STAGE,
         "Epilogue": arguments.EPILOGUE,
+        "Map": arguments.MAP,
+        "MapChain": arguments.MAP_CHAIN,
+        "Scalars": arguments.SCALARS,
+        "AdamScalars": np.dtype([(name, np.float32) for name in AdamScalars._fields]),
+        "SgdScalars": np.dtype([(name, np.float32) for name in SgdScalars._fields]),
         "Edges": arguments.EDGES,
         "Floats": arguments.FLOATS,
         "LossBatch": arguments.LOSS_BATCH,
@@ -164,6 +174,7 @@ def test_python_and_cuda_agree_on_structs_and_codes():
     facts = [
         f"{member.name} == {member.value}" for member in (*Code, *Spread, *neighbourhoods.Phase)
     ]
+    facts.append(f"4 * MAP_QUADS == {MAP_COLUMNS}")
     facts.append(f"MAX_STAGES == {MAX_STAGES}")
     for reduction in REDUCTIONS:
         facts.append(f"sizeof({reduction.name}::State) == {4 * reduction.state}")

@@ -1,7 +1,6 @@
 """What a GPU's shelf promises beyond the protocol: where it lies, and that it does not wait."""
 
 import sys
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from time import sleep
@@ -14,6 +13,7 @@ from gnndask.backends.cuda.backend import CudaBackend
 from gnndask.backends.cuda.pinned_shelf import PinnedShelf
 from gnndask.backends.cuda.shelf import RelayedShelf
 from gnndask.backends.disk_shelf import DiskShelf
+from gnndask.backends.protocol import RowIndex
 from gnndask.errors import TrainingError
 from tests.backends.matrices import writable
 
@@ -44,19 +44,17 @@ def test_a_sweep_neither_waits_nor_allocates_and_copies_each_batch_ahead(
     assert [to.data.ptr in starts for to in targets] == [True, False] * 3 + [False] * 24
 
 
-def test_picking_rows_allocates_nothing_large(gpu, emulation):
-    window = writable(gpu, np.zeros((1000, 256), np.float32))
+def test_picking_rows_is_one_kernel_and_no_work_for_the_host(gpu, emulation):
+    window = writable(gpu, np.ones((1000, 256), np.float32))
     shelf = gpu.shelf(2 * window.nbytes, window.nbytes, None)
-    index = np.arange(-1, 1999, 2, dtype=np.int32)
-    for _ in range(3):
-        shelf.get_rows(window, 0, index)
+    rows = np.arange(-1, 1999, 2, dtype=np.int32)
+    index = RowIndex(rows, gpu.upload(rows), 2000)
+    for place in (0, window.nbytes):
+        shelf.put(window, place)
     before = replace(emulation)
-    tracemalloc.start()
     shelf.get_rows(window, 0, index)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < window.nbytes / 10
-    assert emulation == replace(before, synchronisations=emulation.synchronisations)
+    assert emulation == replace(before, launches=before.launches + 1)
+    np.testing.assert_array_equal(gpu.read(window).mean(axis=1), rows >= 0)
 
 
 def test_workers_that_start_together_share_the_host(emulation, monkeypatch, tmp_path):

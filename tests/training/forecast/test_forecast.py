@@ -115,10 +115,27 @@ def test_batch_norm_pays_the_latency_of_its_sums():
 
 def test_an_assumed_gpu_says_so_and_has_its_own_memory():
     report = by_size(PAPERS, Hardware("100Gbit", gpu="a100"), workers=64)
-    assert report["device"] == "cuda" and "never measured" in report["basis"][0]
+    assert report["device"] == "cuda" and report["basis"][0].startswith("Assumed")
     assert report["memory"]["process"] == pytest.approx(needs.LIBRARY_BYTES, rel=0.01)
     assert not report["refusal"]
     assert "L4" in by_size(PAPERS, Hardware("100Gbit", gpu="l4"), workers=2)["refusal"]
+
+
+def on_an_h200(**place):
+    sketch = Sketch(2_449_029, 123_718_280, 100, 47, 0.08, 0.26, symmetric=True)
+    job = sketch.job(gd.GraphSAGE([256, 256]), Settings(eval_every=0))
+    return forecast_by_size(job, sketch, Place(**place), Hardware(gpu="h200"))
+
+
+@pytest.mark.parametrize(("precision", "measured"), [("float32", 0.102), ("tf32", 0.0597)])
+def test_an_assumed_h200_takes_as_long_as_a_real_one_did(precision, measured):
+    assert on_an_h200(precision=precision)["epoch_seconds"] == pytest.approx(measured, rel=0.15)
+
+
+def test_a_gpu_recomputes_rather_than_copies():
+    report = on_an_h200(memory_budget="6GB")
+    assert report["peak_memory_bytes"] <= 6e9 and len(report["budget"]["recomputed"]) >= 2
+    assert report["budget"]["shelf_bytes"] < 3.5e9
 
 
 def test_a_budget_is_kept_with_few_searches(graph, monkeypatch):

@@ -25,7 +25,7 @@ struct Edge {
 
 template <EdgeKind KIND>
 __device__ __forceinline__ Edge fetch_edge(
-    const Edges& edges, const Task& task, int position, int row, uint64 salt) {
+    const Edges& edges, const Task& task, int position, int row, Salt salt) {
     if (position >= task.count) return {-1, 0.0f};
     // Edges are read once per tile: a streaming load leaves the cache to the input.
     Edge edge{__ldcs(edges.sources + task.first + position), 1.0f};
@@ -49,7 +49,7 @@ template <typename Vector, EdgeKind KIND, int GROUP, int VECTORS, int IN_FLIGHT>
 __global__ void __launch_bounds__(MAX_THREADS, resident_blocks(VECTORS * IN_FLIGHT)) aggregate(
     const Task* tasks, int task_count, const Edges edges, const typename Vector::Element* input,
     unsigned input_row_bytes, const Matrix pieces, const Matrix out, int start, int rows,
-    int width, const IN_CONSTANT_BANK Epilogue epilogue, uint64 salt) {
+    int width, const IN_CONSTANT_BANK Epilogue epilogue, Salt salt) {
     constexpr int COLUMNS = 4 * Vector::QUADS;
     constexpr int HELD = (IN_FLIGHT + GROUP - 1) / GROUP;  // edges that a lane fetches at once
     constexpr int FETCHED = HELD * GROUP;
@@ -140,12 +140,11 @@ __global__ void __launch_bounds__(MAX_THREADS, resident_blocks(VECTORS * IN_FLIG
         for (int q = 0; q < Vector::QUADS; ++q) {
             const int column = first_column + v * GROUP * COLUMNS + 4 * q;
             if (column >= width) continue;
-            const Place place{start, row - start, column, width};
             if (task.target < 0) {
-                store_quad(pieces, ~task.target, place.column, width, sums[v][q]);
+                store_quad(pieces, ~task.target, column, width, sums[v][q]);
             } else {
-                apply_epilogue(epilogue, salt, place, sums[v][q]);
-                store_quad(out, place.row, place.column, width, sums[v][q]);
+                const Place place{start, row - start, {column, 0, width}};
+                finish_quad(epilogue, salt, place, sums[v][q], out);
             }
         }
     }
@@ -154,16 +153,16 @@ __global__ void __launch_bounds__(MAX_THREADS, resident_blocks(VECTORS * IN_FLIG
 // Finishes the long rows. Here a task counts pieces, and a thread sums one quad of them in order.
 __global__ void __launch_bounds__(MAX_THREADS) join_pieces(
     const Task* tasks, int task_count, const Matrix pieces, const Matrix out, int start, int width,
-    const IN_CONSTANT_BANK Epilogue epilogue, uint64 salt) {
+    const IN_CONSTANT_BANK Epilogue epilogue, Salt salt) {
     const int quads = (width + 3) / 4;
     const int64 task_number = thread_in_grid() / quads;
     if (task_number >= task_count) return;
     const Task task = tasks[task_number];
-    const Place place{start, task.target - start, int(thread_in_grid() % quads) * 4, width};
+    const int column = int(thread_in_grid() % quads) * 4;
 
     // Rows of `pieces` are padded to whole quads, and what is summed there is never stored.
     const float* piece =
-        static_cast<const float*>(pieces.data) + task.first * pieces.stride + place.column;
+        static_cast<const float*>(pieces.data) + task.first * pieces.stride + column;
     Quad sum{};
 #pragma unroll 8
     for (int p = 0; p < task.count; ++p, piece += pieces.stride) {
@@ -172,6 +171,5 @@ __global__ void __launch_bounds__(MAX_THREADS) join_pieces(
         const Quad term = loaded.quad(0);
         update(sum, [&](float s, int i) { return s + term.at[i]; });
     }
-    apply_epilogue(epilogue, salt, place, sum);
-    store_quad(out, place.row, place.column, width, sum);
+    finish_quad(epilogue, salt, {start, task.target - start, {column, 0, width}}, sum, out);
 }

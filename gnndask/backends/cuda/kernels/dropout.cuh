@@ -2,6 +2,9 @@
 #pragma once
 #include "matrix.cuh"
 
+// In device memory, so that a launch's arguments are the same in every pass.
+using Salt = const uint64*;
+
 // Mirrored by DROPOUT in arguments.py.
 struct Dropout {
     const int* input_rows;
@@ -10,14 +13,14 @@ struct Dropout {
     float scale;  // 1 / (1 - rate)
 };
 
-__device__ __forceinline__ unsigned node_key(uint64 salt, unsigned number, int input_row) {
-    uint64 x = salt + (uint64(number) << 32 | unsigned(input_row));
+__device__ __forceinline__ unsigned node_key(Salt salt, unsigned number, int input_row) {
+    uint64 x = __ldg(salt) + (uint64(number) << 32 | unsigned(input_row));
     x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9ull;
     x = (x ^ x >> 27) * 0x94d049bb133111ebull;
     return unsigned((x ^ x >> 31) >> 32);
 }
 
-__device__ __forceinline__ unsigned dropout_key(const Dropout& dropout, uint64 salt, int64 node) {
+__device__ __forceinline__ unsigned dropout_key(const Dropout& dropout, Salt salt, int64 node) {
     return node_key(salt, dropout.number, dropout.input_rows[node]);
 }
 

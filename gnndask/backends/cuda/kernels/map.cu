@@ -1,19 +1,53 @@
-// out[r] = epilogue(source[r]), or of source[index[r]]. Columns from `width` to `padded_width`
-// become zero. A thread reads only the quad that it writes, so `out` may be an input.
-#include "epilogue.cuh"
+// Epilogues on their own: one over many rows, or many over a few.
+#include "map.cuh"
+
+// Some rows, shared out among the block's threads.
+__device__ __forceinline__ void map_in_block(
+    const Map& map, const Stage* stages, int count, Salt salt, int first_row, int rows) {
+    const unsigned threads = (map.padded_width + 4 * MAP_QUADS - 1) / (4 * MAP_QUADS);  // to a row
+    for (unsigned i = threadIdx.x; i < rows * threads; i += blockDim.x) {
+        Quad quads[MAP_QUADS] = {};
+        const int row = first_row + int(i / threads), first = 4 * int(i % threads);
+        map_quads(map, stages, count, salt, row, first, 4 * int(threads), quads);
+    }
+}
 
 __global__ void __launch_bounds__(MAX_THREADS) map_rows(
-    const Matrix source, const int* index, const Matrix out, int start, int rows, int width,
-    int padded_width, int rows_per_block, const IN_CONSTANT_BANK Epilogue epilogue, uint64 salt) {
-    const unsigned quads = (padded_width + 3) / 4;
+    const Map map, int rows_per_block, const IN_CONSTANT_BANK Epilogue epilogue, Salt salt) {
     const int first_row = blockIdx.x * rows_per_block;
-    const unsigned block_quads = min(rows_per_block, rows - first_row) * quads;
-    for (unsigned i = threadIdx.x; i < block_quads; i += blockDim.x) {
-        const Place place{start, first_row + int(i / quads), int(i % quads) * 4, width};
-        const int source_row = index ? index[place.row] : place.row;
-        Quad quad = source_row < 0 ? Quad{} : load_quad(source, source_row, place.column, width);
-        apply_epilogue(epilogue, salt, place, quad);
-        update(quad, [&](float v, int j) { return place.column + j < width ? v : 0.0f; });
-        store_quad(out, place.row, place.column, padded_width, quad);
+    const int rows = min(rows_per_block, map.rows - first_row);
+    map_in_block(map, epilogue.stages, epilogue.count, salt, first_row, rows);
+}
+
+constexpr int CHAINED_MAPS = 16, CHAINED_STAGES = 32;
+
+// Mirrored by MAP_CHAIN in arguments.py. A kernel's arguments are at most 4 KiB.
+struct MapChain {
+    int count;
+    int first_stages[CHAINED_MAPS + 1];
+    Map maps[CHAINED_MAPS];
+    Stage stages[CHAINED_STAGES];
+};
+
+// One block does small maps in turn, so each may read what the ones before it wrote.
+__global__ void __launch_bounds__(MAX_THREADS) map_chain(
+    const IN_CONSTANT_BANK MapChain chain, Salt salt) {
+    for (int m = 0; m < chain.count; ++m) {
+        const int first = chain.first_stages[m], count = chain.first_stages[m + 1] - first;
+        map_in_block(chain.maps[m], chain.stages + first, count, salt, 0, chain.maps[m].rows);
+        __syncthreads();
     }
+}
+
+constexpr int SCALAR_WORDS = 64;
+
+// Mirrored by SCALARS in arguments.py.
+struct Scalars {
+    unsigned words[SCALAR_WORDS];
+};
+
+// A copy from the host's ordinary memory may wait for the device. A kernel's arguments never do.
+__global__ void __launch_bounds__(MAX_THREADS) store_scalars(
+    const IN_CONSTANT_BANK Scalars scalars, int count, unsigned* out) {
+    if (int(threadIdx.x) < count) out[threadIdx.x] = scalars.words[threadIdx.x];
 }

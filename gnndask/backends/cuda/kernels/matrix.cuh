@@ -69,23 +69,57 @@ __device__ __forceinline__ float load_one(const Matrix& matrix, int64 offset) {
                               : static_cast<const float*>(matrix.data)[offset];
 }
 
-// `column` is a multiple of four. Columns from `width` on are not touched, and read as zero.
-__device__ __forceinline__ Quad load_quad(const Matrix& matrix, int64 row, int column, int width) {
-    const int64 offset = row * matrix.stride + column;
-    if (matrix.aligned && column + 4 <= width) {
-        if (matrix.is_bfloat16) {
-            const uint2 pairs = static_cast<const uint2*>(matrix.data)[offset >> 2];
-            return {{low_half(pairs.x), high_half(pairs.x), low_half(pairs.y), high_half(pairs.y)}};
-        }
-        const float4 values = static_cast<const float4*>(matrix.data)[offset >> 2];
-        return {{values.x, values.y, values.z, values.w}};
-    }
-    Quad quad;
+__device__ __forceinline__ Quad as_quad(float4 values) {
+    return {{values.x, values.y, values.z, values.w}};
+}
+
+__device__ __forceinline__ Quad as_quad(uint2 pairs) {
+    return {{low_half(pairs.x), high_half(pairs.x), low_half(pairs.y), high_half(pairs.y)}};
+}
+
+// The columns that a thread handles in a row: quads that begin `step` apart, from `first` on. Both
+// are multiples of four. Columns from `width` on are not touched, and read as zero.
+struct Span {
+    int first;
+    int step;
+    int width;
+
+    __device__ __forceinline__ int column(int quad) const { return first + quad * step; }
+};
+
+// Where it can, it asks for every quad before it waits for the first.
+template <int QUADS>
+__device__ __forceinline__ void load_quads(
+    const Matrix& matrix, int64 row, const Span& span, Quad (&quads)[QUADS]) {
+    const int64 offset = row * matrix.stride + span.first;
+    const int64 first = offset >> 2;
+    const int step = span.step >> 2;
+    const bool whole = matrix.aligned && span.column(QUADS - 1) + 4 <= span.width;
+    if (whole && matrix.is_bfloat16) {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-        quad.at[i] = column + i < width ? load_one(matrix, offset + i) : 0.0f;
+        for (int q = 0; q < QUADS; ++q) {
+            quads[q] = as_quad(static_cast<const uint2*>(matrix.data)[first + q * step]);
+        }
+    } else if (whole) {
+#pragma unroll
+        for (int q = 0; q < QUADS; ++q) {
+            quads[q] = as_quad(static_cast<const float4*>(matrix.data)[first + q * step]);
+        }
+    } else {
+#pragma unroll
+        for (int q = 0; q < QUADS; ++q) {
+            update(quads[q], [&](float, int i) {
+                const bool inside = span.column(q) + i < span.width;
+                return inside ? load_one(matrix, offset + q * span.step + i) : 0.0f;
+            });
+        }
     }
-    return quad;
+}
+
+__device__ __forceinline__ Quad load_quad(const Matrix& matrix, int64 row, int column, int width) {
+    Quad quads[1];
+    load_quads(matrix, row, {column, 0, width}, quads);
+    return quads[0];
 }
 
 __device__ __forceinline__ void store_quad(

@@ -47,7 +47,7 @@ struct Attention {
     float slope;
     int member_heads;
     const unsigned* numbers;  // each member's, in place of the dropout's own
-    uint64 salt;
+    Salt salt;
     Dropout dropout;
 };
 

@@ -1,31 +1,49 @@
 // The updates of backends/protocol.py, a thread to a parameter.
 #include "matrix.cuh"
 
-// The betas come as their complements, because 1 - 0.999f is wrong in the fifth digit.
+// Mirrored by AdamScalars and SgdScalars in backends/protocol.py.
+struct AdamScalars {
+    float gradient_scale, weight_decay, step_size, correction;
+    float beta1_complement, beta2_complement, epsilon, shrink;
+};
+
+struct SgdScalars {
+    float gradient_scale, weight_decay, lr, momentum;
+};
+
 __global__ void __launch_bounds__(MAX_THREADS) adam(
     float* parameters, const float* gradient, float* first_moments, float* second_moments,
-    int64 size, float step_size, float correction, float beta1_complement, float beta2_complement,
-    float epsilon, float weight_decay, float gradient_scale, float shrink) {
+    const float* scalars, int64 size) {
     const int64 i = thread_in_grid();
     if (i >= size) return;
+    const AdamScalars s = *reinterpret_cast<const AdamScalars*>(scalars);
     const float parameter = parameters[i];
-    const float g = gradient_scale * gradient[i] + weight_decay * parameter;
+    const float g = s.gradient_scale * gradient[i] + s.weight_decay * parameter;
     float m = first_moments[i], v = second_moments[i];
-    m += beta1_complement * (g - m);
-    v += beta2_complement * (g * g - v);
+    m += s.beta1_complement * (g - m);
+    v += s.beta2_complement * (g * g - v);
     first_moments[i] = m;
     second_moments[i] = v;
-    parameters[i] = shrink * parameter - step_size * m / (sqrtf(v) / correction + epsilon);
+    parameters[i] = s.shrink * parameter - s.step_size * m / (sqrtf(v) / s.correction + s.epsilon);
 }
 
 __global__ void __launch_bounds__(MAX_THREADS) sgd(
-    float* parameters, const float* gradient, float* velocities, int64 size, float lr,
-    float momentum, float weight_decay, float gradient_scale) {
+    float* parameters, const float* gradient, float* velocities, const float* scalars, int64 size) {
     const int64 i = thread_in_grid();
     if (i >= size) return;
+    const SgdScalars s = *reinterpret_cast<const SgdScalars*>(scalars);
     const float parameter = parameters[i];
-    const float g = gradient_scale * gradient[i] + weight_decay * parameter;
-    const float velocity = momentum * velocities[i] + g;
+    const float g = s.gradient_scale * gradient[i] + s.weight_decay * parameter;
+    const float velocity = s.momentum * velocities[i] + g;
     velocities[i] = velocity;
-    parameters[i] = parameter - lr * velocity;
+    parameters[i] = parameter - s.lr * velocity;
+}
+
+__global__ void __launch_bounds__(MAX_THREADS) clip_scale(
+    const double* squares, int count, double limit, float* scale) {
+    if (threadIdx.x > 0) return;
+    double total = 0.0;
+    for (int i = 0; i < count; ++i) total += squares[i];
+    const double share = limit / (*scale * sqrt(total) + 1e-6);
+    if (!(share >= 1.0)) *scale = float(*scale * share);
 }

@@ -31,9 +31,7 @@ struct Float32Vector {
     __device__ __forceinline__ void load(const void* from, int) {
         values = __ldg(static_cast<const float4*>(from));
     }
-    __device__ __forceinline__ Quad quad(int) const {
-        return {{values.x, values.y, values.z, values.w}};
-    }
+    __device__ __forceinline__ Quad quad(int) const { return as_quad(values); }
 };
 
 struct Bfloat16Vector {
@@ -45,8 +43,7 @@ struct Bfloat16Vector {
         pairs = __ldg(static_cast<const uint4*>(from));
     }
     __device__ __forceinline__ Quad quad(int which) const {
-        const unsigned first = which ? pairs.z : pairs.x, second = which ? pairs.w : pairs.y;
-        return {{low_half(first), high_half(first), low_half(second), high_half(second)}};
+        return as_quad(which ? uint2{pairs.z, pairs.w} : uint2{pairs.x, pairs.y});
     }
 };
 

@@ -1,0 +1,89 @@
+"""Launches of epilogues on their own. In a recording, small ones in a row become one launch."""
+
+import numpy as np
+
+from gnndask.backends.cuda.arguments import (
+    CHAINED_MAPS,
+    CHAINED_STAGES,
+    MAP,
+    MAP_CHAIN,
+    MATRIX,
+    PackedEpilogue,
+    address,
+    matrix,
+    pack_epilogue,
+    pinned_matrix,
+)
+from gnndask.backends.cuda.gpu import Gpu
+from gnndask.backends.cuda.sources import Kernel
+from gnndask.backends.cuda.tuning import MAP_COLUMNS, blocks_for
+from gnndask.backends.protocol import Array
+
+MAP_ROWS = Kernel("map.cu", "map_rows")
+MAP_IN_TURN = Kernel("map.cu", "map_chain")
+
+NO_EPILOGUE = pack_epilogue(())
+SMALL_MAP = 4096  # elements: one block does as many in about the time that a launch takes
+
+
+def only_slab(slabs: Array) -> Array:
+    if slabs.shape[0] != 1:
+        raise ValueError(f"a GPU holds rows in one slab, not {slabs.shape[0]}")
+    return slabs[0]
+
+
+def pack_map(source: Array, out: Array | None, start: int, index: Array | None) -> np.ndarray:
+    rows, padded_width = (source if out is None else out).shape
+    target = np.zeros((), MATRIX) if out is None else matrix(out)
+    sizes = start, rows, source.shape[1], padded_width
+    return np.array((matrix(source), address(index, np.int32), target, *sizes), MAP)
+
+
+class Maps(Gpu):
+    _chain: np.ndarray | None = None  # small maps that have been recorded, and not yet enqueued
+
+    def map(
+        self,
+        source: Array,
+        out: Array,
+        epilogue: PackedEpilogue,
+        start: int,
+        index: Array | None = None,
+    ) -> None:
+        out = only_slab(out) if out.ndim == 3 else out
+        if out.size == 0:
+            return
+        packed = pack_map(source, out, start, index)
+        if self._captured is not None and out.size <= SMALL_MAP:
+            self._add_to_chain(packed, epilogue.struct["stages"][: len(epilogue.stages)])
+        else:
+            self._launch_map(packed, epilogue)
+
+    def take_pinned(self, pinned: np.ndarray, out: Array, index: Array) -> None:
+        """Like `map` with an index. Only the rows that it names cross the bus."""
+        packed = pack_map(out, out, 0, index)
+        packed["source"] = pinned_matrix(pinned)
+        self._launch_map(packed, NO_EPILOGUE)
+
+    def _launch_map(self, packed: np.ndarray, epilogue: PackedEpilogue) -> None:
+        threads, rows, width = self.tuning.threads, int(packed["rows"]), int(packed["padded_width"])
+        rows_per_block = max(threads * self.tuning.map_rounds // blocks_for(width, MAP_COLUMNS), 1)
+        given = packed, np.int32(rows_per_block), epilogue.struct, self.salt
+        self.launch(MAP_ROWS, (blocks_for(rows, rows_per_block),), threads, *given)
+
+    def _add_to_chain(self, packed: np.ndarray, stages: np.ndarray) -> None:
+        if (chain := self._chain) is not None:
+            taken = chain["first_stages"][chain["count"]]
+            if chain["count"] == CHAINED_MAPS or taken + len(stages) > CHAINED_STAGES:
+                self._flush()
+        if (chain := self._chain) is None:
+            chain = self._chain = np.zeros((), MAP_CHAIN)
+        count = int(chain["count"])
+        first = chain["first_stages"][count]
+        chain["maps"][count], chain["stages"][first : first + len(stages)] = packed, stages
+        chain["count"], chain["first_stages"][count + 1] = count + 1, first + len(stages)
+
+    def _flush(self) -> None:
+        chain, self._chain = self._chain, None
+        if chain is not None:
+            self.launch(MAP_IN_TURN, (1,), self.tuning.threads, chain, self.salt)

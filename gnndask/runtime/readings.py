@@ -1,0 +1,50 @@
+"""All that the host reads in an epoch. It lies in one device array, so it costs one wait."""
+
+from itertools import accumulate
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from gnndask.backends.protocol import Array
+from gnndask.graph.graph import SPLITS
+from gnndask.runtime.job import Job
+from gnndask.runtime.roc_auc import ranked_classes
+from gnndask.runtime.scores import tally_width
+from gnndask.runtime.workspace import Workspace
+
+
+class Sums(NamedTuple):
+    """In float64. After a committee's members comes their mean prediction."""
+
+    training: Array  # tallies: [partitions, members, splits, …], summed over the epoch's passes
+    evaluation: Array  # the same
+    ranked_pairs: Array  # [members, classes, 2, splits]; see `Scorer`
+    missed_probability: Array  # [1]
+
+
+def shapes_of_sums(job: Job, partitions: int) -> list[tuple[int, ...]]:
+    members, classes, task = len(job.network.members), job.network.classes, job.request.graph.task
+    scored = members + (members > 1)
+    tallies = partitions, scored, len(SPLITS), tally_width(task, classes)
+    ranked = len(ranked_classes(classes, task == "classes")) * (job.schedule.metric == "roc-auc")
+    return [tallies, tallies, (scored, ranked, 2, len(SPLITS)), (1,)]
+
+
+class Readings:
+    def __init__(self, job: Job, space: Workspace) -> None:
+        self._backend = space.backend
+        self._shapes = shapes_of_sums(job, len(space.territory.partitions))
+        self._stops = list(accumulate(map(prod, self._shapes)))
+        self._flat = space.zeros((self._stops[-1],), np.float64)
+        self.on_device = self._cut(self._flat)
+
+    def clear(self) -> None:
+        self._backend.zero(self._flat)
+
+    def read(self) -> Sums:
+        return self._cut(self._backend.read(self._flat))
+
+    def _cut(self, flat: Array) -> Sums:
+        parts = zip(self._stops, self._shapes, strict=True)
+        return Sums(*(flat[stop - prod(shape) : stop].reshape(shape) for stop, shape in parts))
