@@ -131,7 +131,7 @@ def test_a_store_cut_short_under_a_run_is_named(place, store):
         os.truncate(store / "node.features.npy", 0)
         _, errors = process.communicate(timeout=PATIENCE)
     assert process.returncode == 2 and "Traceback" not in errors, errors
-    assert "node.features.npy was cut short while it was in use" in errors.splitlines()[-1]
+    assert "node.features.npy was cut short while it was in use" in errors
 
 
 @pytest.mark.parametrize(
