@@ -1,7 +1,8 @@
 """The layout of rows that are about to be aggregated.
 
 They are held as slabs, [slabs, rows, slab width]: column c is at [c // slab width, :, c % slab
-width]. Slabs are aligned, and the last is padded with zeros, so that every load is a whole vector.
+width]. Slabs are aligned, and the last is padded, so that every load is a whole vector. No
+result depends on the padding.
 The layout depends on the kind of device alone, because halos travel in it.
 """
 

@@ -26,6 +26,9 @@ from gnndask.runtime.workspace import Workspace
 
 Action = Callable[[Exchange], object]
 
+# Launches of a stage. Each takes 2 kB of the host, and the tightest budgets make millions.
+MOST_RECORDED = 10_000
+
 
 class Executor:
     def __init__(
@@ -112,10 +115,12 @@ class Executor:
     def _each_partition(self, stage: Stage, run: Launch) -> Action:
         assert isinstance(stage.rows, Nodes)
         meter, cuts = self.meter, self.space.extent.cuts[stage.rows]
-        replays = [
-            self.backend.record(partial(run, start, stop, partition))
+        replays: list[Callable[[], object]] = [
+            partial(run, start, stop, partition)
             for partition, (start, stop) in enumerate(pairwise(cuts))
         ]
+        if len(stage.steps) * cuts[-1] // self.space.extent.batch(stage.rows) <= MOST_RECORDED:
+            replays = list(map(self.backend.record, replays))
 
         def run_all(_: Exchange) -> None:
             for partition, replay in enumerate(replays):

@@ -85,7 +85,10 @@ class Job:
 
 
 class State(NamedTuple):
-    """The same on every worker. The arrays are flat; see `plan/parameters.py`."""
+    """The same on every worker. The arrays are flat; see `plan/parameters.py`.
+
+    Once it has diverged, only its best weights mean anything.
+    """
 
     epoch: int  # how many are done
     weights: np.ndarray

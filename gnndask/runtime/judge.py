@@ -14,7 +14,7 @@ from gnndask.runtime.exchange import Exchange, all_join, all_sum
 from gnndask.runtime.executor import Executor
 from gnndask.runtime.job import Evaluation, Job, State
 from gnndask.runtime.logit_scores import LogitScores, added_up
-from gnndask.runtime.readings import Sums
+from gnndask.runtime.readings import EpochSums
 from gnndask.runtime.updater import record_copies
 
 
@@ -42,9 +42,10 @@ class Judge:
         """Adds to the executor's readings, with no wait for the device on one worker."""
         self._executor.run(Phase.SHARED, exchange)
         self._executor.run(Phase.EVALUATE, exchange)
+        self._executor.meter.start()
         self._scores.start()
 
-    def finish_evaluation(self, sums: Sums, exchange: Exchange) -> Evaluation:
+    def finish_evaluation(self, sums: EpochSums, exchange: Exchange) -> Evaluation:
         with self._executor.meter.waiting():
             (totals,) = all_sum(exchange, sums.evaluation.sum(axis=0))
         roc_aucs = np.full(totals.shape[:2], np.nan)
@@ -53,7 +54,7 @@ class Judge:
         return Evaluation(sums.evaluation, totals, roc_aucs, self._scores.missed_probability(sums))
 
     def judge(self, state: State, evaluation: Evaluation) -> State:
-        """Of the evaluation after `state.epoch`."""
+        """Updates the best weights and early stopping from the evaluation after `state.epoch`."""
         found = np.array([self._score(evaluation, member) for member in range(self._members)])
         if np.isnan(found).any():  # nothing to choose by, so the last weights are the best
             return self._with_scores(state, evaluation) if state.ending else state

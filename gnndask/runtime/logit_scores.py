@@ -12,7 +12,7 @@ from gnndask.runtime import roc_auc, scores
 from gnndask.runtime.exchange import Exchange
 from gnndask.runtime.executor import Executor
 from gnndask.runtime.job import Job
-from gnndask.runtime.readings import Sums
+from gnndask.runtime.readings import EpochSums
 
 CONFUSION_ROWS = 1 << 14  # counted at a time on the host, so that a round allocates no large array
 DENSE_CLASSES = 256  # at most, for a device to count every cell of the confusion matrix
@@ -35,7 +35,7 @@ class LogitScores:
         given = executor, self._members, self._ranks, self._missed and self._at_hand
         self.start = backend.record(partial(_add_on_device, *given))
 
-    def roc_aucs(self, sums: Sums, exchange: Exchange) -> np.ndarray:
+    def roc_aucs(self, sums: EpochSums, exchange: Exchange) -> np.ndarray:
         """[members, splits], with a committee's mean prediction after its members."""
         if self._ranks:
             return roc_auc.roc_aucs_from_pairs(sums.ranked_pairs)
@@ -45,7 +45,7 @@ class LogitScores:
         truth = shard.labels if shard.targets is None else shard.targets
         return np.array([roc_auc.roc_aucs(exchange, each, truth, shard.splits) for each in scored])
 
-    def missed_probability(self, sums: Sums) -> float | None:
+    def missed_probability(self, sums: EpochSums) -> float | None:
         """This worker's share, if the job asks for it."""
         if not self._missed:
             return None

@@ -14,7 +14,7 @@ from gnndask.runtime.scores import tally_width
 from gnndask.runtime.workspace import Workspace
 
 
-class Sums(NamedTuple):
+class EpochSums(NamedTuple):
     """In float64. After a committee's members comes their mean prediction."""
 
     training: Array  # tallies: [partitions, members, splits, …], summed over the epoch's passes
@@ -42,9 +42,9 @@ class Readings:
     def clear(self) -> None:
         self._backend.zero(self._flat)
 
-    def read(self) -> Sums:
+    def read(self) -> EpochSums:
         return self._cut(self._backend.read(self._flat))
 
-    def _cut(self, flat: Array) -> Sums:
+    def _cut(self, flat: Array) -> EpochSums:
         parts = zip(self._stops, self._shapes, strict=True)
-        return Sums(*(flat[stop - prod(shape) : stop].reshape(shape) for stop, shape in parts))
+        return EpochSums(*(flat[stop - prod(shape) : stop].reshape(shape) for stop, shape in parts))

@@ -7,17 +7,17 @@ from gnndask.plan.memory import chunks_of, partial_bytes
 from gnndask.plan.plan import Stage, Step
 from gnndask.plan.schedule import REDUCTIONS
 from gnndask.runtime.launches import Launch, Totals, bind, bind_map
-from gnndask.runtime.readings import Sums
+from gnndask.runtime.readings import EpochSums
 from gnndask.runtime.workspace import Workspace
 
 
 class Sweep:
-    """Sums are kept per chunk and added in order, so it does not matter which lane ran which.
+    """EpochSums are kept per chunk and added in order, so it does not matter which lane ran which.
 
     A backend with one chunk has no such partial sums, and adds straight into the results.
     """
 
-    def __init__(self, stage: Stage, space: Workspace, sums: Sums) -> None:
+    def __init__(self, stage: Stage, space: Workspace, sums: EpochSums) -> None:
         self._backend = space.backend
         self._chunks = chunks_of(stage, space.extent)
         self._batch = space.extent.batch(stage.rows)
@@ -65,8 +65,9 @@ class Sweep:
             )
 
         if self._direct:
-            for _, total in self._sums if partition == stop == 0 else ():
-                backend.zero(total)  # no batch from row 0 may come to start it
+            if partition == stop == 0:  # there may be no batch from row 0 to clear the sums
+                for _, total in self._sums:
+                    backend.zero(total)
             run_batches(range(batches), 0, partition)
             return
         backend.run_chunks(run_chunk, chunks)

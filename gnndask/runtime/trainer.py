@@ -11,7 +11,7 @@ from gnndask.runtime.exchange import Exchange
 from gnndask.runtime.executor import Executor
 from gnndask.runtime.job import Job, Report, State
 from gnndask.runtime.judge import Judge
-from gnndask.runtime.readings import Sums
+from gnndask.runtime.readings import EpochSums
 from gnndask.runtime.scores import LOSS
 from gnndask.runtime.updater import Updater
 
@@ -85,13 +85,14 @@ class Trainer:
                 executor.run(Phase.SHARED, exchange)
             self._shared_is_fresh = False
             executor.run(Phase.TRAIN, exchange)
+            executor.meter.start()
             self.updater.collect(number)
 
-    def _read(self) -> Sums:
+    def _read(self) -> EpochSums:
         self.executor.meter.stop()
         return self.executor.readings.read()
 
-    def _losses(self, sums: Sums) -> np.ndarray:
+    def _losses(self, sums: EpochSums) -> np.ndarray:
         return sums.training[:, : len(self._everyone), TRAIN, LOSS] / self.job.schedule.passes
 
     def _last_weights_are_sound(self, state: State, exchange: Exchange) -> bool:

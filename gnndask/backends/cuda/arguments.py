@@ -15,7 +15,7 @@ def _struct(**fields: object) -> np.dtype:
     return np.dtype(list(fields.items()), align=True)
 
 
-CHAINED_MAPS, CHAINED_STAGES = 16, 32
+LISTED_MAPS, LISTED_STAGES = 16, 32
 SCALAR_WORDS = 64
 
 POINTER = np.uint64
@@ -40,11 +40,11 @@ MAP = _struct(
     width=np.int32,
     padded_width=np.int32,
 )
-MAP_CHAIN = _struct(
+MAP_LIST = _struct(
     count=np.int32,
-    first_stages=(np.int32, (CHAINED_MAPS + 1,)),
-    maps=(MAP, (CHAINED_MAPS,)),
-    stages=(STAGE, (CHAINED_STAGES,)),
+    first_stages=(np.int32, (LISTED_MAPS + 1,)),
+    maps=(MAP, (LISTED_MAPS,)),
+    stages=(STAGE, (LISTED_STAGES,)),
 )
 SCALARS = _struct(words=(np.uint32, (SCALAR_WORDS,)))
 EDGES = _struct(

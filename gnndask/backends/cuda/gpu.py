@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gnndask.backends.cuda.arguments import SCALAR_WORDS, as_argument, contiguous
+from gnndask.backends.cuda.arguments import SCALAR_WORDS, SCALARS, as_argument, contiguous
 from gnndask.backends.cuda.devices import require_gpu
 from gnndask.backends.cuda.recording import Call, Recording
 from gnndask.backends.cuda.sources import OPTIONS, Kernel, read_source
@@ -84,9 +84,9 @@ class Gpu:
         words = np.asarray(host, array.dtype).reshape(array.size).view(np.uint32)
         out = contiguous(array).reshape(-1).view(np.uint32)
         for first in range(0, len(words), SCALAR_WORDS):
-            part, scalars = words[first : first + SCALAR_WORDS], np.zeros(SCALAR_WORDS, np.uint32)
-            scalars[: len(part)] = part
-            given = scalars.view(f"V{scalars.nbytes}"), np.int32(len(part)), out[first:]
+            part, scalars = words[first : first + SCALAR_WORDS], np.zeros((), SCALARS)
+            scalars["words"][: len(part)] = part
+            given = scalars, np.int32(len(part)), out[first:]
             self.launch(STORE_SCALARS, (1,), SCALAR_WORDS, *given)
 
     def read(self, array: Array) -> np.ndarray:
@@ -106,11 +106,11 @@ class Gpu:
             self._captured = calls
             try:
                 work()
-                self._flush()
-                if self._captured is calls:  # or the scratch has moved, and they are out of date
-                    return calls
             finally:
-                self._captured = None
+                self._flush()
+                current, self._captured = self._captured is calls, None
+            if current:  # or the scratch has moved, and they are out of date
+                return calls
 
     def _flush(self) -> None:
         """Enqueues any launches that are being held back to be merged."""

@@ -3,10 +3,10 @@
 import numpy as np
 
 from gnndask.backends.cuda.arguments import (
-    CHAINED_MAPS,
-    CHAINED_STAGES,
+    LISTED_MAPS,
+    LISTED_STAGES,
     MAP,
-    MAP_CHAIN,
+    MAP_LIST,
     MATRIX,
     PackedEpilogue,
     address,
@@ -20,7 +20,7 @@ from gnndask.backends.cuda.tuning import MAP_COLUMNS, blocks_for
 from gnndask.backends.protocol import Array
 
 MAP_ROWS = Kernel("map.cu", "map_rows")
-MAP_IN_TURN = Kernel("map.cu", "map_chain")
+MAP_LIST_KERNEL = Kernel("map.cu", "map_list")
 
 NO_EPILOGUE = pack_epilogue(())
 SMALL_MAP = 4096  # elements: one block does as many in about the time that a launch takes
@@ -40,7 +40,7 @@ def pack_map(source: Array, out: Array | None, start: int, index: Array | None) 
 
 
 class Maps(Gpu):
-    _chain: np.ndarray | None = None  # small maps that have been recorded, and not yet enqueued
+    _list: np.ndarray | None = None  # small maps that have been recorded, and not yet enqueued
 
     def map(
         self,
@@ -55,7 +55,7 @@ class Maps(Gpu):
             return
         packed = pack_map(source, out, start, index)
         if self._captured is not None and out.size <= SMALL_MAP:
-            self._add_to_chain(packed, epilogue.struct["stages"][: len(epilogue.stages)])
+            self._add_to_list(packed, epilogue.struct["stages"][: len(epilogue.stages)])
         else:
             self._launch_map(packed, epilogue)
 
@@ -71,19 +71,19 @@ class Maps(Gpu):
         given = packed, np.int32(rows_per_block), epilogue.struct, self.salt
         self.launch(MAP_ROWS, (blocks_for(rows, rows_per_block),), threads, *given)
 
-    def _add_to_chain(self, packed: np.ndarray, stages: np.ndarray) -> None:
-        if (chain := self._chain) is not None:
-            taken = chain["first_stages"][chain["count"]]
-            if chain["count"] == CHAINED_MAPS or taken + len(stages) > CHAINED_STAGES:
+    def _add_to_list(self, packed: np.ndarray, stages: np.ndarray) -> None:
+        if (listed := self._list) is not None:
+            taken = listed["first_stages"][listed["count"]]
+            if listed["count"] == LISTED_MAPS or taken + len(stages) > LISTED_STAGES:
                 self._flush()
-        if (chain := self._chain) is None:
-            chain = self._chain = np.zeros((), MAP_CHAIN)
-        count = int(chain["count"])
-        first = chain["first_stages"][count]
-        chain["maps"][count], chain["stages"][first : first + len(stages)] = packed, stages
-        chain["count"], chain["first_stages"][count + 1] = count + 1, first + len(stages)
+        if (listed := self._list) is None:
+            listed = self._list = np.zeros((), MAP_LIST)
+        count = int(listed["count"])
+        first = listed["first_stages"][count]
+        listed["maps"][count], listed["stages"][first : first + len(stages)] = packed, stages
+        listed["count"], listed["first_stages"][count + 1] = count + 1, first + len(stages)
 
     def _flush(self) -> None:
-        chain, self._chain = self._chain, None
-        if chain is not None:
-            self.launch(MAP_IN_TURN, (1,), self.tuning.threads, chain, self.salt)
+        listed, self._list = self._list, None
+        if listed is not None:
+            self.launch(MAP_LIST_KERNEL, (1,), self.tuning.threads, listed, self.salt)

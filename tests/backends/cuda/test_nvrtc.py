@@ -157,7 +157,7 @@ def test_python_and_cuda_agree_on_structs_and_codes():
         "Stage": arguments.STAGE,
         "Epilogue": arguments.EPILOGUE,
         "Map": arguments.MAP,
-        "MapChain": arguments.MAP_CHAIN,
+        "MapList": arguments.MAP_LIST,
         "Scalars": arguments.SCALARS,
         "AdamScalars": np.dtype([(name, np.float32) for name in AdamScalars._fields]),
         "SgdScalars": np.dtype([(name, np.float32) for name in SgdScalars._fields]),

@@ -19,22 +19,22 @@ __global__ void __launch_bounds__(MAX_THREADS) map_rows(
     map_in_block(map, epilogue.stages, epilogue.count, salt, first_row, rows);
 }
 
-constexpr int CHAINED_MAPS = 16, CHAINED_STAGES = 32;
+constexpr int LISTED_MAPS = 16, LISTED_STAGES = 32;
 
-// Mirrored by MAP_CHAIN in arguments.py. A kernel's arguments are at most 4 KiB.
-struct MapChain {
+// Mirrored by MAP_LIST in arguments.py. A kernel's arguments are at most 4 KiB.
+struct MapList {
     int count;
-    int first_stages[CHAINED_MAPS + 1];
-    Map maps[CHAINED_MAPS];
-    Stage stages[CHAINED_STAGES];
+    int first_stages[LISTED_MAPS + 1];
+    Map maps[LISTED_MAPS];
+    Stage stages[LISTED_STAGES];
 };
 
 // One block does small maps in turn, so each may read what the ones before it wrote.
-__global__ void __launch_bounds__(MAX_THREADS) map_chain(
-    const IN_CONSTANT_BANK MapChain chain, Salt salt) {
-    for (int m = 0; m < chain.count; ++m) {
-        const int first = chain.first_stages[m], count = chain.first_stages[m + 1] - first;
-        map_in_block(chain.maps[m], chain.stages + first, count, salt, 0, chain.maps[m].rows);
+__global__ void __launch_bounds__(MAX_THREADS) map_list(
+    const IN_CONSTANT_BANK MapList listed, Salt salt) {
+    for (int m = 0; m < listed.count; ++m) {
+        const int first = listed.first_stages[m], count = listed.first_stages[m + 1] - first;
+        map_in_block(listed.maps[m], listed.stages + first, count, salt, 0, listed.maps[m].rows);
         __syncthreads();
     }
 }
