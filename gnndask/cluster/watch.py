@@ -28,7 +28,7 @@ class Member(NamedTuple):
     folder: str  # tells a restarted worker from the one that had its address
 
     def __str__(self) -> str:
-        return f"Worker {self.name} at {self.address}"
+        return f"Worker {self.name}" + f" at {self.address}" * (self.name != self.address)
 
 
 class Pulse(NamedTuple):

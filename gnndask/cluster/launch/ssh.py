@@ -162,6 +162,7 @@ def _arguments(profile: Ssh, path: str, first: dict[str, str]) -> dict[str, Any]
             "memory": profile.memory,
             "keys": path if profile.tls else None,
             "interface": profile.worker_interface,
+            "preload_nanny": [ssh_host.__name__],
         },
     }
 

@@ -1,14 +1,16 @@
 """What runs on a host of an SSH cluster. Its input closes when the client ends, however it does.
 
-As a command, it keeps the keys in a file for that long. As a preload, it ends the scheduler then,
-and the workers follow.
+As a command, it keeps the keys in a file for that long. As a preload, it ends the scheduler or the
+workers then.
 """
 
 import json
 import os
+import select
 import shutil
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 from gnndask.cluster.launch import keys
@@ -17,11 +19,19 @@ from gnndask.errors import InputError
 from gnndask.version import __version__
 
 READY = "gnndask-ready "  # a login script may print other lines first
+KEEPALIVE_SECONDS = 5
 
 
-def dask_setup(scheduler: object) -> None:
+def wait_for_client_to_end() -> None:
+    """If it ended while the link was down, sshd finds that out only when it has data to send."""
+    with suppress(OSError):
+        while not select.select([sys.stdin], [], [], KEEPALIVE_SECONDS)[0]:
+            os.write(sys.stdout.fileno(), b"\n")
+
+
+def dask_setup(server: object) -> None:
     def end_with_client() -> None:
-        os.read(sys.stdin.fileno(), 1)
+        wait_for_client_to_end()
         os._exit(0)
 
     threading.Thread(target=end_with_client, daemon=True).start()
@@ -39,7 +49,7 @@ def keep_keys() -> None:
             keys.make_private_folder(path.parent)
             keys.write_keys(path, asked["keys"])
         print(READY + json.dumps({"address": address, "path": str(path)}), flush=True)
-        sys.stdin.read()
+        wait_for_client_to_end()
     finally:
         shutil.rmtree(path.parent, ignore_errors=True)
 
