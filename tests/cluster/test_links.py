@@ -57,6 +57,7 @@ def test_a_worker_that_reaches_only_the_scheduler_is_the_one_to_sit_out(hosts, g
     assert "is cut off from workers b, c" in messages(tmp_path, "worker-lost")
 
 
+@pytest.mark.further  # .ci/newest-python runs it
 def test_a_short_soak(tmp_path):
     with cluster_across_hosts(tmp_path, HOSTS, tls=True) as cluster:
         counts, _ = soak(cluster, 6, random.Random(0), epochs=20)

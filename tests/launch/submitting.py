@@ -66,10 +66,10 @@ class Submitted:
 
 
 @contextmanager
-def submitted(folder, profile, *flags, prefix=(), **changes):
-    """Trains on the demo into folder/run. The folder is the home too."""
+def submitted(folder, profile, *flags, data="demo", prefix=(), **changes):
+    """Trains into folder/run. The folder is the home too."""
     path = write_profile(folder, **profile)
-    command = [*prefix, *COMMAND, "submit", path, "demo", "--out", "run", *MODEL, *flags]
+    command = [*prefix, *COMMAND, "submit", path, data, "--out", "run", *MODEL, *flags]
     with (
         (folder / "output").open("w") as output,
         subprocess.Popen(

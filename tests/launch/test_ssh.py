@@ -1,19 +1,16 @@
 """Through a real sshd on loopback, which accepts only a key that the test makes."""
 
 import base64
-import os
 import re
-import shutil
 import signal
 import socket
-import subprocess
 import urllib.request
-from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.cli.commands import PATIENCE, ROOT, wait_until
+from tests.launch.sshd import running_sshd
 from tests.launch.submitting import (
     AWKWARD,
     ENDLESS,
@@ -24,32 +21,14 @@ from tests.launch.submitting import (
     submitted,
 )
 
-SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
-
 
 @pytest.fixture(scope="module")
 def sshd(tmp_path_factory):
-    pytest.importorskip("asyncssh")
-    if not SSHD or (os.geteuid() == 0 and not Path("/run/sshd").is_dir()):
-        pytest.skip("needs sshd, and as root the folder /run/sshd")
     folder = tmp_path_factory.mktemp("sshd")
-    for name in ("host", "user"):
-        subprocess.run(["ssh-keygen", "-qN", "", "-t", "ed25519", "-f", folder / name], check=True)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    settings = (
-        *(f"ListenAddress 127.0.0.1:{port}", f"HostKey {folder}/host", "PidFile none"),
-        *(f"AuthorizedKeysFile {folder}/user.pub", "StrictModes no"),
-        *("AuthenticationMethods publickey", f"SetEnv HOME={folder}"),
-    )
-    (folder / "config").write_text("\n".join(settings))
-    log = folder / "log"
-    with subprocess.Popen([SSHD, "-D", "-f", folder / "config", "-E", log]) as server:
-        try:
-            wait_until(lambda: log.exists() and "listening" in log.read_text())
-            yield folder, port
-        finally:
-            server.terminate()
+    with running_sshd(folder, f"127.0.0.1:{port}"):
+        yield folder, port
 
 
 @pytest.fixture

@@ -1,40 +1,50 @@
 #!/usr/bin/env bash
 # Runs a command beside a real SLURM of one node, in a network namespace that has only loopback.
 #   with_slurm.sh COMMAND [ARGUMENT...]
+# With NODES="NAME=PID ...", the controller is here, and each node is in the namespaces of a process.
 # Needs root, and Debian's slurmctld, slurmd, slurm-client, munge and iproute2.
 set -euo pipefail
-if [[ -z ${IN_SLURM_NAMESPACE:-} ]]; then
-    IN_SLURM_NAMESPACE=1 exec unshare --net bash "$0" "$@"
-fi
 export PATH=$PATH:/usr/sbin
-ip link set lo up
-ip addr add 127.0.0.2/8 dev lo # with 127.0.0.1 alone, SLURM's address look-ups fail
+host=$(hostname -s)
+if [[ -n ${NODES:-} ]]; then
+    address='' gpus=0
+elif [[ -z ${IN_SLURM_NAMESPACE:-} ]]; then
+    IN_SLURM_NAMESPACE=1 exec unshare --net bash "$0" "$@"
+else
+    NODES=$host=$$ address=127.0.0.1 gpus=2
+    ip link set lo up
+    ip addr add 127.0.0.2/8 dev lo # with 127.0.0.1 alone, SLURM's address look-ups fail
+fi
 
 folder=$(mktemp -d)
 export SLURM_CONF=$folder/slurm.conf
-host=$(hostname -s)
 daemons=()
 stop() {
     timeout 10 scancel --full --signal=KILL --me || true
-    kill "${daemons[@]}" || true
+    # A job's slurmstepd keeps its socket until it has told the controller of its end.
+    for _ in {1..300}; do
+        [[ $(find "$folder"/spool-* -type s) ]] || break
+        sleep 0.1
+    done
+    kill -KILL "${daemons[@]}" || true
     wait
     rm -rf "$folder"
 }
 trap 'stop 2>/dev/null' EXIT
 
-mkdir "$folder/state" "$folder/spool"
-# The node claims four cores and two GPUs, whatever it has. Nothing opens the GPUs' files.
-printf 'Name=gpu File=%s\n' /dev/null /dev/zero >"$folder/gres.conf"
+mkdir "$folder/state"
+# Each node claims four cores, and a lone one two GPUs. Nothing opens the GPUs' files.
+((gpus == 0)) || printf 'Name=gpu File=%s\n' /dev/null /dev/zero >"$folder/gres.conf"
 cat >"$SLURM_CONF" <<CONF
 ClusterName=test
-SlurmctldHost=$host(127.0.0.1)
+SlurmctldHost=$host${address:+($address)}
 SlurmUser=root
 AuthType=auth/munge
 AuthInfo=socket=$folder/munge.sock
 StateSaveLocation=$folder/state
-SlurmdSpoolDir=$folder/spool
+SlurmdSpoolDir=$folder/spool-%n
 SlurmctldPidFile=$folder/slurmctld.pid
-SlurmdPidFile=$folder/slurmd.pid
+SlurmdPidFile=$folder/slurmd-%n.pid
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 ProctrackType=proctrack/linuxproc
@@ -44,7 +54,8 @@ SelectTypeParameters=CR_CPU
 MpiDefault=none
 MailProg=/bin/true
 GresTypes=gpu
-NodeName=$host NodeAddr=127.0.0.1 CPUs=4 RealMemory=16000 Gres=gpu:2
+NodeName=DEFAULT CPUs=4 RealMemory=16000 Gres=gpu:$gpus
+$(for node in $NODES; do echo "NodeName=${node%=*} ${address:+NodeAddr=$address}"; done)
 PartitionName=main Nodes=ALL Default=YES State=UP
 CONF
 
@@ -55,8 +66,12 @@ daemons+=($!)
 for _ in {1..300}; do
     [[ -S $folder/munge.sock ]] || sleep 0.1
 done
-for daemon in slurmctld slurmd; do
-    $daemon -D >"$folder/$daemon.log" 2>&1 &
+slurmctld -D >"$folder/slurmctld.log" 2>&1 &
+daemons+=($!)
+for node in $NODES; do
+    name=${node%=*}
+    mkdir "$folder/spool-$name"
+    nsenter --target "${node#*=}" --net --uts --mount slurmd -D >"$folder/slurmd-$name.log" 2>&1 &
     daemons+=($!)
 done
 
