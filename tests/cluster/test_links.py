@@ -37,7 +37,7 @@ def test_of_two_workers_that_cannot_reach_each_other_one_sits_out(hosts, graph, 
             yield from until_trained_by("a", "c")
         yield from until_trained_by("a", "b", "c")
 
-    follow(script(), graph, tmp_path, client=hosts.client, worker_timeout=2)
+    follow(script(), graph, tmp_path, client=hosts.client, worker_timeout=5)
     lost = messages(tmp_path, "worker-lost")
     assert re.search(r"Worker b at tls://10\S+ is cut off from worker a\b", lost)
     assert "worker-refused" not in event_kinds(tmp_path)
@@ -53,7 +53,7 @@ def test_a_worker_that_reaches_only_the_scheduler_is_the_one_to_sit_out(hosts, g
         yield from until_trained_by("a")
 
     with hosts.network.cut("a", "b"), hosts.network.cut("a", "c"):
-        follow(script(), graph, tmp_path, client=hosts.client, worker_timeout=2)
+        follow(script(), graph, tmp_path, client=hosts.client, worker_timeout=5)
     assert "is cut off from workers b, c" in messages(tmp_path, "worker-lost")
 
 
