@@ -37,4 +37,5 @@ def _held_by(group: Path) -> int:
     """By all its processes, such as the other workers of a job. Its file cache is not held."""
     file = group / "memory.stat"
     counts = dict(map(str.split, file.read_text().splitlines())) if file.exists() else {}
-    return sum(int(counts.get(name, 0)) for name in ("anon", "total_rss"))  # cgroups 2 and 1
+    held = sum(int(counts.get(name, 0)) for name in ("anon", "total_rss"))  # cgroups 2 and 1
+    return held or psutil.Process().memory_info().rss  # a sandbox may keep no statistics

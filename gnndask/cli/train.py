@@ -42,7 +42,12 @@ def run_training(data: str, options: dict[str, Any], client: object | None = Non
         waited = summary["epochs"] - summary["best_epoch"]
         print(f"Stopped after epoch {summary['epochs']}: no better score in the last {waited}.")
     if scores := scores_text(summary, ("val", "test")):
-        print(f"Best epoch {summary['best_epoch']}: {scores}")
+        best = (
+            "Members at their best"
+            if "members" in summary
+            else f"Best epoch {summary['best_epoch']}"
+        )
+        print(f"{best}: {scores}")
     if _time_saved(run.path) != saved_before:
         print(f"Wrote {printable(str(run.path))}")
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import gnndask as gd
+from gnndask import memory_caps
 from gnndask.backends import host_memory
 from gnndask.graph.store import write_store
 from gnndask.runtime.team import LocalTeam
@@ -110,7 +111,7 @@ def test_a_control_group_limits_the_free_memory(tmp_path, monkeypatch):
     (tmp_path / "job" / "step" / "memory.max").write_text("max\n")
     (tmp_path / "job" / "memory.max").write_text("5000\n")
     (tmp_path / "membership").write_text("0::/job/step\n")
-    monkeypatch.setattr(host_memory, "CGROUPS", tmp_path)
-    monkeypatch.setattr(host_memory, "MEMBERSHIP", tmp_path / "membership")
-    monkeypatch.setattr(host_memory, "resident_bytes", lambda: 1000)
+    monkeypatch.setattr(memory_caps, "CGROUPS", tmp_path)
+    monkeypatch.setattr(memory_caps, "MEMBERSHIP", tmp_path / "membership")
+    (tmp_path / "job" / "memory.stat").write_text("anon 1000\n")
     assert host_memory.available_bytes() == 4000

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import gnndask as gd
+from gnndask import memory_caps
 from gnndask.backends import host_memory
 from gnndask.plan import budget
 from gnndask.plan.cost import Rates
@@ -168,6 +169,6 @@ def test_other_processes_of_a_control_group_take_from_its_room(tmp_path, monkeyp
     (tmp_path / "membership").write_text("0::/\n")
     (tmp_path / "memory.max").write_text(f"{10**12 + 1000}\n")
     (tmp_path / "memory.stat").write_text(f"anon {10**12}\nfile 500\n")
-    monkeypatch.setattr(host_memory, "CGROUPS", tmp_path)
-    monkeypatch.setattr(host_memory, "MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(memory_caps, "CGROUPS", tmp_path)
+    monkeypatch.setattr(memory_caps, "MEMBERSHIP", tmp_path / "membership")
     assert host_memory.available_bytes() == 1000

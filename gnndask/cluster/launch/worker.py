@@ -15,6 +15,7 @@ from distributed.comm import get_address_host
 from distributed.system import MEMORY_LIMIT
 from distributed.utils import get_ip
 
+from gnndask.cluster import openssl
 from gnndask.cluster.launch.gpu_claims import claim_gpu
 from gnndask.cluster.launch.keys import security_options
 from gnndask.cluster.launch.network import LOOPBACK, address_of
@@ -45,6 +46,7 @@ def nanny(
     """The next of this machine's `count` workers. Its nanny starts it again if it dies."""
     place = next(_places)
     dask.config.set(SETTINGS)
+    openssl.isolate_errors()
     cores = min(CPU_COUNT, int(os.environ.get("SLURM_CPUS_ON_NODE", CPU_COUNT)))
     return Nanny(
         scheduler,
