@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gnndask as gd
-from gnndask.runtime import judge
+from gnndask.runtime import logit_scores
 from tests.cli.commands import gnndask
 from tests.reference.pytorch import TorchSage, torch
 from tests.samples import random_arrays
@@ -90,7 +90,7 @@ def assert_per_class(rows, truth, predicted):
 
 @pytest.mark.parametrize(("members", "metric"), [(1, "f1"), (3, "roc-auc")])
 def test_scores_of_classes(members, metric, device, monkeypatch):
-    monkeypatch.setattr(judge, "CONFUSION_ROWS", 64)
+    monkeypatch.setattr(logit_scores, "CONFUSION_ROWS", 64)
     options = {"members": members, "metric": metric, "device": device, "partitions": 3}
     for summary, split, truth, outputs in scored(CLASSES, **options):
         predicted, confusion = outputs.argmax(1), np.zeros((4, 4), int)
