@@ -90,7 +90,7 @@ class Workload:
         targets = self._labels, self._splits
         return [
             partial(backend.map, x, out, backend.epilogue([bias, Stage(Code.RELU), dropout]), 0),
-            partial(backend.standardize, x, out, 1e-5),
+            partial(backend.row_wise, "standardize", [1e-5], x, out),
             partial(backend.add_column_sums, x, x, sums),
             partial(backend.softmax_cross_entropy, logits, *targets, 1.0, gradient, tally),
         ]

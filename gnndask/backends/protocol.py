@@ -66,14 +66,6 @@ class Attention(NamedTuple):
     input_rows: Array | None = None  # int32, for all own rows, uncut; only for dropout
 
 
-class ColumnSums(NamedTuple):
-    """The arguments of `add_column_sums`, after x."""
-
-    y: Array | None
-    out: Array
-    clear: bool = False
-
-
 class AdamScalars(NamedTuple):
     """g = gradient_scale · gradient + weight_decay · p;  m = β₁m + (1 − β₁)g;  v likewise, of g²
 
@@ -246,9 +238,9 @@ class Backend(Protocol):
         epilogue: Epilogue,
         start: int,
         index: Array | None,
-        sums: ColumnSums,
+        *summing: Any,
     ) -> None:
-        """`map` into a matrix, and then `add_column_sums(out, *sums)`."""
+        """`map` into a matrix, and then `add_column_sums(out, *summing)`."""
 
     def aggregate(
         self, edges: Edges, slabs: Array, out: Array, epilogue: Epilogue, start: int
@@ -275,11 +267,8 @@ class Backend(Protocol):
     ) -> None:
         """out = dropout(sparse)[start : start + len(out)] · dense. The rate may be zero."""
 
-    def standardize(self, x: Array, out: Array, epsilon: float) -> None:
-        """out = (x − mean) / √(variance + epsilon) along each row, with the biased variance."""
-
-    def standardize_gradient(self, gradient: Array, x: Array, out: Array, epsilon: float) -> None:
-        """The gradient of `standardize` at x, given that of its result."""
+    def row_wise(self, name: str, settings: Sequence[float], *matrices: Array) -> None:
+        """The kernel of a `RowWise` op. The last matrix is its result, and may be an input."""
 
     def add_column_sums(self, x: Array, y: Array | None, out: Array, clear: bool = False) -> None:
         """out[0] += Σ x and, with y, out[1] += Σ x·y, over rows; or with `clear`, =.
@@ -290,7 +279,7 @@ class Backend(Protocol):
     def sum_partials(self, partials: Array, out: Array, accumulate: bool) -> None:
         """out = Σ partials[i], or +=. Both are contiguous, each in `dtype` or float64."""
 
-    def covariance(self, sums: Array, other_sums: Array, count: int, out: Array) -> None:
+    def covariance(self, own: Array, others: Array, count: int, out: Array) -> None:
         """From float64 [Σx, Σx·y] and [Σy, …]: out = [Σx, Σx·y − Σx·Σy / count] / count."""
 
     def softmax_cross_entropy(

@@ -7,13 +7,13 @@ and calls with the same name share them. Without one, they are numbered in order
 import math
 from collections.abc import Callable
 from functools import reduce
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Literal, get_args
 
 from gnndask.errors import InputError
-from gnndask.nn import edge_ops, ops
+from gnndask.nn import ops
 from gnndask.nn.tracing import tracing
-from gnndask.nn.value import ALL_NODES, Nodes, Value
+from gnndask.nn.value import ALL_NODES, Nodes, Value, finite
 
 Initialiser = Literal["glorot", "he", "normal", "uniform", "zeros", "ones"]
 Aggregation = Literal["sum", "mean", "gcn", "max", "min"]
@@ -73,9 +73,9 @@ def aggregate(x: Value, kind: Aggregation = "sum") -> Value:
     _check_choice("kind", kind, Aggregation)
     x = _on_all_nodes(x, "aggregate")
     if kind == "max":
-        return edge_ops.Maximum()(x)
+        return ops.Maximum()(x)
     if kind == "min":
-        return -edge_ops.Maximum()(-x)
+        return -ops.Maximum()(-x)
     return ops.Aggregate(kind)(x)
 
 
@@ -95,7 +95,7 @@ def attend(
     """
     if not _is_count(heads) or _on_all_nodes(x, "attend").width % heads:
         raise InputError(f"A width of {x.width} cannot be shared equally among {heads!r} heads.")
-    if not 0 <= _finite("slope", slope) <= 1:
+    if not 0 <= finite("slope", slope) <= 1:
         raise InputError(f"slope is from 0 to 1, not {slope}.")
     name, heads, width = _named(name, "attention"), int(heads), x.width // int(heads)
     spread, by_head = math.sqrt(6 / (heads + width)), ops.Selector(x.width, heads, width)()
@@ -107,8 +107,8 @@ def attend(
         for end in ("att_src", "att_dst")
     )
     rate, number = _rate(dropout), tracing().next_dropout()
-    statistics = edge_ops.AttentionStatistics(heads=heads, slope=float(slope))(s, t)
-    op = edge_ops.Attend(heads=heads, slope=float(slope), rate=rate, numbers=(number * bool(rate),))
+    statistics = ops.AttentionStatistics(heads=heads, slope=float(slope))(s, t)
+    op = ops.Attend(heads=heads, slope=float(slope), rate=rate, numbers=(number * bool(rate),))
     result = op(x, s, t, statistics)
     if average and heads > 1:
         return matmul(result, ops.Selector(x.width, width, 1)() * (1 / heads))
@@ -151,16 +151,12 @@ def embedding(x: Value) -> Value:
 
 def add(left: Value, right: Value | float) -> Value:
     """Also `left + right`. A single row or column is repeated, as in NumPy."""
-    if isinstance(right, Value):
-        return ops.Add()(*_broadcast(left, right))
-    return ops.Shift(_finite("A constant", right))(left)
+    return ops.Add.of(left, right)
 
 
 def multiply(left: Value, right: Value | float) -> Value:
     """Also `left * right`, element by element. A single row or column is repeated."""
-    if isinstance(right, Value):
-        return ops.Multiply()(*_broadcast(left, right))
-    return ops.Scale(_finite("A constant", right))(left)
+    return ops.Multiply.of(left, right)
 
 
 def relu(x: Value) -> Value:
@@ -176,7 +172,7 @@ def tanh(x: Value) -> Value:
 
 
 def leaky_relu(x: Value, slope: float = 0.01) -> Value:
-    return relu(x) * (1 - _finite("slope", slope)) + x * slope
+    return relu(x) * (1 - finite("slope", slope)) + x * slope
 
 
 def concatenate(*parts: Value) -> Value:
@@ -195,7 +191,7 @@ def batch_norm(
 ) -> Value:
     """Standardise each column over the whole graph; in evaluation, by running statistics."""
     name = _named(name, "norm")
-    if not 0 <= _finite("momentum", momentum) <= 1:
+    if not 0 <= finite("momentum", momentum) <= 1:
         raise InputError(f"momentum is from 0 to 1, not {momentum}.")
     running = (
         tracing().parameter(
@@ -220,19 +216,6 @@ def _weight_and_bias(x: Value, name: str) -> tuple[Value, Value]:
     )
 
 
-def _broadcast(left: Value, right: Value) -> tuple[Value, Value]:
-    """Both at the same width, with a repeated row second."""
-    width = max(left.width, right.width)
-    if {left.width, right.width} - {1, width} or len({left.rows, right.rows} - {1}) > 1:
-        shapes = " and ".join(f"{side.rows} × {side.width}" for side in (left, right))
-        raise InputError(f"Values of the shapes {shapes} cannot be combined.")
-    left, right = (
-        side if side.width == width else ops.MatMul()(side, ops.Filled(1, width, 1.0)())
-        for side in (left, right)
-    )
-    return (right, left) if left.rows == 1 != right.rows else (left, right)
-
-
 def _per_node(x: Value) -> Value:
     if not isinstance(x, Value):
         raise InputError(f"Expected a value from a function of gd.nn, not {type(x).__name__}.")
@@ -252,7 +235,7 @@ def _is_count(number: object) -> bool:
 
 
 def _rate(rate: float) -> float:
-    if not 0 <= _finite("A dropout rate", rate) < 1:
+    if not 0 <= finite("A dropout rate", rate) < 1:
         raise InputError(f"A dropout rate is at least 0 and below 1, not {rate}.")
     return float(rate)
 
@@ -261,14 +244,8 @@ def _named(name: str | None, kind: str) -> str:
     return str(name) if name else f"{kind}{tracing().next_number(kind)}"
 
 
-def _finite(what: str, number: float) -> float:
-    if not (isinstance(number, Real) and math.isfinite(number)):
-        raise InputError(f"{what} is a finite number, not {number!r}.")
-    return float(number)
-
-
 def _epsilon(epsilon: float) -> float:
-    if _finite("epsilon", epsilon) <= 0:
+    if finite("epsilon", epsilon) <= 0:
         raise InputError(f"epsilon is above 0, not {epsilon}.")
     return float(epsilon)
 

@@ -10,38 +10,12 @@ from typing import Any
 
 from gnndask.errors import InputError
 from gnndask.graph.kinds import NodeType
-from gnndask.nn import edge_ops, ops
+from gnndask.nn import ops
 from gnndask.nn.tracing import Tracing
-from gnndask.nn.value import ALL_NODES, Nodes, Op, Value, in_order
+from gnndask.nn.value import ALL_NODES, SAVED, Nodes, Value, in_order
 
 # A regression's outputs are multiplied by one and added to the other, to be in the user's units.
 TARGET_SCALE, TARGET_MEAN = "targets.scale", "targets.mean"
-
-# The ops that a model as written can hold, by the names that saved models use.
-SAVED_OPS: dict[str, type[Op]] = {
-    "features": ops.Features,
-    "parameter": ops.Parameter,
-    "filled": ops.Filled,
-    "selector": ops.Selector,
-    "embedding": ops.Embedding,
-    "take": ops.Take,
-    "join": ops.Join,
-    "committee": ops.Committee,
-    "add": ops.Add,
-    "multiply": ops.Multiply,
-    "scale": ops.Scale,
-    "shift": ops.Shift,
-    "relu": ops.Relu,
-    "sigmoid": ops.Sigmoid,
-    "dropout": ops.Dropout,
-    "matmul": ops.MatMul,
-    "aggregate": ops.Aggregate,
-    "maximum": edge_ops.Maximum,
-    "attention_statistics": edge_ops.AttentionStatistics,
-    "attend": edge_ops.Attend,
-    "standardize": ops.Standardize,
-    "batch_norm": ops.BatchNorm,
-}
 
 
 class Model(ABC):
@@ -113,11 +87,10 @@ class Network:
 
     def to_data(self) -> list[dict[str, Any]]:
         """One JSON object per value, the logits last. Inputs are places in this list."""
-        names = {kind: name for name, kind in SAVED_OPS.items()}
         places = {value: place for place, value in enumerate(in_order([self.logits]))}
         return [
             {
-                "op": names[type(value.op)],
+                "op": value.op.saved_as,
                 "inputs": [places[source] for source in value.inputs],
                 **{
                     field.name: _plain(getattr(value.op, field.name))
@@ -135,7 +108,7 @@ class Network:
             arguments = {
                 key: _typed(item) for key, item in entry.items() if key not in ("op", "inputs")
             }
-            op = SAVED_OPS[entry["op"]](**arguments)
+            op = SAVED[entry["op"]](**arguments)
             values.append(op(*(values[place] for place in entry["inputs"])))
         return cls(values[-1])
 

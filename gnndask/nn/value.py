@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import math
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 from gnndask.errors import InputError
+from gnndask.nn.operands import Cost, Launch, Operands, Sizes
 
 
 @dataclass(frozen=True)
@@ -37,21 +40,63 @@ class Shape(NamedTuple):
     width: int
 
 
+SAVED: dict[str, type[Op]] = {}  # the ops that a model as written can hold, by their saved names
+
+
 @dataclass(frozen=True)
 class Op:
-    """Calling an op on values gives a value. Ops with equal fields are the same op."""
+    """An operation on matrices. Calling it on values gives a value.
+
+    An op describes itself: its result's shape, its gradient, its cost and its kernel launches. One
+    that a model can hold is declared `class Name(Op, saved_as="name")`, and saved as its fields.
+    Ops with equal fields are the same op.
+    """
 
     through_edges: ClassVar[int] = 0  # how many of the first inputs are read at a row's neighbours
+    saved_as: ClassVar[str | None] = None
 
-    def shape(self, *inputs: Value) -> Shape:
-        return Shape(inputs[0].rows, inputs[0].width)
+    def __init_subclass__(cls, saved_as: str | None = None) -> None:
+        cls.saved_as = saved_as
+        if saved_as:
+            SAVED[saved_as] = cls
 
     def __call__(self, *inputs: Value) -> Value:
         return Value(self, inputs, *self.shape(*inputs))
 
+    @property
+    def title(self) -> str:
+        """Its name in the listing of a plan."""
+        words = re.findall("[A-Z][a-z]*", type(self).__name__.replace("MatMul", "Matmul"))
+        return "_".join(words).lower() + "_transposed" * getattr(self, "transposed", False)
+
+    def shape(self, *inputs: Value) -> Shape:
+        """The result's rows and width; by default, the first input's."""
+        return Shape(inputs[0].rows, inputs[0].width)
+
+    def accepts(self, *inputs: Value) -> bool:
+        """Whether a function of `gd.nn` could have built this op on these inputs.
+
+        A saved model is held to it, since kernels check no bounds.
+        """
+        return False
+
+    def gradient(self, result: Value, gradient: Value) -> Sequence[Value | None]:
+        """Builds each input's gradient from the result's, or None for an input that has none."""
+        raise NotImplementedError(f"{self.title} has no gradient")
+
+    def cost(self, sizes: Sizes) -> Cost:
+        """The work on all of a worker's rows."""
+        return Cost(passes=3)
+
+    def launches(self, step: Operands) -> list[Launch]:
+        """The kernel calls that compute a batch of rows. An op with none is rewritten away."""
+        raise NotImplementedError(f"{self.title} has no kernel")
+
 
 @dataclass(frozen=True, eq=False)
 class Value:
+    """A matrix in a model: the result of an op. It supports +, −, · and / with a number."""
+
     op: Op
     inputs: tuple[Value, ...] = field(repr=False)
     rows: Rows
@@ -61,15 +106,19 @@ class Value:
     def per_node(self) -> bool:
         return isinstance(self.rows, Nodes)
 
-    def __add__(self, other: Value | float) -> Value:
-        from gnndask.nn.functional import add
+    @property
+    def nodes(self) -> Nodes:
+        """Its rows, which have to be nodes."""
+        assert isinstance(self.rows, Nodes)
+        return self.rows
 
-        return add(self, other)
+    # The ops are built on this class, so they are found by name.
+
+    def __add__(self, other: Value | float) -> Value:
+        return cast(Any, SAVED["add"]).of(self, other)
 
     def __mul__(self, other: Value | float) -> Value:
-        from gnndask.nn.functional import multiply
-
-        return multiply(self, other)
+        return cast(Any, SAVED["multiply"]).of(self, other)
 
     def __truediv__(self, divisor: float) -> Value:
         if not isinstance(divisor, Real) or not divisor:
@@ -87,6 +136,13 @@ class Value:
 
     __radd__ = __add__
     __rmul__ = __mul__
+
+
+def finite(what: str, number: float) -> float:
+    """The number as a plain float. `what` names it if it is refused."""
+    if not (isinstance(number, Real) and math.isfinite(number)):
+        raise InputError(f"{what} is a finite number, not {number!r}.")
+    return float(number)
 
 
 def in_order(roots: Iterable[Value], known: Iterable[Value] = ()) -> list[Value]:

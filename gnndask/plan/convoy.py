@@ -9,7 +9,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from gnndask.nn import ops
-from gnndask.nn.edge_ops import Attention, OverEdges
+from gnndask.nn.ops import Attention, OverEdges
 from gnndask.nn.value import Value, in_order
 from gnndask.plan.program import Program, with_inputs
 

@@ -2,17 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from math import inf
+from functools import cache, reduce
+from math import inf, prod
 from typing import NamedTuple, get_args
 
 from gnndask.nn import ops
-from gnndask.plan.kernel_ops import Fetch, Fused, Gather, SendHalo, Shelve, Visit, origin
+from gnndask.nn.operands import Matrix, Sizes
+from gnndask.plan.kernel_ops import Fetch, Fused, Gather, SendHalo, Visit, origin
 from gnndask.plan.memory import Extent, bytes_of, itemsize_of, shape_of
 from gnndask.plan.plan import Buffer, Plan, Stage, Step
 from gnndask.plan.request import Precision
 
 SKIPPING_EFFICIENCY = 0.6  # of the CPU's products that skip zeros, beside BLAS
-SMALLEST_READ = 16  # columns: a cache line
 
 # Of a GPU's data sheet, as measured. Aggregation finds most of its rows in the cache.
 PRODUCT_SHARES = 0.65, 0.35, 0.5  # in each precision
@@ -107,86 +108,71 @@ class Work:
 def stage_work(
     plan: Plan, extent: Extent, edges_of: Callable[[Gather | Visit], int], feature_density: float
 ) -> dict[Stage, Work]:
-    works = {}
+    """Adds up what each op says that it costs, as this plan's kind of device would bear it."""
+    on_cpu, works = plan.request.device == "cpu", {}
+
+    @cache
+    def matrix(buffer: Buffer) -> Matrix:
+        return Matrix(extent.count(buffer.rows), buffer.width, row_bytes(buffer, plan, extent))
+
+    def sizes(step: Step, rows: int) -> Sizes:
+        op, edges = step.op, 0
+        if isinstance(op, Gather | Visit):
+            edges = edges_of(op)
+        elif isinstance(op, ops.FeatureMatMul):
+            edges = int(extent.count(op.features.rows) * op.features.width * feature_density)
+        elif isinstance(op, SendHalo):
+            rows = extent.halos[op.edges][0]
+        elif isinstance(op, Fetch) and on_cpu:  # a file is read in spans, whatever is picked
+            rows = matrix(step.inputs[0]).rows
+        return Sizes(rows, list(map(matrix, step.inputs)), matrix(step.output), edges)
+
     for stage in plan.stages:
-        work = works[stage] = Work()
-        rows = extent.count(stage.rows)
-        batches = 1 if stage.barrier else -(-rows // extent.batch(stage.rows))
-        work.launches = batches * len(stage.steps)
-        on_cpu = plan.request.device == "cpu"
-        if on_cpu or stage.barrier:
+        rows, barrier = extent.count(stage.rows), stage.barrier
+        batches = 1 if barrier else -(-rows // extent.batch(stage.rows))
+        work = works[stage] = Work(launches=batches * len(stage.steps))
+        if not isinstance(barrier.op, SendHalo) if barrier else on_cpu:
             touched = {buffer for step in stage.steps for buffer in (*step.inputs, step.output)}
             whole = (each for each in touched if each.place in ("given", "stored"))
             work.streamed = sum(bytes_of(each, plan, extent) for each in whole)
         for step in stage.steps:
-            op, source, out = step.op, step.inputs[0], step.output
-            if isinstance(op, ops.MatMul | ops.Outer):
-                flops = 2.0 * rows * source.width * out.width
-                density = _product_density(step) if on_cpu else 1.0
-                work.multiplied += 0 if on_cpu else _traffic(step, rows, extent)
-                if density < SKIPPING_EFFICIENCY:
-                    work.skipping_flops += flops * density
-                    work.cached += 2 * rows * max(source.width, out.width) * extent.itemsize
-                else:
-                    work.flops += flops
-            elif isinstance(op, ops.FeatureMatMul):
-                entries = extent.count(op.features.rows) * op.features.width * feature_density
-                work.gathered += entries * (1 - op.rate) * out.width * extent.itemsize
-            elif isinstance(op, Gather):
-                slabs, _, slab_width = shape_of(source, plan, extent)
-                work.gathered += edges_of(op) * slabs * slab_width * itemsize_of(source, extent)
-                work.streamed += 4 * edges_of(op)
-            elif isinstance(op, Visit):
-                read = sum(each.width for each in step.inputs[: op.matrices])
-                work.gathered += edges_of(op) * max(read, SMALLEST_READ) * extent.itemsize
-                work.streamed += 4 * edges_of(op)
-            elif isinstance(op, Fetch):
-                share = 1 if on_cpu else min(1, rows / max(1, extent.count(source.rows)))
-                work.fetched += share * bytes_of(source, plan, extent)
-            elif isinstance(op, Shelve):
-                work.shelved += bytes_of(out, plan, extent)
-            elif isinstance(op, SendHalo):
-                work.streamed = 2 * extent.halos[op.edges][0] * halo_row_bytes(step, plan, extent)
-            elif not on_cpu:  # whose batches are far larger than its cache
-                work.streamed += _traffic(step, rows, extent)
+            size = sizes(step, rows)
+            cost, width = step.op.cost(size), size.inputs[0].width
+            work.gathered += cost.gathered
+            work.streamed += cost.streamed
+            work.fetched += cost.fetched
+            work.shelved += cost.shelved
+            if not on_cpu:  # whose batches are far larger than its cache
+                work.flops += cost.flops
+                work.multiplied += _traffic(step, size) if cost.flops else 0
+                work.streamed += _traffic(step, size) if cost.passes else 0
+            elif cost.flops and (density := min(map(_density, step.inputs))) < SKIPPING_EFFICIENCY:
+                work.skipping_flops += cost.flops * density
+                work.cached += 2 * rows * max(width, size.output.width) * extent.itemsize
             else:
-                passes = 2 + len(op.stages) / 2 if isinstance(op, Fused) else 3
-                work.cached += passes * rows * source.width * extent.itemsize
+                work.flops += cost.flops
+                work.cached += cost.passes * rows * width * extent.itemsize
     return works
 
 
-def _traffic(step: Step, rows: int, extent: Extent) -> int:
+def row_bytes(buffer: Buffer, plan: Plan, extent: Extent) -> int:
+    """The size of one row, with the padding that it is stored and sent with."""
+    *slabs, _, width = shape_of(buffer, plan, extent)
+    return prod(slabs) * width * itemsize_of(buffer, extent)
+
+
+def _traffic(step: Step, sizes: Sizes) -> float:
     """The bytes that a row-wise step reads and writes."""
     widest = step.output.width if isinstance(step.op, Fused) else inf
+    matrices = dict(zip((*step.inputs, step.output), (*sizes.inputs, sizes.output), strict=True))
     return sum(
-        min(rows, extent.count(each.rows))
-        * int(min(each.width, widest))
-        * itemsize_of(each, extent)
-        for each in {*step.inputs, step.output}
+        min(sizes.rows, each.rows) * each.row_bytes * min(1, widest / max(1, each.width))
+        for each in matrices.values()
     )
 
 
-def halo_row_bytes(step: Step, plan: Plan, extent: Extent) -> int:
-    """Of one row of an exchange, padded as it travels."""
-    slabs, _, slab_width = shape_of(step.output, plan, extent)
-    return slabs * slab_width * itemsize_of(step.output, extent)
-
-
-def _product_density(step: Step) -> float:
-    return min(_density(source) for source in step.inputs)
-
-
 def _density(buffer: Buffer) -> float:
-    """The share of non-zeros to expect, taking ReLU to zero half of what it sees."""
-    density, op = 1.0, origin(buffer.op)
-    for stage in op.stages if isinstance(op, Fused) else ():
-        match stage:
-            case ops.Relu():
-                density /= 2
-            case ops.Gate():
-                density /= 4  # as after ReLU and dropout at the usual rate
-            case ops.Dropout(rate):
-                density *= 1 - rate
-            case ops.Add() | ops.Shift() | ops.Sigmoid():
-                density = 1.0
-    return density
+    """The share of non-zeros to expect."""
+    op = origin(buffer.op)
+    stages = op.stages if isinstance(op, Fused) else ()
+    return reduce(lambda density, stage: stage.density(density), stages, 1.0)

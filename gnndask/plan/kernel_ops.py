@@ -1,13 +1,14 @@
-"""Ops that only the planner makes. With those that it leaves alone, each is one kernel launch."""
+"""Ops that only the planner makes. They and those that it leaves alone have kernels."""
 
 from dataclasses import dataclass
 
 from gnndask.graph.edges import EdgeSet
-from gnndask.nn.edge_ops import OverEdges
-from gnndask.nn.ops import MatMul, Pointwise
+from gnndask.nn.operands import Cost, Launch, Operands, Sizes
+from gnndask.nn.ops import Attention, MatMul, OverEdges, Pointwise
 from gnndask.nn.value import ALL_NODES, Op, Rows, Shape, Value
 
 MAX_STAGES = 12
+CACHE_LINE = 64  # bytes: the least that reading a row costs
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,9 @@ class SendHalo(Op):
     edges: EdgeSet
     packed: bool = True
 
+    def cost(self, sizes: Sizes) -> Cost:
+        return Cost(streamed=2 * sizes.rows * sizes.output.row_bytes)
+
 
 @dataclass(frozen=True)
 class Visit(Op):
@@ -53,6 +57,18 @@ class Visit(Op):
 
     def shape(self, *inputs: Value) -> Shape:
         return Shape(self.op.rows, self.width)
+
+    @property
+    def title(self) -> str:
+        return self.op.title
+
+    def cost(self, sizes: Sizes) -> Cost:
+        row_bytes = sum(each.row_bytes for each in sizes.inputs[: self.matrices])
+        return Cost(gathered=sizes.edges * max(row_bytes, CACHE_LINE), streamed=4 * sizes.edges)
+
+    def launches(self, step: Operands) -> list[Launch]:
+        attention = self.op if isinstance(self.op, Attention) else None
+        return [Launch(self.title, step.neighbours(self.edges, self.matrices, attention))]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,8 +88,23 @@ class Fused(Op):
 
 @dataclass(frozen=True, kw_only=True)
 class Map(Fused):
+    """Copies some columns, from `first_column` on, into rows or into slabs."""
+
     first_column: int = 0
     packs: bool = False
+
+    @property
+    def title(self) -> str:
+        return "+".join([*(stage.title for stage in self.stages), *["pack"] * self.packs]) or "map"
+
+    def cost(self, sizes: Sizes) -> Cost:
+        return Cost(passes=2 + len(self.stages) / 2)
+
+    def launches(self, step: Operands) -> list[Launch]:
+        source = step.inputs[0].columns(self.first_column, self.first_column + self.width)
+        index = step.index()
+        rows = source if index is None else source.array
+        return [Launch("map", (rows, step.output, step.epilogue(), step.start, index))]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,6 +115,18 @@ class Gather(Fused):
     from_halo: bool = False
     unfinished: bool = False  # the halo's part is still to be added
 
+    @property
+    def title(self) -> str:
+        name = "aggregate" + "_halo" * self.from_halo + "_transposed" * self.edges.transposed
+        return "+".join([name, *(stage.title for stage in self.stages)])
+
+    def cost(self, sizes: Sizes) -> Cost:
+        return Cost(gathered=sizes.edges * sizes.inputs[0].row_bytes, streamed=4 * sizes.edges)
+
+    def launches(self, step: Operands) -> list[Launch]:
+        read = step.edges(self.edges, self.from_halo), step.inputs[0].array
+        return [Launch("aggregate", (*read, step.output, step.epilogue(), step.start))]
+
 
 @dataclass(frozen=True)
 class Move(Op):
@@ -91,15 +134,24 @@ class Move(Op):
 
     made_by: Op
 
+    def launches(self, step: Operands) -> list[Launch]:
+        return [step.transfer()]
+
 
 @dataclass(frozen=True)
 class Fetch(Move):
     """From the shelf. Rows that are on other nodes are read as `Take` would read them."""
 
+    def cost(self, sizes: Sizes) -> Cost:
+        return Cost(fetched=min(sizes.rows, sizes.inputs[0].rows) * sizes.inputs[0].row_bytes)
+
 
 @dataclass(frozen=True)
 class Shelve(Move):
-    pass
+    """To the shelf."""
+
+    def cost(self, sizes: Sizes) -> Cost:
+        return Cost(shelved=sizes.output.nbytes)
 
 
 BARRIERS = Gather | SendHalo | Visit  # they read any of their input's rows

@@ -1,7 +1,7 @@
 """Spell out the ops that have no kernel of their own."""
 
 from gnndask.graph.edges import EdgeSet
-from gnndask.nn import batch_statistics, edge_ops, ops
+from gnndask.nn import ops
 from gnndask.nn.value import ALL_NODES, Nodes, Value
 from gnndask.plan.kernel_ops import DegreeScale, Gather, Pack, SendHalo, Visit
 from gnndask.plan.layout import slab_shape
@@ -14,7 +14,7 @@ def slice_columns(program: Program) -> Program:
 
     def rule(_: Value, value: Value) -> Value | None:
         slabs, width = slab_shape("cpu", max(1, value.width))
-        if not value.op.through_edges or isinstance(value.op, edge_ops.Attention) or slabs == 1:
+        if not value.op.through_edges or isinstance(value.op, ops.Attention) or slabs == 1:
             return None
         widths = [min(width, value.width - start) for start in range(0, value.width, width)]
         return ops.Join()(*map(value.op, *(ops.split(source, widths) for source in value.inputs)))
@@ -25,19 +25,15 @@ def slice_columns(program: Program) -> Program:
 def lower(program: Program, request: Request) -> Program:
     def expand_batch_norm(_: Value, value: Value) -> Value | None:
         match value.op:
-            case ops.BatchNorm():
-                statistics = batch_statistics.statistics(value.inputs[0])
-                return batch_statistics.normalise(value, *statistics)
-            case ops.BatchNormGradient(epsilon):
-                gradient, x, weight = value.inputs
-                return batch_statistics.input_gradient(gradient, x, weight, epsilon)
+            case ops.BatchNorm() | ops.BatchNormGradient() as op:
+                return op.expanded(*value.inputs)
         return None
 
     def place(_: Value, value: Value) -> Value | None:
         match value.op:
             case ops.Aggregate() as op:
                 return _aggregate(op, value.inputs[0], request)
-            case edge_ops.OverEdges() as op:
+            case ops.OverEdges() as op:
                 return _visit(op, value, request)
             case ops.TimesNodes():
                 return value.inputs[0] * request.graph.nodes
@@ -67,12 +63,12 @@ def _aggregate(op: ops.Aggregate, x: Value, request: Request) -> Value:
     return _scaled(total, gcn) if gcn or (op.kind == "mean" and not op.transposed) else total
 
 
-def _visit(op: edge_ops.OverEdges, value: Value, request: Request) -> Value:
+def _visit(op: ops.OverEdges, value: Value, request: Request) -> Value:
     read, own = value.inputs[: op.through_edges], value.inputs[op.through_edges :]
-    if isinstance(op, edge_ops.AttendSourceGradient):
+    if isinstance(op, ops.AttendSourceGradient):
         read = read[0], ops.Join()(*read[1:])  # one cache line and one message for all three
     assert isinstance(read[0].rows, Nodes)
-    transposed = op.transposed and not request.graph.symmetric
+    transposed = op.out_edges and not request.graph.symmetric
     edges = EdgeSet(op.one_loop, transposed, read[0].rows.hops, op.rows.hops)
     halos = [SendHalo(edges, packed=False)(rows) for rows in read if request.several_workers]
     return Visit(op, edges, value.width, len(read))(*halos, *read, *own)

@@ -13,7 +13,6 @@ from gnndask.plan.kernel_ops import Fused, SendHalo, makes_slabs
 from gnndask.plan.layout import round_up, slab_shape
 from gnndask.plan.plan import Buffer, Phase, Plan, Stage, Step
 from gnndask.plan.request import Rewrite
-from gnndask.plan.schedule import REDUCTIONS
 
 ALIGNMENT = 256
 USUAL_WIDTH = 256  # what a backend's batches are sized for
@@ -113,7 +112,7 @@ def partial_bytes(step: Step, extent: Extent) -> int:
         return 0
     itemsize = 8 if isinstance(step.op, ops.ColumnSums) else extent.itemsize
     size = extent.count(step.output.rows) * step.output.width
-    return size * itemsize if isinstance(step.op, REDUCTIONS) else 0
+    return size * itemsize if isinstance(step.op, ops.Reduction) else 0
 
 
 def chunks_of(stage: Stage, extent: Extent) -> int:

@@ -5,8 +5,7 @@ from dataclasses import replace
 from functools import reduce
 
 from gnndask.errors import InputError
-from gnndask.nn import batch_statistics, edge_ops, ops
-from gnndask.nn.gradients import RULES
+from gnndask.nn import ops
 from gnndask.nn.network import Network
 from gnndask.nn.value import ALL_NODES, Value, in_order
 from gnndask.plan.program import Program, Result, descendants, results_of, rewrite
@@ -49,7 +48,7 @@ def differentiate(program: Program, request: Request) -> Program:
     # The last member first, so that the walk backwards meets them in their own order.
     forward = in_order(seed.inputs[0] for seed in reversed(seeds))
     norms = (value for value in forward if isinstance(value.op, ops.BatchNorm))
-    for running, update in batch_statistics.running_updates(norms, request.graph.nodes).items():
+    for running, update in ops.running_updates(norms, request.graph.nodes).items():
         assert isinstance(running.op, ops.Parameter)
         program[Result("update", running.op.name)] = update
     if request.handed_gradient:
@@ -65,7 +64,7 @@ def differentiate(program: Program, request: Request) -> Program:
         elif isinstance(op, ops.Features):
             program[Result("feature_gradient", features=op)] = gradients[value]
         else:
-            parts = RULES[type(op)](op, value, gradients[value])
+            parts = op.gradient(value, gradients[value])
             for source, part in zip(value.inputs, parts, strict=True):
                 if part is not None and source in learns:
                     gradients[source] = gradients[source] + part if source in gradients else part
@@ -101,10 +100,10 @@ def _as_evaluated(_: Value, value: Value) -> Value | None:
     match value.op:
         case ops.Dropout() | ops.Embedding():
             return value.inputs[0]
-        case edge_ops.Attend() as op:
+        case ops.Attend() as op:
             return replace(op, rate=0.0, numbers=(0,))(*value.inputs)
-        case ops.BatchNorm():
-            return batch_statistics.normalise(value, *value.inputs[3:])
+        case ops.BatchNorm() as op:
+            return op.expanded(*value.inputs, running=True)
     return None
 
 

@@ -10,7 +10,7 @@ from gnndask.plan.kernel_ops import Fused, Gather, Map, PackedMatMul, SendHalo, 
 from gnndask.plan.plan import Buffer, Phase, Stage, Step
 
 _PRODUCTS = ops.MatMul | ops.Outer
-_ROUNDING = Fused | ops.Join | ops.Standardize | ops.StandardizeGradient  # on a GPU
+_ROUNDING = Fused | ops.Join | ops.RowWise  # on a GPU
 
 
 def store_in_bfloat16(stages: list[Stage], results: Iterable[Buffer]) -> list[Stage]:

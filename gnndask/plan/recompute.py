@@ -4,7 +4,7 @@ from gnndask.nn import ops
 from gnndask.nn.value import Value, in_order
 from gnndask.plan.program import Program, descendants, results_of, with_inputs
 
-_CHEAP = ops.Pointwise | ops.Take | ops.Standardize
+_CHEAP = ops.Pointwise | ops.Take | ops.RowWise
 
 
 def _backward(program: Program) -> set[Value]:

@@ -7,7 +7,7 @@ the training nodes has as its gradient an aggregation from them.
 from dataclasses import replace
 
 from gnndask.nn import ops
-from gnndask.nn.edge_ops import OverEdges
+from gnndask.nn.ops import OverEdges
 from gnndask.nn.value import Nodes, Value, in_order
 from gnndask.plan.program import Program
 

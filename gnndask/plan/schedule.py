@@ -13,12 +13,10 @@ from gnndask.nn import ops
 from gnndask.nn.value import Nodes, Rows, Value, in_order
 from gnndask.plan.kernel_ops import BARRIERS
 
-REDUCTIONS = ops.Outer | ops.ColumnSums
-
 
 def swept_rows(value: Value) -> Rows:
     """The rows that the value's kernel goes through."""
-    return value.inputs[0].rows if isinstance(value.op, REDUCTIONS) else value.rows
+    return value.inputs[0].rows if isinstance(value.op, ops.Reduction) else value.rows
 
 
 def schedule(roots: Sequence[Value], done: set[Value], eager: bool) -> list[list[Value]]:

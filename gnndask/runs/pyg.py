@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from gnndask.errors import InputError
-from gnndask.nn.edge_ops import Attend
+from gnndask.nn.ops import Attend
 from gnndask.nn.value import in_order
 from gnndask.runs.files import refuse_existing, whole_file
 from gnndask.runs.model_file import TrainedModel

@@ -9,13 +9,12 @@ import numpy as np
 from gnndask.backends.protocol import BFLOAT16, Array, Backend, RowIndex, Shelf, in_dtype
 from gnndask.nn import ops
 from gnndask.nn.value import Nodes
-from gnndask.plan.kernel_ops import Fetch, Shelve
+from gnndask.plan.kernel_ops import Fetch
 from gnndask.plan.memory import Extent, MemoryMap, bytes_of, shape_of
 from gnndask.plan.plan import Buffer, Plan, Stage, Step
 from gnndask.runtime.territory import Territory
 
 OpenShelf = Callable[[int, int], Shelf]  # of its bytes, and the most fetched at once
-Rows = Callable[[int, int], Array]
 
 
 def dtype_of(buffer: Buffer, backend: Backend) -> np.dtype:
@@ -47,41 +46,40 @@ class Depot:
         memory: MemoryMap,
         territory: Territory,
         backend: Backend,
-        open_shelf: OpenShelf,
+        open_shelf: OpenShelf | None,
     ) -> None:
-        self._territory, self._places, self._backend = territory, memory.shelved, backend
+        """With no `open_shelf`, it is only for a dry run."""
+        self._territory, self._places = territory, memory.shelved
         self._forms = {
             buffer: (shape_of(buffer, plan, extent)[-2:], dtype_of(buffer, backend))
             for buffer in memory.shelved
         }
         self._indices: dict[tuple[Nodes, Nodes], np.ndarray] = {}
-        if memory.shelved:
+        if memory.shelved and open_shelf:
             self._shelf = open_shelf(memory.shelved_bytes, fetched_at_once(plan, extent))
-        for buffer in memory.shelved:
-            if isinstance(buffer.op, ops.Features):
-                self._shelve_features(buffer, buffer.op)
+            for buffer in memory.shelved:
+                if isinstance(buffer.op, ops.Features):
+                    self._shelve_features(buffer, buffer.op)
 
-    def bind(self, step: Step, rows: Rows, index: Array | None) -> Callable[[int, int, int], None]:
-        """`rows` gives the step's end on the device. `index` is for rows on other nodes."""
-        shelf, enqueue = self._shelf, self._backend.enqueue
-        shelved = step.output if isinstance(step.op, Shelve) else step.inputs[0]
-        place, row_bytes = self._places[shelved], self._row_bytes(shelved)
-        if isinstance(step.op, Shelve):
-            return lambda a, b, _: enqueue(shelf.put, rows(a, b), place + a * row_bytes)
-        count = self._forms[shelved][0][0]
-        if index is not None:
-            sets = step.output.rows, shelved.rows
-            assert isinstance(sets[0], Nodes) and isinstance(sets[1], Nodes)
-            if (key := (sets[0], sets[1])) not in self._indices:
-                self._indices[key] = self._territory.places(*key)
-            wanted = RowIndex(self._indices[key], index, count)
-            return lambda a, b, _: enqueue(shelf.get_rows, rows(a, b), place, wanted.cut(a, b))
+    def put(self, buffer: Buffer, rows: Array, start: int) -> None:
+        """Shelves a buffer's rows from `start` on."""
+        self._shelf.put(rows, self._places[buffer] + start * self._row_bytes(buffer))
 
-        def fetch(a: int, b: int, _: int) -> None:
-            enqueue(shelf.get, rows(a, b), place + a * row_bytes)
-            enqueue(shelf.expect, place + b * row_bytes, min(b - a, count - b) * row_bytes)
+    def get(self, buffer: Buffer, rows: Array, start: int) -> None:
+        """Fills `rows` with a buffer's from `start` on, and asks for as many after them."""
+        (count, _), row_bytes = self._forms[buffer][0], self._row_bytes(buffer)
+        place = self._places[buffer] + start * row_bytes
+        self._shelf.get(rows, place)
+        left = (count - start) * row_bytes - rows.nbytes
+        self._shelf.expect(place + rows.nbytes, min(rows.nbytes, left))
 
-        return fetch
+    def get_rows(self, buffer: Buffer, rows: Array, start: int, nodes: Nodes, index: Array) -> None:
+        """As `get`, for rows on other nodes. `index` has their places among the buffer's."""
+        assert isinstance(buffer.rows, Nodes)
+        if (key := (nodes, buffer.rows)) not in self._indices:
+            self._indices[key] = self._territory.places(*key)
+        wanted = RowIndex(self._indices[key], index, self._forms[buffer][0][0])
+        self._shelf.get_rows(rows, self._places[buffer], wanted.cut(start, start + len(rows)))
 
     def expect(self, stage: Stage) -> None:
         """Start on a slab that the stage fetches whole."""

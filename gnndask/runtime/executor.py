@@ -6,22 +6,21 @@ from itertools import groupby, pairwise
 
 import numpy as np
 
-from gnndask.backends.protocol import Array, Attention, Backend, Side
-from gnndask.graph.edges import EdgeSet
+from gnndask.backends.protocol import Array, Backend
 from gnndask.graph.shard import release_pages
-from gnndask.nn import edge_ops, ops
+from gnndask.nn import ops
 from gnndask.nn.value import Nodes
-from gnndask.plan.kernel_ops import Fetch, Gather, SendHalo, Visit
-from gnndask.plan.plan import Buffer, Phase, Plan, Stage, Step
+from gnndask.plan.kernel_ops import Fetch, SendHalo
+from gnndask.plan.plan import Buffer, Phase, Stage, Step
 from gnndask.plan.program import Result
 from gnndask.runtime.exchange import Exchange, all_sum
 from gnndask.runtime.halo import Halo, fetch_input_rows
 from gnndask.runtime.job import Job
-from gnndask.runtime.launches import Launch, bind
+from gnndask.runtime.launches import BatchCall
 from gnndask.runtime.meter import Meter
+from gnndask.runtime.operands import StepOperands
 from gnndask.runtime.readings import Readings
 from gnndask.runtime.sweep import Sweep
-from gnndask.runtime.territory import Territory
 from gnndask.runtime.workspace import Workspace
 
 Action = Callable[[Exchange], object]
@@ -31,18 +30,14 @@ MOST_RECORDED = 10_000
 
 
 class Executor:
-    def __init__(
-        self, plan: Plan, territory: Territory, backend: Backend, job: Job, memory_limit: int | None
-    ) -> None:
-        self.plan, self.backend = plan, backend
-        open_shelf = partial(backend.shelf, scratch=job.scratch, memory_limit=memory_limit)
-        self.space = Workspace(plan, territory, backend, open_shelf)
-        self.meter = Meter(backend, len(territory.partitions))
-        self.readings = Readings(job, self.space)
+    def __init__(self, job: Job, space: Workspace) -> None:
+        self.space, self.plan, self.backend = space, space.plan, space.backend
+        self.meter = Meter(self.backend, len(space.territory.partitions))
+        self.readings = Readings(job, space)
         self._halos: dict[Buffer, Halo] = {}
         self._actions: dict[Phase, list[Action]] = {phase: [] for phase in Phase}
-        following = dict(pairwise(plan.stages))
-        for (phase, small), stages in groupby(plan.stages, lambda s: (s.phase, _is_small(s))):
+        following = dict(pairwise(self.plan.stages))
+        for (phase, small), stages in groupby(self.plan.stages, lambda s: (s.phase, _is_small(s))):
             actions = self._actions[phase]
             if small:
                 actions.append(self._bind_small(list(stages)))
@@ -52,6 +47,7 @@ class Executor:
                 if stage.barrier and after and any(isinstance(s.op, Fetch) for s in after.steps):
                     actions.append(partial(_expect, self.space, after))
                 actions.append(self._bind(stage))
+        self._actions[Phase.CONSTANTS].insert(0, partial(fetch_input_rows, space))
 
     def run(self, phase: Phase, exchange: Exchange) -> None:
         for action in self._actions[phase]:
@@ -80,16 +76,13 @@ class Executor:
     def _bind(self, stage: Stage) -> Action:
         """No action holds `self`: the cycle would keep a finished run's memory from being freed."""
         step, space, meter = stage.barrier or stage.steps[0], self.space, self.meter
-        match step.op:
-            case SendHalo():
-                return self._bind_send(step)
-            case Gather() as op:
-                return self._bind_gather(stage, step, op)
-            case Visit() as op:
-                return self._bind_visit(stage, step, op)
-            case ops.AllSum():
-                share, total = space.array(step.inputs[0]), space.array(step.output)
-                return lambda exchange: _add_up(space.backend, meter, exchange, share, total)
+        if isinstance(step.op, SendHalo):
+            return self._bind_send(step)
+        if isinstance(step.op, ops.AllSum):
+            share, total = space.array(step.inputs[0]), space.array(step.output)
+            return lambda exchange: _add_up(space.backend, meter, exchange, share, total)
+        if stage.barrier:
+            return self._bind_over_edges(stage, step)
         return self._each_partition(stage, Sweep(stage, space, self.readings.on_device).run)
 
     def _bind_small(self, stages: list[Stage]) -> Action:
@@ -112,7 +105,7 @@ class Executor:
 
         return run_whole
 
-    def _each_partition(self, stage: Stage, run: Launch) -> Action:
+    def _each_partition(self, stage: Stage, run: BatchCall) -> Action:
         assert isinstance(stage.rows, Nodes)
         meter, cuts = self.meter, self.space.extent.cuts[stage.rows]
         replays: list[Callable[[], object]] = [
@@ -136,69 +129,36 @@ class Executor:
         def send(exchange: Exchange) -> None:
             meter.start()
             halo.send(exchange)
-            meter.halo_bytes += halo.bytes_by_partition
+            meter.halo_bytes += halo.bytes_by_partition()
 
         return send
 
-    def _bind_gather(self, stage: Stage, step: Step, op: Gather) -> Action:
-        space, halo = self.space, self._halos.get(step.inputs[0])
-        edges, epilogue = space.edges(op.edges, op.from_halo), space.epilogue(step)
-        source, out = (
-            halo.rows if halo else space.array(step.inputs[0]),
-            space.batches(step.output, 0),
-        )
-        return self._over_edges(
-            stage,
-            [halo] if halo else [],
-            lambda a, b, _: space.backend.aggregate(edges, source, out(a, b), epilogue, a),
-        )
-
-    def _bind_visit(self, stage: Stage, step: Step, visit: Visit) -> Action:
-        space, op, edge_set = self.space, visit.op, visit.edges
-        halos = [self._halos[source] for source in step.inputs if source in self._halos]
-        read = step.inputs[len(halos) :][: visit.matrices]
-        own = [space.batches(source, 0) for source in step.inputs[len(halos) + len(read) :]]
-        out = space.batches(step.output, 0)
-        sides = [Side(space.edges(edge_set, False), [space.array(source) for source in read])]
-        if halos:
-            sides.append(Side(space.edges(edge_set, True), [halo.rows[0] for halo in halos]))
-        how: list[Attention] = []
-        if isinstance(op, edge_ops.Attention):
-            input_rows = space.node_array("input_rows", op.rows) if op.rate else None
-            how.append(Attention(op.heads, op.slope, op.rate, op.numbers, input_rows))
-            if op.rate:
-                self._actions[Phase.CONSTANTS].append(partial(_key_edges, space, edge_set, sides))
-        kernel = getattr(space.backend, op.kernel)
-        return self._over_edges(
-            stage,
-            halos,
-            lambda a, b, _: kernel(sides, [rows(a, b) for rows in own], out(a, b), a, *how),
-        )
-
-    def _over_edges(self, stage: Stage, halos: list[Halo], kernel: Launch) -> Action:
+    def _bind_over_edges(self, stage: Stage, step: Step) -> Action:
         """A partition at a time, or in pieces if any of the stage's rows are on the shelf."""
-        space, meter, rows = self.space, self.meter, stage.rows
-        assert isinstance(rows, Nodes)
-        launches = [
-            kernel if step is stage.barrier else bind(step, space, 0, None) for step in stage.steps
+        space, meter = self.space, self.meter
+        halos = [self._halos[source] for source in step.inputs if source in self._halos]
+        calls = [
+            space.bind(launch, stage.rows)
+            for each in stage.steps
+            for launch in each.op.launches(StepOperands(each, space, self._halos))
         ]
-        pieces = (step.output for step in stage.steps if step.output.is_partial)
-        piece = next((len(space.array(each)) for each in pieces), space.extent.count(rows))
+        pieces = (each.output for each in stage.steps if each.output.is_partial)
+        piece = next((len(space.array(each)) for each in pieces), space.extent.count(stage.rows))
 
         def run(start: int, stop: int, _: int) -> None:
             for first in range(start, stop, max(1, piece)):
-                for launch in launches:
-                    launch(first, min(first + piece, stop), 0)
+                for call in calls:
+                    call(first, min(first + piece, stop), 0)
 
         each_partition = self._each_partition(stage, run)
 
-        def go_over_edges(exchange: Exchange) -> None:
+        def wait_and_run(exchange: Exchange) -> None:
             with meter.waiting():
                 for halo in halos:
                     halo.wait()
             each_partition(exchange)
 
-        return go_over_edges if halos else each_partition
+        return wait_and_run if halos else each_partition
 
 
 def _is_small(stage: Stage) -> bool:
@@ -208,13 +168,6 @@ def _is_small(stage: Stage) -> bool:
 
 def _expect(space: Workspace, stage: Stage, _: Exchange) -> None:
     space.depot.expect(stage)
-
-
-def _key_edges(space: Workspace, edge_set: EdgeSet, sides: list[Side], exchange: Exchange) -> None:
-    keys = [space.node_array("input_rows", Nodes(edge_set.source_hops))]
-    if len(sides) > 1:
-        keys.append(space.backend.upload(fetch_input_rows(space, edge_set, exchange)))
-    sides[:] = (side._replace(input_rows=rows) for side, rows in zip(sides, keys, strict=True))
 
 
 def _add_up(

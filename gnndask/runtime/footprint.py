@@ -38,9 +38,9 @@ class Footprint:
 
 def footprint(job: Job, plan: Plan, territory: Territory, backend: Backend) -> Footprint:
     if plan.request.device == "cuda":
-        from gnndask.runtime.gpu_footprint import gpu_footprint
+        from gnndask.runtime.dry_run import dry_run
 
-        return Footprint(*gpu_footprint(job, plan, territory, cast("CudaBackend", backend)))
+        return Footprint(**dry_run(job, plan, territory, cast("CudaBackend", backend)))
     extent, shard = territory.extent(plan, backend, backend.dtype.itemsize), territory.shard
     memory = map_memory(plan, extent)
     other = state_bytes(job, plan) + memory.batch_bytes * backend.lanes

@@ -1,13 +1,12 @@
 """One exchange of halo rows. Each goes once to each worker that reads it, laid out as it is."""
 
 from concurrent.futures import Future
-from functools import partial
+from functools import cache, partial
 from math import prod
 
 import numpy as np
 
 from gnndask.backends.protocol import Array, Backend
-from gnndask.graph.edges import EdgeSet
 from gnndask.nn.value import Nodes
 from gnndask.plan.kernel_ops import SendHalo
 from gnndask.plan.plan import Step
@@ -36,7 +35,10 @@ class Halo:
         self._sends = _by_worker(self._staged[0], [len(rows) for rows in edges.sends])
         self._receives = _by_worker(self._staged[1], edges.halo_counts.tolist())
         row_bytes = slabs * slab_width * memory.dtype.itemsize
-        self.bytes_by_partition = space.territory.halo_rows_by_partition(edge_set) * row_bytes
+        territory = space.territory
+        self.bytes_by_partition = cache(
+            lambda: territory.halo_rows_by_partition(edge_set) * row_bytes
+        )
         self._arrival: Future[None] | None = None
 
     def send(self, exchange: Exchange) -> None:
@@ -64,17 +66,18 @@ def _pick(backend: Backend, packed: Array, index: Array, outgoing: Array) -> Non
     backend.run_chunks(take, batches * len(packed))
 
 
-def fetch_input_rows(space: Workspace, edge_set: EdgeSet, exchange: Exchange) -> np.ndarray:
-    """Each halo node's row in the user's input, which keys the dropout of its edges."""
+def fetch_input_rows(space: Workspace, exchange: Exchange) -> None:
+    """Fills in each halo node's row in the user's input, which keys the dropout of its edges."""
     territory = space.territory
-    edges, sources = territory.edges[edge_set], territory.members[Nodes(edge_set.source_hops)]
-    sent = territory.shard.input_rows[sources[np.concatenate(edges.sends)]]
-    received = np.empty(edges.halo_counts.sum(), sent.dtype)
-    exchange.transfer(
-        _by_worker(sent[None], [len(rows) for rows in edges.sends]),
-        _by_worker(received[None], edges.halo_counts.tolist()),
-    ).result()
-    return received
+    for edge_set, keys in space.halo_keys.items():
+        edges, sources = territory.edges[edge_set], territory.members[Nodes(edge_set.source_hops)]
+        sent = territory.shard.input_rows[sources[np.concatenate(edges.sends)]]
+        received = np.empty(edges.halo_counts.sum(), sent.dtype)
+        exchange.transfer(
+            _by_worker(sent[None], [len(rows) for rows in edges.sends]),
+            _by_worker(received[None], edges.halo_counts.tolist()),
+        ).result()
+        space.backend.write(keys, received)
 
 
 def _by_worker(slabs: np.ndarray, counts: list[int]) -> Messages:

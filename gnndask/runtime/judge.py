@@ -13,7 +13,7 @@ from gnndask.runtime import scores
 from gnndask.runtime.exchange import Exchange, all_join, all_sum
 from gnndask.runtime.executor import Executor
 from gnndask.runtime.job import Evaluation, Job, State
-from gnndask.runtime.logit_scores import LogitScores, added_up
+from gnndask.runtime.logit_scores import DENSE_CLASSES, LogitScores, added_up
 from gnndask.runtime.readings import EpochSums
 from gnndask.runtime.updater import record_copies
 
@@ -44,6 +44,12 @@ class Judge:
         self._executor.run(Phase.EVALUATE, exchange)
         self._executor.meter.start()
         self._scores.start()
+
+    def try_scores(self) -> None:
+        """Asks the device for every score that it computes, as a dry run has to."""
+        self._scores.start()
+        if self._best_predicted is not None and self._classes <= DENSE_CLASSES:
+            self._scores.confusion(self._best_predicted)
 
     def finish_evaluation(self, sums: EpochSums, exchange: Exchange) -> Evaluation:
         with self._executor.meter.waiting():

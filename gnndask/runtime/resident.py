@@ -1,6 +1,6 @@
 """What a worker holds for the length of a run."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from gnndask.runtime.job import Job, Report, State
 from gnndask.runtime.room import Room, concessions
 from gnndask.runtime.territory import Territory
 from gnndask.runtime.trainer import Trainer
+from gnndask.runtime.workspace import Workspace
 
 
 class Resident:
@@ -39,7 +40,8 @@ class Resident:
             territory.select_edges()
             plan = room.fit(job, plan, territory, backend)
             self._needed = footprint(job, plan, territory, backend)
-            self.executor = Executor(plan, territory, backend, job, memory_limit)
+            open_shelf = partial(backend.shelf, scratch=job.scratch, memory_limit=memory_limit)
+            self.executor = Executor(job, Workspace(plan, territory, backend, open_shelf))
         self.concessions = concessions(plan, self.executor.space.extent)
 
     @cached_property

@@ -18,7 +18,6 @@ from gnndask.plan.program import Result
 from gnndask.runtime.exchange import Exchange
 from gnndask.runtime.executor import Executor
 from gnndask.runtime.job import Job, State
-from gnndask.runtime.judge import Judge
 from gnndask.runtime.resident import Resident
 
 # The number of the forward pass whose values a resident's buffers still hold.
@@ -84,7 +83,7 @@ def predict_partition(
 def score_partition(resident: Resident, exchange: Exchange, state: State) -> State | None:
     """The state with the scores of its best weights."""
     with _using(resident, exchange, state.best_weights) as executor:
-        judge = Judge(resident.trainer.job, executor)
+        judge = resident.trainer.judge
         _write(executor.backend, judge.best_weights, state.best_weights)
         state = judge.count_confusion(judge.score_committee(state, exchange), exchange)
     return None if exchange.worker else state

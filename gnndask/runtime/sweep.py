@@ -2,17 +2,17 @@
 
 from gnndask.backends.protocol import Array
 from gnndask.nn import ops
+from gnndask.nn.operands import Launch
 from gnndask.plan.kernel_ops import Map
-from gnndask.plan.memory import chunks_of, partial_bytes
+from gnndask.plan.memory import chunks_of
 from gnndask.plan.plan import Stage, Step
-from gnndask.plan.schedule import REDUCTIONS
-from gnndask.runtime.launches import Launch, Totals, bind, bind_map
+from gnndask.runtime.operands import StepOperands
 from gnndask.runtime.readings import EpochSums
 from gnndask.runtime.workspace import Workspace
 
 
 class Sweep:
-    """EpochSums are kept per chunk and added in order, so it does not matter which lane ran which.
+    """Sums are kept per chunk and added in order, so it does not matter which lane ran which.
 
     A backend with one chunk has no such partial sums, and adds straight into the results.
     """
@@ -22,25 +22,23 @@ class Sweep:
         self._chunks = chunks_of(stage, space.extent)
         self._batch = space.extent.batch(stage.rows)
         self._direct = space.backend.chunks == 1
-        self._tallies: list[tuple[Array, Array]] = []
-        self._sums: list[tuple[Array, Array]] = []
-        totals: dict[Step, Totals] = {}
+        self._tallies: dict[Step, Array] = {}  # by partition
+        self._sums: dict[Step, Array] = {}
+        self._partials: dict[Step, Array] = {}  # by chunk
         for step in stage.steps:
             if isinstance(step.op, ops.Loss):
                 kind = sums.evaluation if step.op.scale is None else sums.training
-                partials = tallies = kind[:, step.op.member]
+                tallies = self._tallies[step] = kind[:, step.op.member]
                 if not self._direct:
-                    partials = space.zeros((self._chunks, *tallies.shape[1:]), tallies.dtype)
-                    self._tallies.append((partials, tallies))
-                totals[step] = Totals(partials, cleared=True)
-            elif isinstance(step.op, REDUCTIONS):
-                total = space.array(step.output)
-                partial = partial_bytes(step, space.extent)
-                parts = space.partials(step, self._chunks) if partial else total[None]
-                totals[step] = Totals(parts, cleared=bool(partial))
-                self._sums.append((parts, total))
-        self._launches = [
-            _bind_all(stage, space, lane, totals)
+                    shape = self._chunks, *tallies.shape[1:]
+                    self._partials[step] = space.zeros(shape, tallies.dtype)
+            elif isinstance(step.op, ops.Reduction):
+                self._sums[step] = space.array(step.output)
+                if not self._direct:
+                    self._partials[step] = space.partials(step, self._chunks)
+        parts = self._tallies if self._direct else self._partials
+        self._calls = [
+            [space.bind(launch, stage.rows) for launch in _launches(stage, space, lane, parts)]
             for lane in range(min(self._backend.lanes, self._chunks))
         ]
 
@@ -50,51 +48,41 @@ class Sweep:
         batches = -(-(stop - start) // batch)
         chunks = max(1, min(self._chunks, batches))
 
-        def run_batches(numbers: range, lane: int, part: int) -> None:
-            for number in numbers:
+        def run_chunk(chunk: int, lane: int) -> None:
+            for partials in self._partials.values():
+                backend.zero(partials[chunk])
+            for number in range(batches * chunk // chunks, batches * (chunk + 1) // chunks):
                 first = start + number * batch
                 last = min(first + batch, stop)
-                for launch in self._launches[lane]:
-                    launch(first, last, part)
+                for call in self._calls[lane]:
+                    call(first, last, partition if self._direct else chunk)
 
-        def run_chunk(chunk: int, lane: int) -> None:
-            for partials, _ in (*self._sums, *self._tallies):
-                backend.zero(partials[chunk])
-            run_batches(
-                range(batches * chunk // chunks, batches * (chunk + 1) // chunks), lane, chunk
-            )
-
-        if self._direct:
-            if partition == stop == 0:  # there may be no batch from row 0 to clear the sums
-                for _, total in self._sums:
-                    backend.zero(total)
-            run_batches(range(batches), 0, partition)
-            return
+        if self._direct and partition == stop == 0:  # no batch from row 0 may come to clear them
+            for total in self._sums.values():
+                backend.zero(total)
         backend.run_chunks(run_chunk, chunks)
-        for partials, total in self._sums:
-            backend.sum_partials(partials[:chunks], total, accumulate=partition > 0)
-        for partials, tallies in self._tallies:
-            backend.sum_partials(partials[:chunks], tallies[partition], accumulate=True)
+        for step, partials in self._partials.items():
+            if step in self._sums:
+                backend.sum_partials(partials[:chunks], self._sums[step], accumulate=partition > 0)
+            else:
+                backend.sum_partials(partials[:chunks], self._tallies[step][partition], True)
 
 
-def _bind_all(
-    stage: Stage, space: Workspace, lane: int, totals: dict[Step, Totals]
-) -> list[Launch]:
+def _launches(stage: Stage, space: Workspace, lane: int, parts: dict[Step, Array]) -> list[Launch]:
     """The column sums of a map's result are taken by the map's own kernel."""
+
+    def of(step: Step) -> list[Launch]:
+        return step.op.launches(StepOperands(step, space, {}, lane, parts.get(step)))
+
     launches, waiting = [], list(stage.steps)
     while waiting:
         step = waiting.pop(0)
-        unmade = {later.output for later in waiting}
-        sums = (
-            later
-            for later in waiting
-            if isinstance(later.op, ops.ColumnSums)
-            and later.inputs[0] is step.output
-            and unmade.isdisjoint(later.inputs)
-        )
-        if isinstance(step.op, Map) and (summing := next(sums, None)):
-            waiting.remove(summing)
-            launches.append(bind_map(step, space, lane, (summing, totals[summing])))
-        else:
-            launches.append(bind(step, space, lane, totals.get(step)))
+        launches += of(step)
+        for later in waiting if isinstance(step.op, Map) else ():
+            sums_it = isinstance(later.op, ops.ColumnSums) and later.inputs[0] is step.output
+            if sums_it and not any(each.output in later.inputs for each in waiting):
+                waiting.remove(later)
+                (summing,) = of(later)
+                launches[-1] = Launch("map_and_sum", launches[-1].arguments + summing.arguments[1:])
+                break
     return launches

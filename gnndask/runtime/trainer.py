@@ -24,7 +24,7 @@ class Trainer:
     def __init__(self, job: Job, executor: Executor) -> None:
         self.job, self.executor, self.backend = job, executor, executor.backend
         self.updater = Updater(job.optimizer, executor, job.schedule.passes)
-        self._judge = Judge(job, executor)
+        self.judge = Judge(job, executor)
         self._everyone = np.ones(len(job.network.members), bool)
         self._shared_is_fresh = False  # whether evaluation has left what training shares with it
 
@@ -32,7 +32,7 @@ class Trainer:
         self, state: State, epochs: int, exchange: Exchange
     ) -> tuple[State, list[Report]]:
         """A function of the state alone: how epochs are grouped into rounds changes nothing."""
-        backend, updater, judge = self.backend, self.updater, self._judge
+        backend, updater, judge = self.backend, self.updater, self.judge
         reports: list[Report] = []
         with backend.active():
             self._shared_is_fresh &= np.array_equal(backend.read(updater.weights), state.weights)
@@ -116,7 +116,7 @@ class Trainer:
             if not np.isfinite(loss):
                 return before._replace(ending="diverged"), None
         if unchosen:  # with nothing to choose by, keep what was sound
-            before = self._judge.keep(before, self._everyone)._replace(**UNSCORED)
+            before = self.judge.keep(before, self._everyone)._replace(**UNSCORED)
         self.updater.move_running_statistics()
         self.updater.step(epoch, schedule.lr_factor(epoch))
         state = before._replace(epoch=epoch, ending="epochs" if epoch >= schedule.epochs else None)
@@ -124,15 +124,15 @@ class Trainer:
         evaluation, eval_seconds = None, 0.0
         if evaluates:
             trained = self.backend.mark()
-            self._judge.start_evaluation(exchange)
+            self.judge.start_evaluation(exchange)
             self._shared_is_fresh = True
             evaluated, sums = self.executor.meter.stop(), self._read()
             read = time.perf_counter()
             losses = self._losses(sums) if losses is None else losses
-            evaluation = self._judge.finish_evaluation(sums, exchange)
+            evaluation = self.judge.finish_evaluation(sums, exchange)
             if not (np.isfinite(losses).all() and np.isfinite(evaluation.totals).all()):
                 return before._replace(ending="diverged"), None
-            state = self._judge.judge(state, evaluation)
+            state = self.judge.judge(state, evaluation)
             eval_seconds = self.backend.seconds(trained, evaluated) + time.perf_counter() - read
         assert losses is not None
         return state, Report(

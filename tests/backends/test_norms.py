@@ -22,14 +22,14 @@ def test_standardize(backend, rng, width):
     for layout in LAYOUTS:
         x = Placed(backend, 2 * rng.normal(size=(ROWS, width)) + 1, layout)
         out = poisoned(backend, ROWS, width, layout)
-        backend.standardize(x.array, out.array, EPSILON)
+        backend.row_wise("standardize", [EPSILON], x.array, out.array)
         assert_close(out.read(), standardized(x.values))
 
 
 def test_standardize_survives_a_large_mean_and_a_constant_row(backend, rng):
     x = Placed(backend, np.stack([1000 + rng.normal(size=256), np.full(256, 4.0)]))
     out = poisoned(backend, 2, 256)
-    backend.standardize(x.array, out.array, EPSILON)
+    backend.row_wise("standardize", [EPSILON], x.array, out.array)
     np.testing.assert_allclose(out.read(), standardized(x.values), atol=1e-3)
 
 
@@ -41,7 +41,7 @@ def test_standardize_gradient(backend, rng, width):
     for layout in LAYOUTS:
         out = poisoned(backend, rows, width, layout)
         inputs = (Placed(backend, values, layout).array for values in (gradient, x))
-        backend.standardize_gradient(*inputs, out.array, EPSILON)
+        backend.row_wise("standardize_gradient", [EPSILON], *inputs, out.array)
         assert_close(out.read(), expected, scale=3)
 
 
@@ -69,8 +69,8 @@ def test_column_sums_of_many_rows_repeat_bit_for_bit(backend, rng):
 
 def test_no_rows(backend, rng):
     x, out = poisoned(backend, 0, 7), poisoned(backend, 0, 7)
-    backend.standardize(x.array, out.array, EPSILON)
-    backend.standardize_gradient(x.array, x.array, out.array, EPSILON)
+    backend.row_wise("standardize", [EPSILON], x.array, out.array)
+    backend.row_wise("standardize_gradient", [EPSILON], x.array, x.array, out.array)
     assert out.read().shape == (0, 7)
 
     sums = Placed(backend, rng.normal(size=(2, 7)), dtype=np.float64)

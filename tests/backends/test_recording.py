@@ -5,7 +5,7 @@ import pytest
 
 from gnndask.backends.dropout import pass_salt
 from gnndask.backends.epilogue import Code, Spread, Stage
-from gnndask.backends.protocol import BFLOAT16, ColumnSums
+from gnndask.backends.protocol import BFLOAT16
 from tests.backends.chains import Chain
 from tests.backends.matrices import LAYOUTS, WIDTHS, Placed, assert_close, poisoned, writable
 from tests.reference.dropout import keep_mask
@@ -87,8 +87,8 @@ def test_a_map_sums_what_it_stores(backend, device, rng, other, layout):
         terms = 1 + (other != "none")
         sums = Placed(backend, np.full((terms, width), np.nan if clear else 3), dtype=np.float64)
         given = {"none": None, "itself": out.array, "another": y.array}[other]
-        summed = ColumnSums(given, sums.array, clear)
-        backend.map_and_sum(x.array, out.array, chain.build(), 5, None, summed)
+        summed = given, sums.array, clear
+        backend.map_and_sum(x.array, out.array, chain.build(), 5, None, *summed)
         assert_close(stored := out.read(), chain.expected(x.values), dtype, scale=10)
         products = stored * (stored if other == "itself" else y.values)
         expected = np.stack([stored.sum(axis=0), products.sum(axis=0)])[:terms] + 3 * (not clear)

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from gnndask.nn import gradients, ops
+from gnndask.nn import ops
 from tests.cli.commands import gnndask
 
 MODELS = """
@@ -39,7 +39,7 @@ def test_a_model_from_a_file_passes(models, name, tmp_path):
 
 
 def test_a_wrong_rule_exits_with_one(models, monkeypatch):
-    monkeypatch.setitem(gradients.RULES, ops.Sigmoid, lambda op, value, given: [value * given])
+    monkeypatch.setattr(ops.Sigmoid, "gradient", lambda op, value, given: [value * given])
     done = gnndask("check", "demo", "--module", "models.py:Mine", "--device=cpu")
     marked = {line.split()[0] for line in done.stdout.splitlines() if "MISMATCH" in line}
     assert done.returncode == 1 and marked == {"first.weight", "first.bias"}

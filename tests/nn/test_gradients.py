@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gnndask import from_arrays, nn
-from gnndask.nn.gradients import RULES
+from gnndask.nn.value import Op
 from gnndask.plan.request import ALL_REWRITES, Rewrite
 from tests.harness import Team, assert_close, make_job, moved_weights
 from tests.reference import dense
@@ -75,12 +75,17 @@ def test_a_rule_agrees_with_finite_differences(layer, sparse, rewrites):
     assert_close(gradients, expected, 1e-7)
 
 
+def descendants(kind):
+    return {kind}.union(*map(descendants, kind.__subclasses__()))
+
+
 def test_those_layers_use_every_rule(monkeypatch):
-    used = set()
-    for kind, rule in RULES.items():
-        monkeypatch.setitem(
-            RULES, kind, lambda op, *values, rule=rule: used.add(type(op)) or rule(op, *values)
+    used, ruled = set(), {kind for kind in descendants(Op) - {Op} if "gradient" in vars(kind)}
+    for kind in ruled:
+        rule = kind.gradient
+        monkeypatch.setattr(
+            kind, "gradient", lambda op, *values, rule=rule: used.add(type(op)) or rule(op, *values)
         )
     for layer, sparse in [*((layer, False) for layer in LAYERS), ("sigmoid", True)]:
         case(layer, sparse)[2].plan(workers=2)
-    assert used == set(RULES)
+    assert used == ruled

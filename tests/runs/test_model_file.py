@@ -9,7 +9,8 @@ from safetensors.numpy import save_file
 
 import gnndask as gd
 from gnndask.graph.kinds import NodeType
-from gnndask.nn.network import SAVED_OPS, Network
+from gnndask.nn.network import Network
+from gnndask.nn.value import SAVED
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.runs.model_file import TrainedModel, checksum, read_model, write_model
 from gnndask.training.predict import predict
@@ -70,7 +71,7 @@ def test_every_model_that_can_be_written_is_read_back(tmp_path):
         read = read_model(tmp_path / "model")
         assert content(read) == content(model_of(seed))
         seen |= {entry["op"] for entry in read.network.to_data()}
-    assert seen == set(SAVED_OPS)  # so that a new op cannot lack its check
+    assert seen == set(SAVED)  # so that a new op cannot lack its check
 
 
 def test_a_cut_or_altered_file_is_read_rightly_or_refused(tmp_path):
@@ -98,7 +99,7 @@ def alter(entries, random):
     entry = pick(entries)
     match random.integers(6):
         case 0:
-            entry["op"] = pick(list(SAVED_OPS))
+            entry["op"] = pick(list(SAVED))
         case 1:
             entry["inputs"] = random.integers(-1, len(entries), random.integers(4)).tolist()
         case 2 if entry["inputs"]:

@@ -1,7 +1,7 @@
 import pytest
 
 import gnndask as gd
-from gnndask.nn import gradients, ops
+from gnndask.nn import ops
 from gnndask.plan import planner, recompute
 from gnndask.plan.program import rewrite
 from tests.samples import RandomModel, Written, random_arrays
@@ -48,8 +48,8 @@ def test_the_options_of_train_apply(graph, device):
 
 @pytest.mark.parametrize("factor", [1.01, 0.0, -1.0, 1e38])
 def test_a_wrong_rule_fails_for_the_parameters_behind_it(graph, monkeypatch, factor):
-    right = gradients.RULES[ops.Sigmoid]
-    monkeypatch.setitem(gradients.RULES, ops.Sigmoid, lambda *of: [right(*of)[0] * factor])
+    right = ops.Sigmoid.gradient
+    monkeypatch.setattr(ops.Sigmoid, "gradient", lambda *of: [right(*of)[0] * factor])
     result = gd.check(GATED, graph, device="cpu", members=2)
     assert not result
     assert result.failed == [name for name in result.errors if ".first." in name]

@@ -17,10 +17,11 @@ from gnndask.backends.cpu import (
     attention,
     loss,
     maxima,
-    norms,
     optimizers,
     pointwise,
+    row_wise,
     sparse_features,
+    sums,
 )
 from gnndask.backends.cpu.aggregate import CpuEdges
 from gnndask.backends.cpu.jit import address, aligned_bytes, matrix
@@ -30,7 +31,7 @@ from gnndask.backends.cpu.sparse_features import CpuSparse
 from gnndask.backends.cpu.threads import Lanes, serial_blas
 from gnndask.backends.disk_shelf import DiskShelf
 from gnndask.backends.epilogue import Stage
-from gnndask.backends.protocol import Attention, ColumnSums, Side
+from gnndask.backends.protocol import Attention, Side
 from gnndask.graph.graph import Adjacency
 
 Sides = Sequence[Side]
@@ -156,10 +157,10 @@ class CpuBackend:
         epilogue: CpuEpilogue,
         start: int,
         index: np.ndarray | None,
-        sums: ColumnSums,
+        *summing: Any,
     ) -> None:
         self.map(source, out, epilogue, start, index)
-        self.add_column_sums(out, *sums)
+        self.add_column_sums(out, *summing)
 
     def aggregate(
         self, edges: CpuEdges, slabs: np.ndarray, out: np.ndarray, epilogue: CpuEpilogue, start: int
@@ -204,22 +205,15 @@ class CpuBackend:
             1 / (1 - rate),
         )
 
-    def standardize(self, x: np.ndarray, out: np.ndarray, epsilon: float) -> None:
-        norms.standardize(self._zero, matrix(x), matrix(out), *x.shape, epsilon)
-
-    def standardize_gradient(
-        self, gradient: np.ndarray, x: np.ndarray, out: np.ndarray, epsilon: float
-    ) -> None:
-        norms.standardize_gradient(
-            self._zero, matrix(gradient), matrix(x), matrix(out), *x.shape, epsilon
-        )
+    def row_wise(self, name: str, settings: Sequence[float], *matrices: np.ndarray) -> None:
+        getattr(row_wise, name)(self._zero, *map(matrix, matrices), *matrices[0].shape, *settings)
 
     def add_column_sums(
         self, x: np.ndarray, y: np.ndarray | None, out: np.ndarray, clear: bool = False
     ) -> None:
         if clear:
             out[: 1 if y is None else 2] = 0
-        norms.add_column_sums(self._zero, matrix(x), matrix(y), matrix(out), *x.shape)
+        sums.add_column_sums(self._zero, matrix(x), matrix(y), matrix(out), *x.shape)
 
     def softmax_cross_entropy(
         self,
@@ -314,11 +308,9 @@ class CpuBackend:
             out += partial
 
     @np.errstate(all="ignore")
-    def covariance(
-        self, sums: np.ndarray, other_sums: np.ndarray, count: int, out: np.ndarray
-    ) -> None:
-        out[0] = sums[0] / count
-        out[1] = (sums[1] - sums[0] * other_sums[0] / count) / count
+    def covariance(self, own: np.ndarray, others: np.ndarray, count: int, out: np.ndarray) -> None:
+        out[0] = own[0] / count
+        out[1] = (own[1] - own[0] * others[0] / count) / count
 
     def adam(
         self, parameters: np.ndarray, gradient: np.ndarray, moments: np.ndarray, scalars: np.ndarray

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from gnndask.backends.cuda import needs
+from gnndask.backends.cuda import counting
 from gnndask.backends.cuda.aggregation import multiply_rows
 from gnndask.backends.cuda.arguments import PackedEpilogue, contiguous, ints, matrix, pack_epilogue
 from gnndask.backends.cuda.blas import Blas
@@ -23,8 +23,6 @@ from gnndask.backends.epilogue import Stage
 from gnndask.backends.protocol import Array, Shelf
 from gnndask.graph.graph import Adjacency
 
-STANDARDIZE = Kernel("standardize.cu", "standardize")
-STANDARDIZE_GRADIENT = Kernel("standardize.cu", "standardize_gradient")
 ADAM = Kernel("optimisers.cu", "adam")
 SGD = Kernel("optimisers.cu", "sgd")
 CLIP_SCALE = Kernel("optimisers.cu", "clip_scale")
@@ -49,11 +47,11 @@ class CudaBackend(Losses, Neighbourhoods, Scores):
         return backend
 
     def reserved_bytes(self, batch_bytes: int) -> int:
-        boxes = 2 * needs.allocated(batch_bytes)  # the shelf's, one each way
-        return needs.LIBRARY_BYTES + boxes
+        boxes = 2 * counting.allocated(batch_bytes)  # the shelf's, one each way
+        return counting.LIBRARY_BYTES + boxes
 
     def edge_bytes(self, rows: int, edges: int, weighted: bool) -> int:
-        return needs.sparse_rows(rows, edges, weighted, self.tuning)
+        return counting.sparse_rows_bytes(rows, edges, weighted, self.tuning)
 
     def shelf(
         self, nbytes: int, batch_bytes: int, scratch: Path | None, memory_limit: int | None = None
@@ -95,22 +93,16 @@ class CudaBackend(Losses, Neighbourhoods, Scores):
     ) -> None:
         multiply_rows(self, sparse, dense, out, start, NO_EPILOGUE, rate, number)
 
-    def standardize(self, x: Array, out: Array, epsilon: float) -> None:
-        self._launch_on_rows(STANDARDIZE, (x, out), epsilon)
-
-    def standardize_gradient(self, gradient: Array, x: Array, out: Array, epsilon: float) -> None:
-        self._launch_on_rows(STANDARDIZE_GRADIENT, (gradient, x, out), epsilon)
-
-    def _launch_on_rows(self, kernel: Kernel, arrays: tuple[Array, ...], epsilon: float) -> None:
-        rows, width = arrays[0].shape
+    def row_wise(self, name: str, settings: Sequence[float], *matrices: Array) -> None:
+        rows, width = matrices[0].shape
         group = lanes_for(blocks_for(width, 4))
         self.launch(
-            kernel,
+            Kernel("row_wise.cu", name),
             (blocks_for(rows, self.tuning.threads // group),),
             self.tuning.threads,
-            *(matrix(array) for array in arrays),
+            *map(matrix, matrices),
             *ints(rows, width, group),
-            np.float32(epsilon),
+            *map(np.float32, settings),
         )
 
     def adam(self, parameters: Array, gradient: Array, moments: Array, scalars: Array) -> None:

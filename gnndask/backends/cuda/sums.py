@@ -1,12 +1,14 @@
 """Launches of the sums over rows. Blocks leave partial sums, which are then added in order."""
 
+from typing import Any
+
 import numpy as np
 
 from gnndask.backends.cuda.arguments import MATRIX, PackedEpilogue, contiguous, matrix, row_stride
 from gnndask.backends.cuda.maps import NO_EPILOGUE, Maps, pack_map
 from gnndask.backends.cuda.sources import C_TYPES, Kernel
 from gnndask.backends.cuda.tuning import MAP_COLUMNS, WARP, blocks_for, lanes_for
-from gnndask.backends.protocol import Array, ColumnSums
+from gnndask.backends.protocol import Array
 
 MAP_AND_SUM = {terms: Kernel("sums.cu", f"map_and_sum<{terms}>") for terms in (1, 2)}
 COVARIANCE = {dtype: Kernel("sums.cu", f"covariance<{name}>") for dtype, name in C_TYPES.items()}
@@ -19,7 +21,7 @@ SUM_PARTIALS = {
 
 class Sums(Maps):
     def add_column_sums(self, x: Array, y: Array | None, out: Array, clear: bool = False) -> None:
-        self._map_and_sum(pack_map(x, None, 0, None), NO_EPILOGUE, x, ColumnSums(y, out, clear))
+        self._map_and_sum(pack_map(x, None, 0, None), NO_EPILOGUE, x, y, out, clear)
 
     def map_and_sum(
         self,
@@ -28,14 +30,20 @@ class Sums(Maps):
         epilogue: PackedEpilogue,
         start: int,
         index: Array | None,
-        sums: ColumnSums,
+        *summing: Any,
     ) -> None:
-        self._map_and_sum(pack_map(source, out, start, index), epilogue, out, sums)
+        self._map_and_sum(pack_map(source, out, start, index), epilogue, out, *summing)
 
     def _map_and_sum(
-        self, packed: np.ndarray, epilogue: PackedEpilogue, x: Array, sums: ColumnSums
+        self,
+        packed: np.ndarray,
+        epilogue: PackedEpilogue,
+        x: Array,
+        y: Array | None,
+        out: Array,
+        clear: bool,
     ) -> None:
-        (rows, width), y = x.shape, sums.y
+        rows, width = x.shape
         terms = 1 if y is None else 2
         group = lanes_for(blocks_for(width, MAP_COLUMNS))
         blocks = self._reduction_blocks(rows, group)
@@ -51,7 +59,7 @@ class Sums(Maps):
             np.int32(group),
             partials,
         )
-        self._sum_terms(partials, sums.out, accumulate=not sums.clear)
+        self._sum_terms(partials, out, accumulate=not clear)
 
     def sum_partials(self, partials: Array, out: Array, accumulate: bool) -> None:
         terms = contiguous(partials).reshape(1, len(partials), out.size)
@@ -77,13 +85,13 @@ class Sums(Maps):
         rows_per_block = 4 * (self.tuning.threads // group)
         return min(blocks_for(rows, rows_per_block), self.tuning.reduction_blocks)
 
-    def covariance(self, sums: Array, other_sums: Array, count: int, out: Array) -> None:
+    def covariance(self, own: Array, others: Array, count: int, out: Array) -> None:
         width = out.shape[1]
         self.launch(
             COVARIANCE[out.dtype],
             (blocks_for(width, self.tuning.threads),),
             self.tuning.threads,
-            *(contiguous(row, np.float64) for row in (sums[0], sums[1], other_sums[0])),
+            *(contiguous(row, np.float64) for row in (own[0], own[1], others[0])),
             np.float64(count),
             np.int32(width),
             out[0],

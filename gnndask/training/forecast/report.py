@@ -12,7 +12,7 @@ from gnndask.graph.graph import Adjacency, Graph
 from gnndask.graph.partition import partition
 from gnndask.nn.value import ALL_NODES, in_order
 from gnndask.plan import listing, passes
-from gnndask.plan.cost import Work, halo_row_bytes, stage_work
+from gnndask.plan.cost import Work, row_bytes, stage_work
 from gnndask.plan.kernel_ops import SendHalo, origin
 from gnndask.plan.memory import Extent, bytes_of, map_memory
 from gnndask.plan.plan import Buffer, Phase, Plan, Stage
@@ -65,7 +65,7 @@ class Worker:
                 and stage.phase in (Phase.SHARED, Phase.TRAIN)
             ):
                 rows = self.outline.halo_rows_by_partition(step.op.edges)
-                received += rows * halo_row_bytes(step, self.plan, self.extent)
+                received += rows * row_bytes(step.output, self.plan, self.extent)
         return received
 
     def legs(self, phases: Collection[Phase], last_sum: int) -> list[Leg]:
@@ -197,7 +197,7 @@ def _choices(plan: Plan, extent: Extent) -> dict[str, Any] | None:
     names, memory = listing.buffer_names(plan), map_memory(plan, extent)
 
     def entry(buffer: Buffer) -> dict[str, Any]:
-        return {"op": listing.op_name(origin(buffer.op)), "bytes": bytes_of(buffer, plan, extent)}
+        return {"op": origin(buffer.op).title, "bytes": bytes_of(buffer, plan, extent)}
 
     return {
         "batch_rows": extent.batches[None],

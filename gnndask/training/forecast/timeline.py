@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gnndask.nn import ops
-from gnndask.plan.cost import halo_row_bytes
+from gnndask.plan.cost import row_bytes
 from gnndask.plan.kernel_ops import SendHalo
 from gnndask.plan.memory import Extent, bytes_of
 from gnndask.plan.plan import Buffer, Phase, Plan, Stage
@@ -76,7 +76,7 @@ def legs(
             computing = 0.0
         computing += seconds[stage]
         if isinstance(step.op, SendHalo):
-            count, row = outline.counts[step.op.edges], halo_row_bytes(step, plan, extent)
+            count, row = outline.counts[step.op.edges], row_bytes(step.output, plan, extent)
             yield Leg(computing, Send(count.sent * row, sum(count.received) * row, count.peers))
             travelling[step.output], computing, sends = sends, 0.0, sends + 1
         elif isinstance(step.op, ops.AllSum):

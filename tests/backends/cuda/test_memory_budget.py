@@ -11,7 +11,7 @@ import pytest
 
 import gnndask as gd
 from gnndask.backends import host_memory
-from gnndask.backends.cuda import needs
+from gnndask.backends.cuda import counting
 from gnndask.backends.cuda.backend import CudaBackend
 from gnndask.backends.cuda.gpu import Gpu
 from gnndask.runtime.footprint import footprint
@@ -63,7 +63,7 @@ class Watch:
         if self.counts:
             self.counts.cap = workers * (budget or 2**30)
         result = function(budget)
-        taken = max(self.peaks.values()) + needs.LIBRARY_BYTES
+        taken = max(self.peaks.values()) + counting.LIBRARY_BYTES
         assert taken <= (budget or taken)
         return result, taken
 
@@ -84,7 +84,7 @@ class Watch:
             found, taken = self.run(function, smallest, workers)
         assert smallest < plain
         assert sum(self.shelved) > 0
-        assert taken - needs.LIBRARY_BYTES > 0.7 * (smallest - needs.LIBRARY_BYTES)
+        assert taken - counting.LIBRARY_BYTES > 0.7 * (smallest - counting.LIBRARY_BYTES)
         np.testing.assert_allclose(found, expected, 1e-4, 1e-5)
         if between:
             found, _ = self.run(function, (31 * smallest + plain) // 32, workers)

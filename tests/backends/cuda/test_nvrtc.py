@@ -33,6 +33,7 @@ from gnndask.backends.cuda.vectors import (
 )
 from gnndask.backends.epilogue import Code, Spread
 from gnndask.backends.protocol import AdamScalars, SgdScalars
+from gnndask.nn.ops import RowWise
 from gnndask.plan.kernel_ops import MAX_STAGES
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="needs NVRTC")
@@ -92,6 +93,7 @@ def names_by_file():
         for width in range(1, 600)
     }
     kernels.update(r.kernel(v) for r in REDUCTIONS for v in (FLOAT32_VECTOR, RAGGED_VECTOR))
+    kernels.update(Kernel("row_wise.cu", op(0.0).title) for op in RowWise.__subclasses__())
     modules = aggregation, backend, gpu, losses, maps, scores, sums
     for value in (value for module in modules for value in vars(module).values()):
         members = value.values() if isinstance(value, dict) else [value]

@@ -5,7 +5,7 @@ import pytest
 
 import gnndask as gd
 from gnndask.backends import host_memory
-from gnndask.backends.cuda import needs
+from gnndask.backends.cuda import counting
 from gnndask.graph.partition import partition
 from gnndask.graph.shard import Shard
 from gnndask.graph.store import write_store
@@ -116,7 +116,7 @@ def test_batch_norm_pays_the_latency_of_its_sums():
 def test_an_assumed_gpu_says_so_and_has_its_own_memory():
     report = by_size(PAPERS, Hardware("100Gbit", gpu="a100"), workers=64)
     assert report["device"] == "cuda" and report["basis"][0].startswith("Assumed")
-    assert report["memory"]["process"] == pytest.approx(needs.LIBRARY_BYTES, rel=0.01)
+    assert report["memory"]["process"] == pytest.approx(counting.LIBRARY_BYTES, rel=0.01)
     assert not report["refusal"]
     assert "L4" in by_size(PAPERS, Hardware("100Gbit", gpu="l4"), workers=2)["refusal"]
 

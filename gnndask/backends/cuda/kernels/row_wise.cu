@@ -1,5 +1,6 @@
-// Layer norm without its scale and shift. `group` lanes share a row, and passes after the first
-// find it in the cache. A lane reads only the quads that it writes, so `out` may be an input.
+// The kernels of nn/ops/row_wise.py. Each takes its op's inputs, `out`, three sizes and the op's
+// fields. `group` lanes share a row, and passes after the first find it in the cache. A lane reads
+// only the quads that it writes, so `out` may be an input.
 #include "matrix.cuh"
 
 // One lane's part of a row. Lanes past the last row have no columns, but still shuffle.

@@ -1,0 +1,74 @@
+"""GAT's attention. For an edge u → v and a head h:
+
+    e = leaky_relu(s[u, h] + t[v, h]);  α = exp(e − statistics[v, h])
+
+z is [nodes, heads · width] and holds the messages. s, t and the statistics are [nodes, heads].
+"""
+
+from dataclasses import dataclass, replace
+
+from gnndask.nn.ops.aggregation import OverEdges
+from gnndask.nn.value import Value
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attention(OverEdges):
+    one_loop = True
+    heads: int
+    slope: float
+    rate: float = 0.0
+    numbers: tuple[int, ...] = (0,)  # its dropout's, for each member that it serves
+
+    def accepts(self, *inputs: Value) -> bool:
+        numbered = len(self.numbers) == 1 and 0 <= self.numbers[0] < 2**32
+        return super().accepts(*inputs) and numbered and 0 <= self.slope <= 1 and 0 <= self.rate < 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttentionStatistics(Attention, saved_as="attention_statistics"):
+    """From s and t: log Σ exp(e) over a node's in-edges. `Attend`'s gradient covers it."""
+
+    through_edges = 1
+
+    def accepts(self, *inputs: Value) -> bool:
+        widths = [each.width for each in inputs]
+        return super().accepts(*inputs) and widths == [self.heads] * 2 and not self.rate
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attend(Attention, saved_as="attend"):
+    """From z, s, t and the statistics: Σ dropout(α) · z[u] over a node's in-edges."""
+
+    through_edges = 2
+
+    def accepts(self, *inputs: Value) -> bool:
+        z, s, t, statistics = inputs
+        own = AttentionStatistics(heads=self.heads, slope=self.slope), (s, t)
+        fits = (statistics.op, statistics.inputs) == own and z.width % self.heads == 0
+        return super().accepts(*inputs) and fits
+
+    def gradient(self, result: Value, gradient: Value) -> list[Value | None]:
+        z, s, t, statistics = result.inputs
+        t_gradient, d = AttendTargetGradient(**vars(self)).results(*result.inputs, gradient)
+        at_sources = replace(AttendSourceGradient(**vars(self)), rows=z.nodes)
+        return [*at_sources.results(gradient, t, statistics, d, z, s), t_gradient, None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttendTargetGradient(Attention):
+    """From z, s, t, the statistics and the result's gradient g: ∂t, and d = Σ α · (g[v] · z[u])."""
+
+    through_edges = 2
+
+    def sections(self, *inputs: Value) -> tuple[int, ...]:
+        return self.heads, self.heads
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttendSourceGradient(Attention):
+    """From g, t, the statistics, d, z and s: ∂z and ∂s."""
+
+    through_edges, out_edges = 4, True
+
+    def sections(self, *inputs: Value) -> tuple[int, ...]:
+        return inputs[0].width, self.heads

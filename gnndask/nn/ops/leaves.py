@@ -1,0 +1,81 @@
+"""Ops with no inputs: the features, parameters and constant matrices."""
+
+from dataclasses import dataclass
+
+from gnndask.graph.limits import LIMITS
+from gnndask.nn.value import ALL_NODES, Nodes, Op, Rows, Shape, Value
+
+
+@dataclass(frozen=True)
+class Leaf(Op):
+    def shape(self, *inputs: Value) -> Shape:
+        rows: Rows = vars(self)["rows"]
+        return Shape(rows, vars(self)["width"])
+
+
+@dataclass(frozen=True)
+class Features(Leaf, saved_as="features"):
+    width: int
+    columns: tuple[int, ...] | None = None  # which of the graph's; by default, all
+    rows: Nodes = ALL_NODES
+
+    def accepts(self, *inputs: Value) -> bool:
+        if self.columns is None:
+            return not inputs and self.rows == ALL_NODES
+        ascending = list(self.columns) == sorted(set(self.columns))
+        return not inputs and ascending and self.width == len(self.columns) and self.columns[0] >= 0
+
+
+@dataclass(frozen=True)
+class Parameter(Leaf, saved_as="parameter"):
+    """A learned matrix. It starts uniform in centre ± spread, or normal with that deviation."""
+
+    name: str
+    rows: int
+    width: int
+    centre: float = 0.0
+    spread: float = 0.0
+    trained: bool = True  # else it is frozen, or a statistic
+    normal: bool = False
+    member: int | None = None  # of a committee; its name then starts with `member_prefix`
+
+    @property
+    def title(self) -> str:
+        return self.name
+
+    @property
+    def own_name(self) -> str:
+        """The name that it has in a model trained alone."""
+        return self.name.removeprefix(member_prefix(self.member))
+
+    def accepts(self, *inputs: Value) -> bool:
+        return not inputs and self.rows > 0
+
+
+def member_prefix(member: int | None) -> str:
+    return "" if member is None else f"members.{member}."
+
+
+@dataclass(frozen=True)
+class Filled(Leaf, saved_as="filled"):
+    """A matrix of one number."""
+
+    rows: int
+    width: int
+    constant: float
+
+    def accepts(self, *inputs: Value) -> bool:
+        return not inputs and self.rows == 1
+
+
+@dataclass(frozen=True)
+class Selector(Leaf, saved_as="selector"):
+    """Zeros and ones. As a linear map, it adds column i of its input to (i // run) % width."""
+
+    rows: int
+    width: int
+    run: int
+
+    def accepts(self, *inputs: Value) -> bool:
+        fits = self.width <= self.rows <= LIMITS["features"]
+        return not inputs and fits and 0 < self.run <= self.rows

@@ -1,0 +1,61 @@
+"""The ops at a model's end: the loss, and a committee's mean prediction."""
+
+from dataclasses import dataclass
+
+from gnndask.graph.kinds import Task
+from gnndask.nn.operands import Launch, Operands
+from gnndask.nn.value import Op, Shape, Value
+
+
+@dataclass(frozen=True)
+class Loss(Op):
+    """Tallies the loss and the counts of each split. Its value seeds the backward pass: `scale`
+    times the gradient of a training node's loss, and zero for other nodes.
+
+    With no scale it only tallies, and has no columns, or one with the class that it predicts.
+    With no task, the loss is the caller's, who hands over its gradient.
+    """
+
+    task: Task | None
+    scale: float | None
+    member: int = 0  # whose tally it is; a committee's own comes after its members'
+    weights: tuple[float, ...] | None = None  # of the classes or outputs; see the protocol
+    predicts: bool = False
+
+    def shape(self, *inputs: Value) -> Shape:
+        return Shape(inputs[0].rows, int(self.predicts) if self.scale is None else inputs[0].width)
+
+    def launches(self, step: Operands) -> list[Launch]:
+        (logits,), out = step.inputs, step.output
+        if self.task is None:
+            return [Launch("map", (step.handed_gradient(), out, step.epilogue(empty=True), 0))]
+        kernel = {"classes": "softmax_cross_entropy", "regression": "squared_error"}.get(
+            self.task, "binary_cross_entropy"
+        )
+        known = (
+            step.node_array("labels" if self.task == "classes" else "targets"),
+            step.node_array("splits"),
+        )
+        weights = self.weights or (() if self.task == "classes" else (1.0,) * logits.width)
+        tally = step.tally()
+        given = (
+            self.scale or 0.0,
+            None if self.scale is None else out,
+            tally,
+            step.constant(weights) if weights else None,
+        )
+        return [Launch(kernel, (logits, *known, *given, *[out] * self.predicts))]
+
+
+@dataclass(frozen=True)
+class PoolMembers(Op):
+    """From the members' logits side by side, the logits of their mean probabilities."""
+
+    members: int
+    exclusive: bool
+
+    def shape(self, *inputs: Value) -> Shape:
+        return Shape(inputs[0].rows, inputs[0].width // self.members)
+
+    def launches(self, step: Operands) -> list[Launch]:
+        return [Launch("pool_members", (*step.inputs, step.output, self.exclusive))]

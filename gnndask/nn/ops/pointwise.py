@@ -1,0 +1,144 @@
+"""Ops on each number alone. The planner fuses them into the epilogues of other kernels.
+
+A backend's interpreter knows each by its class's name; see `backends/epilogue.py`.
+"""
+
+from dataclasses import dataclass
+
+from gnndask.errors import InputError
+from gnndask.nn.ops.leaves import Filled
+from gnndask.nn.ops.products import MatMul
+from gnndask.nn.ops.sums import ColumnSums
+from gnndask.nn.value import Op, Value, finite
+
+SEED_STEP = 0x85EBCA6B  # see `backends/dropout.py`
+
+
+@dataclass(frozen=True)
+class Pointwise(Op):
+    def accepts(self, *inputs: Value) -> bool:
+        return len(inputs) == 1
+
+    def density(self, before: float) -> float:
+        """The share of non-zeros to expect in the result, given that in the first input."""
+        return before
+
+
+@dataclass(frozen=True)
+class Binary(Pointwise):
+    """The second input has the shape of the first, or is a single row or column that repeats."""
+
+    def accepts(self, *inputs: Value) -> bool:
+        left, right = inputs
+        return left.width == right.width and right.rows in (left.rows, 1)
+
+
+@dataclass(frozen=True)
+class Add(Binary, saved_as="add"):
+    @classmethod
+    def of(cls, left: Value, right: Value | float) -> Value:
+        if isinstance(right, Value):
+            return cls()(*_broadcast(left, right))
+        return Shift(finite("A constant", right))(left)
+
+    def gradient(self, result: Value, gradient: Value) -> list[Value]:
+        return [gradient, _summed_over_repeats(gradient, result.inputs[1])]
+
+    def density(self, before: float) -> float:
+        return 1.0
+
+
+@dataclass(frozen=True)
+class Multiply(Binary, saved_as="multiply"):
+    @classmethod
+    def of(cls, left: Value, right: Value | float) -> Value:
+        if isinstance(right, Value):
+            return cls()(*_broadcast(left, right))
+        return Scale(finite("A constant", right))(left)
+
+    def gradient(self, result: Value, gradient: Value) -> list[Value]:
+        left, right = result.inputs
+        return [self(gradient, right), _summed_over_repeats(self(gradient, left), right)]
+
+
+@dataclass(frozen=True)
+class Gate(Binary):
+    """ReLU's gradient: the first input where the second is positive, and zero elsewhere."""
+
+    def density(self, before: float) -> float:
+        return before / 4  # as after ReLU and dropout at the usual rate
+
+
+@dataclass(frozen=True)
+class Scale(Pointwise, saved_as="scale"):
+    constant: float
+
+    def gradient(self, result: Value, gradient: Value) -> list[Value]:
+        return [self(gradient)]
+
+
+@dataclass(frozen=True)
+class Shift(Pointwise, saved_as="shift"):
+    constant: float
+
+    def gradient(self, result: Value, gradient: Value) -> list[Value]:
+        return [gradient]
+
+    def density(self, before: float) -> float:
+        return 1.0
+
+
+@dataclass(frozen=True)
+class Relu(Pointwise, saved_as="relu"):
+    def gradient(self, result: Value, gradient: Value) -> list[Value]:
+        return [Gate()(gradient, result)]
+
+    def density(self, before: float) -> float:
+        return before / 2
+
+
+@dataclass(frozen=True)
+class Sigmoid(Pointwise, saved_as="sigmoid"):
+    def gradient(self, result: Value, gradient: Value) -> list[Value]:
+        return [(1.0 - result) * result * gradient]
+
+    def density(self, before: float) -> float:
+        return 1.0
+
+
+@dataclass(frozen=True)
+class Rsqrt(Pointwise):
+    """1 / √x."""
+
+
+@dataclass(frozen=True)
+class Dropout(Pointwise, saved_as="dropout"):
+    rate: float
+    number: int  # its place among the dropouts of the model as written, which seeds its mask
+
+    def accepts(self, *inputs: Value) -> bool:
+        (x,) = inputs
+        return x.per_node and 0 <= self.rate < 1 and 0 <= self.number < 2**32
+
+    def gradient(self, result: Value, gradient: Value) -> list[Value]:
+        return [self(gradient)]
+
+    def density(self, before: float) -> float:
+        return before * (1 - self.rate)
+
+
+def _broadcast(left: Value, right: Value) -> tuple[Value, Value]:
+    """Both at the same width, with a repeated row second."""
+    width = max(left.width, right.width)
+    if {left.width, right.width} - {1, width} or len({left.rows, right.rows} - {1}) > 1:
+        shapes = " and ".join(f"{side.rows} × {side.width}" for side in (left, right))
+        raise InputError(f"Values of the shapes {shapes} cannot be combined.")
+    left, right = (
+        side if side.width == width else MatMul()(side, Filled(1, width, 1.0)())
+        for side in (left, right)
+    )
+    return (right, left) if left.rows == 1 != right.rows else (left, right)
+
+
+def _summed_over_repeats(gradient: Value, source: Value) -> Value:
+    return gradient if gradient.rows == source.rows else ColumnSums()(gradient)

@@ -1,0 +1,39 @@
+"""Ops whose kernel sees one row of each input at a time, such as layer norm."""
+
+from dataclasses import astuple, dataclass
+
+from gnndask.nn.operands import Launch, Operands
+from gnndask.nn.value import Op, Value
+
+
+@dataclass(frozen=True)
+class RowWise(Op):
+    """Its inputs and its result have one shape, and its fields are floats.
+
+    Its kernels have its `title` as their name, in `cpu/row_wise.py` and `kernels/row_wise.cu`. They
+    are given the inputs, the result and the fields.
+    """
+
+    def launches(self, step: Operands) -> list[Launch]:
+        return [Launch("row_wise", (self.title, astuple(self), *step.inputs, step.output))]
+
+
+@dataclass(frozen=True)
+class Standardize(RowWise, saved_as="standardize"):
+    """(x − mean) / √(variance + ε) along each row, with the biased variance."""
+
+    epsilon: float
+
+    def accepts(self, *inputs: Value) -> bool:
+        (x,) = inputs
+        return x.per_node and self.epsilon >= 0
+
+    def gradient(self, result: Value, gradient: Value) -> list[Value]:
+        return [StandardizeGradient(self.epsilon)(gradient, *result.inputs)]
+
+
+@dataclass(frozen=True)
+class StandardizeGradient(RowWise):
+    """From g and x, with y the standardized x: (g − mean(g) − y · mean(g·y)) / √(variance + ε)."""
+
+    epsilon: float

@@ -1,0 +1,73 @@
+"""Ops that pick, join or mark rows and columns, and compute nothing."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+from gnndask.nn.operands import Launch, Operands
+from gnndask.nn.value import ALL_NODES, Nodes, Op, Shape, Value
+
+
+@dataclass(frozen=True)
+class Embedding(Op, saved_as="embedding"):
+    """Its input, marked as what `predict` gives for embeddings."""
+
+    def accepts(self, *inputs: Value) -> bool:
+        return [x.rows for x in inputs] == [ALL_NODES]
+
+
+@dataclass(frozen=True)
+class Take(Op, saved_as="take"):
+    """The same values on another set of nodes, and zeros for those that the input lacks."""
+
+    rows: Nodes
+
+    def shape(self, *inputs: Value) -> Shape:
+        return Shape(self.rows, inputs[0].width)
+
+    def accepts(self, *inputs: Value) -> bool:
+        (x,) = inputs
+        return x.per_node and (x.rows == ALL_NODES) != (self.rows == ALL_NODES)
+
+    def gradient(self, result: Value, gradient: Value) -> list[Value]:
+        return [Take(result.inputs[0].nodes)(gradient)]
+
+
+@dataclass(frozen=True)
+class Columns(Op):
+    start: int
+    stop: int
+
+    def shape(self, *inputs: Value) -> Shape:
+        return Shape(inputs[0].rows, self.stop - self.start)
+
+
+def split(value: Value, widths: Iterable[int]) -> list[Value]:
+    """Consecutive ranges of its columns."""
+    return [Columns(*span)(value) for span in pairwise(accumulate(widths, initial=0))]
+
+
+@dataclass(frozen=True)
+class Join(Op, saved_as="join"):
+    """The inputs side by side."""
+
+    def shape(self, *inputs: Value) -> Shape:
+        return Shape(inputs[0].rows, sum(part.width for part in inputs))
+
+    def accepts(self, *inputs: Value) -> bool:
+        return len(inputs) > 1 and inputs[0].per_node and len({x.rows for x in inputs}) == 1
+
+    def gradient(self, result: Value, gradient: Value) -> list[Value]:
+        return split(gradient, (part.width for part in result.inputs))
+
+    def launches(self, step: Operands) -> list[Launch]:
+        spans = pairwise(accumulate((part.width for part in step.inputs), initial=0))
+        return [
+            Launch("map", (part, step.output.columns(*span), step.epilogue(empty=True), step.start))
+            for part, span in zip(step.inputs, spans, strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class Committee(Join, saved_as="committee"):
+    """The members' logits side by side."""

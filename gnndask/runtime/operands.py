@@ -1,0 +1,123 @@
+"""The device's arrays for one step, as its op asks for them. See `nn/operands.py`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from gnndask.backends.epilogue import Code, Spread, Stage
+from gnndask.backends.protocol import Array, Attention, Edges, Epilogue, Side, Sparse
+from gnndask.graph.edges import EdgeSet
+from gnndask.nn import ops
+from gnndask.nn.operands import Launch
+from gnndask.nn.value import Nodes
+from gnndask.plan.kernel_ops import Fused, Shelve
+from gnndask.plan.plan import Buffer, Step
+from gnndask.runtime.halo import Halo
+from gnndask.runtime.launches import IsFirst, Part, PerBatch, Rows, Several
+from gnndask.runtime.workspace import Workspace
+
+
+class StepOperands:
+    start = PerBatch()
+
+    def __init__(
+        self,
+        step: Step,
+        space: Workspace,
+        halos: Mapping[Buffer, Halo],
+        lane: int = 0,
+        parts: Array | None = None,
+    ) -> None:
+        """`parts` has what a sum over rows adds to in each chunk, or a loss in each partition."""
+        self._step, self._space, self._halos = step, space, halos
+        self._lane, self._parts, self.nodes = lane, parts, space.plan.request.graph.nodes
+
+    @property
+    def inputs(self) -> list[Rows]:
+        return list(map(self._rows, self._step.inputs))
+
+    @property
+    def output(self) -> Rows:
+        return self._rows(self._step.output)
+
+    def _rows(self, buffer: Buffer) -> Rows:
+        halo = self._halos.get(buffer)
+        array = halo.rows if halo else self._space.array(buffer, self._lane)
+        return Rows(array, buffer.width, buffer.is_partial)
+
+    def epilogue(self, empty: bool = False) -> Epilogue:
+        op, out, space = self._step.op, self._step.output, self._space
+        operands, stages = iter(self._step.inputs[1:]), []
+        for each in op.stages if isinstance(op, Fused) and not empty else ():
+            code = Code[each.title.upper()]
+            if isinstance(each, ops.Dropout):
+                rows = space.node_array("input_rows", out.rows)
+                stages.append(Stage(code, index=rows, constant=each.rate, number=each.number))
+            elif isinstance(each, ops.Binary):
+                operand = next(operands)
+                array, index = space.array(operand, self._lane), space.index(out.rows, operand.rows)
+                stages.append(Stage(code, array, _spread(operand, out), index))
+            else:
+                stages.append(Stage(code, constant=getattr(each, "constant", 0.0)))
+        return space.backend.epilogue(stages)
+
+    def index(self) -> Rows | None:
+        index = self._space.index(self._step.output.rows, self._step.inputs[0].rows)
+        return None if index is None else Rows(index)
+
+    def node_array(self, name: str) -> Rows:
+        return Rows(self._space.node_array(name, self._step.output.rows))
+
+    def constant(self, values: tuple[float, ...]) -> Array:
+        return self._space.numbers(values)
+
+    def handed_gradient(self) -> Rows:
+        return Rows(self._space.handed_gradient(self._step.output))
+
+    def totals(self, terms: int | None = None) -> tuple[Part, IsFirst | bool]:
+        parts = self.output.array[None] if self._parts is None else self._parts
+        shaped = parts.reshape(len(parts), terms, -1) if terms else parts
+        return Part(shaped), self._parts is None and IsFirst()
+
+    def tally(self) -> Part:
+        return Part(self._parts)
+
+    def sparse_features(self, features: ops.Features, transposed: bool) -> Sparse:
+        return self._space.sparse_features(features, transposed)
+
+    def edges(self, edge_set: EdgeSet, from_halo: bool) -> Edges:
+        return self._space.edges(edge_set, from_halo)
+
+    def neighbours(
+        self, edge_set: EdgeSet, matrices: int, attention: ops.Attention | None = None
+    ) -> tuple[Any, ...]:
+        space, inputs = self._space, self.inputs
+        halos = inputs[:matrices] if self._step.inputs[0] in self._halos else []
+        read, own = inputs[len(halos) :][:matrices], inputs[len(halos) + matrices :]
+        drops = attention is not None and attention.rate > 0
+        keys = space.node_array("input_rows", Nodes(edge_set.source_hops)) if drops else None
+        sides = [Side(space.edges(edge_set, False), [each.array for each in read], keys)]
+        if halos:
+            keys = space.halo_input_rows(edge_set) if drops else None
+            sides.append(Side(space.edges(edge_set, True), [each.array[0] for each in halos], keys))
+        arguments = sides, Several(own), self.output, self.start
+        if attention is None:
+            return arguments
+        settings = attention.heads, attention.slope, attention.rate, attention.numbers
+        keys = space.node_array("input_rows", attention.rows) if drops else None
+        return *arguments, Attention(*settings, keys)
+
+    def transfer(self) -> Launch:
+        depot, (source,), out = self._space.depot, self._step.inputs, self._step.output
+        if isinstance(out.op, Shelve):
+            return Launch("enqueue", (depot.put, out, self._rows(source), self.start))
+        if (index := self._space.index(out.rows, source.rows)) is None:
+            return Launch("enqueue", (depot.get, source, self.output, self.start))
+        return Launch("enqueue", (depot.get_rows, source, self.output, self.start, out.rows, index))
+
+
+def _spread(operand: Buffer, out: Buffer) -> Spread:
+    if operand.rows == 1 != out.rows:
+        return Spread.PER_COLUMN
+    if operand.width < out.width:
+        return Spread.PER_ROW
+    return Spread.BATCH if operand.is_partial else Spread.FULL
