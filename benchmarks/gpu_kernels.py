@@ -92,7 +92,15 @@ class Workload:
             partial(backend.map, x, out, backend.epilogue([bias, Stage(Code.RELU), dropout]), 0),
             partial(backend.row_wise, "standardize", [1e-5], x, out),
             partial(backend.add_column_sums, x, x, sums),
-            partial(backend.softmax_cross_entropy, logits, *targets, 1.0, gradient, tally),
+            partial(
+                backend.softmax_cross_entropy,
+                logits,
+                *targets,
+                1.0,
+                gradient,
+                tally,
+                backend.upload(np.ones(CLASSES, np.float32)),
+            ),
         ]
 
 

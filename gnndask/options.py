@@ -37,6 +37,11 @@ def option(default: Any, group: str, help: str, **limits: float) -> Any:
     return field(default=default, metadata={"option": Option(group, help, **limits)})
 
 
+def choice(names: Iterable[str]) -> Any:
+    """The type of an option that is one of these names."""
+    return Literal[tuple(names)]
+
+
 @dataclass(frozen=True)
 class Options:
     """Checks each option against its type and limits, and converts it to the plain type."""

@@ -9,6 +9,7 @@ A kernel works on one batch of rows. Its arrays are already cut to that batch, a
 batch's first row, for looking up what its epilogue reads.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
@@ -33,6 +34,7 @@ BFLOAT16 = np.dtype(np.uint16)
 # correct nodes and nodes; then three blocks, of each class's correct, predicted and labelled nodes.
 # Regression has four blocks, of each output's Σ|error|, Σ error², Σ target and Σ target².
 TALLY_HEAD = 3
+RANKED_ON_DEVICE = ("roc-auc", "pr-auc")  # by a `Scorer`
 
 
 def in_dtype(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -64,31 +66,6 @@ class Attention(NamedTuple):
     rate: float = 0.0
     numbers: tuple[int, ...] = (0,)  # the dropout's, for each member; they share the heads equally
     input_rows: Array | None = None  # int32, for all own rows, uncut; only for dropout
-
-
-class AdamScalars(NamedTuple):
-    """g = gradient_scale · gradient + weight_decay · p;  m = β₁m + (1 − β₁)g;  v likewise, of g²
-
-    p = shrink · p − step_size · m / (√v / correction + ε)
-    """
-
-    gradient_scale: float
-    weight_decay: float
-    step_size: float
-    correction: float
-    beta1_complement: float  # since 1 − 0.999 in 32 bits is wrong in the fifth digit
-    beta2_complement: float
-    epsilon: float
-    shrink: float
-
-
-class SgdScalars(NamedTuple):
-    """With g as in Adam:  velocity = momentum · velocity + g;  p −= lr · velocity"""
-
-    gradient_scale: float
-    weight_decay: float
-    lr: float
-    momentum: float
 
 
 class RowIndex(NamedTuple):
@@ -290,14 +267,18 @@ class Backend(Protocol):
         scale: float,
         gradient: Array | None,
         tally: Array,
-        class_weights: Array | None = None,
+        weights: Array,
+        form: tuple[float, float] = (0.0, 0.0),
         predicted: Array | None = None,
     ) -> None:
         """Add each row that has a split to the tally; `labels` is int32 and `splits` uint8.
 
-        `gradient` becomes scale · (softmax − one-hot) on training rows and zero on the others.
+        With p the softmax, w the classes' `weights` and (γ, ε) the `form`, a row of class y has
+
+        loss = −(1 − ε) · w[y] · (1 − p[y])^γ · log p[y] − ε · mean(w · log p)
+
+        `gradient` becomes `scale` times its gradient on training rows, and zero on the others.
         The prediction is the first largest logit. A NaN logit makes the split's loss NaN.
-        A row's loss and gradient are multiplied by its label's entry in `class_weights`.
         `predicted` is [rows, 1] in `dtype`, and gets the prediction of each row that has a split.
         """
 
@@ -310,10 +291,11 @@ class Backend(Protocol):
         gradient: Array | None,
         tally: Array,
         weights: Array,
+        form: tuple[float, float] = (0.0, 0.0),
     ) -> None:
         """As above, for targets y of 0 or 1. A row's loss is the mean over its columns of
 
-        weight · y · softplus(−logit) + (1 − y) · softplus(logit)
+        that of two classes with the logits (0, logit) and the weights (1, weight).
 
         A label is predicted where its logit is positive, and a row is correct if all its labels
         are. A label's count of correct nodes is of those that have it and are predicted to.
@@ -328,8 +310,12 @@ class Backend(Protocol):
         gradient: Array | None,
         tally: Array,
         weights: Array,
+        form: tuple[float, float] = (math.inf, 1.0),
     ) -> None:
-        """As above. A row's loss is the mean of weight · (output − target)². None is correct."""
+        """As above, but no row is correct. With e = √weight · |output − target| and the `form`
+
+        (δ, c), a row's loss is the mean of c · e² up to e = δ, and of c · δ · (2e − δ) beyond.
+        """
 
     def pool_members(self, logits: Array, out: Array, exclusive: bool) -> None:
         """Logits of the members' mean probabilities. `logits` holds the members side by side.
@@ -343,8 +329,8 @@ class Backend(Protocol):
     def adam(self, parameters: Array, gradient: Array, moments: Array, scalars: Array) -> None:
         """A step by `AdamScalars`. `moments` is [2, size] with any row stride: m and v."""
 
-    def sgd(self, parameters: Array, gradient: Array, velocity: Array, scalars: Array) -> None:
-        """A step by `SgdScalars`."""
+    def sgd(self, parameters: Array, gradient: Array, moments: Array, scalars: Array) -> None:
+        """A step by `SgdScalars`. `moments` is [1, size]: the velocity."""
 
     def clip_scale(self, squares: Array, limit: float, scale: Array) -> None:
         """scale[0] ·= min(1, limit / (scale[0] · √Σ squares + 10⁻⁶)), for float64 squares."""
@@ -402,12 +388,19 @@ class Scorer(Protocol):
     `labels` and `splits` are as in the losses.
     """
 
-    def add_ranked_pairs(self, logits: Array, truth: Array, splits: Array, pairs: Array) -> None:
-        """The two sides of ROC-AUC's ratio, as in `runtime/roc_auc.py`.
+    def add_ranking(
+        self,
+        metric: str,
+        logits: Array,
+        truth: Array,
+        splits: Array,
+        classes: Sequence[int],
+        sums: Array,
+    ) -> None:
+        """For each class, the two sides of the ratio that `runtime/ranking.py` would average.
 
-        `truth` is labels, or a column of targets for each logit. `pairs` is float64 [the last
-        classes, 2, 3 splits]. It gains the pairs of a node of the class and another that are
-        ranked rightly, with ties counting half, and all such pairs.
+        `truth` is labels, or a column of targets for each logit. `sums` is float64 [classes, 2,
+        3 splits], and gains nothing where a split has only nodes of the class, or none.
         """
 
     def add_missed_probability(

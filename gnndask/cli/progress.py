@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from gnndask.cli.info import printable
+from gnndask.nn.metrics import METRICS
 from gnndask.runs.report.time_left import TimeLeft
 from gnndask.runs.report.units import number
 
@@ -41,12 +42,12 @@ def showing_messages() -> Iterator[None]:
 
 
 def scores_text(record: Record, splits: tuple[str, ...]) -> str:
-    parts = []
+    parts, ranked = [], [metric.key for metric in METRICS.values() if metric.of_ranking]
     for split in splits:
         if split in record:
             scores = record[split]
             shown = [f"accuracy {scores['accuracy']:.1%}"] if "accuracy" in scores else []
-            shown += [f"{key} {scores[key]:.4f}" for key in ("f1", "roc_auc") if key in scores]
+            shown += [f"{key} {scores[key]:.4f}" for key in ("f1", *ranked) if key in scores]
             shown += [f"{key} {number(scores[key])}" for key in ("rmse", "r2") if key in scores]
             parts.append(" ".join([split, *shown]))
     return "  ".join(parts)

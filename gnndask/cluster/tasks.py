@@ -18,7 +18,7 @@ from gnndask.errors import InputError, TrainingError
 from gnndask.graph.partition import Partitioning
 from gnndask.graph.shard import Shard
 from gnndask.graph.store import open_store
-from gnndask.runtime.job import Job, Metric, Report, State
+from gnndask.runtime.job import Job, Report, State
 from gnndask.runtime.records import Record, combine
 from gnndask.runtime.resident import Resident
 from gnndask.runtime.room import DoesNotFit, NeedsSlices
@@ -110,7 +110,7 @@ def train_partitions(
 
 
 def gather_metrics(
-    names: Sequence[str], metric: Metric, *rounds: tuple[State | None, list[Report]]
+    names: Sequence[str], metric: str, *rounds: tuple[State | None, list[Report]]
 ) -> tuple[State | None, list[Record]]:
     epochs = zip(*(reports for _, reports in rounds), strict=True)
     return rounds[0][0], [combine(reports, names, metric) for reports in epochs]

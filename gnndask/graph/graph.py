@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gnndask.graph.kinds import NodeType, Task
+from gnndask.graph.kinds import NodeType, TaskName
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -59,7 +59,7 @@ class Graph:
     feature_recipe: dict[str, Any] = field(default_factory=dict)  # JSON; see recipe.py
     # For another task than classes, `class_names` names the columns of `targets`, and a label is
     # 0 where the node has targets.
-    task: Task = "classes"
+    task: TaskName = "classes"
     targets: np.ndarray | None = None  # [nodes, outputs], in the user's units; zeros for none
     types: np.ndarray | None = None  # uint8 [nodes]: an index into `node_types`
     node_types: tuple[NodeType, ...] = ()

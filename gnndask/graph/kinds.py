@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 # One class for each node, any number of labels for each, or numbers.
-Task = Literal["classes", "multi-label", "regression"]
+TaskName = Literal["classes", "multi-label", "regression"]
 
 
 @dataclass(frozen=True)

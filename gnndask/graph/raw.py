@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
     from gnndask.errors import InputError
-    from gnndask.graph.graph import NodeType, Task
+    from gnndask.graph.graph import NodeType, TaskName
     from gnndask.graph.texts import Texts
 
 
@@ -23,7 +23,7 @@ class Labels:
 
     codes: np.ndarray
     names: tuple[str, ...]
-    task: Task = "classes"
+    task: TaskName = "classes"
     targets: np.ndarray | None = None
     notes: tuple[str, ...] = ()
 

@@ -17,7 +17,7 @@ from scipy.sparse import csr_array, issparse
 from gnndask.graph.fingerprint import fingerprint
 from gnndask.graph.graph import NO_LABEL, Graph
 from gnndask.graph.json_checks import is_exactly, require
-from gnndask.graph.kinds import Task
+from gnndask.graph.kinds import TaskName
 from gnndask.graph.limits import check_memory
 from gnndask.graph.raw import Labels, RawGraph, listed
 
@@ -68,7 +68,7 @@ def without_target_shifts(graph: Graph) -> Graph:
     return replace(graph, fingerprint=fingerprint(graph))
 
 
-def check_target_shifts(shifts: tuple[Any, ...], task: Task, outputs: int) -> None:
+def check_target_shifts(shifts: tuple[Any, ...], task: TaskName, outputs: int) -> None:
     """Of a saved file. Raises a ValueError."""
     sound = task == "regression" and len(shifts) == outputs
     sound = sound and all(is_exactly(shift, float) for shift in shifts)

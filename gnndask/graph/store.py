@@ -19,7 +19,7 @@ from gnndask.graph.fingerprint import ids_digest, named_arrays
 from gnndask.graph.graph import NO_LABEL, NO_SPLIT, Adjacency, Graph
 from gnndask.graph.integrity import check_samples, describe_file, verify, verify_if_in_doubt
 from gnndask.graph.json_checks import is_exactly, require
-from gnndask.graph.kinds import Task
+from gnndask.graph.kinds import TaskName
 from gnndask.graph.mapped_files import changed_in_place
 from gnndask.graph.recipe import check_feature_recipe, recipe_types
 from gnndask.graph.rows import row_blocks
@@ -153,7 +153,7 @@ def _open_graph(files: StoreFiles, manifest: dict[str, Any]) -> Graph:
     task, recipe = manifest.get("task", "classes"), dict(manifest["feature_recipe"])
     check_feature_recipe(recipe)
     node_types = recipe_types(recipe)
-    require(is_exactly(task, Task), "its task is unknown")
+    require(is_exactly(task, TaskName), "its task is unknown")
     require(task == "classes" or bool(class_names), "its targets have no names")
     require(("node.targets" in names) == (task != "classes"), "its arrays do not suit its task")
     require(("node.types" in names) == bool(node_types), "its arrays do not suit its node types")

@@ -6,7 +6,9 @@ from functools import reduce
 
 from gnndask.errors import InputError
 from gnndask.nn import ops
+from gnndask.nn.losses import LOSSES
 from gnndask.nn.network import Network
+from gnndask.nn.tasks import TASKS
 from gnndask.nn.value import ALL_NODES, Value, in_order
 from gnndask.plan.program import Program, Result, descendants, results_of, rewrite
 from gnndask.plan.request import Request
@@ -26,9 +28,9 @@ def training_only(network: Network, names: Collection[str]) -> Network:
 
 def training_forward(network: Network, request: Request) -> Program:
     scale = 1.0 if request.summed_loss else 1 / max(1, request.graph.training_nodes)
-    task = None if request.handed_gradient else request.graph.task
+    loss = ops.Loss(None, scale) if request.handed_gradient else _loss(request, scale)
     program = {
-        Result("loss", member=member): ops.Loss(task, scale, member, request.loss_weights)(logits)
+        Result("loss", member=member): replace(loss, member=member)(logits)
         for member, logits in enumerate(network.members)
     }
     return rewrite(program, _as_evaluated if request.probe else _unmarked)
@@ -78,17 +80,23 @@ def evaluation_forward(network: Network, request: Request) -> Program:
     if len(members) > 1 and task == "regression":
         pooled = reduce(ops.Add(), members) * (1 / len(members))
     elif len(members) > 1:
-        pooled = ops.PoolMembers(len(members), task == "classes")(network.logits)
+        pooled = ops.PoolMembers(len(members), TASKS[task].exclusive)(network.logits)
 
     program = {}
     for member, logits in enumerate(dict.fromkeys([*members, pooled]) if request.evaluate else ()):
-        predicts = logits is pooled and task == "classes"
-        tally = ops.Loss(task, None, member, request.loss_weights, predicts)
+        predicts = logits is pooled and TASKS[task].exclusive
+        tally = replace(_loss(request, None), member=member, predicts=predicts)
         program[Result("tally", member=member)] = tally(logits)
     for name in request.outputs:
         rows = {"logits": network.logits, "pooled": pooled}.get(name)
         program[Result("output", name)] = rows or _embeddings(network)
     return rewrite(program, _as_evaluated)
+
+
+def _loss(request: Request, scale: float | None) -> ops.Loss:
+    task = request.graph.task
+    function = request.loss or LOSSES[TASKS[task].loss]()
+    return ops.Loss(task, scale, weights=request.loss_weights, form=function.scalars())
 
 
 def _unmarked(_: Value, value: Value) -> Value | None:

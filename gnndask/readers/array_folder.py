@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from gnndask.graph.graph import SPLITS
-from gnndask.graph.kinds import Task
+from gnndask.graph.kinds import TaskName
 from gnndask.graph.raw import RawGraph
 from gnndask.readers.array_files import ArrayFiles
 from gnndask.readers.arrays import read_arrays
 
 
-def read_array_folder(files: ArrayFiles, task: Task | None) -> RawGraph:
+def read_array_folder(files: ArrayFiles, task: TaskName | None) -> RawGraph:
     return read_arrays(
         str(files.path),
         files["edge_index"],

@@ -9,7 +9,7 @@ import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import NO_LABEL
-from gnndask.graph.kinds import Task
+from gnndask.graph.kinds import TaskName
 from gnndask.graph.limits import check_limit
 from gnndask.graph.raw import Labels, counted
 from gnndask.readers.coercion import as_numbers, as_strings, distinct_texts, most_common
@@ -19,7 +19,7 @@ from gnndask.readers.targets import are_flags, from_listings, from_numbers, has_
 _row_name = "row {}".format
 
 
-def read_y(y: np.ndarray, task: Task | None, given_names: Any, origin: str) -> Labels:
+def read_y(y: np.ndarray, task: TaskName | None, given_names: Any, origin: str) -> Labels:
     if y.ndim > 2 or (y.ndim == 2 and y.shape[1] == 0):
         raise InputError(
             f"{origin} has shape {y.shape}; it should be (nodes,) or (nodes, targets)."

@@ -11,7 +11,7 @@ import numpy as np
 from gnndask.errors import InputError
 from gnndask.graph.build import build_graph
 from gnndask.graph.graph import NO_SPLIT, SPLITS, Graph
-from gnndask.graph.kinds import Task
+from gnndask.graph.kinds import TaskName
 from gnndask.graph.limits import check_limit
 from gnndask.graph.raw import Labels, RawGraph, counted
 from gnndask.graph.recipe import Recipe
@@ -28,7 +28,7 @@ def from_arrays(
     x: Any = None,
     y: Any = None,
     *,
-    task: Task | None = None,
+    task: TaskName | None = None,
     node_type: Any = None,
     train_mask: Any = None,
     val_mask: Any = None,
@@ -90,7 +90,7 @@ def read_arrays(
     x: Any = None,
     y: Any = None,
     *,
-    task: Task | None = None,
+    task: TaskName | None = None,
     node_type: Any = None,
     masks: Sequence[Any] = (None, None, None),
     edge_weight: Any = None,

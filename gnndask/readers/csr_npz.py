@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from gnndask.graph.kinds import Task
+from gnndask.graph.kinds import TaskName
 from gnndask.graph.raw import RawGraph
 from gnndask.readers.array_files import ArrayFiles
 from gnndask.readers.arrays import read_arrays
@@ -13,7 +13,7 @@ from gnndask.readers.coercion import checked_csr
 from gnndask.readers.scipy_matrix import matrix_edges
 
 
-def read_csr_npz(files: ArrayFiles, task: Task | None) -> RawGraph:
+def read_csr_npz(files: ArrayFiles, task: TaskName | None) -> RawGraph:
     origin = str(files.path)
 
     def matrix(prefix: str) -> Any:

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from gnndask.errors import InputError
-from gnndask.graph.kinds import Task
+from gnndask.graph.kinds import TaskName
 from gnndask.graph.raw import RawGraph, listed
 from gnndask.graph.recipe import Recipe
 from gnndask.readers.array_files import ArrayFiles
@@ -31,7 +31,7 @@ def is_input(path: Path) -> bool:
 
 
 def read_path(
-    path: Path, options: TableOptions, recipe: Recipe | None, task: Task | None
+    path: Path, options: TableOptions, recipe: Recipe | None, task: TaskName | None
 ) -> RawGraph:
     raw = _read_arrays(path, task)
     if raw is None:
@@ -41,7 +41,7 @@ def read_path(
     return raw
 
 
-def _read_arrays(path: Path, task: Task | None) -> RawGraph | None:
+def _read_arrays(path: Path, task: TaskName | None) -> RawGraph | None:
     """None for a folder that can only hold tables."""
     if Path(f"{path}{LUX_SUFFIX}").exists():
         return read_roc(path)
@@ -62,7 +62,7 @@ def _read_arrays(path: Path, task: Task | None) -> RawGraph | None:
     return None
 
 
-def _read_file(path: Path, task: Task | None) -> RawGraph:
+def _read_file(path: Path, task: TaskName | None) -> RawGraph:
     if path.name.endswith(LUX_SUFFIX):
         return read_roc(path.with_name(path.name.removesuffix(LUX_SUFFIX)))
     if planetoid := re.match(r"ind\.[^.]+", path.name):

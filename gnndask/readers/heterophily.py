@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import SPLITS
-from gnndask.graph.kinds import Task
+from gnndask.graph.kinds import TaskName
 from gnndask.graph.raw import RawGraph
 from gnndask.readers.array_files import ArrayFiles
 from gnndask.readers.arrays import read_arrays
 
 
-def read_heterophily(files: ArrayFiles, task: Task | None) -> RawGraph:
+def read_heterophily(files: ArrayFiles, task: TaskName | None) -> RawGraph:
     """Edges are undirected and stored once, except in a file named `*_directed.npz`."""
     edges = files["edges"]
     if edges.ndim != 2 or edges.shape[1] != 2:

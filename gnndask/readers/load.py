@@ -9,7 +9,7 @@ from pathlib import Path
 from gnndask.errors import InputError
 from gnndask.graph.build import build_graph, unbuild_graph
 from gnndask.graph.graph import Graph
-from gnndask.graph.kinds import Task
+from gnndask.graph.kinds import TaskName
 from gnndask.graph.node_types import given_types
 from gnndask.graph.raw import Labels, RawGraph
 from gnndask.graph.recipe import Recipe, check_recipe, check_same_features, recipe_shifts
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 def load(
     data: str | Path,
     *,
-    task: Task | None = None,
+    task: TaskName | None = None,
     undirected: bool = False,
     recipe: Recipe | None = None,
 ) -> Graph:
@@ -70,7 +70,7 @@ def read_raw(
     data: str | Path,
     options: TableOptions | None = None,
     recipe: Recipe | None = None,
-    task: Task | None = None,
+    task: TaskName | None = None,
 ) -> RawGraph:
     check_task(task)
     raw = _read_named(data, options or TableOptions(), recipe, task)
@@ -79,14 +79,14 @@ def read_raw(
     return raw
 
 
-def _check_same_task(found: Task, asked: Task | None, data: str | Path) -> None:
+def _check_same_task(found: TaskName, asked: TaskName | None, data: str | Path) -> None:
     """A store has settled its task, and some formats only hold classes."""
     if asked not in (None, found):
         raise InputError(f"The task of {data} is {found}, and --task {asked} cannot change that.")
 
 
 def _read_named(
-    data: str | Path, options: TableOptions, recipe: Recipe | None, task: Task | None
+    data: str | Path, options: TableOptions, recipe: Recipe | None, task: TaskName | None
 ) -> RawGraph:
     """A file or folder of that name comes before `demo` and the public data sets."""
     path, name = Path(data).expanduser(), str(data).lower()

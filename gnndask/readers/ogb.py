@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from gnndask.errors import InputError
-from gnndask.graph.kinds import Task
+from gnndask.graph.kinds import TaskName
 from gnndask.graph.limits import check_limit, check_memory
 from gnndask.graph.raw import RawGraph
 from gnndask.readers.array_files import ArrayFiles
@@ -27,7 +27,7 @@ def is_ogb(folder: Path) -> bool:
     return (folder / "raw/edge.csv.gz").exists() or (folder / "raw/data.npz").exists()
 
 
-def read_ogb(folder: Path, task: Task | None) -> RawGraph:
+def read_ogb(folder: Path, task: TaskName | None) -> RawGraph:
     raw = folder / "raw"
     if (raw / "data.npz").exists():
         files = ArrayFiles(raw / "data.npz")

@@ -11,7 +11,7 @@ import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
-from gnndask.graph.kinds import Task
+from gnndask.graph.kinds import TaskName
 from gnndask.graph.raw import listed
 from gnndask.graph.recipe import Recipe
 from gnndask.readers.arrays import check_ends, edge_ends, from_arrays
@@ -23,7 +23,7 @@ _MASKS = ("train_mask", "val_mask", "test_mask")
 def from_pyg(
     data: Any,
     *,
-    task: Task | None = None,
+    task: TaskName | None = None,
     target_names: Sequence[str] | None = None,
     undirected: bool = False,
     recipe: Recipe | None = None,

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
-from gnndask.graph.kinds import Task
+from gnndask.graph.kinds import TaskName
 from gnndask.graph.recipe import Recipe
 from gnndask.readers.arrays import from_arrays
 from gnndask.readers.coercion import as_numbers, as_sparse
@@ -21,7 +21,7 @@ def from_scipy(
     x: Any = None,
     y: Any = None,
     *,
-    task: Task | None = None,
+    task: TaskName | None = None,
     node_type: Any = None,
     train_mask: Any = None,
     val_mask: Any = None,

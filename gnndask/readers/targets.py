@@ -11,7 +11,7 @@ import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import NO_LABEL
-from gnndask.graph.kinds import Task
+from gnndask.graph.kinds import TaskName
 from gnndask.graph.limits import check_limit, check_memory
 from gnndask.graph.raw import Labels, counted
 from gnndask.readers.labels import BLANK_TEXTS, SEPARATORS, RowName
@@ -19,8 +19,8 @@ from gnndask.readers.labels import BLANK_TEXTS, SEPARATORS, RowName
 _ALL_OR_NONE = "A node has all of its targets or none."
 
 
-def check_task(task: Task | None) -> None:
-    if task is not None and task not in get_args(Task):
+def check_task(task: TaskName | None) -> None:
+    if task is not None and task not in get_args(TaskName):
         raise InputError(f"The task is {task!r}; it should be classes, multi-label or regression.")
 
 
@@ -29,7 +29,7 @@ def has_fractions(values: np.ndarray) -> bool:
 
 
 def from_numbers(
-    values: np.ndarray, names: Sequence[str], task: Task | None, origin: str, row_name: RowName
+    values: np.ndarray, names: Sequence[str], task: TaskName | None, origin: str, row_name: RowName
 ) -> Labels:
     """`values` is [nodes, names], with NaN where there is none. Class numbers do not come here."""
     check_limit("targets", len(names), origin)
@@ -99,7 +99,7 @@ def are_flags(values: np.ndarray) -> bool:
     return bool(np.all((values == 0) | (values == 1) | (values == -1) | np.isnan(values)))
 
 
-def _assume_task(values: np.ndarray) -> tuple[Task, str]:
+def _assume_task(values: np.ndarray) -> tuple[TaskName, str]:
     if not are_flags(values):
         found = "fractions" if has_fractions(values) else "several numbers for each node"
         minus_one = ", in which -1 is a value" if np.any(values == -1) else ""

@@ -61,7 +61,8 @@ def _has_type(setting: Any, kind: Any) -> bool:
 def _is_sound(value: Value, features: int) -> bool:
     """Whether the functions of `gd.nn` could have built it, for so many features."""
     op = value.op
-    if not 0 < value.width <= LIMITS["features"]:
+    sizes = [size for size in (value.rows, value.width) if isinstance(size, int)]
+    if not all(0 < size <= LIMITS["features"] for size in sizes):
         return False
     try:
         accepted = op.accepts(*value.inputs)

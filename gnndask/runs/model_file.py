@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 
 from gnndask.errors import InputError
 from gnndask.graph.json_checks import are_distinct_texts, is_exactly, require
-from gnndask.graph.kinds import Task
+from gnndask.graph.kinds import TaskName
 from gnndask.graph.recipe import check_feature_recipe, recipe_types
 from gnndask.graph.shifts import check_target_shifts
 from gnndask.nn.network import Network
@@ -31,7 +31,7 @@ class TrainedModel:
     class_names: tuple[str, ...]
     feature_recipe: dict[str, Any]
     normalize_features: bool
-    task: Task = "classes"
+    task: TaskName = "classes"
     target_shifts: tuple[float, ...] = ()  # to add to the network's outputs; see graph/shifts.py
 
 
@@ -94,7 +94,7 @@ def _checked_model(description: dict[str, Any], weights: dict[str, np.ndarray]) 
         counted
         and isinstance(kind, str | None)
         and isinstance(normalize, bool)
-        and is_exactly(task, Task),
+        and is_exactly(task, TaskName),
         "a setting has the wrong type",
     )
     require(are_distinct_texts(classes), "its classes do not have a name each")

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from scipy.special import expit, softmax
 
 from gnndask.errors import InputError
-from gnndask.graph.kinds import Task
+from gnndask.graph.kinds import TaskName
 from gnndask.graph.rows import row_blocks
+from gnndask.nn.tasks import TASKS
 from gnndask.runs.output_tables import OutputTable, matrix_columns
 
 _HEADER = "id(,prediction(,p_){}|(,prediction_)+)(,uncertainty(,std_)+)?"
@@ -40,7 +40,7 @@ class Predictions(dict[str, np.ndarray]):
         class_names: Sequence[str],
         logits: np.ndarray,
         embeddings: np.ndarray | None,
-        task: Task = "classes",
+        task: TaskName = "classes",
     ) -> None:
         """`logits` and `embeddings` hold the members side by side."""
         self.task, self.classes = task, _class_values(class_names)
@@ -108,15 +108,12 @@ def _class_values(names: Sequence[str]) -> np.ndarray:
     return np.array(names, object)
 
 
-def _outputs(logits: np.ndarray, task: Task) -> np.ndarray:
+def _outputs(logits: np.ndarray, task: TaskName) -> np.ndarray:
     """In float64, since float32 rounds confident nodes to 1 and so loses their ranking."""
-    wide = logits.astype(np.float64)
-    if task == "regression":
-        return wide
-    return softmax(wide, axis=-1) if task == "classes" else expit(wide, out=wide)
+    return TASKS[task].outputs(logits.astype(np.float64))
 
 
-def _mean_and_spread(logits: np.ndarray, task: Task) -> tuple[np.ndarray, np.ndarray | None]:
+def _mean_and_spread(logits: np.ndarray, task: TaskName) -> tuple[np.ndarray, np.ndarray | None]:
     """A block at a time, so that the members' probabilities are never all held."""
     nodes, members, outputs = logits.shape
     mean = np.empty((nodes, outputs), logits.dtype if task == "regression" else np.float64)

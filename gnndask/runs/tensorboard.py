@@ -12,7 +12,7 @@ from typing import NamedTuple
 from gnndask.errors import InputError
 from gnndask.graph.graph import SPLITS
 from gnndask.runs.files import Guard, unguarded
-from gnndask.runs.report.digest import SCORES
+from gnndask.runs.report.scores import SCORES
 from gnndask.runtime.records import Record
 
 TENSORBOARD = "tensorboard"

@@ -1,7 +1,7 @@
 """All that a worker is told about a run, and the state that one round hands to the next."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -9,16 +9,16 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from gnndask.backends.protocol import Backend
-from gnndask.graph.kinds import Task
+from gnndask.graph.kinds import TaskName
 from gnndask.graph.limits import check_memory
+from gnndask.nn.metrics import METRICS
 from gnndask.nn.network import Network
 from gnndask.nn.optimizers import Optimizer
+from gnndask.nn.tasks import TASKS
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.plan.plan import Plan
 from gnndask.plan.planner import make_plan
 from gnndask.plan.request import Request
-
-Metric = Literal["accuracy", "f1", "roc-auc", "rmse", "mae", "loss"]
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,8 @@ class Schedule:
     eval_every: int = 1
     first_evaluation: int | None = None  # by default, after `eval_every` epochs
     patience: int | None = None
-    metric: Metric = "accuracy"
+    metric: str = "accuracy"
+    positive: int = 1  # of two exclusive classes, the one that a ranking is for
     passes: int = 1  # whose gradients are averaged in each epoch
     lr_schedule: Literal["constant", "step", "linear", "cosine"] = "constant"
     warmup: int = 0
@@ -71,6 +72,14 @@ class Job:
     def plan(self, workers: int) -> Plan:
         return make_plan(self.network, replace(self.request, several_workers=workers > 1))
 
+    @property
+    def ranked_classes(self) -> Sequence[int]:
+        """The outputs that the metric ranks nodes by, if it does."""
+        if not METRICS[self.schedule.metric].of_ranking:
+            return ()
+        two = self.network.classes == 2 and TASKS[self.request.graph.task].exclusive
+        return (self.schedule.positive,) if two else range(self.network.classes)
+
     def sliced(self) -> "Job":
         return replace(self, request=replace(self.request, sliced=True))
 
@@ -100,7 +109,7 @@ class State(NamedTuple):
     patient: np.ndarray  # whether the member may still improve on its best
     # Of the best weights' evaluation, and empty while there is none.
     best_tally: np.ndarray = np.empty(0)
-    best_roc_aucs: np.ndarray = np.empty(0)
+    best_roc_aucs: np.ndarray = np.empty(0)  # or another ranking metric; saved by this name
     confusion: np.ndarray = np.empty((0, 4), np.int64)  # split, class, predicted class, nodes
     ending: Literal["epochs", "patience", "diverged"] | None = None
 
@@ -134,7 +143,7 @@ class Evaluation(NamedTuple):
 
     tallies: np.ndarray  # [partitions, members, splits, …], of this worker
     totals: np.ndarray  # [members, splits, …], of the whole graph
-    roc_aucs: np.ndarray  # [members, splits]; NaN where there is none
+    ranked: np.ndarray  # [members, splits]: a ranking metric, or NaN
     missed_probability: float | None = None  # this worker's share; see `scores.py`
 
 
@@ -142,7 +151,7 @@ class Report(NamedTuple):
     """What one worker measured in one epoch."""
 
     epoch: int
-    task: Task
+    task: TaskName
     lr: float
     train_seconds: float
     eval_seconds: float

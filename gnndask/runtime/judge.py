@@ -6,6 +6,8 @@ from collections import defaultdict
 import numpy as np
 
 from gnndask.graph.graph import SPLITS, VAL
+from gnndask.nn.metrics import METRICS
+from gnndask.nn.tasks import TASKS
 from gnndask.plan.parameters import ALIGNMENT
 from gnndask.plan.plan import Phase
 from gnndask.plan.program import Result
@@ -22,7 +24,7 @@ class Judge:
     def __init__(self, job: Job, executor: Executor) -> None:
         self._schedule, self._executor, self._backend = job.schedule, executor, executor.backend
         self._task, self._members = job.request.graph.task, len(job.network.members)
-        self._classes = job.network.classes
+        self._classes, self._metric = job.network.classes, METRICS[job.schedule.metric]
         layout = executor.plan.parameters
         self.best_weights = executor.space.zeros((layout.size,))
         flats = executor.space.weights, self.best_weights
@@ -31,7 +33,7 @@ class Judge:
             kept[member].append(tuple(flat[span].reshape(-1, ALIGNMENT) for flat in flats))
         self._keepers = {at: record_copies(self._backend, pairs) for at, pairs in kept.items()}
         self._best_predicted = None
-        if job.request.evaluate and self._task == "classes":
+        if job.request.evaluate and TASKS[self._task].exclusive:
             predicted = executor.result(Result("tally", member=self._members * (self._members > 1)))
             self._best_predicted = executor.space.zeros(predicted.shape)
             self._keep_predicted = record_copies(self._backend, [(predicted, self._best_predicted)])
@@ -54,10 +56,10 @@ class Judge:
     def finish_evaluation(self, sums: EpochSums, exchange: Exchange) -> Evaluation:
         with self._executor.meter.waiting():
             (totals,) = all_sum(exchange, sums.evaluation.sum(axis=0))
-        roc_aucs = np.full(totals.shape[:2], np.nan)
-        if self._schedule.metric == "roc-auc" and np.isfinite(totals).all():
-            roc_aucs[:] = self._scores.roc_aucs(sums, exchange)
-        return Evaluation(sums.evaluation, totals, roc_aucs, self._scores.missed_probability(sums))
+        ranked = np.full(totals.shape[:2], np.nan)
+        if self._metric.of_ranking and np.isfinite(totals).all():
+            ranked[:] = self._scores.ranked(sums, exchange)
+        return Evaluation(sums.evaluation, totals, ranked, self._scores.missed_probability(sums))
 
     def judge(self, state: State, evaluation: Evaluation) -> State:
         """Updates the best weights and early stopping from the evaluation after `state.epoch`."""
@@ -101,11 +103,11 @@ class Judge:
         if self._best_predicted is not None:
             self._keep_predicted()
             self._uncounted = True
-        tally, roc_aucs = evaluation.totals[-1], evaluation.roc_aucs[-1]
-        return state._replace(best_tally=tally, best_roc_aucs=roc_aucs)
+        tally, ranked = evaluation.totals[-1], evaluation.ranked[-1]
+        return state._replace(best_tally=tally, best_roc_aucs=ranked)
 
     def _score(self, evaluation: Evaluation, member: int) -> float:
-        tally, area = evaluation.totals[member, VAL], evaluation.roc_aucs[member, VAL]
-        name = self._schedule.metric.replace("-", "_")
-        score = scores.scores(tally, self._task, name == "f1", area).get(name, math.nan)
-        return -score if name in scores.LOWER_IS_BETTER else score
+        tally, ranked = evaluation.totals[member, VAL], evaluation.ranked[member, VAL]
+        metric = self._metric
+        score = scores.scores(tally, self._task, metric.name, ranked).get(metric.key, math.nan)
+        return -score if metric.lower_is_better else score

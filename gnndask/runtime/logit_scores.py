@@ -4,11 +4,13 @@ from functools import partial
 
 import numpy as np
 
-from gnndask.backends.protocol import Array, Scorer
+from gnndask.backends.protocol import RANKED_ON_DEVICE, Array, Scorer
 from gnndask.graph.graph import NO_SPLIT, SPLITS, TRAIN
+from gnndask.nn.metrics import METRICS
+from gnndask.nn.tasks import TASKS
 from gnndask.nn.value import ALL_NODES
 from gnndask.plan.program import Result
-from gnndask.runtime import roc_auc, scores
+from gnndask.runtime import ranking, scores
 from gnndask.runtime.exchange import Exchange
 from gnndask.runtime.executor import Executor
 from gnndask.runtime.job import Job
@@ -19,7 +21,7 @@ DENSE_CLASSES = 256  # at most, for a device to count every cell of the confusio
 
 
 class LogitScores:
-    """Logits go to the host if they are shelved, and for ROC-AUC over several workers."""
+    """Logits go to the host if they are shelved, and for rankings over several workers."""
 
     def __init__(self, job: Job, executor: Executor) -> None:
         self._executor, self._shard = executor, executor.space.territory.shard
@@ -29,21 +31,21 @@ class LogitScores:
         self._scorer = backend if isinstance(backend, Scorer) else None
         outputs = [plan.results[Result("output", name)] for name in plan.request.outputs]
         self._at_hand = bool(self._scorer) and all(rows.place != "shelved" for rows in outputs)
-        self._ranks = (
-            self._at_hand and job.schedule.metric == "roc-auc" and not plan.request.several_workers
-        )
-        given = executor, self._members, self._ranks, self._missed and self._at_hand
+        self._metric, self._ranked = METRICS[job.schedule.metric], job.ranked_classes
+        known = self._metric.name in RANKED_ON_DEVICE and not plan.request.several_workers
+        self._ranks = self._at_hand and known
+        given = executor, job, self._ranks, self._missed and self._at_hand
         self.start = backend.record(partial(_add_on_device, *given))
 
-    def roc_aucs(self, sums: EpochSums, exchange: Exchange) -> np.ndarray:
-        """[members, splits], with a committee's mean prediction after its members."""
+    def ranked(self, sums: EpochSums, exchange: Exchange) -> np.ndarray:
+        """The ranking metric as [members, splits], with a committee's mean prediction last."""
         if self._ranks:
-            return roc_auc.roc_aucs_from_pairs(sums.ranked_pairs)
+            return ranking.mean_over_classes(sums.ranking)
         executor, shard = self._executor, self._shard
         scored = np.hsplit(executor.output("logits"), self._members)
         scored += [executor.output("pooled")] if self._members > 1 else []
-        truth = shard.labels if shard.targets is None else shard.targets
-        return np.array([roc_auc.roc_aucs(exchange, each, truth, shard.splits) for each in scored])
+        known = shard.labels if shard.targets is None else shard.targets, shard.splits, self._ranked
+        return np.array([ranking.ranked_scores(self._metric, exchange, x, *known) for x in scored])
 
     def missed_probability(self, sums: EpochSums) -> float | None:
         """This worker's share, if the job asks for it."""
@@ -79,13 +81,12 @@ def added_up(cells: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndar
     return cells, np.bincount(places, counts).astype(np.int64)
 
 
-def _add_on_device(executor: Executor, members: int, ranks: bool, missed: bool) -> None:
+def _add_on_device(executor: Executor, job: Job, ranks: bool, missed: bool) -> None:
     if not (ranks or missed):
         return
     scorer, space, sums = executor.backend, executor.space, executor.readings.on_device
     assert isinstance(scorer, Scorer)
-    exclusive = executor.plan.request.graph.task == "classes"
-    truth = space.node_array("labels" if exclusive else "targets", ALL_NODES)
+    truth = space.node_array(TASKS[job.request.graph.task].truth, ALL_NODES)
     logits, splits = (
         executor.result(Result("output", "logits")),
         space.node_array("splits", ALL_NODES),
@@ -93,8 +94,10 @@ def _add_on_device(executor: Executor, members: int, ranks: bool, missed: bool) 
     if missed:
         scorer.add_missed_probability(logits, truth, splits, sums.missed_probability)
     if ranks:
-        classes = logits.shape[1] // members
+        members, classes = len(job.network.members), job.network.classes
         scored = [logits[:, at * classes : (at + 1) * classes] for at in range(members)]
         scored += [executor.result(Result("output", "pooled"))] if members > 1 else []
         for member, rows in enumerate(scored):
-            scorer.add_ranked_pairs(rows, truth, splits, sums.ranked_pairs[member])
+            scorer.add_ranking(
+                job.schedule.metric, rows, truth, splits, job.ranked_classes, sums.ranking[member]
+            )

@@ -9,7 +9,6 @@ import numpy as np
 from gnndask.backends.protocol import Array
 from gnndask.graph.graph import SPLITS
 from gnndask.runtime.job import Job
-from gnndask.runtime.roc_auc import ranked_classes
 from gnndask.runtime.scores import tally_width
 from gnndask.runtime.workspace import Workspace
 
@@ -19,7 +18,7 @@ class EpochSums(NamedTuple):
 
     training: Array  # tallies: [partitions, members, splits, …], summed over the epoch's passes
     evaluation: Array  # the same
-    ranked_pairs: Array  # [members, classes, 2, splits]; see `Scorer`
+    ranking: Array  # [members, classes, 2, splits]; see `Scorer`
     missed_probability: Array  # [1]
 
 
@@ -27,8 +26,7 @@ def shapes_of_sums(job: Job, partitions: int) -> list[tuple[int, ...]]:
     members, classes, task = len(job.network.members), job.network.classes, job.request.graph.task
     scored = members + (members > 1)
     tallies = partitions, scored, len(SPLITS), tally_width(task, classes)
-    ranked = len(ranked_classes(classes, task == "classes")) * (job.schedule.metric == "roc-auc")
-    return [tallies, tallies, (scored, ranked, 2, len(SPLITS)), (1,)]
+    return [tallies, tallies, (scored, len(job.ranked_classes), 2, len(SPLITS)), (1,)]
 
 
 class Readings:

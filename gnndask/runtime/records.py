@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from gnndask.graph.graph import SPLITS
-from gnndask.graph.kinds import Task
-from gnndask.runtime.job import Metric, Report
+from gnndask.graph.kinds import TaskName
+from gnndask.runtime.job import Report
 from gnndask.runtime.scores import TOTAL, Scores, scores
 
 Record = dict[str, Any]
 
 
-def combine(reports: Sequence[Report], workers: Sequence[str], metric: Metric) -> Record:
+def combine(reports: Sequence[Report], workers: Sequence[str], metric: str) -> Record:
     first = reports[0]
     losses = np.concatenate([report.losses for report in reports])
     members = [{"loss": float(loss / first.training_nodes)} for loss in losses.sum(axis=0)]
@@ -43,9 +43,9 @@ def combine(reports: Sequence[Report], workers: Sequence[str], metric: Metric) -
     ]
     if evaluations := [report.evaluation for report in reports if report.evaluation]:
         record["eval_seconds"] = max(report.eval_seconds for report in reports)
-        _, totals, roc_aucs, missed = evaluations[0]
+        _, totals, ranked, missed = evaluations[0]
         scored: list[Record] = [*members, record] if len(members) > 1 else [record]
-        for entry, total, areas in zip(scored, totals, roc_aucs, strict=True):
+        for entry, total, areas in zip(scored, totals, ranked, strict=True):
             entry |= split_scores(total, areas, first.task, metric)
         tallies = np.concatenate([evaluation.tallies[:, -1] for evaluation in evaluations])
         for entry, tally in zip(partitions, tallies, strict=True):
@@ -58,10 +58,10 @@ def combine(reports: Sequence[Report], workers: Sequence[str], metric: Metric) -
 
 
 def split_scores(
-    tally: np.ndarray, roc_aucs: np.ndarray, task: Task, metric: Metric
+    tally: np.ndarray, ranked: np.ndarray, task: TaskName, metric: str
 ) -> dict[str, Scores]:
     return {
-        name: scores(row, task, metric == "f1", area)
-        for name, row, area in zip(SPLITS, tally, roc_aucs, strict=True)
+        name: scores(row, task, metric, area)
+        for name, row, area in zip(SPLITS, tally, ranked, strict=True)
         if row[TOTAL]
     }

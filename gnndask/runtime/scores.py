@@ -5,38 +5,35 @@ import math
 import numpy as np
 
 from gnndask.backends.protocol import TALLY_HEAD
-from gnndask.graph.kinds import Task
+from gnndask.nn.metrics import METRICS, Tally
+from gnndask.nn.tasks import CLASSIFICATION, TASKS
 
 LOSS, CORRECT, TOTAL = range(TALLY_HEAD)
-LOWER_IS_BETTER = ("loss", "rmse", "mae")
 Scores = dict[str, float]
 
 
-def tally_width(task: Task, outputs: int) -> int:
-    return TALLY_HEAD + _blocks(task) * outputs
+def tally_width(task: str, outputs: int) -> int:
+    return TALLY_HEAD + TASKS[task].tally_blocks * outputs
 
 
-def scores(tally: np.ndarray, task: Task, f1: bool = False, roc_auc: float = math.nan) -> Scores:
-    """Of one split's row of a tally. A split with no nodes has no scores."""
-    correct, total = int(tally[CORRECT]), int(tally[TOTAL])
-    found: Scores = {"loss": float(tally[LOSS] / total)} if total else {}
-    if task == "regression":
-        return found | (_errors(_by_output(tally, task), total) if total else {}) | {"total": total}
-    if total:
-        found["accuracy"] = correct / total
-    found |= {"correct": correct, "total": total}
-    if total and (f1 or task == "multi-label"):
-        found["f1"] = macro_f1(_by_output(tally, task))
-    if total and task == "multi-label":
-        found["micro_f1"] = macro_f1(_by_output(tally, task).sum(axis=1, keepdims=True))
-    return found if math.isnan(roc_auc) else found | {"roc_auc": float(roc_auc)}
+def scores(row: np.ndarray, task: str, chosen: str = "loss", ranked: float = math.nan) -> Scores:
+    """The task's usual scores and the chosen one, from one split's row of a tally.
+
+    `ranked` is the chosen one's value if it ranks the nodes. With no nodes there are only counts.
+    """
+    tally = _tally(row, task)
+    found = _usual(tally, task, chosen, ranked) if tally.total else {}
+    if task in CLASSIFICATION:
+        found["correct"] = int(tally.correct)
+    return found | {"total": int(tally.total)}
 
 
-def scores_by_output(tally: np.ndarray, task: Task) -> list[Scores]:
+def scores_by_output(row: np.ndarray, task: str) -> list[Scores]:
     """For each class, label or target. A ratio of nothing to nothing is zero."""
-    columns = _by_output(tally, task).T
-    if task == "regression":
-        return [_errors(column[:, None], int(tally[TOTAL])) for column in columns]
+    tally = _tally(row, task)
+    if task not in CLASSIFICATION:
+        columns = tally.by_output.T[:, :, None]
+        return [_usual(Tally(math.nan, 0, tally.total, column), task) for column in columns]
     return [
         {
             "precision": correct / max(1, predicted),
@@ -44,34 +41,22 @@ def scores_by_output(tally: np.ndarray, task: Task) -> list[Scores]:
             "f1": 2 * correct / max(1, predicted + labelled),
             "total": int(labelled),
         }
-        for correct, predicted, labelled in columns.tolist()
+        for correct, predicted, labelled in tally.by_output.T.tolist()
     ]
 
 
-def macro_f1(counts: np.ndarray) -> float:
-    """The mean over the classes that are labelled or predicted, as in scikit-learn."""
-    correct, predicted, labelled = counts
-    seen = predicted + labelled > 0
-    return float(np.mean(2 * correct[seen] / (predicted + labelled)[seen])) if seen.any() else 0.0
+def _tally(row: np.ndarray, task: str) -> Tally:
+    loss, correct, total = row[:TALLY_HEAD].tolist()
+    return Tally(loss, correct, total, row[TALLY_HEAD:].reshape(TASKS[task].tally_blocks, -1))
 
 
-def _blocks(task: Task) -> int:
-    return 4 if task == "regression" else 3
-
-
-def _by_output(tally: np.ndarray, task: Task) -> np.ndarray:
-    return tally[TALLY_HEAD:].reshape(_blocks(task), -1)
-
-
-def _errors(sums: np.ndarray, nodes: int) -> Scores:
-    """R² is the mean over the targets that vary."""
-    absolute, squared, targets, squared_targets = sums
-    found = {"rmse": math.sqrt(squared.mean() / nodes), "mae": float(absolute.mean() / nodes)}
-    spread = squared_targets - targets**2 / nodes
-    varies = spread > 1e-12 * squared_targets
-    if varies.any():
-        found["r2"] = float(np.mean(1 - squared[varies] / spread[varies]))
-    return found
+def _usual(tally: Tally, task: str, chosen: str = "loss", ranked: float = math.nan) -> Scores:
+    found = {
+        metric.key: float(metric.of_tally(tally) if metric.of_tally else ranked)
+        for metric in METRICS.values()
+        if task in metric.always or metric.name == chosen
+    }
+    return {key: score for key, score in found.items() if not math.isnan(score)}
 
 
 def missed_probability(logits: np.ndarray, labels: np.ndarray) -> float:

@@ -1,15 +1,14 @@
 """Collects the gradients of passes, and takes the optimiser's steps."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
 from gnndask.backends.epilogue import Code, Stage
-from gnndask.backends.protocol import AdamScalars, Array, Backend, SgdScalars
+from gnndask.backends.protocol import Array, Backend
 from gnndask.nn.ops import Parameter
-from gnndask.nn.optimizers import SGD, Adam, Optimizer
+from gnndask.nn.optimizers import Optimizer
 from gnndask.plan.parameters import ALIGNMENT, ParameterLayout
 from gnndask.plan.request import Rewrite
 from gnndask.runtime.exchange import Exchange
@@ -97,13 +96,13 @@ class Descent:
         self._stretches = [(*same, span) for same, span in layout.runs(settings) if same]
         members = 1 + max((member for member, *_ in self._stretches), default=0)
         self._squares = zeros((members, 2, ALIGNMENT), np.float64)
-        kind = SgdScalars if isinstance(optimizer, SGD) else AdamScalars
-        self._scalars = zeros((len(self._stretches), len(kind._fields)), backend.dtype)
+        width = len(optimizer.scalars(1, 0.0, 0.0, 1.0))
+        self._scalars = zeros((len(self._stretches), width), backend.dtype)
 
     def set_scalars(self, number: int, lr_factor: float, gradient_scale: float) -> None:
         """For the next step, which `number` counts from 1."""
         rows = [
-            _scalars(self._optimizer, number, lr * lr_factor, decay, gradient_scale)
+            self._optimizer.scalars(number, lr * lr_factor, decay, gradient_scale)
             for _, lr, decay, _ in self._stretches
         ]
         self._backend.write_scalars(self._scalars, np.reshape(rows, self._scalars.shape))
@@ -119,25 +118,6 @@ class Descent:
             scalars = self._scalars[place]
             if clip:
                 backend.clip_scale(self._squares[member, 1], clip, scalars[:1])
-            if isinstance(self._optimizer, SGD):
-                backend.sgd(weights[span], gradient[span], moments[0, span], scalars)
-            else:
-                backend.adam(weights[span], gradient[span], moments[:, span], scalars)
-
-
-def _scalars(
-    optimizer: Optimizer, number: int, lr: float, decay: float, gradient_scale: float
-) -> AdamScalars | SgdScalars:
-    if isinstance(optimizer, SGD):
-        return SgdScalars(gradient_scale, decay, lr, optimizer.momentum)
-    assert isinstance(optimizer, Adam)
-    return AdamScalars(
-        gradient_scale,
-        weight_decay=0.0 if optimizer.decoupled else decay,
-        step_size=lr / (1 - optimizer.beta1**number),
-        correction=math.sqrt(1 - optimizer.beta2**number),
-        beta1_complement=1 - optimizer.beta1,
-        beta2_complement=1 - optimizer.beta2,
-        epsilon=optimizer.epsilon,
-        shrink=1 - lr * decay if optimizer.decoupled else 1.0,
-    )
+            getattr(backend, self._optimizer.kernel)(
+                weights[span], gradient[span], moments[:, span], scalars
+            )

@@ -4,11 +4,12 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, log_expit, log_softmax, logsumexp, softmax
+from scipy.special import log_expit, log_softmax, logsumexp, softmax
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
-from gnndask.graph.kinds import Task
+from gnndask.graph.kinds import TaskName
+from gnndask.nn.tasks import TASKS
 from gnndask.runs.model_file import TrainedModel
 from gnndask.training.probe import Probe, find_nodes, find_output
 from gnndask.training.settings import Place
@@ -31,7 +32,7 @@ def explain(
     probe = Probe(model, graph, find_nodes(graph, [node]))
     with probe.running(place, client) as (logits,):
         logits = logits.astype(np.float64)
-        means = _outputs(logits, model.task).mean(axis=0)
+        means = TASKS[model.task].outputs(logits).mean(axis=0)
         if column is None:
             column = 0 if model.task == "regression" else int(means.argmax())
         by_inputs, _ = probe.backward(0, _gradient(logits, column, model.task))
@@ -63,13 +64,7 @@ def explain(
     }
 
 
-def _outputs(logits: np.ndarray, task: Task) -> np.ndarray:
-    if task == "regression":
-        return logits
-    return softmax(logits, axis=1) if task == "classes" else expit(logits)
-
-
-def _gradient(logits: np.ndarray, column: int, task: Task) -> np.ndarray:
+def _gradient(logits: np.ndarray, column: int, task: TaskName) -> np.ndarray:
     """By each member's logits, of the mean value, or of the log-odds of the mean probability.
 
     A probability would have no gradient left where the model is sure.

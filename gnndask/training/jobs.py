@@ -58,8 +58,9 @@ def make_job(model: Model, graph: Graph, settings: Settings) -> tuple[Job, np.nd
     request = Request(
         GraphFacts.of(graph, settings.split, hops),
         evaluate=evaluate,
-        outputs=ranked if evaluate and metric == "roc-auc" else (),
+        outputs=ranked if evaluate and metric.of_ranking else (),
         alternate=settings.eval_every == 1,
+        loss=settings.loss_for(graph.task),
         loss_weights=objective.loss_weights(graph, settings),
         type_batches=_type_batches(graph, settings),
     )
@@ -68,7 +69,12 @@ def make_job(model: Model, graph: Graph, settings: Settings) -> tuple[Job, np.nd
         network,
         request,
         parameters.optimizer(network, settings),
-        Schedule(**shared, metric=metric, passes=settings.accumulate),
+        Schedule(
+            **shared,
+            metric=metric.name,
+            positive=objective.positive_class(graph, settings),
+            passes=settings.accumulate,
+        ),
         settings.seed,
         settings.split,
         settings.normalize_features,
@@ -148,6 +154,3 @@ def _check_split(graph: Graph, settings: Settings) -> None:
         raise InputError(f"Split {settings.split} of the graph has no training nodes.")
     if settings.patience and not np.any(split == VAL):
         raise InputError("--patience needs validation nodes, and the graph has none.")
-    truth = graph.labels if graph.targets is None else graph.targets
-    if settings.metric == "roc-auc" and len(np.unique(truth[:][split == VAL], axis=0)) == 1:
-        raise InputError("--metric roc-auc needs two classes among the validation nodes.")

@@ -5,31 +5,39 @@ import logging
 import numpy as np
 
 from gnndask.errors import InputError
-from gnndask.graph.graph import TRAIN, Graph
-from gnndask.graph.kinds import Task
+from gnndask.graph.graph import TRAIN, VAL, Graph
+from gnndask.nn.metrics import METRICS, SELECTING, Metric
 from gnndask.nn.network import TARGET_MEAN, TARGET_SCALE
+from gnndask.nn.tasks import TASKS
 from gnndask.options import no_such
-from gnndask.runtime.job import Metric
 from gnndask.training.settings import Settings
 
 MOST_DEVIATION = 1e12  # its square, and that of its inverse, must fit in float32 with room to spare
-METRICS: dict[Task, tuple[Metric, ...]] = {  # the first is the default
-    "classes": ("accuracy", "f1", "roc-auc", "loss"),
-    "multi-label": ("f1", "accuracy", "roc-auc", "loss"),
-    "regression": ("rmse", "mae", "loss"),
-}
+YES = ("1", "true", "yes")
 
 log = logging.getLogger(__name__)
 
 
 def metric(graph: Graph, settings: Settings) -> Metric:
-    fitting = METRICS[graph.task]
-    if settings.metric and settings.metric not in fitting:
+    chosen = METRICS[settings.metric or TASKS[graph.task].metric]
+    if graph.task not in chosen.tasks:
+        fitting = ", ".join(name for name in SELECTING if graph.task in METRICS[name].tasks)
         raise InputError(
-            f"This graph's task is {graph.task}, so --metric is one of {', '.join(fitting)}, "
-            f"not {settings.metric}."
+            f"This graph's task is {graph.task}, so --metric is one of {fitting}, "
+            f"not {chosen.name}."
         )
-    return settings.metric or fitting[0]
+    if chosen.of_ranking and len(np.unique(_truth(graph, settings, VAL), axis=0)) == 1:
+        raise InputError(f"--metric {chosen.name} needs two classes among the validation nodes.")
+    return chosen
+
+
+def positive_class(graph: Graph, settings: Settings) -> int:
+    """Of two classes, the one that is named 1, true or yes; otherwise the rarer in training."""
+    names = [name.lower() for name in graph.class_names]
+    if graph.task != "classes" or len(names) != 2:
+        return 1
+    named = [at for at, name in enumerate(names) if name in YES]
+    return named[0] if named else int(_truth(graph, settings).mean() <= 0.5)
 
 
 def loss_weights(graph: Graph, settings: Settings) -> tuple[float, ...] | None:
@@ -41,7 +49,7 @@ def loss_weights(graph: Graph, settings: Settings) -> tuple[float, ...] | None:
         return tuple((_training_units(graph, settings)[1] ** -2).tolist())
     if not weighted:
         return None
-    truth, names = _training_truth(graph, settings), graph.class_names
+    truth, names = _truth(graph, settings), graph.class_names
     exclusive = graph.task == "classes"
     counts = np.bincount(truth, minlength=len(names)) if exclusive else truth.sum(0, np.float64)
     weights = np.ones(len(names))
@@ -72,7 +80,7 @@ def warn_of_rounded_targets(graph: Graph, settings: Settings) -> None:
     """A store of version 1 holds them in float32, however far from zero they are."""
     if graph.task != "regression" or graph.target_shifts or not graph.location:
         return
-    for name, values in zip(graph.class_names, _training_truth(graph, settings).T, strict=True):
+    for name, values in zip(graph.class_names, _truth(graph, settings).T, strict=True):
         step, spread = np.spacing(abs(values).min()), np.ptp(values)
         if step > (spread / 256 or 1):
             message = "%s holds the target %r only in steps of %.3g. Prepare it again to keep more."
@@ -80,7 +88,7 @@ def warn_of_rounded_targets(graph: Graph, settings: Settings) -> None:
 
 
 def _training_units(graph: Graph, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
-    targets = _training_truth(graph, settings)
+    targets = _truth(graph, settings)
     deviation = targets.std(axis=0, dtype=np.float64)
     deviation[deviation == 0] = 1
     for column in np.flatnonzero((deviation < 1 / MOST_DEVIATION) | (deviation > MOST_DEVIATION)):
@@ -92,6 +100,6 @@ def _training_units(graph: Graph, settings: Settings) -> tuple[np.ndarray, np.nd
     return targets.mean(axis=0, dtype=np.float64), deviation
 
 
-def _training_truth(graph: Graph, settings: Settings) -> np.ndarray:
+def _truth(graph: Graph, settings: Settings, split: int = TRAIN) -> np.ndarray:
     truth = graph.labels if graph.targets is None else graph.targets
-    return truth[:][graph.splits[:][:, settings.split] == TRAIN]
+    return truth[:][graph.splits[:][:, settings.split] == split]

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
 from gnndask.nn.network import TARGET_MEAN, TARGET_SCALE, Network
 from gnndask.nn.ops import Features, Parameter
-from gnndask.nn.optimizers import SGD, Adam, Group, Optimizer
+from gnndask.nn.optimizers import OPTIMIZERS, Group, Optimizer
 from gnndask.nn.tracing import is_named_by
 from gnndask.nn.value import ALL_NODES, in_order
 from gnndask.options import flag, no_such
@@ -45,10 +46,11 @@ def optimizer(network: Network, settings: Settings) -> Optimizer:
         Group(name, rates.get(name, settings.lr), decays.get(name, settings.weight_decay))
         for name in rates | decays
     )
-    shared = settings.lr, settings.weight_decay, groups, settings.clip
-    if settings.optimizer == "sgd":
-        return SGD(*shared, momentum=settings.momentum)
-    return Adam(*shared, decoupled=settings.optimizer == "adamw")
+    kind = OPTIMIZERS[settings.optimizer]
+    own = {
+        each.name: vars(settings)[each.name] for each in fields(kind) if each.name in vars(settings)
+    }
+    return kind(**own, groups=groups)
 
 
 def saved(network: Network, graph: Graph, settings: Settings) -> dict[str, np.ndarray]:

@@ -16,6 +16,7 @@ from gnndask.graph.shifts import unshifted
 from gnndask.graph.store import check_unchanged
 from gnndask.nn.network import Network
 from gnndask.nn.optimizers import SGD
+from gnndask.nn.tasks import TASKS
 from gnndask.nn.value import Value, in_order
 from gnndask.options import no_such
 from gnndask.plan.parameters import ParameterLayout
@@ -51,7 +52,7 @@ def find_nodes(graph: Graph, ids: Sequence[Any]) -> np.ndarray:
 
 def find_output(model: TrainedModel, name: Any, flag: str) -> int:
     if str(name) not in model.class_names:
-        kind = {"classes": "class", "multi-label": "label", "regression": "target"}[model.task]
+        kind = TASKS[model.task].output
         raise InputError(no_such(flag, kind, str(name), model.class_names))
     return model.class_names.index(str(name))
 

@@ -10,6 +10,7 @@ from typing import Any
 from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
 from gnndask.graph.shifts import without_target_shifts
+from gnndask.nn.losses import LossOptions
 from gnndask.options import declared_options, flag
 from gnndask.readers.load import fit_to_recipe, load
 from gnndask.runs.checkpoint import Checkpoint
@@ -99,8 +100,9 @@ def continued(saved: Checkpoint, first: Checkpoint, epochs: int, path: Path) -> 
 
 
 def _differences(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    defaults = {each.name: each.default for each in declared_options(LossOptions)}  # if it had none
     settings = (
-        (name, then["settings"].get(name), now["settings"].get(name))
+        (name, (defaults | then["settings"]).get(name), now["settings"].get(name))
         for name in then["settings"] | now["settings"]
     )
     if then["settings"].get("model") is None and now["settings"].get("model"):

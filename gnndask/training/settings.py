@@ -6,7 +6,10 @@ from pathlib import Path
 from typing import Literal
 
 from gnndask.errors import InputError
-from gnndask.options import Options, flag, option
+from gnndask.nn.losses import LossOptions
+from gnndask.nn.metrics import SELECTING
+from gnndask.nn.optimizers import OPTIMIZERS
+from gnndask.options import Options, choice, flag, option
 from gnndask.sizes import parse_size
 
 MAX_PARTITIONS = 4096
@@ -78,7 +81,7 @@ class Place(Options):
 
 
 @dataclass(frozen=True)
-class Settings(Options):
+class Settings(LossOptions):
     members: int = option(
         1, "Model", "Train a committee; member k has the seed + k.", least=1, most=MAX_MEMBERS
     )
@@ -95,7 +98,7 @@ class Settings(Options):
         "Added to the gradient, times each weight; adamw shrinks the weights instead.",
         least=0,
     )
-    optimizer: Literal["adam", "adamw", "sgd"] = option("adam", "Training", "The optimiser.")
+    optimizer: choice(OPTIMIZERS) = option("adam", "Training", "The optimiser.")  # type: ignore[valid-type]
     momentum: float = option(0.0, "Training", "SGD's momentum.", least=0, below=1)
     group_lr: Mapping[str, float] | None = option(
         None, "Training", "Rates for some parameters, as in convs.0=0.001.", least=0
@@ -124,7 +127,7 @@ class Settings(Options):
     patience: int | None = option(
         None, "Training", "Stop this many epochs after the best validation score.", least=1
     )
-    metric: Literal["accuracy", "f1", "roc-auc", "rmse", "mae", "loss"] | None = option(
+    metric: choice(SELECTING) | None = option(  # type: ignore[valid-type]
         None,
         "Training",
         "The validation score that chooses the best epoch; by default accuracy, "

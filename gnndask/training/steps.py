@@ -22,9 +22,10 @@ from gnndask.graph.graph import SPLITS, Graph
 from gnndask.graph.reach import FAR
 from gnndask.graph.shifts import unshifted
 from gnndask.graph.store import check_unchanged
+from gnndask.nn.losses import LossOptions
 from gnndask.nn.models import MAX_WIDTH
 from gnndask.nn.network import Model, Network
-from gnndask.options import no_such, pick, refuse_unknown
+from gnndask.options import declared_options, no_such, pick, refuse_unknown
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.runtime import stepper
 from gnndask.runtime.job import Job, State
@@ -43,6 +44,7 @@ from gnndask.training.teams import load_job, open_team
 _LEFT_TO_THE_CALLER = {
     "accumulate": "Call forward and backward several times before a step.",
     **dict.fromkeys(("class_weights", "balance_classes"), "Weigh the classes in your own loss."),
+    **{each.name: "The loss is your own." for each in declared_options(LossOptions)},
     **dict.fromkeys(("eval_every", "patience"), "Evaluate with forward(training=False)."),
     **dict.fromkeys(
         ("out", "resume", "checkpoint_every", "tensorboard"),

@@ -42,7 +42,7 @@ def run(
         SCALE,
         gradient.array if with_gradient else None,
         tally.array,
-        **options,
+        **{"weights": backend.upload(np.ones(classes, np.float32))} | options,
     )
     return tally.read(), gradient.read()
 
@@ -83,7 +83,7 @@ def test_class_weights_and_predictions(backend, rng, classes):
     weights = rng.uniform(0, 3, classes).astype(np.float32)
     predicted = poisoned(backend, 75, 1, "misaligned")
     tally, gradient = run(
-        backend, *rows, class_weights=backend.upload(weights), predicted=predicted.array
+        backend, *rows, weights=backend.upload(weights), predicted=predicted.array
     )
     expected_tally, expected_gradient = reference(*rows, weights)
     assert_same_tally(tally, expected_tally)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gnndask.backends.protocol import AdamScalars, SgdScalars
+from gnndask.nn.optimizers import AdamScalars, SgdScalars
 from tests.backends.matrices import Placed, assert_close, writable
 
 
@@ -64,7 +64,7 @@ def test_sgd(backend, rng, size, momentum, weight_decay, options):
     for _ in range(4):
         gradient = Placed(backend, rng.normal(size=(1, size)))
         scalars = SgdScalars(options.get("gradient_scale", 1), weight_decay, 0.1, momentum)
-        arrays = parameters.array[0], gradient.array[0], velocity.array[0]
+        arrays = parameters.array[0], gradient.array[0], velocity.array
         backend.sgd(*arrays, on_device(backend, scalars))
         v = momentum * v + options.get("gradient_scale", 1) * gradient.values + weight_decay * p
         p = p - 0.1 * v

@@ -60,6 +60,8 @@ inline int max(int a, int b) { return a > b ? a : b; }
 extern "C" float expf(float) noexcept;
 extern "C" float logf(float) noexcept;
 extern "C" float log1pf(float) noexcept;
+extern "C" float expm1f(float) noexcept;
+extern "C" float powf(float, float) noexcept;
 extern "C" float fmaxf(float, float) noexcept;
 extern "C" float fabsf(float) noexcept;
 extern "C" float sqrtf(float) noexcept;

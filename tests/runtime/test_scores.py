@@ -8,10 +8,10 @@ from scipy.special import softmax
 
 from gnndask import GraphSAGE, from_arrays
 from gnndask.graph.partition import Partitioning
-from gnndask.runtime import scores
+from gnndask.nn.metrics import METRICS, macro_f1
 from gnndask.runtime.exchange import LocalExchange
 from gnndask.runtime.job import Schedule
-from gnndask.runtime.roc_auc import roc_aucs
+from gnndask.runtime.ranking import ranked_scores
 from tests.harness import Team, make_job
 from tests.reference import dense
 from tests.samples import random_arrays
@@ -76,12 +76,14 @@ def test_f1_leaves_out_classes_that_are_neither_labelled_nor_predicted(metrics):
         np.bincount(each, minlength=5) for each in (labels[labels == predicted], predicted, labels)
     ]
     expected = metrics.f1_score(labels, predicted, average="macro")
-    assert scores.macro_f1(np.array(counts)) == pytest.approx(expected)
+    assert macro_f1(np.array(counts)) == pytest.approx(expected)
 
 
 def test_roc_auc_counts_ties_as_half_and_ranks_saturated_logits(metrics):
     random = np.random.default_rng(0)
     margins, labels = random.integers(-3, 4, 50) * 1000.0, random.integers(2, size=50)
     logits = np.stack([np.zeros(50), margins], axis=1)
-    found, *_ = roc_aucs(LocalExchange(), logits, labels, np.zeros(50, np.uint8))
+    found, *_ = ranked_scores(
+        METRICS["roc-auc"], LocalExchange(), logits, labels, np.zeros(50, np.uint8), [1]
+    )
     assert found == pytest.approx(metrics.roc_auc_score(labels, margins))

@@ -223,7 +223,8 @@ class CpuBackend:
         scale: float,
         gradient: np.ndarray | None,
         tally: np.ndarray,
-        class_weights: np.ndarray | None = None,
+        weights: np.ndarray,
+        form: tuple[float, float] = (0.0, 0.0),
         predicted: np.ndarray | None = None,
     ) -> None:
         loss.softmax_cross_entropy(
@@ -234,7 +235,8 @@ class CpuBackend:
             float(scale),
             matrix(gradient),
             matrix(tally),
-            address(class_weights),
+            address(weights),
+            *map(float, form),
             matrix(predicted),
             *logits.shape,
         )
@@ -249,6 +251,7 @@ class CpuBackend:
         gradient: np.ndarray | None,
         tally: np.ndarray,
         weights: np.ndarray,
+        form: tuple[float, float],
     ) -> None:
         kernel(
             self._zero,
@@ -259,6 +262,7 @@ class CpuBackend:
             matrix(gradient),
             matrix(tally),
             matrix(weights.reshape(1, -1)),
+            *map(float, form),
             *outputs.shape,
         )
 
@@ -271,9 +275,18 @@ class CpuBackend:
         gradient: np.ndarray | None,
         tally: np.ndarray,
         weights: np.ndarray,
+        form: tuple[float, float] = (0.0, 0.0),
     ) -> None:
         self._columnwise_loss(
-            loss.binary_cross_entropy, logits, targets, splits, scale, gradient, tally, weights
+            loss.binary_cross_entropy,
+            logits,
+            targets,
+            splits,
+            scale,
+            gradient,
+            tally,
+            weights,
+            form,
         )
 
     def squared_error(
@@ -285,9 +298,10 @@ class CpuBackend:
         gradient: np.ndarray | None,
         tally: np.ndarray,
         weights: np.ndarray,
+        form: tuple[float, float] = (np.inf, 1.0),
     ) -> None:
         self._columnwise_loss(
-            loss.squared_error, outputs, targets, splits, scale, gradient, tally, weights
+            loss.squared_error, outputs, targets, splits, scale, gradient, tally, weights, form
         )
 
     def pool_members(self, logits: np.ndarray, out: np.ndarray, exclusive: bool) -> None:
@@ -321,10 +335,10 @@ class CpuBackend:
         self,
         parameters: np.ndarray,
         gradient: np.ndarray,
-        velocity: np.ndarray,
+        moments: np.ndarray,
         scalars: np.ndarray,
     ) -> None:
-        optimizers.sgd(parameters, gradient, velocity, scalars)
+        optimizers.sgd(parameters, gradient, moments[0], scalars)
 
     @np.errstate(all="ignore")
     def clip_scale(self, squares: np.ndarray, limit: float, scale: np.ndarray) -> None:

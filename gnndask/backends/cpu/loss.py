@@ -51,6 +51,16 @@ def _peak(zero: float, logits: Matrix, row: int, first: int, classes: int) -> fl
     return lane_max(largest)
 
 
+@inlined
+def _focal(minus_log: float, gamma: float) -> tuple[float, float]:
+    """−(1 − p)^γ · log p, and its gradient as a multiple of that of −log p."""
+    if gamma == 0:
+        return minus_log, 1.0
+    missed = -math.expm1(-minus_log)
+    loss = minus_log * missed**gamma
+    return loss, missed**gamma + gamma * (1 - missed) * loss / missed if missed > 0 else 0.0
+
+
 @kernel
 def softmax_cross_entropy(
     zero: float,
@@ -60,13 +70,17 @@ def softmax_cross_entropy(
     scale: float,
     gradient: Matrix,
     tally: Matrix,
-    class_weights: int,
+    weights: int,
+    gamma: float,
+    smoothing: float,
     predictions: Matrix,
     rows: int,
     classes: int,
 ) -> None:
-    """`gradient`, `class_weights` and `predictions` have the address 0 where there are none."""
-    zeros = splat(zero, LANES)
+    """`gradient` and `predictions` have the address 0 where there are none."""
+    zeros, spread, all_spread = splat(zero, LANES), smoothing / classes, 0.0
+    for column in range(classes):
+        all_spread += spread * peek(zero, weights, column)
     for row in range(rows):
         split = peek(np.uint8, splits, row)
         if gradient[0] and split != TRAIN:
@@ -82,8 +96,12 @@ def softmax_cross_entropy(
         if predictions[0]:
             poke(cast(predicted, zero), predictions[0] + row * predictions[1], 0)
         label = peek(np.int32, labels, row)
-        weight = np.float64(peek(zero, class_weights, label)) if class_weights else 1.0
-        margin = peak - peek(zero, here, label)
+        weight = (1 - smoothing) * peek(zero, weights, label)
+        margin, spread_margins = peak - peek(zero, here, label), 0.0
+        for column in range(classes if smoothing else 0):
+            spread_margins += (
+                spread * peek(zero, weights, column) * (peak - peek(zero, here, column))
+            )
 
         learns = gradient[0] != 0 and split == TRAIN
         powers = zeros
@@ -96,19 +114,25 @@ def softmax_cross_entropy(
             if learns:
                 write(power, gradient, row, column, count)
         total = np.float64(lane_sum(powers))
+        loss, factor = _focal(math.log(total) + margin, gamma)
         if learns:
+            pull = weight * factor
             target = gradient[0] + row * gradient[1]
             at_label = peek(zero, target, label)
             for column in range(0, classes, LANES):
                 count = min(LANES, classes - column)
                 power = read(zero, gradient, row, column, count)
-                write(power * (weight * scale / total), gradient, row, column, count)
-            poke(cast((at_label / total - 1) * weight * scale, zero), target, label)
+                write(power * ((pull + all_spread) * scale / total), gradient, row, column, count)
+            slope = (at_label / total - 1) * pull + at_label / total * all_spread
+            poke(cast(slope * scale, zero), target, label)
+            for column in range(classes if smoothing else 0):
+                slope = peek(zero, target, column) - spread * scale * peek(zero, weights, column)
+                poke(cast(slope, zero), target, column)
 
         counts = tally[0] + split * tally[1]
         correct = 1.0 if predicted == label else 0.0
         for position, amount in (
-            (0, weight * (math.log(total) + margin)),
+            (0, weight * loss + all_spread * math.log(total) + spread_margins),
             (1, correct),
             (2, 1.0),
             (TALLY_HEAD + label, correct),
@@ -116,6 +140,18 @@ def softmax_cross_entropy(
             (TALLY_HEAD + 2 * classes + label, 1.0),
         ):
             _add(counts, position, amount)
+
+
+@inlined
+def _binary_loss(logit: float, target: float, weight: float, gamma: float) -> tuple[float, float]:
+    """The focal loss of one logit for a target from 0 to 1, and its gradient."""
+    loss = slope = 0.0
+    for sign, share in ((-1.0, weight * target), (1.0, 1.0 - target)):
+        minus_log = max(sign * logit, 0.0) + math.log1p(math.exp(-abs(np.float64(logit))))
+        focal, factor = _focal(minus_log, gamma)
+        loss += share * focal
+        slope -= share * sign * factor * math.expm1(-minus_log)
+    return loss, slope
 
 
 @kernel
@@ -128,6 +164,8 @@ def binary_cross_entropy(
     gradient: Matrix,
     tally: Matrix,
     weights: Matrix,
+    gamma: float,
+    smoothing: float,
     rows: int,
     labels: int,
 ) -> None:
@@ -140,20 +178,32 @@ def binary_cross_entropy(
         if split == NO_SPLIT:
             continue
 
-        losses = mistakes = zeros
+        losses, mistakes, learns = zeros, zeros, gradient[0] != 0 and split == TRAIN
+        plain, others = gamma == 0 and smoothing == 0, 0.0
         for column in range(0, labels, LANES):
             count = min(LANES, labels - column)
             logit = read(zero, logits, row, column, count)
             target = read(zero, targets, row, column, count)
-            weight = where_less(zeros, target, read(zero, weights, 0, column, count), ones)
             sign = ones - target * 2
-            against = logit * sign
-            loss = weight * log_add_exp(zero, against, zeros)
-            losses = losses + keep_first(loss, count, zeros)
-            if gradient[0] and split == TRAIN:
-                power = exp(zero, where_less(against, zeros, against, zeros - against))
-                wrong = where_less(against, zeros, power, ones) / (power + 1)
-                write(wrong * weight * sign * (scale / labels), gradient, row, column, count)
+            if plain:
+                weight = where_less(zeros, target, read(zero, weights, 0, column, count), ones)
+                against = logit * sign
+                loss = weight * log_add_exp(zero, against, zeros)
+                losses = losses + keep_first(loss, count, zeros)
+                if learns:
+                    power = exp(zero, where_less(against, zeros, against, zeros - against))
+                    wrong = where_less(against, zeros, power, ones) / (power + 1)
+                    write(wrong * weight * sign * (scale / labels), gradient, row, column, count)
+            for at in range(column, column if plain else column + count):
+                one, slope = _binary_loss(
+                    peek(zero, logits[0] + row * logits[1], at),
+                    peek(zero, targets[0] + row * targets[1], at) * (1 - smoothing) + smoothing / 2,
+                    peek(zero, weights[0], at),
+                    gamma,
+                )
+                others += one
+                if learns:
+                    poke(cast(slope * scale / labels, zero), gradient[0] + row * gradient[1], at)
             predicted = where_less(zeros, logit, ones, zeros)
             mistakes = mistakes + (predicted - target) * sign
             for block in range(3):
@@ -161,7 +211,7 @@ def binary_cross_entropy(
                 _add_columns(amounts, tally, split, TALLY_HEAD + block * labels + column, count)
 
         counts = tally[0] + split * tally[1]
-        _add(counts, 0, lane_sum(losses) / labels)
+        _add(counts, 0, (lane_sum(losses) + others) / labels)
         _add(counts, 1, 1.0 if lane_sum(mistakes) == 0 else 0.0)
         _add(counts, 2, 1.0)
 
@@ -176,6 +226,8 @@ def squared_error(
     gradient: Matrix,
     tally: Matrix,
     weights: Matrix,
+    delta: float,
+    factor: float,
     rows: int,
     width: int,
 ) -> None:
@@ -190,8 +242,11 @@ def squared_error(
         for column in range(width):
             target = np.float64(peek(zero, targets[0] + row * targets[1], column))
             error = peek(zero, outputs[0] + row * outputs[1], column) - target
-            weighted = peek(zero, weights[0], column) * error
-            loss += weighted * error
+            weight = peek(zero, weights[0], column)
+            bend = delta / math.sqrt(weight) if weight > 0 else math.inf  # in the target's units
+            pull = bend if error > bend else -bend if error < -bend else error
+            weighted = factor * weight * pull
+            loss += weighted * (2 * error - pull)
             if gradient[0] and split == TRAIN:
                 slope = cast(weighted * (2 * scale / width), zero)
                 poke(slope, gradient[0] + row * gradient[1], column)

@@ -89,6 +89,7 @@ LOSS_BATCH = _struct(
     width=np.int32,
     group=np.int32,
     scale=np.float32,
+    form=(np.float32, (2,)),
 )
 
 

@@ -108,8 +108,8 @@ class CudaBackend(Losses, Neighbourhoods, Scores):
     def adam(self, parameters: Array, gradient: Array, moments: Array, scalars: Array) -> None:
         self._launch_on_parameters(ADAM, parameters, gradient, moments[0], moments[1], scalars)
 
-    def sgd(self, parameters: Array, gradient: Array, velocity: Array, scalars: Array) -> None:
-        self._launch_on_parameters(SGD, parameters, gradient, velocity, scalars)
+    def sgd(self, parameters: Array, gradient: Array, moments: Array, scalars: Array) -> None:
+        self._launch_on_parameters(SGD, parameters, gradient, moments[0], scalars)
 
     def clip_scale(self, squares: Array, limit: float, scale: Array) -> None:
         given = contiguous(squares, np.float64), *ints(squares.size), np.float64(limit)

@@ -109,7 +109,7 @@ class CountingGpu:
     def squared_error(self, outputs: Array, *given: Any) -> None:
         self._sums(len(outputs), given[4].size)
 
-    def add_ranked_pairs(self, logits: Array, *_: Any) -> None:
+    def add_ranking(self, metric: str, logits: Array, *_: Any) -> None:
         self._scratch(24 * len(logits))
 
     def confusion(self, predicted: Array, labels: Array, splits: Array, classes: int) -> Array:

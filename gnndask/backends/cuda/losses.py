@@ -35,11 +35,12 @@ class Losses(Sums):
         scale: float,
         gradient: Array | None,
         tally: Array,
-        class_weights: Array | None = None,
+        weights: Array,
+        form: tuple[float, float] = (0.0, 0.0),
         predicted: Array | None = None,
     ) -> None:
-        batch = _batch(logits, splits, scale, gradient, COLUMNS_PER_LANE)
-        weights = None if class_weights is None else contiguous(class_weights, np.float32)
+        batch = _batch(logits, splits, scale, gradient, form, COLUMNS_PER_LANE)
+        weights = contiguous(weights, np.float32)
         own = contiguous(labels, np.int32), weights, floats(predicted), *_counted(tally)
         self._launch_loss(SOFTMAX_CROSS_ENTROPY, batch, own, tally[:, :1])
 
@@ -52,8 +53,9 @@ class Losses(Sums):
         gradient: Array | None,
         tally: Array,
         weights: Array,
+        form: tuple[float, float] = (0.0, 0.0),
     ) -> None:
-        batch = _batch(logits, splits, scale, gradient, COLUMNS_PER_LANE)
+        batch = _batch(logits, splits, scale, gradient, form, COLUMNS_PER_LANE)
         own = floats(targets), contiguous(weights, np.float32), *_counted(tally)
         self._launch_loss(BINARY_CROSS_ENTROPY, batch, own, tally[:, :1])
 
@@ -66,8 +68,9 @@ class Losses(Sums):
         gradient: Array | None,
         tally: Array,
         weights: Array,
+        form: tuple[float, float] = (np.inf, 1.0),
     ) -> None:
-        batch = _batch(outputs, splits, scale, gradient, columns_per_lane=1)
+        batch = _batch(outputs, splits, scale, gradient, form, columns_per_lane=1)
         own = floats(targets), contiguous(weights, np.float32)
         self._launch_loss(SQUARED_ERROR, batch, own, tally[:, : TALLY_HEAD + 4 * outputs.shape[1]])
 
@@ -96,12 +99,17 @@ class Losses(Sums):
 
 
 def _batch(
-    outputs: Array, splits: Array, scale: float, gradient: Array | None, columns_per_lane: int
+    outputs: Array,
+    splits: Array,
+    scale: float,
+    gradient: Array | None,
+    form: tuple[float, float],
+    columns_per_lane: int,
 ) -> np.ndarray:
     rows, width = outputs.shape
     group = lanes_for(blocks_for(width, columns_per_lane))
     arrays = floats(outputs), floats(gradient), address(splits, np.uint8)
-    return np.array((*arrays, rows, width, group, scale), LOSS_BATCH)
+    return np.array((*arrays, rows, width, group, scale, form), LOSS_BATCH)
 
 
 def _counted(tally: Array) -> tuple[Array, np.int64]:

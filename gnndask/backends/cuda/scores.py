@@ -1,5 +1,7 @@
 """Launches of the scores that need every node's logits, which so stay on the device."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from gnndask.backends.cuda.arguments import contiguous, floats, ints
@@ -12,28 +14,37 @@ from gnndask.graph.graph import SPLITS
 RANK_BASELINES = Kernel("scores.cu", "rank_baselines")
 RANK_KEYS = Kernel("scores.cu", "rank_keys")
 MERGE_RUNS = Kernel("scores.cu", "merge_runs")
-COUNT_RANKED_PAIRS = Kernel("scores.cu", "count_ranked_pairs")
+SUM_RANKS = Kernel("scores.cu", "sum_ranks")
 MISSED_PROBABILITY = Kernel("scores.cu", "missed_probability")
 COUNT_CONFUSION = Kernel("scores.cu", "count_confusion")
 
 
 class Scores(Sums):
-    def add_ranked_pairs(self, logits: Array, truth: Array, splits: Array, pairs: Array) -> None:
-        rows, classes = logits.shape
+    def add_ranking(
+        self,
+        metric: str,
+        logits: Array,
+        truth: Array,
+        splits: Array,
+        classes: Sequence[int],
+        sums: Array,
+    ) -> None:
+        rows, width = logits.shape
         scratch, splits = self.scratch((3, rows), np.uint64), contiguous(splits, np.uint8)
         baselines, exclusive = scratch[2].view(np.float64), truth.ndim == 1
         known = (contiguous(truth, np.int32), floats(None)) if exclusive else (None, floats(truth))
         if exclusive:
-            self._on_rows(RANK_BASELINES, rows, floats(logits), *ints(rows, classes), baselines)
-        for column in range(classes - len(pairs), classes):
+            sizes = ints(rows, width, 1 - classes[0])
+            self._on_rows(RANK_BASELINES, rows, floats(logits), *sizes, baselines)
+        for place, column in enumerate(classes):
             keys, spare = scratch[0], scratch[1]
             given = floats(logits), *known, splits, baselines, *ints(rows, column)
             self._on_rows(RANK_KEYS, rows, *given, keys)
             for power in range(max(0, rows - 1).bit_length()):
                 self._on_rows(MERGE_RUNS, rows, keys, *ints(rows), np.int64(1 << power), spare)
                 keys, spare = spare, keys
-            counted = contiguous(pairs[column - classes], np.float64)
-            self._on_rows(COUNT_RANKED_PAIRS, rows, keys, *ints(rows), counted)
+            counted = contiguous(sums[place], np.float64)
+            self._on_rows(SUM_RANKS, rows, keys, *ints(rows, metric == "pr-auc"), counted)
 
     def add_missed_probability(
         self, logits: Array, labels: Array, splits: Array, out: Array

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from gnndask.graph.limits import LIMITS
 from gnndask.nn.value import ALL_NODES, Nodes, Op, Rows, Shape, Value
 
 
@@ -77,5 +76,4 @@ class Selector(Leaf, saved_as="selector"):
     run: int
 
     def accepts(self, *inputs: Value) -> bool:
-        fits = self.width <= self.rows <= LIMITS["features"]
-        return not inputs and fits and 0 < self.run <= self.rows
+        return not inputs and self.width <= self.rows and 0 < self.run <= self.rows

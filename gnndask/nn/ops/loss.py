@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from gnndask.graph.kinds import Task
+from gnndask.graph.kinds import TaskName
 from gnndask.nn.operands import Launch, Operands
+from gnndask.nn.tasks import TASKS
 from gnndask.nn.value import Op, Shape, Value
 
 
@@ -16,10 +17,11 @@ class Loss(Op):
     With no task, the loss is the caller's, who hands over its gradient.
     """
 
-    task: Task | None
+    task: TaskName | None
     scale: float | None
     member: int = 0  # whose tally it is; a committee's own comes after its members'
     weights: tuple[float, ...] | None = None  # of the classes or outputs; see the protocol
+    form: tuple[float, ...] = ()  # which of the task's losses; see `nn/losses.py`
     predicts: bool = False
 
     def shape(self, *inputs: Value) -> Shape:
@@ -29,22 +31,11 @@ class Loss(Op):
         (logits,), out = step.inputs, step.output
         if self.task is None:
             return [Launch("map", (step.handed_gradient(), out, step.epilogue(empty=True), 0))]
-        kernel = {"classes": "softmax_cross_entropy", "regression": "squared_error"}.get(
-            self.task, "binary_cross_entropy"
-        )
-        known = (
-            step.node_array("labels" if self.task == "classes" else "targets"),
-            step.node_array("splits"),
-        )
-        weights = self.weights or (() if self.task == "classes" else (1.0,) * logits.width)
-        tally = step.tally()
-        given = (
-            self.scale or 0.0,
-            None if self.scale is None else out,
-            tally,
-            step.constant(weights) if weights else None,
-        )
-        return [Launch(kernel, (logits, *known, *given, *[out] * self.predicts))]
+        task, gradient = TASKS[self.task], None if self.scale is None else out
+        known = step.node_array(task.truth), step.node_array("splits")
+        weights = step.constant(self.weights or (1.0,) * logits.width)
+        given = self.scale or 0.0, gradient, step.tally(), weights, self.form
+        return [Launch(task.kernel, (logits, *known, *given, *[out] * self.predicts))]
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from gnndask.errors import InputError
-from gnndask.graph.kinds import NodeType, Task
+from gnndask.graph.kinds import NodeType, TaskName
 from gnndask.graph.node_types import given_types, model_places
 from gnndask.graph.raw import Labels, RawGraph, listed
 from gnndask.graph.recipe import Recipe
@@ -40,7 +40,7 @@ def read_nodes(
     table: Table,
     options: TableOptions,
     recipe: Recipe | None,
-    task: Task | None,
+    task: TaskName | None,
 ) -> RawGraph:
     names, origin = table.names, table.origin
     if recipe is not None and recipe["kind"] == "columns":

@@ -12,7 +12,7 @@ import numpy as np
 from gnndask.errors import InputError
 from gnndask.graph.build import build_graph
 from gnndask.graph.graph import Graph
-from gnndask.graph.kinds import Task
+from gnndask.graph.kinds import TaskName
 from gnndask.graph.raw import RawGraph, listed
 from gnndask.graph.recipe import Recipe, check_recipe
 from gnndask.readers.tables.database import Database, open_database, reading
@@ -42,7 +42,7 @@ def from_tables(
     *,
     id: Column | None = None,
     label: Column | Sequence[Column] | None = None,
-    task: Task | None = None,
+    task: TaskName | None = None,
     type_column: Column | None = None,
     split_column: Column | None = None,
     features: Sequence[Column] | None = None,
@@ -91,7 +91,11 @@ def from_tables(
 
 
 def read_tables(
-    edges: Any, nodes: Any, options: TableOptions, recipe: Recipe | None, task: Task | None = None
+    edges: Any,
+    nodes: Any,
+    options: TableOptions,
+    recipe: Recipe | None,
+    task: TaskName | None = None,
 ) -> RawGraph:
     check_task(task)
     if recipe is not None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gnndask.errors import InputError
-from gnndask.graph.kinds import Task
+from gnndask.graph.kinds import TaskName
 from gnndask.graph.limits import check_limit, check_memory
 from gnndask.graph.raw import Labels, counted, listed
 from gnndask.readers.labels import name_classes
@@ -22,7 +22,7 @@ _GROUPED_AMOUNT = re.compile(r"[-+]?\d{1,3}((,\d{3})+\.|(\.\d{3})+,)\d+")
 
 
 def read_labels(
-    nodes: NodeTable, columns: Sequence[int], task: Task | None, decimal_comma: bool
+    nodes: NodeTable, columns: Sequence[int], task: TaskName | None, decimal_comma: bool
 ) -> Labels:
     """`decimal_comma` says that the table's other numbers have one."""
     names = [nodes.table.names[column] for column in columns]

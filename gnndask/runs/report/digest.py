@@ -12,7 +12,6 @@ from gnndask.runs.report.classes import ClassScores, class_scores
 from gnndask.runs.report.curve import Curve, Point
 from gnndask.runs.report.partition_loads import RECENT_EPOCHS, Load, RecentLoads
 from gnndask.runs.report.partition_scores import PartitionHistory, PartitionScores
-from gnndask.runs.report.scores import SCORES as SCORES  # for `runs/tensorboard.py`
 from gnndask.runs.report.scores import Evaluation, merit, scores_in
 from gnndask.runs.report.time_left import TimeLeft
 from gnndask.runtime.records import Record

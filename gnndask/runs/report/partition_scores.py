@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gnndask.nn.tasks import TASKS
 from gnndask.runs.report.curve import Point
 from gnndask.runs.report.scores import Scores, merit, scores_in
 from gnndask.runtime.records import Record
@@ -39,8 +40,7 @@ class PartitionHistory:
 
     def __init__(self, metric: str, task: str) -> None:
         # Partitions have no ROC-AUC, nor an F1 of classes.
-        by_task = {"regression": "mae" if metric == "mae" else "rmse", "multi-label": "f1"}
-        self._score, self._split = by_task.get(task, "accuracy"), "val"
+        self._score, self._split = "mae" if metric == "mae" else TASKS[task].metric, "val"
         self._samples: list[tuple[int, np.ndarray]] = []  # [partitions, (loss, score)]
         self._seen, self._stride = 0, 1
         self._last: tuple[int, np.ndarray] | None = None

@@ -3,18 +3,10 @@
 from typing import Any, NamedTuple
 
 from gnndask.graph.graph import SPLITS
-from gnndask.runtime.scores import LOWER_IS_BETTER
+from gnndask.nn.metrics import METRICS
 
-SCORES = {
-    "accuracy": "accuracy",
-    "f1": "F1",
-    "micro_f1": "micro-F1",
-    "roc_auc": "ROC-AUC",
-    "rmse": "RMSE",
-    "mae": "MAE",
-    "r2": "R²",
-    "loss": "loss",
-}
+SCORES = {metric.key: metric.title for metric in METRICS.values()}
+LOWER_IS_BETTER = {metric.key for metric in METRICS.values() if metric.lower_is_better}
 
 Scores = dict[str, dict[str, float]]  # by split, then by name
 

@@ -32,8 +32,8 @@ from gnndask.backends.cuda.vectors import (
     RAGGED_VECTOR,
 )
 from gnndask.backends.epilogue import Code, Spread
-from gnndask.backends.protocol import AdamScalars, SgdScalars
 from gnndask.nn.ops import RowWise
+from gnndask.nn.optimizers import AdamScalars, SgdScalars
 from gnndask.plan.kernel_ops import MAX_STAGES
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="needs NVRTC")

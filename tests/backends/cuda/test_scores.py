@@ -7,7 +7,8 @@ from scipy.special import softmax
 import gnndask as gd
 from gnndask.backends.cuda.backend import CudaBackend
 from gnndask.backends.cuda.gpu import Gpu
-from gnndask.runtime.roc_auc import ranked_classes, roc_aucs_from_pairs
+from gnndask.backends.protocol import RANKED_ON_DEVICE
+from gnndask.runtime.ranking import mean_over_classes
 from tests.backends.matrices import Placed, writable
 from tests.samples import random_arrays
 
@@ -21,7 +22,8 @@ def gpu(cuda_device):
 
 @pytest.mark.parametrize("rows", [1, 64, 301])
 @pytest.mark.parametrize(("classes", "exclusive"), [(2, True), (5, True), (1, False), (3, False)])
-def test_roc_auc_with_ties_saturated_logits_and_absent_classes(gpu, rng, rows, classes, exclusive):
+@pytest.mark.parametrize("metric", RANKED_ON_DEVICE)
+def test_ties_saturated_logits_and_absent_classes(gpu, rng, metric, rows, classes, exclusive):
     metrics = pytest.importorskip("sklearn.metrics")
     distinct = rng.normal(size=(20, classes)) * (1000 if classes <= 2 else 1)
     distinct[0], distinct[1] = 0.0, -0.0
@@ -29,18 +31,21 @@ def test_roc_auc_with_ties_saturated_logits_and_absent_classes(gpu, rng, rows, c
     splits = rng.choice(4, rows, p=[0.6, 0.3, 0, 0.1]).astype(np.uint8)
     labels = rng.integers(min(classes, 4), size=rows, dtype=np.int32)
     has = np.eye(classes, dtype=bool)[labels] if exclusive else rng.random((rows, classes)) < 0.3
-    ranked = ranked_classes(classes, exclusive)
+    ranked = range(classes == 2, classes)
     pairs = writable(gpu, np.zeros((len(ranked), 2, 3)))
     truth = gpu.upload(labels if exclusive else has.astype(np.float32))
-    gpu.add_ranked_pairs(logits.array, truth, gpu.upload(splits), pairs)
+    gpu.add_ranking(metric, logits.array, truth, gpu.upload(splits), ranked, pairs)
+    score = {"roc-auc": metrics.roc_auc_score, "pr-auc": metrics.average_precision_score}[metric]
 
     scores = logits.values
     if exclusive:
         scores = scores - scores[:, :1] if classes == 2 else softmax(scores, axis=1)
-    for split, found in enumerate(roc_aucs_from_pairs(gpu.read(pairs)[None])[0]):
+    for split, found in enumerate(mean_over_classes(gpu.read(pairs)[None])[0]):
         columns = [(has[splits == split, at], scores[splits == split, at]) for at in ranked]
-        areas = [metrics.roc_auc_score(*each) for each in columns if len(set(each[0])) == 2]
-        np.testing.assert_allclose(found, np.mean(areas) if areas else np.nan, 1e-12)
+        areas = [score(*each) for each in columns if len(set(each[0])) == 2]
+        np.testing.assert_allclose(
+            found, np.mean(areas) if areas else np.nan, 0, 1e-12 if metric == "roc-auc" else 3e-8
+        )
 
 
 @pytest.mark.parametrize("rows", [0, 2500])

@@ -45,7 +45,15 @@ def test_no_shape_changes_a_result(cuda_device, rng, field, value):
 
         tally = Placed(backend, np.zeros((3, 3 + 3 * 41)), dtype=np.float64)
         labels, splits = (backend.upload(np.zeros(SOURCES, t)) for t in (np.int32, np.uint8))
-        backend.softmax_cross_entropy(x.array[:, :41], labels, splits, 1.0, None, tally.array)
+        backend.softmax_cross_entropy(
+            x.array[:, :41],
+            labels,
+            splits,
+            1.0,
+            None,
+            tally.array,
+            backend.upload(np.ones(41, np.float32)),
+        )
         logs = log_softmax(x.values[:, :41], axis=1)
         head = [-logs[:, 0].sum(), (logs.argmax(axis=1) == 0).sum(), SOURCES]
         assert_close(tally.read()[0, :3], head)

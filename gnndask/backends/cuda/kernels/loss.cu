@@ -14,6 +14,7 @@ struct LossBatch {
     int width;
     int group;
     float scale;
+    float form[2];  // as in backends/protocol.py
 
     __device__ __forceinline__ int lane() const { return threadIdx.x & (group - 1); }
 
@@ -33,21 +34,46 @@ struct LossBatch {
     }
 };
 
+// The focal loss -(1 - p)^gamma * log(p), and its gradient as a multiple of that of -log(p).
+struct Focal {
+    float loss;
+    float factor = 1.0f;
+
+    __device__ __forceinline__ Focal(float minus_log, float gamma) : loss(minus_log) {
+        if (gamma == 0.0f) return;
+        const float missed = -expm1f(-minus_log), share = powf(missed, gamma);
+        loss *= share;
+        factor = missed > 0.0f ? share + gamma * (1.0f - missed) * loss / missed : 0.0f;
+    }
+};
+
 __global__ void __launch_bounds__(MAX_THREADS) softmax_cross_entropy(
-    const LossBatch batch, const int* labels, const float* class_weights, const Floats predicted,
+    const LossBatch batch, const int* labels, const float* weights, const Floats predicted,
     double* tally, int64 tally_stride, double* partials) {
     const int classes = batch.width, lane = batch.lane(), group = batch.group;
     const Counts counts(tally, tally_stride, classes);
+    const float smoothing = batch.form[1], spread = smoothing / classes;
+    float all_spread = 0.0f;
+    if (smoothing > 0.0f) {
+        for (int column = 0; column < classes; ++column) all_spread += spread * weights[column];
+    }
     SplitSums losses;
     batch.for_each_row([&](int64 row, int split) {
         const int label = split < SPLITS ? labels[row] : -1;
         const bool scored = label >= 0 && label < classes;
-        const float weight = scored && class_weights ? class_weights[label] : 1.0f;
+        const float weight = scored ? (1.0f - smoothing) * weights[label] : 0.0f;
         const float* const logits = batch.outputs.row(row);
         const Softmax softmax(logits, scored ? classes : 0, lane, group);
+        // The label's own lane hands its logit round, since it may soon write over it.
+        const bool holds_label = scored && (label & (group - 1)) == lane;
+        const float own = holds_label ? -softmax.log_probability(logits[label]) : 0.0f;
+        const Focal focal(group_sum(own, group), batch.form[0]);
 
-        if (scored && (label & (group - 1)) == lane) {
-            losses.add(split, -weight * softmax.log_probability(logits[label]));
+        for (int column = lane; scored && smoothing > 0.0f && column < classes; column += group) {
+            losses.add(split, -spread * weights[column] * softmax.log_probability(logits[column]));
+        }
+        if (holds_label) {
+            losses.add(split, weight * focal.loss);
             counts.add(split, NODES);
             counts.add(split, TALLY_HEAD + classes + softmax.prediction);
             counts.add(split, TALLY_HEAD + 2 * classes + label);
@@ -64,7 +90,8 @@ __global__ void __launch_bounds__(MAX_THREADS) softmax_cross_entropy(
             float slope = 0.0f;
             if (scored && split == TRAIN) {
                 const float probability = expf(logits[column] - softmax.largest) * inverse_sum;
-                slope = weight * (probability - (column == label ? 1.0f : 0.0f));
+                slope = weight * focal.factor * (probability - (column == label ? 1.0f : 0.0f));
+                if (smoothing > 0.0f) slope += all_spread * probability - spread * weights[column];
             }
             batch.set_gradient(row, column, slope);
         }
@@ -88,10 +115,15 @@ __global__ void __launch_bounds__(MAX_THREADS) binary_cross_entropy(
             if (split < SPLITS) {
                 const float logit = batch.outputs.row(row)[column];
                 const bool labelled = targets.row(row)[column] > 0.0f, predicted = logit > 0.0f;
-                const float against = labelled ? -logit : logit;
-                const float weight = labelled ? weights[column] : 1.0f;
-                loss += weight * softplus(against);
-                slope = (labelled ? -weight : weight) / (1.0f + expf(-against));
+                const auto add_side = [&](bool has_label, float part) {
+                    const float against = has_label ? -logit : logit;
+                    const float weight = part * (has_label ? weights[column] : 1.0f);
+                    const Focal focal(softplus(against), batch.form[0]);
+                    loss += weight * focal.loss;
+                    slope += (has_label ? -weight : weight) * focal.factor / (1.0f + expf(-against));
+                };
+                add_side(labelled, 1.0f - batch.form[1] / 2);
+                if (batch.form[1] > 0.0f) add_side(!labelled, batch.form[1] / 2);
                 mistakes += labelled != predicted;
                 if (labelled && predicted) counts.add(split, TALLY_HEAD + column);
                 if (predicted) counts.add(split, TALLY_HEAD + labels + column);
@@ -120,7 +152,8 @@ __global__ void __launch_bounds__(MAX_THREADS) squared_error(
         const int column = first_column + batch.lane();
         SplitSums terms[TERMS];
         if (column < width) {
-            const float weight = weights[column] / width;
+            const float weight = batch.form[1] * weights[column] / width;
+            const double bend = batch.form[0] / sqrtf(weights[column]);  // in the target's units
             batch.for_each_row([&](int64 row, int split) {
                 float slope = 0.0f;
                 if (split < SPLITS) {
@@ -130,9 +163,10 @@ __global__ void __launch_bounds__(MAX_THREADS) squared_error(
                     terms[1].add(split, error * error);
                     terms[2].add(split, target);
                     terms[3].add(split, target * target);
-                    head[LOSS].add(split, weight * error * error);
+                    const double pull = error > bend ? bend : error < -bend ? -bend : error;
+                    head[LOSS].add(split, weight * pull * (2.0 * error - pull));
                     head[NODES].add(split, column == 0);
-                    if (split == TRAIN) slope = 2.0f * weight * float(error);
+                    if (split == TRAIN) slope = 2.0f * weight * float(pull);
                 }
                 batch.set_gradient(row, column, slope);
             });

@@ -1,7 +1,7 @@
 // The updates of backends/protocol.py, a thread to a parameter.
 #include "matrix.cuh"
 
-// Mirrored by AdamScalars and SgdScalars in backends/protocol.py.
+// Mirrored by AdamScalars and SgdScalars in nn/optimizers.py.
 struct AdamScalars {
     float gradient_scale, weight_decay, step_size, correction;
     float beta1_complement, beta2_complement, epsilon, shrink;

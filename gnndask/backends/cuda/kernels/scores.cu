@@ -2,15 +2,15 @@
 #include "softmax.cuh"
 #include "tally.cuh"
 
-// ROC-AUC sorts a key for each node. From its highest bits down, a key holds the node's split,
+// A ranking sorts a key for each node. From its highest bits down, a key holds the node's split,
 // whether it has the class, and its score.
 constexpr int SCORE_BITS = 61;
 constexpr uint64 HAS_CLASS = 1ull << SCORE_BITS, UNSCORED = ~0ull;
 
 // What is taken off a logit to give its score: log(sum of exp(logit)) or, of two classes, the
-// first logit, since the margin ranks as the probability does and never saturates.
+// `other` logit, since the margin ranks as the probability does and never saturates.
 __global__ void __launch_bounds__(MAX_THREADS) rank_baselines(
-    const Floats logits, int rows, int classes, double* baselines) {
+    const Floats logits, int rows, int classes, int other, double* baselines) {
     const int64 row = thread_in_grid();
     if (row >= rows) return;
     const float* const own = logits.row(row);
@@ -18,7 +18,7 @@ __global__ void __launch_bounds__(MAX_THREADS) rank_baselines(
     for (int c = 1; c < classes; ++c) largest = fmaxf(largest, own[c]);
     double sum = 0.0;
     for (int c = 0; c < classes; ++c) sum += exp(double(own[c]) - largest);
-    baselines[row] = classes == 2 ? own[0] : largest + log(sum);
+    baselines[row] = classes == 2 ? own[other] : largest + log(sum);
 }
 
 // With `labels` the classes are exclusive. Without them there are `targets`, and no baselines.
@@ -59,11 +59,12 @@ __global__ void __launch_bounds__(MAX_THREADS) merge_runs(
     merged[pair + (i & (run - 1)) + keys_before(keys + other, others, keys[i], in_second)] = keys[i];
 }
 
-// For sorted keys: pairs[split] += the pairs of a node of the class and one outside it in which the
-// first has the higher score, with ties counting half; and pairs[SPLITS + split] = all such pairs.
-// Halves add exactly, in any order, up to 2^52.
-__global__ void __launch_bounds__(MAX_THREADS) count_ranked_pairs(
-    const uint64* keys, int rows, double* pairs) {
+// From sorted keys, adds a metric's numerator to pairs[split] and its denominator to
+// pairs[SPLITS + split]. ROC-AUC counts the pairs of a node of the class and one outside it that
+// are ranked rightly, with ties as half. Average precision sums the precision at each node of the
+// class, in multiples of 2^-24. Either adds exactly, in any order.
+__global__ void __launch_bounds__(MAX_THREADS) sum_ranks(
+    const uint64* keys, int rows, int precision, double* pairs) {
     const int64 i = thread_in_grid();
     const uint64 key = i < rows ? keys[i] : UNSCORED;
     SplitSums won, all;
@@ -73,8 +74,15 @@ __global__ void __launch_bounds__(MAX_THREADS) count_ranked_pairs(
         const int64 first = keys_before(keys, rows, lowest - HAS_CLASS, false);
         const int64 others = keys_before(keys, rows, lowest, false) - first;
         const int64 below = keys_before(keys + first, others, rival, false);
-        won.add(split, 0.5 * (below + keys_before(keys + first, others, rival, true)));
-        all.add(split, others);
+        if (!precision) {
+            won.add(split, 0.5 * (below + keys_before(keys + first, others, rival, true)));
+            all.add(split, others);
+        } else if (others > 0) {
+            const int64 end = keys_before(keys, rows, lowest + HAS_CLASS, false);
+            const double right = end - keys_before(keys, rows, key, false), step = 1.0 / (1 << 24);
+            won.add(split, step * int64(right / (right + others - below) / step + 0.5));
+            all.add(split, 1.0);
+        }
     }
 #pragma unroll
     for (int s = 0; s < SPLITS; ++s) {

@@ -1,0 +1,59 @@
+"""What a model can learn to predict for a node. It imports no NumPy, so `--help` is instant."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from gnndask.graph.kinds import TaskName
+
+
+class Task(ABC):
+    name: TaskName
+    output: str  # what one of the model's outputs stands for
+    truth: str  # the shard's array that the loss compares them with
+    kernel: str  # the backend's method for every loss of this task
+    tally_blocks: int  # of a number for each output; see `backends/protocol.py`
+    loss: str  # the default
+    metric: str  # the default, which a partition's tally alone gives too
+    exclusive = False  # whether a node has exactly one of the outputs
+
+    @abstractmethod
+    def outputs(self, logits: Any) -> Any:
+        """The probabilities or values, from a NumPy array with the outputs in its last axis."""
+
+
+class Classes(Task):
+    """One class for each node."""
+
+    name, output, truth, exclusive = "classes", "class", "labels", True
+    kernel, tally_blocks, loss, metric = "softmax_cross_entropy", 3, "cross-entropy", "accuracy"
+
+    def outputs(self, logits: Any) -> Any:
+        from scipy.special import softmax
+
+        return softmax(logits, axis=-1)
+
+
+class MultiLabel(Task):
+    """Any number of labels for each node."""
+
+    name, output, truth = "multi-label", "label", "targets"
+    kernel, tally_blocks, loss, metric = "binary_cross_entropy", 3, "cross-entropy", "f1"
+
+    def outputs(self, logits: Any) -> Any:
+        from scipy.special import expit
+
+        return expit(logits)
+
+
+class Regression(Task):
+    """One or more numbers for each node."""
+
+    name, output, truth = "regression", "target", "targets"
+    kernel, tally_blocks, loss, metric = "squared_error", 4, "mse", "rmse"
+
+    def outputs(self, logits: Any) -> Any:
+        return logits
+
+
+TASKS: dict[str, Task] = {task.name: task for task in (Classes(), MultiLabel(), Regression())}
+CLASSIFICATION, REGRESSION = (Classes.name, MultiLabel.name), (Regression.name,)
