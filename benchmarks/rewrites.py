@@ -20,7 +20,7 @@ from gnndask.training.settings import Place, Settings
 from gnndask.training.teams import load_job
 
 KIPF = "--hidden 16 --input-dropout 0.5"
-UNPLANNED = Rewrite.REUSE | Rewrite.CONTIGUOUS  # they change no step of a plan
+UNPLANNED = Rewrite.REUSE  # it changes no step of a plan
 
 
 class Trial:

@@ -82,10 +82,11 @@ def run_alone(job, graph, hops, partitioning, worker, epochs):
     start, stop = partitioning.bounds[worker : worker + 2]
     shard = Shard.cut(graph, start, stop, job.split)
     resident = Resident(job, shard, hops, partitioning, worker, job.open_backend(1))
+    resident.set_up()
     state, times = State.initial(job), []
     for _ in range(epochs):  # the first also makes the constants and touches the pages
         exchange, started = Echo(worker, partitioning.workers), time.process_time()
-        state, _ = resident.run_round(state, 1, exchange)
+        state, _ = resident.trainer.run_round(state, 1, exchange)
         times.append(time.process_time() - started - exchange.seconds)
     return min(times)
 

@@ -103,6 +103,8 @@ class Team:
             shard = Shard.cut(graph, *placed.bounds[worker : worker + 2], 0)
             self.residents.append(Resident(job, shard, hops, placed, worker, backend))
             self.exchanges.append(ThreadExchange(self.post, worker, placed.workers))
+        sliced = placed.workers > 1 and any(each.needs_slices for each in self.residents)
+        self.concessions = [each.set_up(sliced) for each in self.residents]
 
     def on_each(self, function):
         with ThreadPoolExecutor(len(self.residents)) as pool:
@@ -134,7 +136,7 @@ class Team:
             state = state._replace(weights=self.layout.flatten(weights))
         while not state.ending:
             results = self.on_each(
-                lambda resident, exchange, state=state: resident.run_round(
+                lambda resident, exchange, state=state: resident.trainer.run_round(
                     state, round_epochs, exchange
                 )
             )

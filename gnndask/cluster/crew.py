@@ -23,7 +23,6 @@ from gnndask.graph.partition import Partitioning
 from gnndask.graph.shard import Shard
 from gnndask.runtime.job import State
 from gnndask.runtime.records import Record
-from gnndask.runtime.room import NeedsSlices
 from gnndask.runtime.team import Arguments, Cargo
 
 MOST_NAMED = 4  # workers whose plans are described
@@ -77,7 +76,11 @@ class Crew:
                 key, tasks.naming_worker, tasks.load_partitions, assignment, tuple(arrays), *sent
             )
             self._loads += self._submit([(task, address)], [key])
-        self._weigh(self._wait(lambda: self._client.gather(self._loads)))
+        loads = self._wait(lambda: self._client.gather(self._loads))
+        if not any(load.refusal for load in loads):
+            sliced = any(load.needs_slices for load in loads)
+            loads = self.on_each("plan-partition", tasks.plan_partitions, self._id, sliced)
+        self._weigh(loads)
 
     def run_round(self, state: State, epochs: int) -> tuple[State, list[Record]]:
         start = None if state is self._state else state
@@ -149,8 +152,6 @@ class Crew:
         return self._watch.wait(call, self.members)
 
     def _weigh(self, loads: Sequence[tasks.Loaded]) -> None:
-        if any(load.needs_slices for load in loads):
-            raise NeedsSlices
         each = list(zip(self.members, loads, strict=True))
         member, neediest = max(each, key=lambda pair: pair[1].smallest_budget)
         if neediest.refusal:

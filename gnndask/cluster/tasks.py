@@ -21,7 +21,7 @@ from gnndask.graph.store import open_store
 from gnndask.runtime.job import Job, Report, State
 from gnndask.runtime.records import Record, combine
 from gnndask.runtime.resident import Resident
-from gnndask.runtime.room import DoesNotFit, NeedsSlices
+from gnndask.runtime.room import DoesNotFit
 
 
 class Assignment(NamedTuple):
@@ -91,11 +91,18 @@ def load_partitions(assignment: Assignment, names: Sequence[str], *arrays: np.nd
             hosted.resident = Resident(
                 job, shard, sent["hops"], partitioning, exchange.worker, backend, limit
             )
-        except NeedsSlices:
-            return Loaded(backend.name, needs_slices=True)
         except DoesNotFit as error:
             return Loaded(backend.name, refusal=str(error), smallest_budget=error.smallest)
-    return Loaded(backend.name, hosted.resident.concessions)
+    return Loaded(backend.name, needs_slices=hosted.resident.needs_slices)
+
+
+def plan_partitions(crew: str, sliced: bool) -> Loaded:
+    """The second half of loading, once every worker has said whether it needs slices."""
+    with _joined(crew) as (hosted, resident):
+        try:
+            return Loaded(hosted.backend.name, resident.set_up(sliced))
+        except DoesNotFit as error:
+            return Loaded(hosted.backend.name, refusal=str(error), smallest_budget=error.smallest)
 
 
 def train_partitions(
@@ -105,7 +112,7 @@ def train_partitions(
     with _joined(crew) as (hosted, resident):
         state = state or hosted.state
         assert state is not None
-        hosted.state, reports = resident.run_round(state, epochs, hosted.exchange)
+        hosted.state, reports = resident.trainer.run_round(state, epochs, hosted.exchange)
         return hosted.state if hosted.exchange.worker == 0 else None, reports
 
 

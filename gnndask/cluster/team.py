@@ -25,7 +25,6 @@ from gnndask.graph.partition import Partitioning, partition
 from gnndask.graph.raw import counted
 from gnndask.runtime.job import Job, State
 from gnndask.runtime.records import Record
-from gnndask.runtime.room import NeedsSlices
 from gnndask.runtime.team import Arguments, Cargo, OnEvent, gpus_here
 
 # Tries of one step. Losses get more, since pre-emption takes workers one after the other.
@@ -176,17 +175,12 @@ class ClusterTeam:
     def _crew_of(self, members: list[Member]) -> Crew:
         if self._crew and self._crew.members == members:
             return self._crew
-        self.workers, cargo = len(members), self._cargo
-        while True:
-            self._disband()
-            crew = self._crew = Crew(self.client, self._watch, self._id, members)
-            if cargo is None:
-                return crew
-            try:
-                self._load(crew, cargo)
-                return crew
-            except NeedsSlices:
-                cargo = cargo._replace(job=cargo.job.sliced())
+        self._disband()
+        self.workers = len(members)
+        crew = self._crew = Crew(self.client, self._watch, self._id, members)
+        if self._cargo:
+            self._load(crew, self._cargo)
+        return crew
 
     def _load(self, crew: Crew, cargo: Cargo) -> None:
         started, terms, workers = time.monotonic(), self._terms, self.workers

@@ -27,7 +27,6 @@ class Rewrite(Flag):
     GATES = auto()
     BATCH = auto()
     REUSE = auto()
-    CONTIGUOUS = auto()
     SHARE = auto()
     CONVOY = auto()
 

@@ -6,14 +6,15 @@ from itertools import groupby, pairwise
 
 import numpy as np
 
-from gnndask.backends.protocol import Array, Backend
+from gnndask.backends.protocol import Array
 from gnndask.graph.shard import release_pages
 from gnndask.nn import ops
 from gnndask.nn.value import Nodes
 from gnndask.plan.kernel_ops import Fetch, SendHalo
 from gnndask.plan.plan import Buffer, Phase, Stage, Step
 from gnndask.plan.program import Result
-from gnndask.runtime.exchange import Exchange, all_sum
+from gnndask.runtime.communicator import all_reduce_on_device
+from gnndask.runtime.exchange import Exchange
 from gnndask.runtime.halo import Halo, fetch_input_rows
 from gnndask.runtime.job import Job
 from gnndask.runtime.launches import BatchCall
@@ -67,12 +68,6 @@ class Executor:
     def result(self, result: Result) -> Array:
         return self.space.array(self.plan.results[result])
 
-    def sum_over_workers(
-        self, array: Array, exchange: Exchange, *others: np.ndarray
-    ) -> list[np.ndarray]:
-        """In place. Gives the sums of the other, host arrays, which travel in the same message."""
-        return _add_up(self.backend, self.meter, exchange, array, array, *others)
-
     def _bind(self, stage: Stage) -> Action:
         """No action holds `self`: the cycle would keep a finished run's memory from being freed."""
         step, space, meter = stage.barrier or stage.steps[0], self.space, self.meter
@@ -80,7 +75,9 @@ class Executor:
             return self._bind_send(step)
         if isinstance(step.op, ops.AllSum):
             share, total = space.array(step.inputs[0]), space.array(step.output)
-            return lambda exchange: _add_up(space.backend, meter, exchange, share, total)
+            return lambda exchange: all_reduce_on_device(
+                space.backend, meter, exchange, share, total
+            )
         if stage.barrier:
             return self._bind_over_edges(stage, step)
         return self._each_partition(stage, Sweep(stage, space, self.readings.on_device).run)
@@ -168,19 +165,3 @@ def _is_small(stage: Stage) -> bool:
 
 def _expect(space: Workspace, stage: Stage, _: Exchange) -> None:
     space.depot.expect(stage)
-
-
-def _add_up(
-    backend: Backend,
-    meter: Meter,
-    exchange: Exchange,
-    share: Array,
-    total: Array,
-    *others: np.ndarray,
-) -> list[np.ndarray]:
-    meter.stop()
-    own = backend.read(share)
-    with meter.waiting():
-        summed, *sums = all_sum(exchange, own, *others)
-    backend.write(total, summed)
-    return sums

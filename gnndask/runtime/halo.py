@@ -1,16 +1,17 @@
 """One exchange of halo rows. Each goes once to each worker that reads it, laid out as it is."""
 
-from concurrent.futures import Future
 from functools import cache, partial
 from math import prod
 
 import numpy as np
 
 from gnndask.backends.protocol import Array, Backend
+from gnndask.graph.edges import EdgeSet
 from gnndask.nn.value import Nodes
 from gnndask.plan.kernel_ops import SendHalo
 from gnndask.plan.plan import Step
-from gnndask.runtime.exchange import Exchange, Messages
+from gnndask.runtime.communicator import AllToAll
+from gnndask.runtime.exchange import Exchange
 from gnndask.runtime.workspace import Workspace
 
 
@@ -18,7 +19,7 @@ class Halo:
     def __init__(self, step: Step, space: Workspace) -> None:
         assert isinstance(step.op, SendHalo)
         edge_set, backend = step.op.edges, space.backend
-        self._backend, packed = backend, space.array(step.inputs[0])
+        packed = space.array(step.inputs[0])
         if not step.op.packed:
             packed = packed.reshape(1, *packed.shape)
 
@@ -29,29 +30,16 @@ class Halo:
         self.rows = memory.reshape(-1)[prod(outgoing) :].reshape(incoming)
         sent_rows = space.sent_rows(edge_set)
         self._pick = backend.record(partial(_pick, backend, packed, sent_rows, self._outgoing))
-        self._staged = backend.staging(self._outgoing), backend.staging(self.rows)
-
-        edges = space.territory.edges[edge_set]
-        self._sends = _by_worker(self._staged[0], [len(rows) for rows in edges.sends])
-        self._receives = _by_worker(self._staged[1], edges.halo_counts.tolist())
-        row_bytes = slabs * slab_width * memory.dtype.itemsize
-        territory = space.territory
+        territory, row_bytes = space.territory, slabs * slab_width * memory.dtype.itemsize
+        self._transfer = _all_to_all(space, edge_set, self._outgoing, self.rows)
+        self.wait = self._transfer.wait
         self.bytes_by_partition = cache(
             lambda: territory.halo_rows_by_partition(edge_set) * row_bytes
         )
-        self._arrival: Future[None] | None = None
 
     def send(self, exchange: Exchange) -> None:
         self._pick()
-        staged = self._backend.stage_out(self._outgoing, self._staged[0])
-        self._arrival = exchange.transfer(self._sends, self._receives, staged)
-
-    def wait(self) -> None:
-        """Of several stages that read the rows, only the first waits for them."""
-        if arrival := self._arrival:
-            arrival.result()
-            self._backend.stage_in(self.rows, self._staged[1])
-            self._arrival = None
+        self._transfer.start(exchange)
 
 
 def _pick(backend: Backend, packed: Array, index: Array, outgoing: Array) -> None:
@@ -68,22 +56,17 @@ def _pick(backend: Backend, packed: Array, index: Array, outgoing: Array) -> Non
 
 def fetch_input_rows(space: Workspace, exchange: Exchange) -> None:
     """Fills in each halo node's row in the user's input, which keys the dropout of its edges."""
-    territory = space.territory
-    for edge_set, keys in space.halo_keys.items():
-        edges, sources = territory.edges[edge_set], territory.members[Nodes(edge_set.source_hops)]
-        sent = territory.shard.input_rows[sources[np.concatenate(edges.sends)]]
-        received = np.empty(edges.halo_counts.sum(), sent.dtype)
-        exchange.transfer(
-            _by_worker(sent[None], [len(rows) for rows in edges.sends]),
-            _by_worker(received[None], edges.halo_counts.tolist()),
-        ).result()
-        space.backend.write(keys, received)
+    territory, backend = space.territory, space.backend
+    for edge_set, (outgoing, incoming) in space.halo_keys.items():
+        sources = territory.members[Nodes(edge_set.source_hops)]
+        sent = sources[np.concatenate(territory.edges[edge_set].sends)]
+        backend.write(outgoing, territory.shard.input_rows[sent])
+        transfer = _all_to_all(space, edge_set, outgoing[None], incoming[None])
+        transfer.start(exchange)
+        transfer.wait()
 
 
-def _by_worker(slabs: np.ndarray, counts: list[int]) -> Messages:
-    stops = np.cumsum(counts)
-    return {
-        worker: [slab[stops[worker] - count : stops[worker]] for slab in slabs]
-        for worker, count in enumerate(counts)
-        if count
-    }
+def _all_to_all(space: Workspace, edge_set: EdgeSet, outgoing: Array, incoming: Array) -> AllToAll:
+    edges = space.territory.edges[edge_set]
+    sent, received = [len(rows) for rows in edges.sends], edges.halo_counts.tolist()
+    return AllToAll(space.backend, outgoing, sent, incoming, received)

@@ -8,10 +8,9 @@ from gnndask.backends import host_memory
 from gnndask.backends.protocol import Backend
 from gnndask.graph.partition import Partitioning
 from gnndask.graph.shard import Shard
-from gnndask.runtime.exchange import Exchange
 from gnndask.runtime.executor import Executor
 from gnndask.runtime.footprint import footprint, unmapped_feature_bytes
-from gnndask.runtime.job import Job, Report, State
+from gnndask.runtime.job import Job
 from gnndask.runtime.room import Room, concessions
 from gnndask.runtime.territory import Territory
 from gnndask.runtime.trainer import Trainer
@@ -19,6 +18,13 @@ from gnndask.runtime.workspace import Workspace
 
 
 class Resident:
+    """It is made in two steps, since between them the workers agree on whether to slice.
+
+    Slicing changes the halo messages, so if one worker `needs_slices`, all are set up with them.
+    """
+
+    executor: Executor
+
     def __init__(
         self,
         job: Job,
@@ -30,29 +36,31 @@ class Resident:
         memory_limit: int | None = None,
     ) -> None:
         """`memory_limit` is what this process may hold in all, if less than the machine has."""
-        self._job, self._backend = job, backend
-        plan = job.plan(partitioning.workers)
+        self._job, self._backend, self._memory_limit = job, backend, memory_limit
+        self._workers, self._plan = partitioning.workers, job.plan(partitioning.workers)
         shard = shard.normalized() if job.normalize_features else shard
-        territory = Territory(plan, shard, hops, partitioning, worker)
+        self._territory = territory = Territory(self._plan, shard, hops, partitioning, worker)
         with backend.active():
-            room = Room.now(backend, job.memory_budget, memory_limit, unmapped_feature_bytes(shard))
-            room.refuse_huge_edges(territory)
+            held = unmapped_feature_bytes(shard)
+            self._room = Room.now(backend, job.memory_budget, memory_limit, held)
+            self._room.refuse_huge_edges(territory)
             territory.select_edges()
-            plan = room.fit(job, plan, territory, backend)
-            self._needed = footprint(job, plan, territory, backend)
-            open_shelf = partial(backend.shelf, scratch=job.scratch, memory_limit=memory_limit)
-            self.executor = Executor(job, Workspace(plan, territory, backend, open_shelf))
-        self.concessions = concessions(plan, self.executor.space.extent)
+            self.needs_slices = not self._room.holds(job, self._plan, territory, backend)
+
+    def set_up(self, sliced: bool = False) -> str | None:
+        """Fits the plan to the memory and allocates it. Says what it gave up, if anything."""
+        job, territory, backend = self._job, self._territory, self._backend
+        plan = job.sliced().plan(self._workers) if sliced else self._plan
+        with backend.active():
+            plan = self._room.fit(job, plan, territory, backend)
+            shelf = partial(backend.shelf, scratch=job.scratch, memory_limit=self._memory_limit)
+            self.executor = Executor(job, Workspace(plan, territory, backend, shelf))
+        return concessions(plan, self.executor.space.extent)
 
     @cached_property
     def trainer(self) -> Trainer:
+        job, executor, held = self._job, self.executor, host_memory.resident_bytes
+        if job.request.device == "cuda":
+            held = partial(int, footprint(job, executor.plan, self._territory, self._backend).total)
         with self._backend.active():
-            return Trainer(self._job, self.executor)
-
-    def run_round(
-        self, state: State, epochs: int, exchange: Exchange
-    ) -> tuple[State, list[Report]]:
-        state, reports = self.trainer.run_round(state, epochs, exchange)
-        on_cpu = self._job.request.device == "cpu"
-        held = host_memory.resident_bytes() if on_cpu else self._needed.total
-        return state, [report._replace(memory_bytes=held) for report in reports]
+            return Trainer(job, executor, held)

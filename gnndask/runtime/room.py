@@ -1,7 +1,7 @@
 """The memory that a worker may take, and the plan that fits in it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 
 from gnndask.backends import host_memory
@@ -13,6 +13,7 @@ from gnndask.plan import budget
 from gnndask.plan.cost import Rates
 from gnndask.plan.memory import Extent, map_memory
 from gnndask.plan.plan import Plan
+from gnndask.plan.planner import make_plan
 from gnndask.runtime.depot import fetched_at_once
 from gnndask.runtime.footprint import footprint, state_bytes
 from gnndask.runtime.job import Job
@@ -20,10 +21,6 @@ from gnndask.runtime.territory import Territory
 from gnndask.sizes import size_text
 
 WOBBLE = 16 << 20  # how much a process's size may differ from one start to the next
-
-
-class NeedsSlices(Exception):
-    """Slicing changes the halo messages, so every worker has to load the job again."""
 
 
 class DoesNotFit(InputError):
@@ -65,15 +62,17 @@ class Room:
         if self.bound and (needed := territory.shard.incoming.neighbours.nbytes) > self.free:
             raise self._refusal(needed)
 
+    def holds(self, job: Job, plan: Plan, territory: Territory, backend: Backend) -> bool:
+        """Whether the plan fits as it is."""
+        return _measures(job, territory, backend)[1](plan) <= self.free
+
     def fit(self, job: Job, plan: Plan, territory: Territory, backend: Backend) -> Plan:
-        """With room to spare, the plan as it is."""
+        """The plan as it is if it fits, and otherwise sliced, recomputing and shelving."""
         extent, need = _measures(job, territory, backend)
         if (plain := need(plan)) <= self.free:
             return plan
         if not plan.request.sliced:
-            if plan.request.several_workers:
-                raise NeedsSlices
-            plan = job.sliced().plan(workers=1)
+            plan = make_plan(job.network, replace(plan.request, sliced=True))
         rates = Rates.typical(plan.request.device, backend.lanes, plan.request.precision)
         if fitted := budget.fit(plan, budget.Budget(self.free, need, extent, rates)):
             return fitted

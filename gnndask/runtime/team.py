@@ -91,11 +91,11 @@ class LocalTeam:
         backend = job.open_backend(usable_cores())
         self._resident = Resident(job, shard, hops, partitioning, 0, backend)
         self.partitioning = partitioning
-        if concessions := self._resident.concessions:
+        if concessions := self._resident.set_up():
             log.info("To fit in its memory, the run %s.", concessions)
 
     def run_round(self, state: State, epochs: int) -> tuple[State, list[Record]]:
-        state, reports = self._resident.run_round(state, epochs, LocalExchange())
+        state, reports = self._resident.trainer.run_round(state, epochs, LocalExchange())
         metric = self._cargo.job.schedule.metric
         return state, [combine([report], ["0"], metric) for report in reports]
 

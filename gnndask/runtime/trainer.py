@@ -1,6 +1,7 @@
 """Epochs on one worker. Every worker adds up the same totals, so all take the same decisions."""
 
 import time
+from collections.abc import Callable
 
 import numpy as np
 
@@ -21,7 +22,9 @@ UNSCORED = {
 
 
 class Trainer:
-    def __init__(self, job: Job, executor: Executor) -> None:
+    def __init__(self, job: Job, executor: Executor, held_bytes: Callable[[], int] = int) -> None:
+        """`held_bytes` gives the memory to report."""
+        self._held_bytes = held_bytes
         self.job, self.executor, self.backend = job, executor, executor.backend
         self.updater = Updater(job.optimizer, executor, job.schedule.passes)
         self.judge = Judge(job, executor)
@@ -31,7 +34,12 @@ class Trainer:
     def run_round(
         self, state: State, epochs: int, exchange: Exchange
     ) -> tuple[State, list[Report]]:
-        """A function of the state alone: how epochs are grouped into rounds changes nothing."""
+        """Runs up to so many epochs. How epochs are grouped into rounds changes no result.
+
+        The result depends on the state alone. Two things are kept from earlier rounds, only to save
+        work: the constants, and the stages that the last evaluation shares with the next training
+        pass, which are used if the weights are still the same.
+        """
         backend, updater, judge = self.backend, self.updater, self.judge
         reports: list[Report] = []
         with backend.active():
@@ -62,7 +70,8 @@ class Trainer:
                 self._shared_is_fresh = False
             state = judge.count_confusion(state, exchange)
             best = backend.read(judge.best_weights)
-        return state._replace(best_weights=best), reports
+        held = self._held_bytes()
+        return state._replace(best_weights=best), [r._replace(memory_bytes=held) for r in reports]
 
     def compute_gradient(self, epochs_done: int, exchange: Exchange) -> tuple[np.ndarray, float]:
         """Leaves the whole graph's gradient, summed over the epoch's passes, with the updater.

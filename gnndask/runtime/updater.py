@@ -10,14 +10,14 @@ from gnndask.backends.protocol import Array, Backend
 from gnndask.nn.ops import Parameter
 from gnndask.nn.optimizers import Optimizer
 from gnndask.plan.parameters import ALIGNMENT, ParameterLayout
-from gnndask.plan.request import Rewrite
+from gnndask.runtime.communicator import all_reduce_on_device
 from gnndask.runtime.exchange import Exchange
 from gnndask.runtime.executor import Executor
 
 
 class Updater:
     def __init__(self, optimizer: Optimizer, executor: Executor, passes: int = 1) -> None:
-        self._executor, self._backend, self._passes = executor, executor.backend, passes
+        self._meter, self._backend, self._passes = executor.meter, executor.backend, passes
         space, plan, layout = executor.space, executor.plan, executor.plan.parameters
         self.weights, self.gradient = space.weights, space.gradient
         self.moments = space.zeros((optimizer.slots, layout.trained_size))
@@ -33,9 +33,6 @@ class Updater:
             for kind, destination in (("gradient", self.gradient), ("update", self.weights))
         )
         self._earlier = space.zeros((layout.trained_size * (passes > 1),))  # passes' gradients
-        self._messages = [slice(0, layout.trained_size)]
-        if Rewrite.CONTIGUOUS not in plan.request.rewrites:
-            self._messages = [at for at in layout.spans.values() if at.stop <= layout.trained_size]
         self._descent = Descent(optimizer, layout, self._backend, space.zeros)
         arrays = self.weights, self.gradient, self.moments
         self._descend = self._backend.record(partial(self._descent.descend, *arrays))
@@ -53,10 +50,10 @@ class Updater:
 
     def sum_over_workers(self, exchange: Exchange, *others: np.ndarray) -> list[np.ndarray]:
         """Makes the shares into the whole graph's gradient. Gives the sums of the other arrays."""
-        sums = list(others)
-        for span in self._messages if exchange.workers > 1 else ():
-            sums = self._executor.sum_over_workers(self.gradient[span], exchange, *others)
-        return sums
+        if exchange.workers == 1:
+            return list(others)
+        arrays = self.gradient, self.gradient, *others
+        return all_reduce_on_device(self._backend, self._meter, exchange, *arrays)
 
     def step(self, number: int, lr_factor: float) -> None:
         """`number` counts the steps from 1."""

@@ -36,7 +36,7 @@ class Workspace:
         self._arena = backend.allocate(self.memory.stored_bytes)
         self._scratch = [backend.allocate(self.memory.batch_bytes) for _ in range(backend.lanes)]
         self._made: dict[Hashable, Any] = {}
-        self.halo_keys: dict[EdgeSet, Array] = {}  # see `halo_input_rows`
+        self.halo_keys: dict[EdgeSet, list[Array]] = {}  # sent and received; see `halo_input_rows`
         self.weights = self.zeros((plan.parameters.size,))
         self.gradient = self.zeros((plan.parameters.trained_size * plan.trains,))
 
@@ -95,8 +95,10 @@ class Workspace:
     def halo_input_rows(self, edge_set: EdgeSet) -> Array:
         """Each halo node's row in the user's input, once `fetch_input_rows` has run."""
         if edge_set not in self.halo_keys:
-            self.halo_keys[edge_set] = self.zeros((self.extent.halos[edge_set][1],), np.int32)
-        return self.halo_keys[edge_set]
+            self.halo_keys[edge_set] = [
+                self.zeros((n,), np.int32) for n in self.extent.halos[edge_set]
+            ]
+        return self.halo_keys[edge_set][1]
 
     def edges(self, edge_set: EdgeSet, from_halo: bool) -> Edges:
         edges = self.territory.edges[edge_set]

@@ -14,6 +14,7 @@ from gnndask.cluster import internals, plugin, tasks
 from gnndask.errors import InputError
 from gnndask.runtime.exchange import all_sum
 from gnndask.runtime.resident import Resident
+from gnndask.runtime.trainer import Trainer
 from gnndask.runtime.workspace import Workspace
 
 
@@ -74,7 +75,7 @@ def run_out_of_memory(times):
             failing.stop()
         raise MemoryError("no room for the halo")
 
-    failing = patch.object(Resident, "run_round", fail)
+    failing = patch.object(Trainer, "run_round", fail)
     failing.start()
 
 

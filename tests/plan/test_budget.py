@@ -15,7 +15,7 @@ from gnndask.plan.kernel_ops import Move
 from gnndask.plan.remaking import can_be_remade, remake
 from gnndask.plan.shelving import can_be_shelved, shelve
 from gnndask.runtime.footprint import footprint
-from gnndask.runtime.room import DoesNotFit, NeedsSlices, Room
+from gnndask.runtime.room import DoesNotFit, Room
 from tests.cases import further_after
 from tests.harness import Team, assert_close, make_job, moved_weights, with_request
 from tests.plan.test_rewrites import random_case
@@ -144,10 +144,11 @@ def test_the_choice_follows_the_rates(monkeypatch):
     assert products[0] > products[1]
 
 
-def test_several_workers_must_agree_to_slice():
-    worker = Worker(WIDE["sage"], workers=2)
-    with pytest.raises(NeedsSlices):
-        worker.fit(worker.need(worker.plain) - 1)
+def test_if_one_worker_needs_slices_all_have_them(graph, monkeypatch):
+    answers = iter([True, False])
+    monkeypatch.setattr(Room, "holds", lambda *_: next(answers))
+    team = Team(make_job(WIDE["sage"], graph), graph, 2, 2)
+    assert team.concessions == ["aggregates a slab at a time"] * 2
 
 
 def test_features_that_are_in_memory_already_are_counted_once(monkeypatch):
@@ -161,8 +162,7 @@ def test_features_that_are_in_memory_already_are_counted_once(monkeypatch):
     needed = (
         10**8 + footprint(job, plan, space.territory, backend).total + backend.reserved_bytes(0)
     )
-    (bounded,) = Team(replace(job, memory_budget=needed), graph, dtype=np.float32).residents
-    assert bounded.concessions is None
+    assert Team(replace(job, memory_budget=needed), graph, dtype=np.float32).concessions == [None]
 
 
 def test_other_processes_of_a_control_group_take_from_its_room(tmp_path, monkeypatch):

@@ -21,7 +21,9 @@ MODELS = [
 
 
 def run_round(team, state, epochs):
-    results = team.on_each(lambda resident, exchange: resident.run_round(state, epochs, exchange))
+    results = team.on_each(
+        lambda resident, exchange: resident.trainer.run_round(state, epochs, exchange)
+    )
     return results[0][0]
 
 

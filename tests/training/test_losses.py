@@ -1,6 +1,5 @@
 """The losses beyond the defaults against PyTorch, and PR-AUC against scikit-learn."""
 
-
 import numpy as np
 import pytest
 

@@ -19,7 +19,7 @@ from gnndask.plan.plan import Buffer, Phase, Plan, Stage
 from gnndask.plan.program import merge_repeats
 from gnndask.runtime.footprint import Footprint, footprint
 from gnndask.runtime.job import Job
-from gnndask.runtime.room import DoesNotFit, NeedsSlices
+from gnndask.runtime.room import DoesNotFit
 from gnndask.training.forecast.machines import Machines, find_machines
 from gnndask.training.forecast.outline import Outline, survey
 from gnndask.training.forecast.sketch import Sketch
@@ -106,11 +106,7 @@ def forecast_by_size(job: Job, sketch: Sketch, place: Place, hardware: Hardware)
 
 def _report(machines: Machines, outlines: Outlines) -> dict[str, Any]:
     job, rates = machines.job, machines.rates
-    try:
-        workers = _fit(machines, outlines)
-    except NeedsSlices:
-        sliced = replace(job, request=replace(job.request, sliced=True))
-        workers = _fit(replace(machines, job=sliced), outlines)
+    workers = _fit(machines, outlines)
     largest = max(workers, key=lambda worker: worker.footprint.total)
     plan, process = largest.plan, machines.process_bytes
     refusals = [worker.refusal for worker in workers if worker.refusal]
@@ -164,6 +160,9 @@ def _fit(machines: Machines, outlines: Outlines) -> list[Worker]:
     """A search within a budget takes seconds, so a worker borrows a larger one's plan if it can."""
     job, plan = machines.job, machines.job.plan(machines.workers)
     each = outlines(plan)
+    fitting = (machines.room.holds(job, plan, outline, machines.backend) for outline in set(each))
+    if machines.workers > 1 and not all(fitting):
+        plan = job.sliced().plan(machines.workers)
     plain = [Worker(machines, outline, plan) for outline in dict.fromkeys(each)]
     fitted: dict[Outline, Worker] = {}
     searched = None
