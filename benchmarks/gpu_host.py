@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks import idle_gpu
 from benchmarks.workloads import TRAINING, WORKLOADS, print_table, store_of
-from gnndask.backends.cuda.pinned_shelf import PinnedShelf
+from gnndask.backends.cuda.pinned_offload import PinnedOffload
 from gnndask.cli.main import main as gnndask
 from gnndask.runtime.trainer import Trainer
 
@@ -24,13 +24,13 @@ WARM_EPOCHS = 3
 
 def count_rows_that_kernels_fetch():
     """They cross the bus with no copy that the stand-in could see."""
-    get_rows = PinnedShelf.get_rows
+    get_rows = PinnedOffload.get_rows
 
-    def counted(shelf, array, place, index):
+    def counted(offload_space, array, place, index):
         idle_gpu.counts["bytes in"] += np.count_nonzero(index.on_host >= 0) * array[0].nbytes
-        get_rows(shelf, array, place, index)
+        get_rows(offload_space, array, place, index)
 
-    PinnedShelf.get_rows = counted
+    PinnedOffload.get_rows = counted
 
 
 def measure(store, options, epochs):

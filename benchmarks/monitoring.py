@@ -23,9 +23,9 @@ from gnndask.cluster.dashboard.plugin import Poster
 from gnndask.runs.report import page
 from gnndask.runs.report.digest import Digester
 from gnndask.runs.tensorboard import EventFile
-from gnndask.training import recorder
-from gnndask.training.monitors import DASHBOARD_PACE
 from gnndask.training.recipe import recipe_of
+from gnndask.training.recording import recorder
+from gnndask.training.recording.monitors import DASHBOARD_PACE
 from gnndask.training.settings import Settings
 
 MODEL = gd.GCN(hidden=[256, 256], norm="batch")

@@ -14,10 +14,10 @@ from gnndask.plan.listing import list_stages
 from gnndask.plan.request import ALL_REWRITES, Rewrite
 from gnndask.runtime.footprint import footprint
 from gnndask.runtime.job import State
-from gnndask.runtime.team import LocalTeam
+from gnndask.runtime.runner import LocalRunner
 from gnndask.training.jobs import make_job
-from gnndask.training.settings import Place, Settings
-from gnndask.training.teams import load_job
+from gnndask.training.runners import load_job
+from gnndask.training.settings import Placement, Settings
 
 KIPF = "--hidden 16 --input-dropout 0.5"
 UNPLANNED = Rewrite.REUSE  # it changes no step of a plan
@@ -25,18 +25,20 @@ UNPLANNED = Rewrite.REUSE  # it changes no step of a plan
 
 class Trial:
     def __init__(self, job, graph, hops, device):
-        self.team = LocalTeam()
-        self.job = load_job(self.team, job, graph, hops, Place(device=device))
+        self.runner = LocalRunner()
+        self.job = load_job(self.runner, job, graph, hops, Placement(device=device))
         self.state = State.initial(self.job)
         self.epoch_seconds(1)
 
     def epoch_seconds(self, epochs):
-        self.state, records = self.team.run_round(self.state, epochs)
+        self.state, records = self.runner.run_round(self.state, epochs)
         return median(record["train_seconds"] + record["eval_seconds"] for record in records)
 
     def planned_bytes(self):
-        executor = self.team._resident.executor
-        return footprint(self.job, executor.plan, executor.space.territory, executor.backend).total
+        executor = self.runner._worker_state.executor
+        return footprint(
+            self.job, executor.plan, executor.space.local_graph, executor.backend
+        ).total
 
 
 def ratio(slower, faster, pairs, epochs):

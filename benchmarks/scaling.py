@@ -23,19 +23,19 @@ from benchmarks.workloads import (
     store_of,
     train,
 )
+from gnndask.forecast import machines
+from gnndask.forecast.assumptions import GraphSize, Hardware
+from gnndask.forecast.outline import survey
+from gnndask.forecast.report import forecast, forecast_by_size
+from gnndask.forecast.sketch import Sketch
 from gnndask.graph.partition import partition
 from gnndask.graph.shard import Shard
 from gnndask.runtime.job import State
 from gnndask.runtime.rates import measure_rates
-from gnndask.runtime.resident import Resident
-from gnndask.runtime.team import usable_cores
-from gnndask.training.forecast import machines
-from gnndask.training.forecast.outline import survey
-from gnndask.training.forecast.report import forecast, forecast_by_size
-from gnndask.training.forecast.sketch import Sketch
-from gnndask.training.forecast.suppositions import GraphSize, Hardware
+from gnndask.runtime.runner import usable_cores
+from gnndask.runtime.worker_state import WorkerState
 from gnndask.training.jobs import make_job
-from gnndask.training.settings import Place, Settings
+from gnndask.training.settings import Placement, Settings
 
 MODELS = {  # those of the workloads
     "arxiv": gd.GCN([256, 256], norm="batch", dropout=0.5),
@@ -50,10 +50,10 @@ SIZES = {  # with the edges in one direction, and the numbers of workers
     "papers100M": (GraphSize(111_059_956, 1_615_685_872, 128, 172, 0.011), [8, 16, 32, 64, 128]),
 }
 MACHINES = {
-    "8 cores, 1Gbit": (Hardware("1Gbit"), Place("cpu", threads=8)),
-    "8 cores, 10Gbit": (Hardware("10Gbit"), Place("cpu", threads=8)),
-    "A100, 10Gbit": (Hardware("10Gbit", gpu="a100"), Place()),
-    "A100, bfloat16": (Hardware("10Gbit", gpu="a100"), Place(precision="bfloat16")),
+    "8 cores, 1Gbit": (Hardware("1Gbit"), Placement("cpu", threads=8)),
+    "8 cores, 10Gbit": (Hardware("10Gbit"), Placement("cpu", threads=8)),
+    "A100, 10Gbit": (Hardware("10Gbit", gpu="a100"), Placement()),
+    "A100, bfloat16": (Hardware("10Gbit", gpu="a100"), Placement(precision="bfloat16")),
 }
 
 
@@ -81,12 +81,12 @@ def run_alone(job, graph, hops, partitioning, worker, epochs):
     """One worker's least CPU time for an epoch on one thread."""
     start, stop = partitioning.bounds[worker : worker + 2]
     shard = Shard.cut(graph, start, stop, job.split)
-    resident = Resident(job, shard, hops, partitioning, worker, job.open_backend(1))
-    resident.set_up()
+    worker_state = WorkerState(job, shard, hops, partitioning, worker, job.open_backend(1))
+    worker_state.set_up()
     state, times = State.initial(job), []
     for _ in range(epochs):  # the first also makes the constants and touches the pages
         exchange, started = Echo(worker, partitioning.workers), time.process_time()
-        state, _ = resident.trainer.run_round(state, 1, exchange)
+        state, _ = worker_state.trainer.run_round(state, 1, exchange)
         times.append(time.process_time() - started - exchange.seconds)
     return min(times)
 
@@ -105,7 +105,7 @@ def partitions(args):
             cuts = partition(graph, count, count)
             timed = range(0, count, -(-count // args.timed)) if args.timed else []
             seconds = [run_alone(job, graph, hops, cuts, at, args.epochs) for at in timed] or [nan]
-            counted = forecast(job, graph, hops, Place("cpu", count), Hardware("1Gbit"))
+            counted = forecast(job, graph, hops, Placement("cpu", count), Hardware("1Gbit"))
             received = [entry["halo_bytes"] for entry in counted["partitions"]]
             nodes, edges = np.diff(cuts.bounds), np.diff(graph.incoming.offsets[list(cuts.bounds)])
             rows.append(

@@ -22,10 +22,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from unittest.mock import patch
 
+from gnndask.cluster.watch import in_background
+
 import gnndask as gd
 from benchmarks.workloads import print_table
-from gnndask.cluster.team import ClusterTeam
-from gnndask.cluster.watch import in_background
+from gnndask.cluster.runner import ClusterRunner
 from tests.cli.commands import PATIENCE, wait_until
 from tests.cluster.forked import cluster_across_hosts
 from tests.cluster.outcomes import Smooth, assert_undisturbed, event_kinds
@@ -140,7 +141,7 @@ class Faults(ExitStack):
 def soak(cluster, count, chance, epochs=150, say=lambda _: None):
     """Gives the counts of faults, runs, epochs and events, and the largest error of a loss."""
     struck = Counter()
-    with patch.object(ClusterTeam, "round_seconds", 0.05), Faults(cluster, chance) as faults:
+    with patch.object(ClusterRunner, "round_seconds", 0.05), Faults(cluster, chance) as faults:
         runs, in_a_row = Runs(cluster, epochs), MOST_IN_A_ROW
         for _ in range(count):
             if faults.alive and (chance.random() < 0.7 or in_a_row >= MOST_IN_A_ROW):

@@ -16,25 +16,25 @@ if TYPE_CHECKING:
     from gnndask.readers.pyg import from_pyg
     from gnndask.readers.scipy_matrix import from_scipy
     from gnndask.readers.tables.read import from_tables
-    from gnndask.training.check import check
-    from gnndask.training.jacobian import jacobian
+    from gnndask.training.gradients.check import check
+    from gnndask.training.gradients.jacobian import jacobian
+    from gnndask.training.gradients.steps import steps
     from gnndask.training.run import Run, load_run
-    from gnndask.training.steps import steps
     from gnndask.training.train import train
 
 # Imported on first use, so that `--help` is instant and a worker loads only what it needs.
 _LAZY = {
     "Graph": "graph.graph",
     "Run": "training.run",
-    "check": "training.check",
+    "check": "training.gradients.check",
     "from_arrays": "readers.arrays",
     "from_pyg": "readers.pyg",
     "from_scipy": "readers.scipy_matrix",
     "from_tables": "readers.tables.read",
-    "jacobian": "training.jacobian",
+    "jacobian": "training.gradients.jacobian",
     "load": "readers.load",
     "load_run": "training.run",
-    "steps": "training.steps",
+    "steps": "training.gradients.steps",
     "train": "training.train",
 }
 

@@ -17,7 +17,7 @@ from gnndask.plan.plan import Phase
 from gnndask.plan.request import GraphFacts, Request
 from gnndask.runtime.job import Job, Schedule, State
 from gnndask.runtime.records import combine
-from gnndask.runtime.resident import Resident
+from gnndask.runtime.worker_state import WorkerState
 from gnndask.training.jobs import make_network
 from gnndask.training.settings import Settings
 
@@ -87,7 +87,7 @@ def moved_weights(job, seed=0):
     return {name: array + random.uniform(0.02, 0.2, array.shape) for name, array in named.items()}
 
 
-class Team:
+class Runner:
     def __init__(self, job, graph, partitions=1, workers=1, dtype=np.float64, batch_rows=16):
         """Small batches, so that even a tiny graph has several batches and chunks."""
         self.job, self.post = job, Post()
@@ -95,31 +95,31 @@ class Team:
         placed = partitions if not isinstance(partitions, int) else None
         placed = placed or partition(graph, partitions, workers)
         hops = hops_to_training(graph, 0)
-        self.residents, self.exchanges = [], []
+        self.worker_states, self.exchanges = [], []
         for worker in range(placed.workers):
             cpu = job.request.device == "cpu"
             backend = CpuBackend(2, dtype) if cpu else job.open_backend(1)
             backend.batch_rows = batch_rows
             shard = Shard.cut(graph, *placed.bounds[worker : worker + 2], 0)
-            self.residents.append(Resident(job, shard, hops, placed, worker, backend))
+            self.worker_states.append(WorkerState(job, shard, hops, placed, worker, backend))
             self.exchanges.append(ThreadExchange(self.post, worker, placed.workers))
-        sliced = placed.workers > 1 and any(each.needs_slices for each in self.residents)
-        self.concessions = [each.set_up(sliced) for each in self.residents]
+        sliced = placed.workers > 1 and any(each.needs_slices for each in self.worker_states)
+        self.fallbacks = [each.set_up(sliced) for each in self.worker_states]
 
     def on_each(self, function):
-        with ThreadPoolExecutor(len(self.residents)) as pool:
-            return list(pool.map(function, self.residents, self.exchanges))
+        with ThreadPoolExecutor(len(self.worker_states)) as pool:
+            return list(pool.map(function, self.worker_states, self.exchanges))
 
     def gradients(self, weights, passes=0):
         """The mean training loss, and the gradients by name."""
 
-        def run(resident, exchange):
-            trainer, backend = resident.trainer, resident.executor.backend
+        def run(worker_state, exchange):
+            trainer, backend = worker_state.trainer, worker_state.executor.backend
             with backend.active():
                 backend.write(
                     trainer.updater.weights, self.layout.flatten(weights).astype(backend.dtype)
                 )
-                resident.executor.run(Phase.CONSTANTS, exchange)
+                worker_state.executor.run(Phase.CONSTANTS, exchange)
                 _, loss = trainer.compute_gradient(passes, exchange)
                 return loss, backend.read(trainer.updater.gradient)
 
@@ -136,7 +136,7 @@ class Team:
             state = state._replace(weights=self.layout.flatten(weights))
         while not state.ending:
             results = self.on_each(
-                lambda resident, exchange, state=state: resident.trainer.run_round(
+                lambda worker_state, exchange, state=state: worker_state.trainer.run_round(
                     state, round_epochs, exchange
                 )
             )

@@ -8,7 +8,7 @@ On the edge u → v, with the key of v, and with the heads of one member counted
 
     bits = mix32(mix32(key + u's row in the input · COLUMN_STEP) + head · COLUMN_STEP)
 
-The seed and the number are added in the same 32 bits. So a committee's member k, whose numbers
+The seed and the number are added in the same 32 bits. So an ensemble's member k, whose numbers
 are greater by k · SEED_STEP, gets the masks of seed + k from the salt of the seed.
 
 An element is kept where `bits >= threshold(rate)`. No mask is stored, and no plan or placement

@@ -12,7 +12,7 @@ class Code(IntEnum):
 
     ADD = 0  # v + operand
     MULTIPLY = 1  # v · operand
-    GATE = 2  # v where operand > 0, else 0
+    RELU_GRADIENT = 2  # v where operand > 0, else 0
     SCALE = 3  # v · constant
     SHIFT = 4  # v + constant
     RELU = 5

@@ -79,7 +79,7 @@ class RowIndex(NamedTuple):
         return RowIndex(self.on_host[start:stop], self.on_device[start:stop], self.rows)
 
 
-class Shelf(Protocol):
+class OffloadSpace(Protocol):
     """Memory a level below the device's. Arrays are contiguous, and places are in bytes.
 
     Its methods keep their order with the kernels, and lanes may call them at the same time.
@@ -117,16 +117,16 @@ class Backend(Protocol):
     def reserved_bytes(self, batch_bytes: int) -> int:
         """The most of the device's memory that the backend takes for itself while it runs.
 
-        `batch_bytes` is the most that one stage gets from the shelf for one batch, or 0.
+        `batch_bytes` is the most that one stage gets from the offload space for one batch, or 0.
         """
 
     def edge_bytes(self, rows: int, edges: int, weighted: bool) -> int:
         """What `edges` holds for an adjacency of this size."""
 
-    def shelf(
+    def offload_space(
         self, nbytes: int, batch_bytes: int, scratch: Path | None, memory_limit: int | None = None
-    ) -> Shelf:
-        """Any files are in `scratch`, and go when the shelf does. Refused if there is no room.
+    ) -> OffloadSpace:
+        """Any files are in `scratch`, and go when it does. Refused if there is no room.
 
         `memory_limit` is the most that this process may hold of the host's memory.
         """
@@ -236,7 +236,7 @@ class Backend(Protocol):
         On a GPU both factors may be bfloat16, and then `out` may be too. Sums are in 32 bits.
         """
 
-    def add_outer(self, x: Array, y: Array, out: Array, clear: bool = False) -> None:
+    def add_weight_gradient(self, x: Array, y: Array, out: Array, clear: bool = False) -> None:
         """out += xᵀ · y, or with `clear`, =. `out` is contiguous. Factors are as in `matmul`."""
 
     def sparse_matmul(

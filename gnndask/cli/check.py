@@ -16,7 +16,7 @@ def check(data: Data, **options: Any) -> None:
     """Compare kept, recomputed and finite-difference gradients. Exits with 1 on a mismatch."""
     model, options = split_model(options)
 
-    from gnndask.training.check import TOLERANCES, check
+    from gnndask.training.gradients.check import TOLERANCES, check
 
     with showing_messages():
         result = check(model, data, **options)

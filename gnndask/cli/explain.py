@@ -11,10 +11,10 @@ import typer
 from gnndask.cli.flags import with_flags
 from gnndask.cli.info import printable
 from gnndask.cli.progress import showing_messages
-from gnndask.training.settings import Place
+from gnndask.training.settings import Placement
 
 
-@with_flags(Place)
+@with_flags(Placement)
 def explain(
     run: Annotated[Path, typer.Argument(help="A run folder.")],
     node: Annotated[str, typer.Option(metavar="ID", help="The node whose prediction to explain.")],

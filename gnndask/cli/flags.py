@@ -22,7 +22,7 @@ from gnndask.options import (
     refuse_unknown,
     value_type,
 )
-from gnndask.training.settings import CLUSTER_OPTIONS, Place, Settings
+from gnndask.training.settings import CLUSTER_OPTIONS, Placement, Settings
 
 WIDEST_CHOICES = 12  # characters; more would crowd the flags out of a narrow terminal
 
@@ -47,7 +47,7 @@ class Config(Options):
     config: Path | None = option(None, "Run", "A TOML file of these options. Flags win.")
 
 
-TRAIN_OPTIONS: tuple[type, ...] = (ModelChoice, *MODELS.values(), Settings, Place, Config)
+TRAIN_OPTIONS: tuple[type, ...] = (ModelChoice, *MODELS.values(), Settings, Placement, Config)
 
 
 def with_flags(*owners: type) -> Callable[[Command], Command]:
@@ -81,7 +81,7 @@ def with_flags(*owners: type) -> Callable[[Command], Command]:
 
 def split_model(options: dict[str, Any]) -> tuple[Model, dict[str, Any]]:
     """The model that the options describe, and the other options."""
-    others = pick(options, Settings) | pick(options, Place)
+    others = pick(options, Settings) | pick(options, Placement)
     if "module" in options:
         for name in options.keys() - others.keys() - {"module"}:
             raise InputError(f"{flag(name)} is for the built-in models, and not for --module.")

@@ -9,10 +9,10 @@ import typer
 
 from gnndask.cli.flags import TRAIN_OPTIONS, split_model, with_flags
 from gnndask.errors import InputError
+from gnndask.forecast.assumptions import GraphSize, Hardware
 from gnndask.options import flag, pick
 from gnndask.sizes import size_text
-from gnndask.training.forecast.suppositions import GraphSize, Hardware
-from gnndask.training.settings import Place, Settings
+from gnndask.training.settings import Placement, Settings
 
 PHASES = {
     "constants": "Once, before the first epoch",
@@ -36,10 +36,10 @@ def plan(
     if "latency" in options and not hardware.bandwidth:
         raise InputError("--latency is for the link that --bandwidth describes.")
     model, options = split_model(options)
-    settings, place = Settings(**pick(options, Settings)), Place(**pick(options, Place))
+    settings, place = Settings(**pick(options, Settings)), Placement(**pick(options, Placement))
 
-    from gnndask.training.forecast.report import forecast, forecast_by_size
-    from gnndask.training.forecast.sketch import Sketch
+    from gnndask.forecast.report import forecast, forecast_by_size
+    from gnndask.forecast.sketch import Sketch
     from gnndask.training.jobs import make_job, open_graph
 
     if data is None:
@@ -76,14 +76,14 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
 
     if choices := report["budget"]:
         yield f"\nTo fit in memory: aggregation by slabs, batches of {choices['batch_rows']:,} rows"
-        for kind in ("recomputed", "shelved"):
+        for kind, done in (("recomputed", "recomputed"), ("shelved", "offloaded")):
             for buffer in choices[kind][:MOST_BUFFERS]:
                 size = size_text(buffer["bytes"])
-                yield f"    {buffer.get('name', ''):<9}{size:>11} {kind}: {buffer['op']}"
+                yield f"    {buffer.get('name', ''):<9}{size:>11} {done}: {buffer['op']}"
             if more := choices[kind][MOST_BUFFERS:]:
-                yield f"    and {len(more):,} more {kind}"
+                yield f"    and {len(more):,} more {done}"
         where = "on disk" if report["device"] == "cpu" else "on the host"
-        yield f"    The shelf takes {size_text(choices['shelf_bytes'])} {where}"
+        yield f"    The offload space takes {size_text(choices['shelf_bytes'])} {where}"
 
     yield f"\n{'Partition':>9}{'Worker':>8}{'Nodes':>14}{'Edges':>16}{'Halo':>12}"
     for entry in report["partitions"][:MOST_PARTITIONS]:

@@ -22,17 +22,17 @@ from gnndask.cli.table_flags import (
 )
 from gnndask.errors import InputError
 from gnndask.options import flag, option
-from gnndask.training.settings import Place
+from gnndask.training.settings import Placement
 
 
 @dataclass(frozen=True)
-class PredictionPlace(Place):
+class PredictionPlacement(Placement):
     precision: Literal["float32", "tf32", "bfloat16"] = option(
         None, "Place", "By default, as in training."
     )
 
 
-@with_flags(PredictionPlace)
+@with_flags(PredictionPlacement)
 def predict(
     run: Annotated[Path, typer.Argument(help="A run folder.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The .csv or .parquet file to write.")],
@@ -70,7 +70,7 @@ def predict(
     columns |= {"drop_unknown_edges": True} if drop_unknown_edges else {}
     if (given := [*columns, *["undirected"] * undirected]) and data is None and not tables:
         raise InputError(f"{flag(given[0])} is for another graph: DATA, or --edges and --nodes.")
-    Place(**place)
+    Placement(**place)
     _check_outputs(out, embeddings, tables)
 
     from gnndask.graph.build import build_graph

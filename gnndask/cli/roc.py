@@ -13,7 +13,7 @@ from gnndask.cli.flags import with_flags
 from gnndask.cli.progress import Record, showing_messages
 from gnndask.errors import InputError
 from gnndask.nn.models import MAX_LAYERS, MAX_WIDTH
-from gnndask.training.settings import Place, Settings
+from gnndask.training.settings import Placement, Settings
 
 
 def _flag(names: str, text: str, **details: Any) -> Any:
@@ -33,7 +33,7 @@ def _count(names: str, text: str, least: int = 0, most: int | None = None) -> An
     return _flag(names, text, min=least, max=most, metavar="N")
 
 
-@with_flags(Place)
+@with_flags(Placement)
 def roc(
     file: Annotated[str, _flag("-file", "The prefix of ROC's files.", metavar="PREFIX")],
     layers: Annotated[
@@ -64,7 +64,7 @@ def roc(
     **options: Any,
 ) -> None:
     """Train ROC's model on ROC's files, and print its log lines."""
-    widths, place = _widths(layers), Place(**options)
+    widths, place = _widths(layers), Placement(**options)
     settings = Settings(
         epochs=epochs, lr=lr, weight_decay=weight_decay, seed=seed, undirected=undirected, out=out
     )

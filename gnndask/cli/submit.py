@@ -22,7 +22,7 @@ from gnndask.cluster.launch.profile import (
 )
 from gnndask.errors import InputError
 from gnndask.options import flag, pick, refuse_unknown
-from gnndask.training.settings import Place, Settings
+from gnndask.training.settings import Placement, Settings
 
 
 @with_flags(*TRAIN_OPTIONS)
@@ -38,7 +38,7 @@ def submit(
     cluster, options = combine(profile, options)
     if isinstance(cluster, Local):
         if dry_run:
-            place = (f"{flag(name)}={value}" for name, value in pick(options, Place).items())
+            place = (f"{flag(name)}={value}" for name, value in pick(options, Placement).items())
             print(f"No job script: it runs as gnndask train does with {shlex.join(place)}")
         else:
             run_training(data, options)
@@ -54,7 +54,7 @@ def submit(
         client = None
         if _has_work(data, options, cluster):
             with showing_messages():
-                wait = Place(**pick(options, Place)).worker_wait
+                wait = Placement(**pick(options, Placement)).worker_wait
                 client = stack.enter_context(launched(cluster, wait))
         run_training(data, options, client)
 
@@ -70,7 +70,7 @@ def combine(path: Path, given: dict[str, Any]) -> tuple[Profile, dict[str, Any]]
             raise InputError(f"submit starts its own cluster. For {flag(name)}, use gnndask train.")
     split_model(options)
     Settings(**pick(options, Settings))
-    place = Place(**pick(options, Place))
+    place = Placement(**pick(options, Placement))
 
     changes: dict[str, Any] = {"threads": place.threads or profile.threads}
     if place.workers:
@@ -94,9 +94,9 @@ def combine(path: Path, given: dict[str, Any]) -> tuple[Profile, dict[str, Any]]
 
 def _has_work(data: str, options: dict[str, Any], profile: Profile) -> bool:
     """Finds a mistake in the data, run folder or memory now, and not after hours in a queue."""
+    from gnndask.forecast.least_memory import refuse_small_workers
     from gnndask.runs.folder import RunFolder
-    from gnndask.training.least_memory import refuse_small_workers
-    from gnndask.training.recorder import Recorder
+    from gnndask.training.recording.recorder import Recorder
     from gnndask.training.setting_up import set_up
 
     model, options = split_model(options)

@@ -10,7 +10,7 @@ from pathlib import Path
 import dask
 from distributed import Client
 
-from gnndask.cluster.watch import in_background
+from gnndask.cluster.heartbeat_monitor import in_background
 from gnndask.errors import InputError
 
 CONNECT_SECONDS = 15

@@ -19,8 +19,8 @@ from distributed import Client, LocalCluster
 
 from gnndask.cluster import local_worker
 from gnndask.cluster.connect import dask_silenced
+from gnndask.cluster.heartbeat_monitor import POLL_SECONDS, running_workers
 from gnndask.cluster.local_worker import LOOPBACK
-from gnndask.cluster.watch import POLL_SECONDS, running_workers
 from gnndask.errors import TrainingError
 
 DASHBOARD_PORT = 8787  # Dask's own; a free one is taken if it is in use

@@ -21,7 +21,7 @@ from gnndask.backends.protocol import Backend
 from gnndask.cluster import internals
 from gnndask.cluster.exchange import HANDLER, Abandoned, WorkerExchange
 from gnndask.runtime.job import State
-from gnndask.runtime.resident import Resident
+from gnndask.runtime.worker_state import WorkerState
 
 NAME = "gnndask-runs"
 FIRST_PAUSE, LAST_PAUSE = 0.25, 600.0  # seconds between tries to free an abandoned run
@@ -29,12 +29,12 @@ UNWINDING_SECONDS = 2.0  # for a task that has failed to let go of its arrays
 
 
 @dataclass
-class Hosted:
-    team: str
+class WorkerRun:
+    runner: str
     load_key: Key
     exchange: WorkerExchange
     backend: Backend
-    resident: Resident | None = None  # None while it loads
+    worker_state: WorkerState | None = None  # None while it loads
     state: State | None = None  # as the last round left it
     busy: threading.Lock = field(default_factory=threading.Lock)  # held by the task that uses it
 
@@ -42,7 +42,7 @@ class Hosted:
 class Remains(NamedTuple):
     """Of a load that was dropped. A task's error holds its arrays in a cycle for a while."""
 
-    team: str
+    runner: str
     busy: threading.Lock
     backend: weakref.ref[Backend]  # whatever holds the arrays holds this too
 
@@ -55,7 +55,7 @@ class Remains(NamedTuple):
 
 class RunsPlugin(WorkerPlugin):
     def __init__(self) -> None:
-        self.runs: dict[str, Hosted] = {}  # by crew
+        self.runs: dict[str, WorkerRun] = {}  # by worker group
         self._dropped: list[Remains] = []
 
     def setup(self, worker: Worker) -> None:
@@ -67,29 +67,29 @@ class RunsPlugin(WorkerPlugin):
 
     def transition(self, key: Key, start: str, finish: str, **_: Any) -> None:
         if finish in ("released", "forgotten", "cancelled", "error"):
-            for run, hosted in list(self.runs.items()):
-                if key == hosted.load_key:
+            for run, worker_run in list(self.runs.items()):
+                if key == worker_run.load_key:
                     self._drop(run)
 
-    def host(self, crew: str, hosted: Hosted) -> None:
+    def host(self, worker_group: str, worker_run: WorkerRun) -> None:
         """Returns when the run's earlier partitions are gone, as both may not fit at once."""
-        self.runs[crew] = hosted
+        self.runs[worker_group] = worker_run
         for remains in self._dropped:
-            if remains.team == hosted.team and remains.busy is not hosted.busy:
+            if remains.runner == worker_run.runner and remains.busy is not worker_run.busy:
                 with remains.busy:
                     deadline = time.monotonic() + UNWINDING_SECONDS
                     while not remains.collect() and time.monotonic() < deadline:
                         time.sleep(0.05)
 
-    def hosted(self, run: str) -> Hosted:
-        if (hosted := self.runs.get(run)) is None:
+    def worker_run(self, run: str) -> WorkerRun:
+        if (worker_run := self.runs.get(run)) is None:
             raise Abandoned
-        return hosted
+        return worker_run
 
     def _drop(self, run: str) -> None:
-        hosted = self.runs.pop(run)
-        hosted.exchange.abandon()
-        remains = Remains(hosted.team, hosted.busy, weakref.ref(hosted.backend))
+        worker_run = self.runs.pop(run)
+        worker_run.exchange.abandon()
+        remains = Remains(worker_run.runner, worker_run.busy, weakref.ref(worker_run.backend))
         self._dropped = [*(each for each in self._dropped if each.backend() is not None), remains]
         _collect_later(remains, FIRST_PAUSE)
 

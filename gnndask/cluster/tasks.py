@@ -12,24 +12,24 @@ from distributed import get_worker, secede
 
 from gnndask.cluster import internals, plugin
 from gnndask.cluster.exchange import Abandoned, WorkerExchange
-from gnndask.cluster.plugin import Hosted
-from gnndask.cluster.setbacks import Refusal, Setback
+from gnndask.cluster.failures import FatalError, RetryableError
+from gnndask.cluster.plugin import WorkerRun
 from gnndask.errors import InputError, TrainingError
 from gnndask.graph.partition import Partitioning
 from gnndask.graph.shard import Shard
 from gnndask.graph.store import open_store
 from gnndask.runtime.job import Job, Report, State
+from gnndask.runtime.memory_budget import DoesNotFit
 from gnndask.runtime.records import Record, combine
-from gnndask.runtime.resident import Resident
-from gnndask.runtime.room import DoesNotFit
+from gnndask.runtime.worker_state import WorkerState
 
 
 class Assignment(NamedTuple):
-    team: str  # the same for the whole run
-    crew: str  # new with each cut
+    runner: str  # the same for the whole run
+    worker_group: str  # new with each cut
     job: Job
     partitioning: Partitioning
-    names: dict[str, str]  # of the crew's workers, in order, by address
+    names: dict[str, str]  # of the worker group's workers, in order, by address
     store: str | None  # None where the client sends the shard
     memory_limit: int | None
 
@@ -38,7 +38,7 @@ class Loaded(NamedTuple):
     """A lack of memory is no error here, since the client has to weigh every worker's."""
 
     device: str
-    concessions: str | None = None
+    fallbacks: str | None = None
     needs_slices: bool = False
     refusal: str | None = None
     smallest_budget: int = 0
@@ -52,13 +52,13 @@ def naming_worker(function: Callable[..., Any], *arguments: Any) -> Any:
     except Exception as error:
         traceback.clear_frames(error.__traceback__)  # they hold memory that the next try needs
         where = f"Worker {worker.name} at {worker.address}"
-        failure: Refusal | Setback
+        failure: FatalError | RetryableError
         if isinstance(error, InputError):
-            failure = Refusal(f"{where}: {error}")
+            failure = FatalError(f"{where}: {error}")
         elif isinstance(error, TrainingError):
-            failure = Setback(str(error))
+            failure = RetryableError(str(error))
         else:
-            failure = Setback(f"{where} failed with {type(error).__name__}: {error}")
+            failure = RetryableError(f"{where} failed with {type(error).__name__}: {error}")
         failure.address = worker.address
         raise failure from error
 
@@ -75,11 +75,11 @@ def load_partitions(assignment: Assignment, names: Sequence[str], *arrays: np.nd
     worker, partitioning = get_worker(), assignment.partitioning
     job = replace(assignment.job, scratch=assignment.job.scratch or Path(worker.local_directory))
     runs = plugin.installed(worker)
-    exchange = WorkerExchange(worker, assignment.crew, assignment.names)
+    exchange = WorkerExchange(worker, assignment.worker_group, assignment.names)
     backend = job.open_backend(internals.threads_of(worker))
-    hosted = Hosted(assignment.team, worker.get_current_task(), exchange, backend)
-    runs.host(assignment.crew, hosted)
-    with hosted.busy:
+    worker_run = WorkerRun(assignment.runner, worker.get_current_task(), exchange, backend)
+    runs.host(assignment.worker_group, worker_run)
+    with worker_run.busy:
         sent = dict(zip(names, arrays, strict=True))
         if assignment.store:
             start, stop = partitioning.bounds[exchange.worker : exchange.worker + 2]
@@ -88,32 +88,36 @@ def load_partitions(assignment: Assignment, names: Sequence[str], *arrays: np.nd
             shard = Shard.from_arrays(sent)
         limit = assignment.memory_limit or internals.memory_limit_of(worker)
         try:
-            hosted.resident = Resident(
+            worker_run.worker_state = WorkerState(
                 job, shard, sent["hops"], partitioning, exchange.worker, backend, limit
             )
         except DoesNotFit as error:
             return Loaded(backend.name, refusal=str(error), smallest_budget=error.smallest)
-    return Loaded(backend.name, needs_slices=hosted.resident.needs_slices)
+    return Loaded(backend.name, needs_slices=worker_run.worker_state.needs_slices)
 
 
-def plan_partitions(crew: str, sliced: bool) -> Loaded:
+def plan_partitions(worker_group: str, sliced: bool) -> Loaded:
     """The second half of loading, once every worker has said whether it needs slices."""
-    with _joined(crew) as (hosted, resident):
+    with _joined(worker_group) as (worker_run, worker_state):
         try:
-            return Loaded(hosted.backend.name, resident.set_up(sliced))
+            return Loaded(worker_run.backend.name, worker_state.set_up(sliced))
         except DoesNotFit as error:
-            return Loaded(hosted.backend.name, refusal=str(error), smallest_budget=error.smallest)
+            return Loaded(
+                worker_run.backend.name, refusal=str(error), smallest_budget=error.smallest
+            )
 
 
 def train_partitions(
-    crew: str, state: State | None, epochs: int
+    worker_group: str, state: State | None, epochs: int
 ) -> tuple[State | None, list[Report]]:
     """One round, from the state given or else from where the last round ended."""
-    with _joined(crew) as (hosted, resident):
-        state = state or hosted.state
+    with _joined(worker_group) as (worker_run, worker_state):
+        state = state or worker_run.state
         assert state is not None
-        hosted.state, reports = resident.trainer.run_round(state, epochs, hosted.exchange)
-        return hosted.state if hosted.exchange.worker == 0 else None, reports
+        worker_run.state, reports = worker_state.trainer.run_round(
+            state, epochs, worker_run.exchange
+        )
+        return worker_run.state if worker_run.exchange.worker == 0 else None, reports
 
 
 def gather_metrics(
@@ -123,18 +127,18 @@ def gather_metrics(
     return rounds[0][0], [combine(reports, names, metric) for reports in epochs]
 
 
-def call_on_partitions(crew: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    with _joined(crew) as (hosted, resident):
-        return function(resident, hosted.exchange, *arguments)
+def call_on_partitions(worker_group: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    with _joined(worker_group) as (worker_run, worker_state):
+        return function(worker_state, worker_run.exchange, *arguments)
 
 
 @contextmanager
-def _joined(crew: str) -> Iterator[tuple[Hosted, Resident]]:
+def _joined(worker_group: str) -> Iterator[tuple[WorkerRun, WorkerState]]:
     # A step's tasks wait for each other. If they kept their slots, two runs that each had one
     # worker's only slot would wait for ever.
     secede()
-    hosted = plugin.installed(get_worker()).hosted(crew)
-    with hosted.busy:
-        if hosted.resident is None:
+    worker_run = plugin.installed(get_worker()).worker_run(worker_group)
+    with worker_run.busy:
+        if worker_run.worker_state is None:
             raise Abandoned
-        yield hosted, hosted.resident
+        yield worker_run, worker_run.worker_state

@@ -56,7 +56,7 @@ class Network:
                 logits *= ops.Parameter(TARGET_SCALE, 1, classes, 1.0, trained=False)()
                 logits += ops.Parameter(TARGET_MEAN, 1, classes, trained=False)()
             members.append(logits)
-        network = cls(ops.Committee()(*members) if len(members) > 1 else members[0])
+        network = cls(ops.Ensemble()(*members) if len(members) > 1 else members[0])
         names = Counter(parameter.name for parameter in network.parameters)
         for name, count in names.items():
             if count > 1:
@@ -70,7 +70,7 @@ class Network:
     @property
     def members(self) -> tuple[Value, ...]:
         """Each member's logits. A model trained alone is its only member."""
-        return self.logits.inputs if self.logits.op == ops.Committee() else (self.logits,)
+        return self.logits.inputs if self.logits.op == ops.Ensemble() else (self.logits,)
 
     @property
     def classes(self) -> int:

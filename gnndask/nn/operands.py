@@ -29,7 +29,7 @@ class Cost(NamedTuple):
     gathered: float = 0.0  # bytes of rows that are read through edges
     streamed: float = 0.0  # bytes besides its inputs and its result
     fetched: float = 0.0  # bytes from the level below the device's memory
-    shelved: float = 0.0  # and to it
+    offloaded: float = 0.0  # and to it
 
 
 class Launch(NamedTuple):

@@ -1,4 +1,4 @@
-"""Keep each buffer, make it again, or shelve it: whichever is quickest within a budget.
+"""Keep each buffer, make it again, or offload it: whichever is quickest within a budget.
 
 The search is greedy. It changes no exchange, so each worker decides for itself. Its rates are fixed
 and not measured, so that the same run gets the same plan.
@@ -13,10 +13,10 @@ from gnndask.nn import ops
 from gnndask.plan.cost import Rates, stage_work
 from gnndask.plan.kernel_ops import Move
 from gnndask.plan.memory import Extent, Life, bytes_of, lives_of, map_memory
+from gnndask.plan.offloading import can_be_offloaded, offload, read_whole
 from gnndask.plan.plan import Buffer, Phase, Plan
-from gnndask.plan.remaking import can_be_remade, remake
+from gnndask.plan.recompute_buffers import can_be_recomputed, recompute_buffers
 from gnndask.plan.request import Rewrite
-from gnndask.plan.shelving import can_be_shelved, read_whole, shelve
 
 SMALLEST_BATCH = 64
 FULL_GPU_BATCH = 1 << 15  # rows that still fill a large GPU
@@ -33,7 +33,7 @@ class Budget:
 
 
 def tightest(plan: Plan) -> Plan:
-    return shelve(replace(plan, batch_rows=SMALLEST_BATCH), set(can_be_shelved(plan)))
+    return offload(replace(plan, batch_rows=SMALLEST_BATCH), set(can_be_offloaded(plan)))
 
 
 def fit(plan: Plan, budget: Budget) -> Plan | None:
@@ -56,26 +56,26 @@ def fit(plan: Plan, budget: Budget) -> Plan | None:
 def _search(plan: Plan, budget: Budget) -> Plan | None:
     tries, extent = SEARCH_STEPS // sum(1 for _ in plan.steps), budget.extent(plan)
     lives = lives_of(plan, extent).stored
-    remakable = can_be_remade(plan) if Rewrite.RECOMPUTE in plan.request.rewrites else {}
+    recomputable = can_be_recomputed(plan) if Rewrite.RECOMPUTE in plan.request.rewrites else {}
 
     def burden(buffer: Buffer) -> int:
         return lives[buffer].nbytes * (1 + lives[buffer].last - lives[buffer].first)
 
-    best = _shelve_enough(plan, budget, tries)
-    remade: Set[Buffer] = frozenset()
-    for buffer in sorted(remakable, key=burden, reverse=True)[: tries // 4]:
-        alone = frozenset({*remade, buffer})
-        for more in dict.fromkeys([alone, alone | remakable[buffer]]):
-            tried = _shelve_enough(remake(plan, more), budget, tries // 4)
+    best = _offload_enough(plan, budget, tries)
+    recomputed: Set[Buffer] = frozenset()
+    for buffer in sorted(recomputable, key=burden, reverse=True)[: tries // 4]:
+        alone = frozenset({*recomputed, buffer})
+        for more in dict.fromkeys([alone, alone | recomputable[buffer]]):
+            tried = _offload_enough(recompute_buffers(plan, more), budget, tries // 4)
             if tried and (not best or _seconds(tried, budget) < _seconds(best, budget)):
-                best, remade = tried, more
+                best, recomputed = tried, more
     return best
 
 
 def _with_fitting_batches(plan: Plan, budget: Budget) -> Plan:
-    rows, everything = budget.extent(plan).batches[None], set(can_be_shelved(plan))
+    rows, everything = budget.extent(plan).batches[None], set(can_be_offloaded(plan))
     while rows > SMALLEST_BATCH:
-        tight = shelve(replace(plan, batch_rows=rows), everything)
+        tight = offload(replace(plan, batch_rows=rows), everything)
         extent = budget.extent(tight)
         scratch = map_memory(tight, extent).batch_bytes * extent.batching.lanes
         if scratch * BATCH_SHARE <= budget.free and budget.need(tight) <= budget.free:
@@ -94,9 +94,9 @@ def _seconds(plan: Plan, budget: Budget) -> float:
     )
 
 
-def _shelve_enough(plan: Plan, budget: Budget, tries: int) -> Plan | None:
+def _offload_enough(plan: Plan, budget: Budget, tries: int) -> Plan | None:
     extent = budget.extent(plan)
-    costs = _shelving_seconds(plan, extent, budget.rates)
+    costs = _offloading_seconds(plan, extent, budget.rates)
     chosen: set[Buffer] = set()
     current = plan
     while (excess := budget.need(current) - budget.free) > 0:
@@ -104,22 +104,22 @@ def _shelve_enough(plan: Plan, budget: Budget, tries: int) -> Plan | None:
         if not (more := _relieve(current, extent, left, excess)):
             return None
         chosen |= more
-        current = shelve(plan, chosen)
+        current = offload(plan, chosen)
     # A later choice may have made an earlier one needless.
     dearest = sorted((buffer for buffer in costs if buffer in chosen), key=lambda b: -costs[b])
     for buffer in dearest[:tries]:
-        if budget.need(fewer := shelve(plan, chosen - {buffer})) <= budget.free:
+        if budget.need(fewer := offload(plan, chosen - {buffer})) <= budget.free:
             chosen, current = chosen - {buffer}, fewer
     return current
 
 
-def _shelving_seconds(plan: Plan, extent: Extent, rates: Rates) -> dict[Buffer, float]:
-    per_byte = dict.fromkeys(can_be_shelved(plan), 0.0)
+def _offloading_seconds(plan: Plan, extent: Extent, rates: Rates) -> dict[Buffer, float]:
+    per_byte = dict.fromkeys(can_be_offloaded(plan), 0.0)
     for stage in plan.stages:
         made = {step.output for step in stage.steps}
         read = {source for step in stage.steps for source in step.inputs} - made
         weight = 0.01 if stage.phase is Phase.CONSTANTS else 1.0
-        for buffers, rate in ((made, rates.shelved), (read, rates.fetched)):
+        for buffers, rate in ((made, rates.offloaded), (read, rates.fetched)):
             for buffer in buffers & per_byte.keys():
                 per_byte[buffer] += weight / rate
     return {buffer: cost * bytes_of(buffer, plan, extent) for buffer, cost in per_byte.items()}

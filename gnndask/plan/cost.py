@@ -30,9 +30,9 @@ class Rates:
     flops: float
     streamed: float  # bytes read and written in order
     gathered: float  # bytes of source rows that aggregation reads
-    # From and to the shelf. Reads mostly find the system's cache, and writes wait for the disk.
+    # From and to the offload space. Reads mostly find the system's cache; writes wait for disk.
     fetched: float = 2e9
-    shelved: float = 3e8
+    offloaded: float = 3e8
     launches: float = inf  # of kernels, which Python starts one at a time
 
     @classmethod
@@ -87,14 +87,14 @@ class Work:
     cached: float = 0.0  # passes over a batch, whose arithmetic takes about as long as a copy
     gathered: float = 0.0
     fetched: float = 0.0
-    shelved: float = 0.0
+    offloaded: float = 0.0
     launches: int = 0
 
     def seconds(self, rates: Rates) -> float:
         flops = self.flops + self.skipping_flops / SKIPPING_EFFICIENCY
         streamed = (self.streamed + self.cached) / rates.streamed
         gathered = self.gathered / rates.gathered
-        moved = self.fetched / rates.fetched + self.shelved / rates.shelved
+        moved = self.fetched / rates.fetched + self.offloaded / rates.offloaded
         products = max(flops / rates.flops, self.multiplied / rates.streamed)
         return products + max(streamed, gathered) + moved + self.launches / rates.launches
 
@@ -141,7 +141,7 @@ def stage_work(
             work.gathered += cost.gathered
             work.streamed += cost.streamed
             work.fetched += cost.fetched
-            work.shelved += cost.shelved
+            work.offloaded += cost.offloaded
             if not on_cpu:  # whose batches are far larger than its cache
                 work.flops += cost.flops
                 work.multiplied += _traffic(step, size) if cost.flops else 0

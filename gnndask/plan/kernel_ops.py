@@ -130,7 +130,7 @@ class Gather(Fused):
 
 @dataclass(frozen=True)
 class Move(Op):
-    """Copies rows between the device and its shelf: a file, or for a GPU the host's memory."""
+    """Copies rows between the device and its offload space: a file, or a GPU's host."""
 
     made_by: Op
 
@@ -140,18 +140,18 @@ class Move(Op):
 
 @dataclass(frozen=True)
 class Fetch(Move):
-    """From the shelf. Rows that are on other nodes are read as `Take` would read them."""
+    """From the offload space. Rows that are on other nodes are read as `Take` would read them."""
 
     def cost(self, sizes: Sizes) -> Cost:
         return Cost(fetched=min(sizes.rows, sizes.inputs[0].rows) * sizes.inputs[0].row_bytes)
 
 
 @dataclass(frozen=True)
-class Shelve(Move):
-    """To the shelf."""
+class Offload(Move):
+    """To the offload space."""
 
     def cost(self, sizes: Sizes) -> Cost:
-        return Cost(shelved=sizes.output.nbytes)
+        return Cost(offloaded=sizes.output.nbytes)
 
 
 BARRIERS = Gather | SendHalo | Visit  # they read any of their input's rows

@@ -86,7 +86,9 @@ def _groups(program: Program, backward: bool) -> list[list[Value]]:
     found: dict[tuple[Op, tuple[Value, ...]], list[list[Value]]] = defaultdict(lambda: [[]])
     for value in in_order(program.values()):
         op = value.op
-        dense = op == (ops.Outer() if backward else ops.MatMul()) and value.inputs[0].per_node
+        dense = (
+            op == (ops.WeightGradient() if backward else ops.MatMul()) and value.inputs[0].per_node
+        )
         if dense or (isinstance(op, ops.FeatureMatMul) and op.transposed == backward):
             groups = found[op, value.inputs[:-1]]
             if value.width + sum(member.width for member in groups[-1]) > WIDEST_MERGE:

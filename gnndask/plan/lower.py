@@ -37,7 +37,7 @@ def lower(program: Program, request: Request) -> Program:
                 return _visit(op, value, request)
             case ops.TimesNodes():
                 return value.inputs[0] * request.graph.nodes
-            case ops.AllSum() if not request.several_workers:
+            case ops.AllReduce() if not request.several_workers:
                 return value.inputs[0]
         return None
 

@@ -59,8 +59,8 @@ class MemoryMap:
     stored_bytes: int
     batch: dict[Buffer, int]  # offsets in each lane's scratch
     batch_bytes: int
-    shelved: dict[Buffer, int]
-    shelved_bytes: int
+    offloaded: dict[Buffer, int]
+    offloaded_bytes: int
 
 
 class Lives(NamedTuple):
@@ -69,7 +69,7 @@ class Lives(NamedTuple):
     stored: dict[Buffer | Step, Life]
     owners: dict[Buffer, Buffer]  # of those that are written over another
     batch: dict[Buffer, Life]
-    shelved: dict[Buffer, Life]
+    offloaded: dict[Buffer, Life]
 
 
 def batch_sizes(plan: Plan, batching: Batching) -> dict[int | None, int]:
@@ -137,18 +137,18 @@ def map_memory(plan: Plan, extent: Extent) -> MemoryMap:
     offsets, stored_bytes = _pack(stored, reuse)
     offsets |= {buffer: offsets[owner] for buffer, owner in lives.owners.items()}
     return MemoryMap(
-        offsets, stored_bytes, *_pack(lives.batch, reuse), *_pack(lives.shelved, reuse)
+        offsets, stored_bytes, *_pack(lives.batch, reuse), *_pack(lives.offloaded, reuse)
     )
 
 
 def lives_of(plan: Plan, extent: Extent) -> Lives:
     """A buffer that is written over ends with the stage before."""
     reuse = Rewrite.REUSE in plan.request.rewrites
-    stored, owners, batch, shelved = lives = Lives({}, {}, {}, {})
+    stored, owners, batch, offloaded = lives = Lives({}, {}, {}, {})
     last_stage, last_step = _last_uses(plan)
     for buffer in plan.buffers:
-        if buffer.place == "shelved" and isinstance(buffer.op, ops.Features):
-            shelved[buffer] = Life(0, len(plan.stages), bytes_of(buffer, plan, extent))
+        if buffer.place == "offloaded" and isinstance(buffer.op, ops.Features):
+            offloaded[buffer] = Life(0, len(plan.stages), bytes_of(buffer, plan, extent))
     clock = 0
     for time, stage in enumerate(plan.stages):
         overwritten: set[Buffer] = set()
@@ -156,8 +156,8 @@ def lives_of(plan: Plan, extent: Extent) -> Lives:
             out, nbytes = step.output, bytes_of(step.output, plan, extent)
             if out.place == "batch":
                 batch[out] = Life(clock, last_step[out], nbytes)
-            elif out.place == "shelved":
-                shelved[out] = Life(time, last_stage[out], nbytes)
+            elif out.place == "offloaded":
+                offloaded[out] = Life(time, last_stage[out], nbytes)
             elif out not in plan.gradients:
                 stored[out] = Life(time, last_stage[out], nbytes)
                 dead = (

@@ -74,7 +74,7 @@ def differentiate(program: Program, request: Request) -> Program:
 
 
 def evaluation_forward(network: Network, request: Request) -> Program:
-    """A committee is scored member by member, and then by its mean prediction."""
+    """An ensemble is scored member by member, and then by its mean prediction."""
     task, members = request.graph.task, network.members
     pooled = network.logits
     if len(members) > 1 and task == "regression":

@@ -25,15 +25,15 @@ class Phase(Enum):
 
 
 # "given" by the graph or the parameters; "stored" whole; held one "batch" of a sweep, or one
-# "piece" of an aggregation, at a time; or "shelved", a level below the device's memory
-Place = Literal["given", "stored", "batch", "piece", "shelved"]
+# "piece" of an aggregation, at a time; or "offloaded", a level below the device's memory
+Storage = Literal["given", "stored", "batch", "piece", "offloaded"]
 
 
 @dataclass(eq=False)
 class Buffer:
     rows: Rows
     width: int
-    place: Place
+    place: Storage
     op: Op  # what makes it
     precision: Literal["working", "float64", "bfloat16"] = "working"
 
@@ -56,7 +56,7 @@ class Step:
 class Stage:
     """A sweep of steps over the same rows, or a step that exchanges or aggregates.
 
-    Either may have steps that fetch its inputs from the shelf, and shelve its results.
+    Either may have steps that fetch its inputs from the offload space, and offload its results.
     """
 
     phase: Phase

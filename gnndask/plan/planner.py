@@ -8,9 +8,8 @@ from gnndask.nn.network import Network
 from gnndask.nn.value import Value, in_order
 from gnndask.plan import linear_maps, passes
 from gnndask.plan.constants import constant_values, hoisted_values
-from gnndask.plan.convoy import join_edge_ops
 from gnndask.plan.fuse import fuse
-from gnndask.plan.gates import skip_gated_results
+from gnndask.plan.horizontal_fusion import join_edge_ops
 from gnndask.plan.kernel_ops import BARRIERS, makes_slabs
 from gnndask.plan.lower import lower, slice_columns
 from gnndask.plan.packed_products import pack_in_products
@@ -23,6 +22,7 @@ from gnndask.plan.request import Request, Rewrite
 from gnndask.plan.restrict import restrict_rows
 from gnndask.plan.schedule import schedule, swept_rows
 from gnndask.plan.simplify import simplify
+from gnndask.plan.skipped_results import skip_gated_results
 
 # Which forward values to compute again, given the program and its hoisted values.
 RecomputePolicy = Callable[[Program, set[Value]], set[Value]]
@@ -35,14 +35,14 @@ def make_plan(
         request = replace(request, rewrites=request.rewrites & ~(Rewrite.HOIST | Rewrite.SPARSE))
     if request.recompute_all:
         recomputed = all_forward_values
-    on, committee = request.rewrites, len(network.members) > 1
+    on, ensemble = request.rewrites, len(network.members) > 1
 
     def hoisted(program: Program) -> set[Value]:
         return hoisted_values(program) if Rewrite.HOIST in on else set()
 
-    program = _optimise(passes.evaluation_forward(network, request), request, committee)
+    program = _optimise(passes.evaluation_forward(network, request), request, ensemble)
     if request.train:
-        program |= _optimise(passes.training_forward(network, request), request, committee)
+        program |= _optimise(passes.training_forward(network, request), request, ensemble)
     # Evaluation sees the weights that the next training pass starts from.
     share = request.alternate and Rewrite.SHARE in on
     program = merge_repeats(program, among=None if share else hoisted(program))
@@ -65,7 +65,7 @@ def make_plan(
     return Plan(request, ParameterLayout(network.parameters), tuple(stages), results)
 
 
-def _optimise(program: Program, request: Request, committee: bool) -> Program:
+def _optimise(program: Program, request: Request, ensemble: bool) -> Program:
     """One pass on its own: reorder the forward ops, differentiate, and tidy up."""
     on, graph = request.rewrites, request.graph
     tidy = simplify if Rewrite.SIMPLIFY in on else merge_repeats
@@ -86,7 +86,7 @@ def _optimise(program: Program, request: Request, committee: bool) -> Program:
         program = tidy(passes.differentiate(merge_repeats(program), request))
     if Rewrite.MERGE in on:
         program = linear_maps.merge_linear_maps(program)
-    if committee and Rewrite.CONVOY in on:
+    if ensemble and Rewrite.HORIZONTAL_FUSION in on:
         program = tidy(join_edge_ops(program, constants(program)))
     return lower(tidy(slice_columns(program)) if request.sliced else program, request)
 
@@ -136,6 +136,6 @@ def _buffer(value: Value, stays_in_sweep: bool) -> Buffer:
     whole = value.width == 1 or isinstance(op, BARRIERS) or makes_slabs(op)
     if stays_in_sweep and value.inputs and value.per_node and not whole:
         buffer.place = "batch"
-    if isinstance(op, ops.AllSum) or (isinstance(op, ops.ColumnSums) and len(value.inputs) == 2):
+    if isinstance(op, ops.AllReduce) or (isinstance(op, ops.ColumnSums) and len(value.inputs) == 2):
         buffer.precision = "float64"
     return buffer

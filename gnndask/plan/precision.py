@@ -9,7 +9,7 @@ from gnndask.nn.value import Nodes
 from gnndask.plan.kernel_ops import Fused, Gather, Map, PackedMatMul, SendHalo, Visit
 from gnndask.plan.plan import Buffer, Phase, Stage, Step
 
-_PRODUCTS = ops.MatMul | ops.Outer
+_PRODUCTS = ops.MatMul | ops.WeightGradient
 _ROUNDING = Fused | ops.Join | ops.RowWise  # on a GPU
 
 

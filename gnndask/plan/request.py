@@ -28,7 +28,7 @@ class Rewrite(Flag):
     BATCH = auto()
     REUSE = auto()
     SHARE = auto()
-    CONVOY = auto()
+    HORIZONTAL_FUSION = auto()
 
 
 Precision = Literal["float32", "tf32", "bfloat16"]

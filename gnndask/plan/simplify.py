@@ -31,9 +31,9 @@ def _simpler(_: Value, value: Value) -> Value | None:
         case ops.ColumnSums(), ops.BatchNormGradient() if len(value.inputs) == 1:
             # A bias that feeds batch norm has no gradient. Adam would turn its noise into steps.
             return ops.Filled(1, value.width, 0.0)()
-        case ops.Gate(), ops.Dropout(rate) as dropout:
+        case ops.ReluGradient(), ops.Dropout(rate) as dropout:
             # What was dropped is zero after dropout too, so one value answers for both masks.
-            return ops.Gate()(source.inputs[0] * (1 / (1 - rate)), dropout(value.inputs[1]))
+            return ops.ReluGradient()(source.inputs[0] * (1 / (1 - rate)), dropout(value.inputs[1]))
         case ops.Columns(0, stop), _ if stop == source.width:
             return source
         case ops.Columns(start, stop), ops.Join():

@@ -28,8 +28,8 @@ def check_network(network: Network, features: int, types: int, classes: int) -> 
         readable = value.inputs[: 3 if isinstance(value.op, ops.Attend) else None]
         misread = any(isinstance(each.op, ops.AttentionStatistics) for each in readable)
         require(not misread, f"its {name} op reads attention's statistics")
-        inner = isinstance(value.op, ops.Committee) and value is not network.logits
-        require(not inner, "its committee is not its last layer")
+        inner = isinstance(value.op, ops.Ensemble) and value is not network.logits
+        require(not inner, "its ensemble is not its last layer")
     members = {None, *range(len(network.members))}
     owned = all(op.member in members for op in network.parameters)
     require(owned, "a parameter belongs to none of its members")

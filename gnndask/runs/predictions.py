@@ -28,7 +28,7 @@ class Predictions(dict[str, np.ndarray]):
     Attributes:
         task: "classes", "multi-label" or "regression".
         classes: the class, label or target of each output.
-        members: how many models the committee has; 1 for a single model.
+        members: how many models the ensemble has; 1 for a single model.
         mean: [nodes, outputs], over the members; also named `probabilities`, where it is those.
         std: float32 [nodes, outputs], the members' standard deviation; None for a single model.
         embeddings: float32 [nodes, members · width], or None unless they were asked for.
@@ -90,7 +90,7 @@ class Predictions(dict[str, np.ndarray]):
         table.write(Path(path), self)
 
     def write_embeddings(self, path: str | Path) -> None:
-        """Write `id`, `embedding_0`, …, or a committee's `embedding_MEMBER_0`, …, likewise."""
+        """Write `id`, `embedding_0`, …, or an ensemble's `embedding_MEMBER_0`, …, likewise."""
         columns = {"id": self._ids}
         for member, matrix in enumerate(self.member_embeddings.swapaxes(0, 1)):
             prefix = "embedding_" if self.members == 1 else f"embedding_{member}_"

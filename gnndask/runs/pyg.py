@@ -14,7 +14,7 @@ from gnndask.runs.tensors import write_tensors
 
 # By the first part of their parameters' names.
 NOT_IN_PYG = {
-    "members": "committees",
+    "members": "ensembles",
     "residuals": "--residual",
     "input": "input layer or typed nodes",
     "output": "--output-layer",

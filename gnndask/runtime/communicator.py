@@ -6,7 +6,7 @@ from concurrent.futures import Future
 import numpy as np
 
 from gnndask.backends.protocol import Array, Backend
-from gnndask.runtime.exchange import Exchange, Messages, all_sum
+from gnndask.runtime.exchange import Exchange, Messages, all_reduce
 from gnndask.runtime.meter import Meter
 
 
@@ -54,7 +54,7 @@ def all_reduce_on_device(
     meter.stop()
     own = backend.read(share)
     with meter.waiting():
-        summed, *sums = all_sum(exchange, own, *riders)
+        summed, *sums = all_reduce(exchange, own, *riders)
     backend.write(total, summed)
     return sums
 

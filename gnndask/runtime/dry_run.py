@@ -17,28 +17,28 @@ from gnndask.plan.plan import Plan
 from gnndask.runtime.executor import Executor
 from gnndask.runtime.job import Job
 from gnndask.runtime.launches import BatchCall
-from gnndask.runtime.territory import Territory
+from gnndask.runtime.local_graph import LocalGraph
 from gnndask.runtime.trainer import Trainer
 from gnndask.runtime.workspace import Shape, Workspace
 
 
-def dry_run(job: Job, plan: Plan, territory: Territory, backend: CudaBackend) -> Counter[str]:
+def dry_run(job: Job, plan: Plan, local_graph: LocalGraph, backend: CudaBackend) -> Counter[str]:
     """The bytes of "activations", "features", "edges" and "other". All last as long as the run."""
     gpu = CountingGpu(backend)
-    executor = Executor(job, space := _DryWorkspace(plan, territory, gpu))
+    executor = Executor(job, space := _DryWorkspace(plan, local_graph, gpu))
     if plan.request.train or plan.request.evaluate:
         trainer = Trainer(job, executor)
         trainer.updater.step(1, 1.0)
-        trainer.judge.try_scores()
+        trainer.evaluator.try_scores()
     arena = allocated(space.memory.stored_bytes)
     gpu.taken.update(activations=arena, other=allocated(gpu.scratch_bytes) - arena)
     return gpu.taken
 
 
 class _DryWorkspace(Workspace):
-    def __init__(self, plan: Plan, territory: Territory, gpu: CountingGpu) -> None:
+    def __init__(self, plan: Plan, local_graph: LocalGraph, gpu: CountingGpu) -> None:
         self._gpu = gpu
-        super().__init__(plan, territory, cast(Backend, gpu), None)
+        super().__init__(plan, local_graph, cast(Backend, gpu), None)
 
     def bind(self, launch: Launch, rows: Rows) -> BatchCall:
         call = super().bind(launch, rows)
@@ -53,10 +53,10 @@ class _DryWorkspace(Workspace):
 
     def _sparse(self, op: ops.Features, transposed: bool) -> Sparse:
         """As if it had every column."""
-        features: Any = self.territory.shard.features
+        features: Any = self.local_graph.shard.features
         nodes, entries = self.extent.count(op.rows), features.size
         if op.rows != ALL_NODES:
-            entries = np.diff(features.indptr)[self.territory.members[op.rows]].sum()
+            entries = np.diff(features.indptr)[self.local_graph.members[op.rows]].sum()
         return self._gpu.sparse(features.shape[1] if transposed else nodes, int(entries), nodes)
 
     def _carve(self, memory: Array, offset: int, shape: Shape, dtype: Any) -> Array:

@@ -44,7 +44,7 @@ class LocalExchange:
         pass
 
 
-def all_sum(exchange: Exchange, *shares: np.ndarray) -> list[np.ndarray]:
+def all_reduce(exchange: Exchange, *shares: np.ndarray) -> list[np.ndarray]:
     """Each array summed over the workers, in their order, so that all get the same bits."""
     if exchange.workers > 2 and sum(share.nbytes for share in shares) >= SMALLEST_SHARED_SUM:
         return _sum_in_pieces(exchange, shares)
@@ -73,7 +73,7 @@ def _total(parts: Sequence[np.ndarray]) -> np.ndarray:
     return sum(parts[1:], parts[0])
 
 
-def all_join(exchange: Exchange, *parts: np.ndarray) -> list[np.ndarray]:
+def all_gather(exchange: Exchange, *parts: np.ndarray) -> list[np.ndarray]:
     """Each array joined with the other workers'. A worker's arrays are equally long."""
     lengths = _to_all(exchange, [np.array([len(parts[0])])], [[(1,)]] * exchange.workers)
     shapes = [[(int(length[0]), *part.shape[1:]) for part in parts] for (length,) in lengths]

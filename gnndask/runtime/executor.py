@@ -33,7 +33,7 @@ MOST_RECORDED = 10_000
 class Executor:
     def __init__(self, job: Job, space: Workspace) -> None:
         self.space, self.plan, self.backend = space, space.plan, space.backend
-        self.meter = Meter(self.backend, len(space.territory.partitions))
+        self.meter = Meter(self.backend, len(space.local_graph.partitions))
         self.readings = Readings(job, space)
         self._halos: dict[Buffer, Halo] = {}
         self._actions: dict[Phase, list[Action]] = {phase: [] for phase in Phase}
@@ -56,13 +56,13 @@ class Executor:
             action(exchange)
         if phase is Phase.CONSTANTS:
             self._actions[phase].clear()
-            release_pages(self.space.territory.shard.features)  # they may never be read again
+            release_pages(self.space.local_graph.shard.features)  # they may never be read again
 
     def output(self, name: str) -> np.ndarray:
         """A host copy of rows that the evaluation which has just run was asked to keep."""
         buffer = self.plan.results[Result("output", name)]
-        if buffer.place == "shelved":
-            return self.space.depot.read(buffer)
+        if buffer.place == "offloaded":
+            return self.space.offloader.read(buffer)
         return self.backend.read(self.space.array(buffer))
 
     def result(self, result: Result) -> Array:
@@ -73,7 +73,7 @@ class Executor:
         step, space, meter = stage.barrier or stage.steps[0], self.space, self.meter
         if isinstance(step.op, SendHalo):
             return self._bind_send(step)
-        if isinstance(step.op, ops.AllSum):
+        if isinstance(step.op, ops.AllReduce):
             share, total = space.array(step.inputs[0]), space.array(step.output)
             return lambda exchange: all_reduce_on_device(
                 space.backend, meter, exchange, share, total
@@ -131,7 +131,7 @@ class Executor:
         return send
 
     def _bind_over_edges(self, stage: Stage, step: Step) -> Action:
-        """A partition at a time, or in pieces if any of the stage's rows are on the shelf."""
+        """A partition at a time, or in pieces if any of the stage's rows are offloaded."""
         space, meter = self.space, self.meter
         halos = [self._halos[source] for source in step.inputs if source in self._halos]
         calls = [
@@ -160,8 +160,8 @@ class Executor:
 
 def _is_small(stage: Stage) -> bool:
     """Whether it computes on a matrix that is whole on each worker."""
-    return not (isinstance(stage.rows, Nodes) or isinstance(stage.steps[0].op, ops.AllSum))
+    return not (isinstance(stage.rows, Nodes) or isinstance(stage.steps[0].op, ops.AllReduce))
 
 
 def _expect(space: Workspace, stage: Stage, _: Exchange) -> None:
-    space.depot.expect(stage)
+    space.offloader.expect(stage)

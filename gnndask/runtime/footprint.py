@@ -12,7 +12,7 @@ from gnndask.nn import ops
 from gnndask.plan.memory import bytes_of, map_memory
 from gnndask.plan.plan import Phase, Plan
 from gnndask.runtime.job import Job
-from gnndask.runtime.territory import Territory
+from gnndask.runtime.local_graph import LocalGraph
 
 if TYPE_CHECKING:
     from gnndask.backends.cuda.backend import CudaBackend
@@ -36,12 +36,12 @@ class Footprint:
         return self.activations + self.features + self.edges + self.other
 
 
-def footprint(job: Job, plan: Plan, territory: Territory, backend: Backend) -> Footprint:
+def footprint(job: Job, plan: Plan, local_graph: LocalGraph, backend: Backend) -> Footprint:
     if plan.request.device == "cuda":
         from gnndask.runtime.dry_run import dry_run
 
-        return Footprint(**dry_run(job, plan, territory, cast("CudaBackend", backend)))
-    extent, shard = territory.extent(plan, backend, backend.dtype.itemsize), territory.shard
+        return Footprint(**dry_run(job, plan, local_graph, cast("CudaBackend", backend)))
+    extent, shard = local_graph.extent(plan, backend, backend.dtype.itemsize), local_graph.shard
     memory = map_memory(plan, extent)
     other = state_bytes(job, plan) + memory.batch_bytes * backend.lanes
     other += NODE_BYTES * len(shard.labels)
@@ -51,7 +51,7 @@ def footprint(job: Job, plan: Plan, territory: Territory, backend: Backend) -> F
         copied = result.kind == "output"  # to the caller
         if copied or (result.kind == "loss" and plan.request.handed_gradient):
             other += bytes_of(replace(buffer, place="stored"), plan, extent)
-    edges = _edge_bytes(territory, backend)
+    edges = _edge_bytes(local_graph, backend)
 
     features = shard.features
     given = {b for b in plan.buffers if isinstance(b.op, ops.Features) and b.place == "given"}
@@ -69,7 +69,7 @@ def footprint(job: Job, plan: Plan, territory: Territory, backend: Backend) -> F
     if in_place and not read_late and mapping_of(features) is not None:
         # The features' pages are let go once the constants have been made from them.
         steps = (s for stage in plan.stages if stage.phase is Phase.CONSTANTS for s in stage.steps)
-        made = sum(bytes_of(s.output, plan, extent) for s in steps if s.output.place != "shelved")
+        made = sum(bytes_of(s.output, plan, extent) for s in steps if s.output.place != "offloaded")
         early = min(memory.stored_bytes, made)
         moments = [Footprint(early, held, edges, other), replace(moments[0], features=0)]
     moments.append(Footprint(0, 0, edges + _mapped_edge_bytes(shard), other))
@@ -88,18 +88,18 @@ def unmapped_feature_bytes(shard: Shard) -> int:
     return features.nbytes if isinstance(features, np.ndarray) and not mapping_of(features) else 0
 
 
-def _edge_bytes(territory: Territory, backend: Backend) -> int:
-    lists = [part for edges in territory.edges.values() for part in (edges.local, edges.remote)]
+def _edge_bytes(local_graph: LocalGraph, backend: Backend) -> int:
+    lists = [part for edges in local_graph.edges.values() for part in (edges.local, edges.remote)]
     held = sum(
         backend.edge_bytes(len(part.offsets) - 1, len(part.neighbours), part.weights is not None)
         for part in lists
     )
     halos = sum(
         rows.nbytes
-        for each in territory.edges.values()
+        for each in local_graph.edges.values()
         for rows in (*each.sends, each.first_readers)
     )
-    return held + halos or territory.shard.incoming.neighbours.nbytes
+    return held + halos or local_graph.shard.incoming.neighbours.nbytes
 
 
 def _mapped_edge_bytes(shard: Shard) -> int:

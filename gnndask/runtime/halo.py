@@ -30,11 +30,11 @@ class Halo:
         self.rows = memory.reshape(-1)[prod(outgoing) :].reshape(incoming)
         sent_rows = space.sent_rows(edge_set)
         self._pick = backend.record(partial(_pick, backend, packed, sent_rows, self._outgoing))
-        territory, row_bytes = space.territory, slabs * slab_width * memory.dtype.itemsize
+        local_graph, row_bytes = space.local_graph, slabs * slab_width * memory.dtype.itemsize
         self._transfer = _all_to_all(space, edge_set, self._outgoing, self.rows)
         self.wait = self._transfer.wait
         self.bytes_by_partition = cache(
-            lambda: territory.halo_rows_by_partition(edge_set) * row_bytes
+            lambda: local_graph.halo_rows_by_partition(edge_set) * row_bytes
         )
 
     def send(self, exchange: Exchange) -> None:
@@ -56,17 +56,17 @@ def _pick(backend: Backend, packed: Array, index: Array, outgoing: Array) -> Non
 
 def fetch_input_rows(space: Workspace, exchange: Exchange) -> None:
     """Fills in each halo node's row in the user's input, which keys the dropout of its edges."""
-    territory, backend = space.territory, space.backend
+    local_graph, backend = space.local_graph, space.backend
     for edge_set, (outgoing, incoming) in space.halo_keys.items():
-        sources = territory.members[Nodes(edge_set.source_hops)]
-        sent = sources[np.concatenate(territory.edges[edge_set].sends)]
-        backend.write(outgoing, territory.shard.input_rows[sent])
+        sources = local_graph.members[Nodes(edge_set.source_hops)]
+        sent = sources[np.concatenate(local_graph.edges[edge_set].sends)]
+        backend.write(outgoing, local_graph.shard.input_rows[sent])
         transfer = _all_to_all(space, edge_set, outgoing[None], incoming[None])
         transfer.start(exchange)
         transfer.wait()
 
 
 def _all_to_all(space: Workspace, edge_set: EdgeSet, outgoing: Array, incoming: Array) -> AllToAll:
-    edges = space.territory.edges[edge_set]
+    edges = space.local_graph.edges[edge_set]
     sent, received = [len(rows) for rows in edges.sends], edges.halo_counts.tolist()
     return AllToAll(space.backend, outgoing, sent, incoming, received)

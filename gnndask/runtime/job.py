@@ -103,7 +103,7 @@ class State(NamedTuple):
     weights: np.ndarray
     moments: np.ndarray
     best_weights: np.ndarray
-    # Each member of a committee has its own best epoch, as it would have alone.
+    # Each member of an ensemble has its own best epoch, as it would have alone.
     best_epochs: np.ndarray
     best_scores: np.ndarray  # NaN until there is one; greater is better
     patient: np.ndarray  # whether the member may still improve on its best
@@ -139,7 +139,7 @@ WEIGHT_FIELDS = ("weights", "moments", "best_weights")  # those of a State as la
 
 
 class Evaluation(NamedTuple):
-    """Of each member, and after them of a committee's mean prediction."""
+    """Of each member, and after them of an ensemble's mean prediction."""
 
     tallies: np.ndarray  # [partitions, members, splits, …], of this worker
     totals: np.ndarray  # [members, splits, …], of the whole graph

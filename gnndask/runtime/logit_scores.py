@@ -21,16 +21,16 @@ DENSE_CLASSES = 256  # at most, for a device to count every cell of the confusio
 
 
 class LogitScores:
-    """Logits go to the host if they are shelved, and for rankings over several workers."""
+    """Logits go to the host if they are offloaded, and for rankings over several workers."""
 
     def __init__(self, job: Job, executor: Executor) -> None:
-        self._executor, self._shard = executor, executor.space.territory.shard
+        self._executor, self._shard = executor, executor.space.local_graph.shard
         self._members, self._classes = len(job.network.members), job.network.classes
         self._missed = job.schedule.missed_probability
         backend, plan = executor.backend, executor.plan
         self._scorer = backend if isinstance(backend, Scorer) else None
         outputs = [plan.results[Result("output", name)] for name in plan.request.outputs]
-        self._at_hand = bool(self._scorer) and all(rows.place != "shelved" for rows in outputs)
+        self._at_hand = bool(self._scorer) and all(rows.place != "offloaded" for rows in outputs)
         self._metric, self._ranked = METRICS[job.schedule.metric], job.ranked_classes
         known = self._metric.name in RANKED_ON_DEVICE and not plan.request.several_workers
         self._ranks = self._at_hand and known
@@ -38,7 +38,7 @@ class LogitScores:
         self.start = backend.record(partial(_add_on_device, *given))
 
     def ranked(self, sums: EpochSums, exchange: Exchange) -> np.ndarray:
-        """The ranking metric as [members, splits], with a committee's mean prediction last."""
+        """The ranking metric as [members, splits], with an ensemble's mean prediction last."""
         if self._ranks:
             return ranking.mean_over_classes(sums.ranking)
         executor, shard = self._executor, self._shard

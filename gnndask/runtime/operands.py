@@ -9,7 +9,7 @@ from gnndask.graph.edges import EdgeSet
 from gnndask.nn import ops
 from gnndask.nn.operands import Launch
 from gnndask.nn.value import Nodes
-from gnndask.plan.kernel_ops import Fused, Shelve
+from gnndask.plan.kernel_ops import Fused, Offload
 from gnndask.plan.plan import Buffer, Step
 from gnndask.runtime.halo import Halo
 from gnndask.runtime.launches import IsFirst, Part, PerBatch, Rows, Several
@@ -107,12 +107,14 @@ class StepOperands:
         return *arguments, Attention(*settings, keys)
 
     def transfer(self) -> Launch:
-        depot, (source,), out = self._space.depot, self._step.inputs, self._step.output
-        if isinstance(out.op, Shelve):
-            return Launch("enqueue", (depot.put, out, self._rows(source), self.start))
+        offloader, (source,), out = self._space.offloader, self._step.inputs, self._step.output
+        if isinstance(out.op, Offload):
+            return Launch("enqueue", (offloader.put, out, self._rows(source), self.start))
         if (index := self._space.index(out.rows, source.rows)) is None:
-            return Launch("enqueue", (depot.get, source, self.output, self.start))
-        return Launch("enqueue", (depot.get_rows, source, self.output, self.start, out.rows, index))
+            return Launch("enqueue", (offloader.get, source, self.output, self.start))
+        return Launch(
+            "enqueue", (offloader.get_rows, source, self.output, self.start, out.rows, index)
+        )
 
 
 def _spread(operand: Buffer, out: Buffer) -> Spread:

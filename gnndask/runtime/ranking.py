@@ -6,7 +6,7 @@ import numpy as np
 
 from gnndask.graph.graph import NO_SPLIT, SPLITS
 from gnndask.nn.metrics import Metric
-from gnndask.runtime.exchange import Exchange, all_join, all_sum
+from gnndask.runtime.exchange import Exchange, all_gather, all_reduce
 
 
 def mean_over_classes(sums: np.ndarray) -> np.ndarray:
@@ -32,7 +32,7 @@ def ranked_scores(
     """
     assert metric.of_ranking
     rows = np.flatnonzero(splits != NO_SPLIT)
-    (splits,), truth, exclusive = all_join(exchange, splits[rows]), truth[rows], truth.ndim == 1
+    (splits,), truth, exclusive = all_gather(exchange, splits[rows]), truth[rows], truth.ndim == 1
     baseline: np.ndarray | float = 0.0
     if exclusive and logits.shape[1] == 2:  # the margin ranks alike, and never saturates
         baseline = logits[rows, 1 - classes[0]]
@@ -42,12 +42,12 @@ def ranked_scores(
     for label in classes:
         has_it = truth == label if exclusive else truth[:, label] > 0
         ranking = logits[rows, label].astype(np.float64) - baseline
-        ranking, has_it = all_join(exchange, ranking, has_it.view(np.uint8))
+        ranking, has_it = all_gather(exchange, ranking, has_it.view(np.uint8))
         if label % exchange.workers != exchange.worker:
             continue
         for split in range(len(SPLITS)):
             inside, others = (ranking[(splits == split) & (has_it == side)] for side in (1, 0))
             if len(inside) and len(others):
                 sums[split] += metric.of_ranking(np.sort(inside), np.sort(others)), 1
-    (sums,) = all_sum(exchange, sums)
+    (sums,) = all_reduce(exchange, sums)
     return [float(total / count) if count else np.nan for total, count in sums]

@@ -67,7 +67,7 @@ def measure_rates(backend: Backend, device: str, adjacency: Adjacency, nodes: in
 
         launched = best_seconds(launch_many)
     return replace(
-        Rates.typical(device, backend.lanes),  # for the shelf
+        Rates.typical(device, backend.lanes),  # for the offload space
         launches=LAUNCHES / launched,
         flops=2 * len(left) * PRODUCT_WIDTH**2 / multiplied,
         streamed=2 * 4 * ROWS * WIDTH / copied,

@@ -14,7 +14,7 @@ from gnndask.runtime.workspace import Workspace
 
 
 class EpochSums(NamedTuple):
-    """In float64. After a committee's members comes their mean prediction."""
+    """In float64. After an ensemble's members comes their mean prediction."""
 
     training: Array  # tallies: [partitions, members, splits, …], summed over the epoch's passes
     evaluation: Array  # the same
@@ -32,7 +32,7 @@ def shapes_of_sums(job: Job, partitions: int) -> list[tuple[int, ...]]:
 class Readings:
     def __init__(self, job: Job, space: Workspace) -> None:
         self._backend = space.backend
-        self._shapes = shapes_of_sums(job, len(space.territory.partitions))
+        self._shapes = shapes_of_sums(job, len(space.local_graph.partitions))
         self._stops = list(accumulate(map(prod, self._shapes)))
         self._flat = space.zeros((self._stops[-1],), np.float64)
         self.on_device = self._cut(self._flat)

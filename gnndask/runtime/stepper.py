@@ -1,4 +1,4 @@
-"""Single passes on a worker, for `Team.call`.
+"""Single passes on a worker, for `Runner.call`.
 
 Each function is given all that it depends on, so any of them may be the first after a recovery.
 What is the same on every worker comes back from the first alone.
@@ -18,10 +18,10 @@ from gnndask.plan.program import Result
 from gnndask.runtime.exchange import Exchange
 from gnndask.runtime.executor import Executor
 from gnndask.runtime.job import Job, State
-from gnndask.runtime.resident import Resident
+from gnndask.runtime.worker_state import WorkerState
 
 # The number of the forward pass whose values a resident's buffers still hold.
-_held: WeakKeyDictionary[Resident, int] = WeakKeyDictionary()
+_held: WeakKeyDictionary[WorkerState, int] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -35,28 +35,32 @@ class Float64Job(Job):
 
 
 def forward_partition(
-    resident: Resident, exchange: Exchange, weights: np.ndarray, number: int
+    worker_state: WorkerState, exchange: Exchange, weights: np.ndarray, number: int
 ) -> np.ndarray:
     """The logits that the loss is taken of, as [rows, members, outputs]."""
-    with _using(resident, exchange, weights) as executor:
-        _forward(resident, exchange, number)
-        members = range(len(resident.trainer.job.network.members))
+    with _using(worker_state, exchange, weights) as executor:
+        _forward(worker_state, exchange, number)
+        members = range(len(worker_state.trainer.job.network.members))
         results = (executor.result(Result("forward", member=member)) for member in members)
         logits = np.stack([executor.backend.read(result) for result in results], axis=1)
-    _held[resident] = number
+    _held[worker_state] = number
     return logits
 
 
 def backward_partition(
-    resident: Resident, exchange: Exchange, weights: np.ndarray, number: int, handed: np.ndarray
+    worker_state: WorkerState,
+    exchange: Exchange,
+    weights: np.ndarray,
+    number: int,
+    handed: np.ndarray,
 ) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarray | None]:
     """From the gradient of a forward pass's logits: that of the parameters, the weights with
     their running statistics moved, and for a probe the gradient of this worker's features."""
-    is_held = _held.get(resident) == number
-    with _using(resident, exchange, weights) as executor:
-        backend, updater = executor.backend, resident.trainer.updater
+    is_held = _held.get(worker_state) == number
+    with _using(worker_state, exchange, weights) as executor:
+        backend, updater = executor.backend, worker_state.trainer.updater
         if not is_held:
-            _forward(resident, exchange, number)
+            _forward(worker_state, exchange, number)
         for member in range(handed.shape[1]):
             loss = executor.plan.results[Result("loss", member=member)]
             _write(backend, executor.space.handed_gradient(loss), handed[:, member])
@@ -71,39 +75,41 @@ def backward_partition(
 
 
 def predict_partition(
-    resident: Resident, exchange: Exchange, weights: np.ndarray
+    worker_state: WorkerState, exchange: Exchange, weights: np.ndarray
 ) -> dict[str, np.ndarray]:
     """The outputs that the job asks for, on this worker's nodes."""
-    with _using(resident, exchange, weights) as executor:
+    with _using(worker_state, exchange, weights) as executor:
         executor.run(Phase.SHARED, exchange)
         executor.run(Phase.EVALUATE, exchange)
         return {name: executor.output(name) for name in executor.plan.request.outputs}
 
 
-def score_partition(resident: Resident, exchange: Exchange, state: State) -> State | None:
+def score_partition(worker_state: WorkerState, exchange: Exchange, state: State) -> State | None:
     """The state with the scores of its best weights."""
-    with _using(resident, exchange, state.best_weights) as executor:
-        judge = resident.trainer.judge
-        _write(executor.backend, judge.best_weights, state.best_weights)
-        state = judge.count_confusion(judge.score_committee(state, exchange), exchange)
+    with _using(worker_state, exchange, state.best_weights) as executor:
+        evaluator = worker_state.trainer.evaluator
+        _write(executor.backend, evaluator.best_weights, state.best_weights)
+        state = evaluator.count_confusion(evaluator.score_ensemble(state, exchange), exchange)
     return None if exchange.worker else state
 
 
 def differentiate_partition(
-    resident: Resident, exchange: Exchange, weights: np.ndarray
+    worker_state: WorkerState, exchange: Exchange, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """The first training pass of the job's own loss: this worker's share of each member's summed
     loss, and the gradient."""
-    with _using(resident, exchange, weights) as executor:
-        losses, _ = resident.trainer.compute_gradient(0, exchange)
-        gradient = resident.trainer.updater.gradient
+    with _using(worker_state, exchange, weights) as executor:
+        losses, _ = worker_state.trainer.compute_gradient(0, exchange)
+        gradient = worker_state.trainer.updater.gradient
         return losses.sum(axis=0), None if exchange.worker else executor.backend.read(gradient)
 
 
 @contextmanager
-def _using(resident: Resident, exchange: Exchange, weights: np.ndarray) -> Iterator[Executor]:
-    _held.pop(resident, None)  # every pass reuses the buffers
-    executor = resident.executor
+def _using(
+    worker_state: WorkerState, exchange: Exchange, weights: np.ndarray
+) -> Iterator[Executor]:
+    _held.pop(worker_state, None)  # every pass reuses the buffers
+    executor = worker_state.executor
     with executor.backend.active():
         _write(executor.backend, executor.space.weights, weights)
         executor.run(Phase.CONSTANTS, exchange)
@@ -111,21 +117,21 @@ def _using(resident: Resident, exchange: Exchange, weights: np.ndarray) -> Itera
         executor.meter.take()  # or it would keep a GPU's events for ever
 
 
-def _forward(resident: Resident, exchange: Exchange, number: int) -> None:
-    resident.executor.backend.begin_pass(pass_salt(resident.trainer.job.seed, number))
-    resident.executor.run(Phase.SHARED, exchange)
-    resident.executor.run(Phase.FORWARD, exchange)
+def _forward(worker_state: WorkerState, exchange: Exchange, number: int) -> None:
+    worker_state.executor.backend.begin_pass(pass_salt(worker_state.trainer.job.seed, number))
+    worker_state.executor.run(Phase.SHARED, exchange)
+    worker_state.executor.run(Phase.FORWARD, exchange)
 
 
 def _feature_gradient(executor: Executor) -> np.ndarray | None:
     """Node types and members each read rows and columns of their own, which may overlap."""
     if not executor.plan.request.probe:
         return None
-    territory = executor.space.territory
-    total = np.zeros(territory.shard.features.shape, executor.backend.dtype)
+    local_graph = executor.space.local_graph
+    total = np.zeros(local_graph.shard.features.shape, executor.backend.dtype)
     for result in executor.plan.results:
         if op := result.features:
-            rows = territory.members[op.rows]
+            rows = local_graph.members[op.rows]
             cells = rows if op.columns is None else np.ix_(rows, np.array(op.columns))
             total[cells] += executor.backend.read(executor.result(result))
     return total

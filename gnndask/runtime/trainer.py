@@ -8,10 +8,10 @@ import numpy as np
 from gnndask.backends.dropout import pass_salt
 from gnndask.graph.graph import TRAIN
 from gnndask.plan.plan import Phase
+from gnndask.runtime.evaluator import Evaluator
 from gnndask.runtime.exchange import Exchange
 from gnndask.runtime.executor import Executor
 from gnndask.runtime.job import Job, Report, State
-from gnndask.runtime.judge import Judge
 from gnndask.runtime.readings import EpochSums
 from gnndask.runtime.scores import LOSS
 from gnndask.runtime.updater import Updater
@@ -27,7 +27,7 @@ class Trainer:
         self._held_bytes = held_bytes
         self.job, self.executor, self.backend = job, executor, executor.backend
         self.updater = Updater(job.optimizer, executor, job.schedule.passes)
-        self.judge = Judge(job, executor)
+        self.evaluator = Evaluator(job, executor)
         self._everyone = np.ones(len(job.network.members), bool)
         self._shared_is_fresh = False  # whether evaluation has left what training shares with it
 
@@ -40,14 +40,14 @@ class Trainer:
         work: the constants, and the stages that the last evaluation shares with the next training
         pass, which are used if the weights are still the same.
         """
-        backend, updater, judge = self.backend, self.updater, self.judge
+        backend, updater, evaluator = self.backend, self.updater, self.evaluator
         reports: list[Report] = []
         with backend.active():
             self._shared_is_fresh &= np.array_equal(backend.read(updater.weights), state.weights)
             for array, host in (
                 (updater.weights, state.weights),
                 (updater.moments, state.moments),
-                (judge.best_weights, state.best_weights),
+                (evaluator.best_weights, state.best_weights),
             ):
                 backend.write(array, host.astype(backend.dtype, copy=False))
             self.executor.run(Phase.CONSTANTS, exchange)
@@ -60,16 +60,16 @@ class Trainer:
 
             if state.ending == "epochs" and np.isnan(state.best_scores).all():
                 if self._last_weights_are_sound(state, exchange):
-                    state = judge.keep(state, self._everyone)
+                    state = evaluator.keep(state, self._everyone)
                 else:
                     state = state._replace(ending="diverged", epoch=state.epoch - 1)
                     reports = reports[:-1]
             finished = state.ending in ("epochs", "patience")
             if finished and len(self._everyone) > 1 and self.job.request.evaluate:
-                state = judge.score_committee(state, exchange)
+                state = evaluator.score_ensemble(state, exchange)
                 self._shared_is_fresh = False
-            state = judge.count_confusion(state, exchange)
-            best = backend.read(judge.best_weights)
+            state = evaluator.count_confusion(state, exchange)
+            best = backend.read(evaluator.best_weights)
         held = self._held_bytes()
         return state._replace(best_weights=best), [r._replace(memory_bytes=held) for r in reports]
 
@@ -125,7 +125,7 @@ class Trainer:
             if not np.isfinite(loss):
                 return before._replace(ending="diverged"), None
         if unchosen:  # with nothing to choose by, keep what was sound
-            before = self.judge.keep(before, self._everyone)._replace(**UNSCORED)
+            before = self.evaluator.keep(before, self._everyone)._replace(**UNSCORED)
         self.updater.move_running_statistics()
         self.updater.step(epoch, schedule.lr_factor(epoch))
         state = before._replace(epoch=epoch, ending="epochs" if epoch >= schedule.epochs else None)
@@ -133,15 +133,15 @@ class Trainer:
         evaluation, eval_seconds = None, 0.0
         if evaluates:
             trained = self.backend.mark()
-            self.judge.start_evaluation(exchange)
+            self.evaluator.start_evaluation(exchange)
             self._shared_is_fresh = True
             evaluated, sums = self.executor.meter.stop(), self._read()
             read = time.perf_counter()
             losses = self._losses(sums) if losses is None else losses
-            evaluation = self.judge.finish_evaluation(sums, exchange)
+            evaluation = self.evaluator.finish_evaluation(sums, exchange)
             if not (np.isfinite(losses).all() and np.isfinite(evaluation.totals).all()):
                 return before._replace(ending="diverged"), None
-            state = self.judge.judge(state, evaluation)
+            state = self.evaluator.update_best(state, evaluation)
             eval_seconds = self.backend.seconds(trained, evaluated) + time.perf_counter() - read
         assert losses is not None
         return state, Report(

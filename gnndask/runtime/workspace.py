@@ -15,9 +15,9 @@ from gnndask.nn.value import Nodes, Rows
 from gnndask.plan.kernel_ops import DegreeScale
 from gnndask.plan.memory import map_memory, shape_of
 from gnndask.plan.plan import Buffer, Plan, Step
-from gnndask.runtime.depot import Depot, OpenShelf, dtype_of
 from gnndask.runtime.launches import BatchCall, bind
-from gnndask.runtime.territory import Territory
+from gnndask.runtime.local_graph import LocalGraph
+from gnndask.runtime.offloader import Offloader, OpenOffloadSpace, dtype_of
 
 Shape = tuple[int, ...]
 
@@ -26,13 +26,19 @@ class Workspace:
     """`runtime/dry_run.py` counts what it would take, by replacing the methods that allocate."""
 
     def __init__(
-        self, plan: Plan, territory: Territory, backend: Backend, open_shelf: OpenShelf | None
+        self,
+        plan: Plan,
+        local_graph: LocalGraph,
+        backend: Backend,
+        open_offload_space: OpenOffloadSpace | None,
     ) -> None:
-        self.plan, self.territory, self.backend = plan, territory, backend
-        self.extent = territory.extent(plan, backend, backend.dtype.itemsize)
+        self.plan, self.local_graph, self.backend = plan, local_graph, backend
+        self.extent = local_graph.extent(plan, backend, backend.dtype.itemsize)
         self.memory = map_memory(plan, self.extent)
         # First, so that the features have left the memory before the arena takes it.
-        self.depot = Depot(plan, self.extent, self.memory, territory, backend, open_shelf)
+        self.offloader = Offloader(
+            plan, self.extent, self.memory, local_graph, backend, open_offload_space
+        )
         self._arena = backend.allocate(self.memory.stored_bytes)
         self._scratch = [backend.allocate(self.memory.batch_bytes) for _ in range(backend.lanes)]
         self._made: dict[Hashable, Any] = {}
@@ -74,16 +80,16 @@ class Workspace:
             return None
         shape = (self.extent.count(rows),)
         return self._upload(
-            (rows, among), shape, np.int32, lambda: self.territory.places(rows, among)
+            (rows, among), shape, np.int32, lambda: self.local_graph.places(rows, among)
         )
 
     def node_array(self, name: str, rows: Rows) -> Array:
         """Some nodes' rows of one of the shard's arrays."""
         assert isinstance(rows, Nodes)
-        territory, whole = self.territory, getattr(self.territory.shard, name)
+        local_graph, whole = self.local_graph, getattr(self.local_graph.shard, name)
         shape = self.extent.count(rows), *whole.shape[1:]
         dtype = {"targets": self.backend.dtype, "splits": np.uint8}.get(name, np.int32)
-        return self._upload((name, rows), shape, dtype, lambda: whole[territory.members[rows]])
+        return self._upload((name, rows), shape, dtype, lambda: whole[local_graph.members[rows]])
 
     def numbers(self, values: tuple[float, ...]) -> Array:
         return self._upload(values, (len(values),), self.backend.dtype, lambda: np.array(values))
@@ -101,7 +107,7 @@ class Workspace:
         return self.halo_keys[edge_set][1]
 
     def edges(self, edge_set: EdgeSet, from_halo: bool) -> Edges:
-        edges = self.territory.edges[edge_set]
+        edges = self.local_graph.edges[edge_set]
         if from_halo:
             adjacency, sources = edges.remote, self.extent.halos[edge_set][1]
         else:
@@ -109,7 +115,7 @@ class Workspace:
         return self._once((edge_set, from_halo), lambda: self.backend.edges(adjacency, sources))
 
     def sent_rows(self, edge_set: EdgeSet) -> Array:
-        sends, shape = self.territory.edges[edge_set].sends, (self.extent.halos[edge_set][0],)
+        sends, shape = self.local_graph.edges[edge_set].sends, (self.extent.halos[edge_set][0],)
         return self._upload(edge_set, shape, np.int32, lambda: np.concatenate(sends))
 
     def sparse_features(self, op: ops.Features, transposed: bool) -> Sparse:
@@ -122,14 +128,14 @@ class Workspace:
             case ops.Selector(rows, width, run):
                 return np.arange(rows)[:, None] // run % width == np.arange(width)
             case DegreeScale(gcn):
-                return self.territory.degree_scale(gcn)
+                return self.local_graph.degree_scale(gcn)
         assert isinstance(buffer.op, ops.Features)
         if buffer.precision == "bfloat16":
             rounded = np.empty(shape, BFLOAT16)
-            for block, features in self.territory.feature_blocks(buffer.op):
+            for block, features in self.local_graph.feature_blocks(buffer.op):
                 rounded[block] = in_dtype(features, BFLOAT16)
             return rounded
-        whole: Any = self.territory.features(buffer.op)
+        whole: Any = self.local_graph.features(buffer.op)
         return whole.toarray() if issparse(whole) else whole
 
     def _once(self, key: Hashable, make: Callable[[], Any]) -> Any:
@@ -143,8 +149,8 @@ class Workspace:
         )
 
     def _sparse(self, op: ops.Features, transposed: bool) -> Sparse:
-        input_rows = self.territory.shard.input_rows[self.territory.members[op.rows]]
-        return self.backend.sparse(self.territory.features(op), input_rows, transposed)
+        input_rows = self.local_graph.shard.input_rows[self.local_graph.members[op.rows]]
+        return self.backend.sparse(self.local_graph.features(op), input_rows, transposed)
 
     def _carve(self, memory: Array, offset: int, shape: Shape, dtype: Any) -> Array:
         return carve(memory, offset, shape, dtype)

@@ -12,7 +12,7 @@ from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
 from gnndask.graph.partition import Partitioning, edges_before, with_bounds
 from gnndask.runtime.records import Record
-from gnndask.runtime.team import OnEvent, Team
+from gnndask.runtime.runner import OnEvent, Runner
 from gnndask.training.time_model import TimeModel
 
 FEWEST_EPOCHS, MOST_EPOCHS = 3, 96  # that a move is judged by
@@ -26,9 +26,9 @@ log = logging.getLogger(__name__)
 
 class Balancer:
     def __init__(
-        self, team: Team, graph: Graph, last_epoch: int, load_seconds: float, tell: OnEvent
+        self, runner: Runner, graph: Graph, last_epoch: int, load_seconds: float, tell: OnEvent
     ) -> None:
-        self._team, self._graph, self._last_epoch, self._tell = team, graph, last_epoch, tell
+        self._runner, self._graph, self._last_epoch, self._tell = runner, graph, last_epoch, tell
         self._edges = edges_before(graph)
         self._move_seconds, self._model = load_seconds, TimeModel()
         self._cut: Partitioning | None = None
@@ -38,11 +38,11 @@ class Balancer:
 
     def consider(self, records: Sequence[Record]) -> None:
         """After a round, with its epochs."""
-        team = self._team
-        if team.workers == 1 or self._refused or not records:
+        runner = self._runner
+        if runner.workers == 1 or self._refused or not records:
             return
-        if team.partitioning is not self._cut:  # its first epoch also touches all its memory
-            self._cut, self._epochs, records = team.partitioning, [], records[1:]
+        if runner.partitioning is not self._cut:  # its first epoch also touches all its memory
+            self._cut, self._epochs, records = runner.partitioning, [], records[1:]
             self._age = 0
         self._age += len(records)
         # Each move after the second needs twice the evidence, so that noise cannot keep them up.
@@ -51,7 +51,7 @@ class Balancer:
         self._epochs = [*self._epochs, *records][-max(wanted, len(records)) :]
         if len(self._epochs) < wanted:
             return
-        cut, entries = team.partitioning, [record["partitions"] for record in self._epochs]
+        cut, entries = runner.partitioning, [record["partitions"] for record in self._epochs]
         seconds = np.array([[entry["compute_seconds"] for entry in each] for each in entries])
         by_worker = np.add.reduceat(seconds, cut.firsts[:-1], axis=1)
         slowest = by_worker[:, np.median(by_worker, axis=0).argmax()]
@@ -99,13 +99,13 @@ class Balancer:
         return [*bounds_within(high)[:-1], self._graph.nodes], high
 
     def _move(self, cut: Partitioning, now: float, predicted: float) -> None:
-        before, started = self._team.partitioning, time.monotonic()
+        before, started = self._runner.partitioning, time.monotonic()
         try:
-            self._team.recut(cut)
+            self._runner.recut(cut)
         except InputError as error:
             self._refused = True
             log.warning("The cuts stay where they are. %s", error)
-            self._team.recut(before)
+            self._runner.recut(before)
             return
         self._move_seconds, self._moves = time.monotonic() - started, self._moves + 1
         moved = np.abs(np.subtract(cut.bounds, before.bounds)).sum()

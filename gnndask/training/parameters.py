@@ -103,7 +103,7 @@ def saved(network: Network, graph: Graph, settings: Settings) -> dict[str, np.nd
 
 def _origin(model: TrainedModel) -> str:
     if (members := len(model.network.members)) > 1:
-        return f"It is a committee, which can start only another: give --members {members}."
+        return f"It is an ensemble, which can start only another: give --members {members}."
     kind = f"--model {model.kind}" if model.kind else "a model of your own"
     return f"It is {kind}; its summary.json has its other settings."
 

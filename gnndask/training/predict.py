@@ -18,8 +18,8 @@ from gnndask.runs.model_file import TrainedModel
 from gnndask.runs.predictions import Predictions
 from gnndask.runtime.job import Job, Schedule
 from gnndask.runtime.stepper import predict_partition
-from gnndask.training.settings import Place, Settings
-from gnndask.training.teams import load_job, open_team
+from gnndask.training.runners import load_job, open_runner
+from gnndask.training.settings import Placement, Settings
 
 Pass = tuple[Job, np.ndarray]  # with each node's hops to a training node
 
@@ -28,7 +28,7 @@ def predict(
     model: TrainedModel,
     graph: Graph,
     trained_with: Settings | None,
-    place: Place,
+    place: Placement,
     client: object | None,
     embeddings: bool,
 ) -> Predictions:
@@ -60,14 +60,14 @@ def _infer(
     job: Job,
     graph: Graph,
     hops: np.ndarray,
-    place: Place,
+    place: Placement,
     client: object | None,
     weights: np.ndarray,
 ) -> list[dict[str, np.ndarray]]:
-    """The team's memory is free again when this returns."""
-    with open_team(place, client) as team:
-        load_job(team, job, graph, hops, place)
-        return team.call(predict_partition, lambda *_: (weights,))
+    """The runner's memory is free again when this returns."""
+    with open_runner(place, client) as runner:
+        load_job(runner, job, graph, hops, place)
+        return runner.call(predict_partition, lambda *_: (weights,))
 
 
 def _plain_pass(model: TrainedModel, graph: Graph, outputs: tuple[str, ...]) -> Pass:

@@ -8,7 +8,7 @@ from typing import Any
 from gnndask.nn.models import MODELS
 from gnndask.options import declared_options, flag
 from gnndask.runs.report.digest import Recipe
-from gnndask.training.settings import Place, Settings
+from gnndask.training.settings import Placement, Settings
 
 OF_ONE_TRY = ("out", "resume")
 ROC_FLAGS = {
@@ -34,12 +34,12 @@ def recipe_of(settings: Mapping[str, Any]) -> Recipe:
     if "decay_rate" in settings and "layers" in settings:
         words = ["roc", "-file", typed["data"], "-layers", typed["layers"].replace(",", "-")]
         words += [word for name, own in ROC_FLAGS.items() for word in (own, typed[name])]
-        words += ["--undirected"] * settings["undirected"] + _flags(settings, Place)
+        words += ["--undirected"] * settings["undirected"] + _flags(settings, Placement)
     elif kind not in MODELS:
         return Recipe(None, "The model was written in Python, so no command repeats it.", shown)
     else:
         words = ["train", typed.get("data", "DATA"), "--model", kind]
-        words += _flags(settings, MODELS[kind], Settings, Place)
+        words += _flags(settings, MODELS[kind], Settings, Placement)
         if data is None:
             note = (
                 "The graph was made in Python. Save it as a store, and put that in place of DATA."

@@ -14,10 +14,10 @@ from gnndask.nn.value import Value
 from gnndask.readers.roc import LUX_SUFFIX, read_roc
 from gnndask.runs.folder import RunFolder
 from gnndask.runtime.records import Record
-from gnndask.runtime.team import gpus_here
+from gnndask.runtime.runner import gpus_here
 from gnndask.training.jobs import make_job
 from gnndask.training.run import Run
-from gnndask.training.settings import Place, Settings
+from gnndask.training.settings import Placement, Settings
 from gnndask.training.train import run_job
 
 EVALUATE_EVERY = 5  # epochs, from the first
@@ -52,7 +52,7 @@ def train_roc(
     prefix: str,
     model: RocModel,
     settings: Settings,
-    place: Place,
+    place: Placement,
     decay_rate: float,
     decay_step: int,
     on_epoch: Callable[[Record], None],
@@ -89,7 +89,7 @@ def train_roc(
     return run_job(job, graph, hops, place, None, described, on_epoch)
 
 
-def place_on_gpus(place: Place, gpus: int | None) -> Place:
+def place_on_gpus(place: Placement, gpus: int | None) -> Placement:
     """ROC's count of GPUs, where our own options leave the choice open."""
     if gpus is None or place.cluster_flags or place.device == "cpu":
         return place

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from gnndask.runtime.job import State
 from gnndask.runtime.records import Record
-from gnndask.runtime.team import Team
+from gnndask.runtime.runner import Runner
 
 MOST_EPOCHS = 500
 
 
 def rounds(
-    team: Team, state: State, pause_after: int | None = None
+    runner: Runner, state: State, pause_after: int | None = None
 ) -> Iterator[tuple[State, list[Record]]]:
     """A round is one epoch, or as many short ones as make its overhead small.
 
@@ -22,7 +22,7 @@ def rounds(
         if pause_after is not None and state.epoch < pause_after:
             epochs = min(epochs, pause_after - state.epoch)
         started = time.perf_counter()
-        state, records = team.run_round(state, epochs)
-        fitting = int(epochs * team.round_seconds / (time.perf_counter() - started))
+        state, records = runner.run_round(state, epochs)
+        fitting = int(epochs * runner.round_seconds / (time.perf_counter() - started))
         epochs = max(1, min(fitting, MOST_EPOCHS))
         yield state, records

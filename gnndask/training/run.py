@@ -17,10 +17,10 @@ from gnndask.runs.model_file import TrainedModel
 from gnndask.runs.predictions import Predictions
 from gnndask.runs.pyg import write_pyg
 from gnndask.runtime.records import Record
-from gnndask.training.explain import explain
+from gnndask.training.gradients.explain import explain
 from gnndask.training.graphs_to_predict import Training, new_graph, training_graph
 from gnndask.training.predict import predict
-from gnndask.training.settings import Place
+from gnndask.training.settings import Placement
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,10 +65,10 @@ class Run:
             options: those of `gnndask train` in its Place group. `precision` is the run's own
                 by default.
         """
-        refuse_unknown(options, Place)
+        refuse_unknown(options, Placement)
         model, trained = self._model, Training.of(self.summary)
         options.setdefault("precision", trained.precision)
-        place = Place(**options)
+        place = Placement(**options)
         graph = self._graph_for(graph)
         return predict(model, graph, trained.settings_on(graph), place, client, embeddings)
 
@@ -91,8 +91,8 @@ class Run:
             top: how many neighbours, and how many features.
             graph, client, options: as for `predict`.
         """
-        refuse_unknown(options, Place)
-        place = Place(**options)
+        refuse_unknown(options, Placement)
+        place = Placement(**options)
         return explain(self._model, self._graph_for(graph), node, output, top, place, client)
 
     def save(self, path: str | Path) -> None:

@@ -17,9 +17,9 @@ from gnndask.runs import tensorboard
 from gnndask.runs.folder import RunFolder
 from gnndask.runtime.job import Job
 from gnndask.training.jobs import make_job, open_graph
-from gnndask.training.outcome import describe, origin
-from gnndask.training.resuming import as_first_trained
-from gnndask.training.settings import Place, Settings
+from gnndask.training.recording.outcome import describe, origin
+from gnndask.training.recording.resuming import as_first_trained
+from gnndask.training.settings import Placement, Settings
 
 log = logging.getLogger(__name__)
 
@@ -28,14 +28,14 @@ class Setup(NamedTuple):
     job: Job
     graph: Graph
     hops: np.ndarray
-    place: Place
+    place: Placement
     settings: dict[str, Any]  # as `summary.json` has them
 
 
 def set_up(model: Model, data: Graph | str | Path, options: Mapping[str, Any]) -> Setup:
-    refuse_unknown(options, Settings, Place)
+    refuse_unknown(options, Settings, Placement)
     options = with_own_epochs(options)
-    settings, place = Settings(**pick(options, Settings)), Place(**pick(options, Place))
+    settings, place = Settings(**pick(options, Settings)), Placement(**pick(options, Placement))
     start, resumed = settings, None
     if settings.tensorboard:
         tensorboard.check_installed()
@@ -66,6 +66,6 @@ def with_own_epochs(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def describe_run(
-    model: Model, data: Graph | str | Path, settings: Settings, place: Place
+    model: Model, data: Graph | str | Path, settings: Settings, place: Placement
 ) -> dict[str, Any]:
     return {"data": origin(data), **describe(model), **asdict(settings), **asdict(place)}

@@ -18,7 +18,7 @@ CLUSTER_OPTIONS = ("workers", "scheduler", "scheduler_file")  # at most one is g
 
 
 @dataclass(frozen=True)
-class Place(Options):
+class Placement(Options):
     device: Literal["auto", "cpu", "cuda"] = option(
         "auto", "Place", "auto takes GPUs if every worker has one."
     )
@@ -83,7 +83,7 @@ class Place(Options):
 @dataclass(frozen=True)
 class Settings(LossOptions):
     members: int = option(
-        1, "Model", "Train a committee; member k has the seed + k.", least=1, most=MAX_MEMBERS
+        1, "Model", "Train an ensemble; member k has the seed + k.", least=1, most=MAX_MEMBERS
     )
     member_features: Mapping[str, int] | None = option(
         None, "Model", "Feature columns that only one member sees, as in soil=0,rain*=1.", least=0

@@ -17,12 +17,12 @@ from gnndask.runs.signals import stoppable
 from gnndask.runtime.job import Job
 from gnndask.runtime.records import Record
 from gnndask.training.balancer import Balancer
-from gnndask.training.recorder import Recorder
+from gnndask.training.recording.recorder import Recorder
 from gnndask.training.rounds import rounds
 from gnndask.training.run import Run
+from gnndask.training.runners import load_job, open_runner
 from gnndask.training.setting_up import set_up
-from gnndask.training.settings import Place
-from gnndask.training.teams import load_job, open_team
+from gnndask.training.settings import Placement
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ def run_job(
     job: Job,
     graph: Graph,
     hops: np.ndarray,
-    place: Place,
+    place: Placement,
     client: object | None,
     settings: dict[str, Any],
     on_epoch: Callable[[Record], None] | None,
@@ -66,16 +66,16 @@ def run_job(
         if recorder.ended_before():
             log.info("This run ended after epoch %d. Nothing is left to do.", recorder.state.epoch)
         else:
-            team = stack.enter_context(open_team(place, client, recorder.note))
+            runner = stack.enter_context(open_runner(place, client, recorder.note))
             started = time.monotonic()
-            job = load_job(team, job, graph, hops, place)
+            job = load_job(runner, job, graph, hops, place)
             balancer = None
             if place.rebalance:
                 seconds = time.monotonic() - started
-                balancer = Balancer(team, graph, job.schedule.epochs, seconds, recorder.note)
+                balancer = Balancer(runner, graph, job.schedule.epochs, seconds, recorder.note)
             check_signals()
-            with recorder.recording(job, team):
-                for state, records in rounds(team, recorder.state, recorder.pause_after):
+            with recorder.recording(job, runner):
+                for state, records in rounds(runner, recorder.state, recorder.pause_after):
                     recorder.record(state, records)
                     if on_epoch:
                         for record in records:

@@ -12,7 +12,7 @@ SEED, PASSES = 11, 5
 COMBINE = {
     Code.ADD: np.add,
     Code.MULTIPLY: np.multiply,
-    Code.GATE: lambda value, operand: np.where(operand > 0, value, 0),
+    Code.RELU_GRADIENT: lambda value, operand: np.where(operand > 0, value, 0),
 }
 TRANSFORM = {
     Code.SCALE: np.multiply,

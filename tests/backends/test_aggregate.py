@@ -50,7 +50,7 @@ def test_an_epilogue_on_a_range_of_rows(backend, device, rng, width, layout):
         sums = to_dense(adjacency) @ values
         for start, stop in [(0, ROWS), (3, 18), (18, ROWS), (5, 5)]:
             chain = Chain(backend, rng, stop - start, width, start, layout).hidden_layer()
-            chain.combine(Code.GATE, Spread.BATCH, dtype).combine(Code.ADD, indexed=True)
+            chain.combine(Code.RELU_GRADIENT, Spread.BATCH, dtype).combine(Code.ADD, indexed=True)
             out = poisoned(backend, stop - start, width, layout, dtype)
             backend.aggregate(edges, slabs, out.array, chain.build(), start)
             assert_close(out.read(), chain.expected(sums[start:stop]), dtype, 4 * SUM_SIZE)

@@ -72,7 +72,7 @@ def test_nan_passes_through_relu_and_not_through_a_shut_gate(backend, rng):
     relu, _ = mapped(backend, values, Chain(backend, rng, 1, 5).transform(Code.RELU), start=0)
     np.testing.assert_array_equal(relu, [[np.nan, 0, 2, np.nan, np.nan]])
 
-    gate = Stage(Code.GATE, Placed(backend, [[0, np.nan, 1, -1, 1]]).array)
+    gate = Stage(Code.RELU_GRADIENT, Placed(backend, [[0, np.nan, 1, -1, 1]]).array)
     gated, _ = mapped(backend, values, Chain(backend, rng, 1, 5).then(gate, np.copy), start=0)
     np.testing.assert_array_equal(gated, [[0, 0, 2, 0, np.nan]])
 

@@ -40,7 +40,7 @@ def test_add_outer(backend, rng, layout):
         x = Placed(backend, rng.normal(size=(rows, inner)), layout)
         y = Placed(backend, rng.normal(size=(rows, width)), layout)
         out = Placed(backend, rng.normal(size=(inner, width)))
-        backend.add_outer(x.array, y.array, out.array)
+        backend.add_weight_gradient(x.array, y.array, out.array)
         assert_close(out.read(), out.values + x.values.T @ y.values, scale=3 * (rows + 1) ** 0.5)
 
 
@@ -67,7 +67,7 @@ def test_add_outer_of_mostly_zeros(backend, rng, zeros_in, layout):
             for name, at in (("x", (rows, inner)), ("y", (rows, width)))
         )
         out = Placed(backend, rng.normal(size=(inner, width)))
-        backend.add_outer(x.array, y.array, out.array)
+        backend.add_weight_gradient(x.array, y.array, out.array)
         assert_close(out.read(), out.values + x.values.T @ y.values, scale=3 * (rows + 1) ** 0.5)
 
 

@@ -10,7 +10,7 @@ import gnndask as gd
 from gnndask import memory_caps
 from gnndask.backends import host_memory
 from gnndask.graph.store import write_store
-from gnndask.runtime.team import LocalTeam
+from gnndask.runtime.runner import LocalRunner
 from tests.cases import further_after
 from tests.cli import commands
 
@@ -100,7 +100,7 @@ def test_the_smallest_budget_that_plan_names_does_for_train(tmp_path):
 
 def test_a_run_that_cannot_fit_is_refused_before_it_starts(tmp_path, monkeypatch):
     monkeypatch.setattr(host_memory, "available_bytes", lambda: 30 << 20)
-    monkeypatch.setattr(LocalTeam, "run_round", lambda *_: pytest.fail("it started"))
+    monkeypatch.setattr(LocalRunner, "run_round", lambda *_: pytest.fail("it started"))
     with pytest.raises(gd.InputError, match=r"needs at least .* 30 MiB is free.*workers.*bfloat16"):
         gd.train(gd.GCN([2048]), "demo", device="cpu", out=tmp_path / "run")
     assert not (tmp_path / "run").exists()

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 import gnndask as gd
 from gnndask.cli.main import app
 from gnndask.training.roc import place_on_gpus
-from gnndask.training.settings import Place
+from gnndask.training.settings import Placement
 from tests.readers import writers
 from tests.reference.roc import DenseRoc
 from tests.samples import random_arrays
@@ -87,12 +87,12 @@ def test_rocs_machine_flags_are_accepted_and_one_epoch_is_the_default():
 @pytest.mark.parametrize(
     ("asked", "present", "given", "expected", "warning"),
     [
-        (2, 4, Place(), Place(workers=2), ""),
-        (1, 4, Place(), Place(), ""),
-        (8, 4, Place(), Place(workers=4), "This machine has 4"),
-        (2, 0, Place(), Place(), "Training on the CPU"),
-        (0, 4, Place(), Place(device="cpu"), ""),
-        (2, 4, Place(workers=3), Place(workers=3), ""),
+        (2, 4, Placement(), Placement(workers=2), ""),
+        (1, 4, Placement(), Placement(), ""),
+        (8, 4, Placement(), Placement(workers=4), "This machine has 4"),
+        (2, 0, Placement(), Placement(), "Training on the CPU"),
+        (0, 4, Placement(), Placement(device="cpu"), ""),
+        (2, 4, Placement(workers=3), Placement(workers=3), ""),
     ],
 )
 def test_the_count_of_gpus(asked, present, given, expected, warning, monkeypatch, caplog):

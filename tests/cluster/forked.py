@@ -11,8 +11,8 @@ import dask
 from distributed import Client, Scheduler, Security, Worker
 
 from gnndask.cluster.connect import dask_silenced
+from gnndask.cluster.heartbeat_monitor import running_workers
 from gnndask.cluster.launch import keys
-from gnndask.cluster.watch import running_workers
 from tests.cli.commands import PATIENCE, wait_until
 from tests.cluster.network import Network, on_network_of
 

@@ -12,9 +12,9 @@ import psutil
 
 from gnndask.cluster import internals, plugin, tasks
 from gnndask.errors import InputError
-from gnndask.runtime.exchange import all_sum
-from gnndask.runtime.resident import Resident
+from gnndask.runtime.exchange import all_reduce
 from gnndask.runtime.trainer import Trainer
+from gnndask.runtime.worker_state import WorkerState
 from gnndask.runtime.workspace import Workspace
 
 
@@ -51,7 +51,7 @@ def die(*_):
 
 
 def die_during_load():
-    tasks.Resident = die
+    tasks.WorkerState = die
 
 
 def die_mid_exchange(after):
@@ -84,7 +84,7 @@ def refuse_next_load():
         refusing.stop()
         raise InputError("This run needs more memory.")
 
-    refusing = patch.object(tasks, "Resident", refuse)
+    refusing = patch.object(tasks, "WorkerState", refuse)
     refusing.start()
 
 
@@ -107,9 +107,9 @@ def count_workspaces_at_loads():
         workspaces_at_loads.append(sum(type(each) is Workspace for each in gc.get_objects()))
         if len(workspaces_at_loads) == 2:
             counting.stop()
-        return Resident(*arguments)
+        return WorkerState(*arguments)
 
-    counting = patch.object(tasks, "Resident", load)
+    counting = patch.object(tasks, "WorkerState", load)
     counting.start()
 
 
@@ -125,9 +125,9 @@ def group_count(dask_scheduler):
     return sum(len(span.groups) for span in dask_scheduler.extensions["spans"].spans.values())
 
 
-def sum_rows(resident, exchange, rows, dying=None):
+def sum_rows(worker_state, exchange, rows, dying=None):
     """A collective step: the sum of all workers' rows, and this worker's own doubled."""
     if dying == exchange.worker:
         die()
-    assert len(rows) == len(resident.executor.space.territory.shard.labels)
-    return all_sum(exchange, rows.sum(axis=0))[0], 2 * rows
+    assert len(rows) == len(worker_state.executor.space.local_graph.shard.labels)
+    return all_reduce(exchange, rows.sum(axis=0))[0], 2 * rows

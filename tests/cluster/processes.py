@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 from distributed import Client
 
-from gnndask.cluster.watch import running_workers
+from gnndask.cluster.heartbeat_monitor import running_workers
 from tests.cli.commands import PATIENCE, environment, wait_until
 
 ON_LOOPBACK = ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0", "--no-dashboard"]

@@ -5,8 +5,8 @@ import time
 import pytest
 
 import gnndask as gd
-from gnndask.cluster import team
-from gnndask.cluster.team import ClusterTeam
+from gnndask.cluster import runner
+from gnndask.cluster.runner import ClusterRunner
 from tests.cli.commands import PATIENCE
 from tests.cluster.outcomes import Smooth, assert_undisturbed, events, workers_of
 from tests.histories import read_metrics
@@ -16,8 +16,8 @@ FOREVER = 10**9
 
 @pytest.fixture(autouse=True)
 def rounds_of_one_epoch(monkeypatch):
-    monkeypatch.setattr(ClusterTeam, "round_seconds", 0)
-    monkeypatch.setattr(team, "LONGEST_CALM_SECONDS", 0)
+    monkeypatch.setattr(ClusterRunner, "round_seconds", 0)
+    monkeypatch.setattr(runner, "LONGEST_CALM_SECONDS", 0)
 
 
 def train(graph, **options):

@@ -12,7 +12,7 @@ import gnndask as gd
 from gnndask.graph.partition import with_bounds
 from gnndask.graph.store import write_store
 from gnndask.training import balancer
-from gnndask.training.settings import Place
+from gnndask.training.settings import Placement
 from tests.cases import further_after
 from tests.cluster.processes import running_cluster
 from tests.histories import ROUNDING, difference, losses, read_metrics
@@ -74,7 +74,7 @@ def test_the_smallest_budget_that_is_named_is_kept(store, unbounded, place, tmp_
         found = duckdb.read_parquet(str(file)).fetchnumpy()["p_0"]
         np.testing.assert_allclose(found, run.predict()["p_0"], atol=1e-5)
         plan = ["plan", store, *OPTIONS, f"--memory-budget={smallest + 20}MB"]
-        assert re.search(r"To fit in memory.*\n(.*\n)*.* shelved: ", command(*plan)[1])
+        assert re.search(r"To fit in memory.*\n(.*\n)*.* offloaded: ", command(*plan)[1])
 
 
 def test_by_default_a_worker_stays_below_where_dask_would_pause_it(store, unbounded, tmp_path):
@@ -96,7 +96,7 @@ def test_moved_cuts_change_only_rounding_and_are_reported(cluster, monkeypatch, 
     model, options = gd.GCN(norm="batch"), {"epochs": 10, "lr": 0.001}
 
     def move_once(self, records):
-        cut = self._team.partitioning
+        cut = self._runner.partitioning
         if not self._moves:
             bounds = [0, *(bound // 2 for bound in cut.bounds[1:-1]), graph.nodes]
             self._move(with_bounds(graph, cut.firsts, bounds), 2.0, 1.0)
@@ -120,10 +120,10 @@ def test_moved_cuts_change_only_rounding_and_are_reported(cluster, monkeypatch, 
     [("6GB", 6e9), ("6 gb", 6e9), ("1.5GiB", 1.5 * 2**30), ("500M", 5e8), (4096, 4096), (6e9, 6e9)],
 )
 def test_a_budget_is_read_as_people_write_it(text, nbytes):
-    assert Place(memory_budget=text).budget_bytes == nbytes
+    assert Placement(memory_budget=text).budget_bytes == nbytes
 
 
 @pytest.mark.parametrize("text", ["lots", "6", "-1GB", "6,5GB", "6 GB each", True])
 def test_any_other_budget_is_refused(text):
     with pytest.raises(gd.InputError, match="--memory-budget is a"):
-        Place(memory_budget=text)
+        Placement(memory_budget=text)

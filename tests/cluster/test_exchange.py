@@ -72,8 +72,8 @@ def exchanges(workers):
     pair = [WorkerExchange(worker, "run", names) for worker in workers]
     for worker, exchange in zip(workers, pair, strict=True):
         plugin.installed(worker)
-        worker.plugins[plugin.NAME].runs["run"] = plugin.Hosted(
-            "team", "load", exchange, CpuBackend(1)
+        worker.plugins[plugin.NAME].runs["run"] = plugin.WorkerRun(
+            "runner", "load", exchange, CpuBackend(1)
         )
     yield pair
     for worker in workers:

@@ -8,7 +8,7 @@ import pytest
 
 import gnndask as gd
 from benchmarks.recovery import kill_a_worker_and_then_the_client
-from gnndask.cluster import connect, watch
+from gnndask.cluster import connect, heartbeat_monitor
 from tests.cli.commands import PATIENCE, gnndask, started, wait_for_epochs, wait_until
 from tests.cluster import probes
 from tests.cluster.outcomes import assert_undisturbed, event_kinds, workers_of
@@ -213,7 +213,7 @@ def test_a_frozen_scheduler(cluster, graph, tmp_path, monkeypatch, request):
     request.addfinalizer(lambda: cluster.scheduler.send_signal(signal.SIGCONT))
 
     def freeze():
-        monkeypatch.setattr(watch, "SCHEDULER_SECONDS", 2)
+        monkeypatch.setattr(heartbeat_monitor, "SCHEDULER_SECONDS", 2)
         cluster.scheduler.send_signal(signal.SIGSTOP)
 
     with pytest.raises(gd.TrainingError, match=r"^The scheduler has been silent for 2 s\.$"):

@@ -11,11 +11,11 @@ import pytest
 import gnndask as gd
 from gnndask.backends.cuda.devices import count_gpus
 from gnndask.cli.progress import showing_messages
-from gnndask.cluster import team
-from gnndask.cluster.team import ClusterTeam
+from gnndask.cluster import runner
+from gnndask.cluster.runner import ClusterRunner
 from gnndask.training.jobs import make_job
-from gnndask.training.settings import Place, Settings
-from gnndask.training.teams import load_job, open_team
+from gnndask.training.runners import load_job, open_runner
+from gnndask.training.settings import Placement, Settings
 from tests.cli.commands import PATIENCE, has_ended, started, wait_for_epochs, wait_until
 from tests.cluster import probes
 from tests.cluster.outcomes import Smooth, assert_undisturbed
@@ -61,7 +61,7 @@ def test_however_a_run_is_stopped_nothing_is_left_behind(event, status, tmp_path
 
 
 def test_local_workers_that_die_are_started_again(graph, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(ClusterTeam, "round_seconds", 0)
+    monkeypatch.setattr(ClusterRunner, "round_seconds", 0)
     before = set(psutil.Process().children())
 
     def kill_all(record):
@@ -81,10 +81,10 @@ def test_local_workers_that_die_are_started_again(graph, tmp_path, monkeypatch, 
 
 
 def test_a_step_that_kills_its_worker_every_time_is_given_up(graph, monkeypatch):
-    monkeypatch.setattr(team, "LOSS_TRIES", 2)
-    place, (job, hops) = Place(workers=1, device="cpu"), make_job(gd.GCN(), graph, Settings())
+    monkeypatch.setattr(runner, "LOSS_TRIES", 2)
+    place, (job, hops) = Placement(workers=1, device="cpu"), make_job(gd.GCN(), graph, Settings())
     message = r"^Gave up after 2 tries in a row .* was lost.* Worker 0 was killed"
-    with pytest.raises(gd.TrainingError, match=message), open_team(place, None) as workers:
+    with pytest.raises(gd.TrainingError, match=message), open_runner(place, None) as workers:
         load_job(workers, job, graph, hops, place)
         workers.call(probes.die, lambda start, stop: ())
 

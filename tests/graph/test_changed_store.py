@@ -13,7 +13,7 @@ import pytest
 import gnndask as gd
 from gnndask.graph import integrity
 from gnndask.graph.store import MANIFEST, write_store
-from gnndask.runtime.team import LocalTeam
+from gnndask.runtime.runner import LocalRunner
 from tests.cli.commands import PATIENCE, gnndask, started, wait_for_epochs
 from tests.histories import without_times
 from tests.samples import random_arrays
@@ -26,7 +26,7 @@ MODEL = gd.GCN([4], input_dropout=0.1)  # which reads the features in every epoc
 def store(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("GNNDASK_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(LocalTeam, "round_seconds", 0)
+    monkeypatch.setattr(LocalRunner, "round_seconds", 0)
     write_store(GRAPH, tmp_path / "store")
     return tmp_path / "store"
 

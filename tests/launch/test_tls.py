@@ -12,8 +12,8 @@ import pytest
 from distributed import Client, LocalCluster, Security
 
 from gnndask.cluster.connect import dask_silenced
+from gnndask.cluster.heartbeat_monitor import running_workers
 from gnndask.cluster.launch import keys, worker
-from gnndask.cluster.watch import running_workers
 from tests.cli.commands import PATIENCE, environment, started, wait_until
 from tests.launch.submitting import MODEL, assert_trained_as_in_one_process
 

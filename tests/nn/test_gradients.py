@@ -6,7 +6,7 @@ import pytest
 from gnndask import from_arrays, nn
 from gnndask.nn.value import Op
 from gnndask.plan.request import ALL_REWRITES, Rewrite
-from tests.harness import Team, assert_close, make_job, moved_weights
+from tests.harness import Runner, assert_close, make_job, moved_weights
 from tests.reference import dense
 from tests.samples import Written, random_arrays
 
@@ -69,7 +69,7 @@ def differences(network, arrays, weights, name):
 def test_a_rule_agrees_with_finite_differences(layer, sparse, rewrites):
     arrays, graph, job = case(layer, sparse, rewrites)
     weights = moved_weights(job)
-    _, gradients = Team(job, graph, partitions=3, workers=2).gradients(weights)
+    _, gradients = Runner(job, graph, partitions=3, workers=2).gradients(weights)
     trained = [op.name for op in job.network.parameters if op.trained]
     expected = {name: differences(job.network, arrays, weights, name) for name in trained}
     assert_close(gradients, expected, 1e-7)

@@ -12,12 +12,12 @@ from gnndask.backends import host_memory
 from gnndask.plan import budget
 from gnndask.plan.cost import Rates
 from gnndask.plan.kernel_ops import Move
-from gnndask.plan.remaking import can_be_remade, remake
-from gnndask.plan.shelving import can_be_shelved, shelve
+from gnndask.plan.offloading import can_be_offloaded, offload
+from gnndask.plan.recompute_buffers import can_be_recomputed, recompute_buffers
 from gnndask.runtime.footprint import footprint
-from gnndask.runtime.room import DoesNotFit, Room
+from gnndask.runtime.memory_budget import DoesNotFit, MemoryBudget
 from tests.cases import further_after
-from tests.harness import Team, assert_close, make_job, moved_weights, with_request
+from tests.harness import Runner, assert_close, make_job, moved_weights, with_request
 from tests.plan.test_rewrites import random_case
 from tests.samples import random_arrays
 
@@ -30,26 +30,26 @@ def choose_at_random(monkeypatch, seed):
         share = random.choice([0.3, 0.7, 1])
         return {buffer for buffer in buffers if random.random() < share}
 
-    def fit(room, job, plan, territory, backend):
-        plan = remake(plan, some(can_be_remade(plan)))
-        return shelve(
-            replace(plan, batch_rows=int(random.choice([1, 7]))), some(can_be_shelved(plan))
+    def fit(room, job, plan, local_graph, backend):
+        plan = recompute_buffers(plan, some(can_be_recomputed(plan)))
+        return offload(
+            replace(plan, batch_rows=int(random.choice([1, 7]))), some(can_be_offloaded(plan))
         )
 
-    monkeypatch.setattr(Room, "fit", fit)
+    monkeypatch.setattr(MemoryBudget, "fit", fit)
 
 
 @pytest.mark.parametrize("seed", further_after(15, range(600, 650)))
-def test_any_buffers_can_be_shelved_or_made_again(seed, monkeypatch):
+def test_any_buffers_can_be_offloaded_or_made_again(seed, monkeypatch):
     _, graph, job, weights, place = random_case(
         seed, alternate=seed % 2 == 0, members=1 + seed % 3 // 2
     )
-    _, gradients = Team(job, graph).gradients(weights)
-    _, records = Team(job, graph).train(weights)
+    _, gradients = Runner(job, graph).gradients(weights)
+    _, records = Runner(job, graph).train(weights)
     choose_at_random(monkeypatch, seed)
-    team = Team(with_request(job, sliced=seed % 4 > 0), graph, **place)
-    assert_close(team.gradients(weights)[1], gradients, 1e-9)
-    for found, expected in zip(team.train(weights)[1], records, strict=True):
+    runner = Runner(with_request(job, sliced=seed % 4 > 0), graph, **place)
+    assert_close(runner.gradients(weights)[1], gradients, 1e-9)
+    for found, expected in zip(runner.train(weights)[1], records, strict=True):
         assert found["val"] == pytest.approx(expected["val"], rel=1e-6)
 
 
@@ -73,12 +73,12 @@ def test_wide_layers_on_every_device(model, bfloat16, graph, device, monkeypatch
     weights = {
         name: array - 0.11 * ("var" not in name) for name, array in moved_weights(job).items()
     }
-    loss, gradients = Team(job, graph).gradients(weights)
+    loss, gradients = Runner(job, graph).gradients(weights)
     choose_at_random(monkeypatch, 1 + bfloat16)
     job = with_request(
         job, sliced=True, device=device, precision="bfloat16" if bfloat16 else "float32"
     )
-    found = Team(job, graph, 3, 2, np.float32).gradients(weights)
+    found = Runner(job, graph, 3, 2, np.float32).gradients(weights)
     assert found[0] == pytest.approx(loss, rel=0.05 if bfloat16 else 1e-5)
     assert_close(found[1], gradients, 0.3 if bfloat16 else 2e-4)
 
@@ -90,9 +90,9 @@ class Worker:
         graph = gd.from_arrays(**random_arrays(0, nodes=20_000, features=50), reorder=False)
         self.job = make_job(model, graph)
         self.executor = (
-            Team(self.job, graph, workers, workers, np.float32, 64).residents[0].executor
+            Runner(self.job, graph, workers, workers, np.float32, 64).worker_states[0].executor
         )
-        self.parts = self.executor.space.territory, self.executor.backend
+        self.parts = self.executor.space.local_graph, self.executor.backend
         self.reserved = self.executor.backend.reserved_bytes(0)
         self.plain = self.executor.plan
 
@@ -100,7 +100,9 @@ class Worker:
         return footprint(self.job, plan, *self.parts).total
 
     def fit(self, free):
-        return Room(int(free) + self.reserved, 0, None).fit(self.job, self.plain, *self.parts)
+        return MemoryBudget(int(free) + self.reserved, 0, None).fit(
+            self.job, self.plain, *self.parts
+        )
 
 
 @pytest.mark.parametrize("model", WIDE)
@@ -129,15 +131,15 @@ def test_the_choice_follows_the_rates(monkeypatch):
         monkeypatch.setattr(budget.Rates, "typical", lambda *_: typical)
         return worker.fit(0.6 * worker.need(worker.plain))
 
-    def shelved(plan):
+    def offloaded(plan):
         return sum(
             step.output.width
             for step in plan.steps
-            if isinstance(step.op, Move) and step.output.place == "shelved"
+            if isinstance(step.op, Move) and step.output.place == "offloaded"
         )
 
-    slow_disk, slow_sums = plan_at(shelved=1e6), plan_at(flops=1e6, shelved=1e12, fetched=1e12)
-    assert shelved(slow_disk) < shelved(slow_sums)
+    slow_disk, slow_sums = plan_at(offloaded=1e6), plan_at(flops=1e6, offloaded=1e12, fetched=1e12)
+    assert offloaded(slow_disk) < offloaded(slow_sums)
     products = [
         sum("MatMul" in str(step.op)[:7] for step in p.steps) for p in (slow_disk, slow_sums)
     ]
@@ -146,23 +148,23 @@ def test_the_choice_follows_the_rates(monkeypatch):
 
 def test_if_one_worker_needs_slices_all_have_them(graph, monkeypatch):
     answers = iter([True, False])
-    monkeypatch.setattr(Room, "holds", lambda *_: next(answers))
-    team = Team(make_job(WIDE["sage"], graph), graph, 2, 2)
-    assert team.concessions == ["aggregates a slab at a time"] * 2
+    monkeypatch.setattr(MemoryBudget, "holds", lambda *_: next(answers))
+    runner = Runner(make_job(WIDE["sage"], graph), graph, 2, 2)
+    assert runner.fallbacks == ["aggregates a slab at a time"] * 2
 
 
 def test_features_that_are_in_memory_already_are_counted_once(monkeypatch):
     graph = gd.from_arrays(**random_arrays(0, nodes=5000, features=1000), reorder=False)
     monkeypatch.setattr(host_memory, "resident_bytes", lambda: 10**8 + graph.features.nbytes)
     job = make_job(gd.GCN([8], input_dropout=0.5), graph)
-    (resident,) = Team(job, graph, dtype=np.float32).residents
+    (worker_state,) = Runner(job, graph, dtype=np.float32).worker_states
     plan, space, backend = (
-        getattr(resident.executor, name) for name in ("plan", "space", "backend")
+        getattr(worker_state.executor, name) for name in ("plan", "space", "backend")
     )
     needed = (
-        10**8 + footprint(job, plan, space.territory, backend).total + backend.reserved_bytes(0)
+        10**8 + footprint(job, plan, space.local_graph, backend).total + backend.reserved_bytes(0)
     )
-    assert Team(replace(job, memory_budget=needed), graph, dtype=np.float32).concessions == [None]
+    assert Runner(replace(job, memory_budget=needed), graph, dtype=np.float32).fallbacks == [None]
 
 
 def test_other_processes_of_a_control_group_take_from_its_room(tmp_path, monkeypatch):

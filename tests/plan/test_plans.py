@@ -186,10 +186,10 @@ def test_a_very_deep_model_is_planned():
 @pytest.mark.parametrize("model", [gd.GCN([256, 256], norm="batch"), gd.GraphSAGE([256, 256])])
 def test_a_gpu_multiplies_bfloat16_rows_as_they_are(model):
     plain, plan = (plan_of(model, device="cuda", precision=p) for p in ("float32", "bfloat16"))
-    for step in steps(plan, ops.MatMul | ops.Outer):
+    for step in steps(plan, ops.MatMul | ops.WeightGradient):
         from_loss = isinstance(step.inputs[0].op, ops.Loss)  # its few columns go as TF32
         assert {each.precision for each in step.inputs} == {"working" if from_loss else "bfloat16"}
-    assert {step.output.precision for step in steps(plan, ops.Outer)} == {"working"}
+    assert {step.output.precision for step in steps(plan, ops.WeightGradient)} == {"working"}
     assert {step.inputs[0].precision for step in steps(plan, ops.Loss)} == {"working"}
 
     def wide_passes(plan):

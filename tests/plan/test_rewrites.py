@@ -16,7 +16,7 @@ from gnndask.plan.request import ALL_REWRITES, Rewrite
 from gnndask.readers.arrays import from_arrays
 from gnndask.runtime import job as jobs
 from tests.cases import further_after
-from tests.harness import Team, assert_close, make_job, moved_weights, with_request
+from tests.harness import Runner, assert_close, make_job, moved_weights, with_request
 from tests.reference import dense
 from tests.samples import RandomModel, Written, random_arrays, symmetric
 
@@ -43,8 +43,8 @@ def random_case(seed, **request):
 @pytest.mark.parametrize("seed", further_after(60, range(120)))
 def test_the_plan_agrees_with_dense_numpy_and_finite_differences(seed):
     arrays, graph, job, weights, place = random_case(seed, alternate=seed % 2 == 0)
-    team = Team(job, graph, **place)
-    loss, gradients = team.gradients(weights, passes=3)
+    runner = Runner(job, graph, **place)
+    loss, gradients = runner.gradients(weights, passes=3)
 
     def reference(weights):
         return dense.training_loss(job.network, arrays, weights, seed, passes=3)
@@ -59,8 +59,8 @@ def test_the_plan_agrees_with_dense_numpy_and_finite_differences(seed):
             expected, rel=1e-4, abs=1e-7 * (1 + loss)
         )
 
-    state, records = team.train(weights)
-    logits = dense.forward(job.network, arrays, team.layout.named(state.weights))
+    state, records = runner.train(weights)
+    logits = dense.forward(job.network, arrays, runner.layout.named(state.weights))
     expected = dense.cross_entropy(logits, arrays, "val_mask")
     assert records[-1]["val"]["loss"] == pytest.approx(expected, rel=1e-8)
 
@@ -68,26 +68,26 @@ def test_the_plan_agrees_with_dense_numpy_and_finite_differences(seed):
 @pytest.mark.parametrize("seed", further_after(8, range(200, 230)))
 def test_each_rewrite_alone_and_each_left_out_changes_nothing(seed):
     _, graph, job, weights, place = random_case(seed)
-    plain_loss, plain = Team(with_request(job, rewrites=Rewrite(0)), graph).gradients(weights)
+    plain_loss, plain = Runner(with_request(job, rewrites=Rewrite(0)), graph).gradients(weights)
     for rewrites in [*Rewrite, *(ALL_REWRITES ^ rewrite for rewrite in Rewrite)]:
-        team = Team(with_request(job, rewrites=rewrites), graph, **place)
-        loss, gradients = team.gradients(weights)
+        runner = Runner(with_request(job, rewrites=rewrites), graph, **place)
+        loss, gradients = runner.gradients(weights)
         assert loss == pytest.approx(plain_loss, rel=1e-10), rewrites
         assert_close(gradients, plain, 1e-9)
 
 
 @pytest.mark.parametrize("seed", further_after(12, range(500, 540)))
-def test_member_k_of_any_committee_is_the_model_alone_with_the_seed_plus_k(seed):
+def test_member_k_of_any_ensemble_is_the_model_alone_with_the_seed_plus_k(seed):
     _, graph, alone, _, place = random_case(seed)
     alone = replace(alone, optimizer=SGD(0.05, clip=0.5))
     job = make_job(RandomModel(seed), graph, 2, alone.optimizer, seed, members=3)
-    team = Team(job, graph, **place)
-    state, records = team.train()
+    runner = Runner(job, graph, **place)
+    state, records = runner.train()
     for member in range(3):
-        single = Team(replace(alone, seed=seed + member), graph, **place)
+        single = Runner(replace(alone, seed=seed + member), graph, **place)
         own_state, own_records = single.train()
         for part in ("weights", "best_weights"):
-            together = team.layout.named(getattr(state, part))
+            together = runner.layout.named(getattr(state, part))
             expected = single.layout.named(getattr(own_state, part))
             assert_close({n: together[f"members.{member}.{n}"] for n in expected}, expected, 1e-9)
         for record, own in zip(records, own_records, strict=True):
@@ -105,11 +105,11 @@ def test_skipping_zeros_changes_nothing_in_layers_wide_enough_for_it(model, norm
     kernels = {name: Mock(wraps=getattr(skipping, name)) for name in ("product", "wanted_product")}
     for name, kernel in kernels.items():
         monkeypatch.setattr(skipping, name, kernel)
-    _, skipped = Team(job, graph, batch_rows=64).gradients(weights)
+    _, skipped = Runner(job, graph, batch_rows=64).gradients(weights)
     assert all(kernel.called for kernel in kernels.values())
 
     monkeypatch.setattr(products, "SMALLEST", 10**9)
-    plain = Team(with_request(job, rewrites=Rewrite(0)), graph).gradients(weights)[1]
+    plain = Runner(with_request(job, rewrites=Rewrite(0)), graph).gradients(weights)[1]
     assert_close(skipped, plain, 1e-10)
 
 
@@ -119,16 +119,16 @@ def test_a_batch_norm_that_is_used_twice_updates_its_statistics_twice():
 
     arrays = random_arrays(0)
     graph = from_arrays(**arrays)
-    team = Team(make_job(Written(forward), graph), graph)
+    runner = Runner(make_job(Written(forward), graph), graph)
     mean = arrays["x"].mean(axis=0, dtype=np.float64)
-    running = team.layout.named(team.train()[0].weights)["n.running_mean"][0]
+    running = runner.layout.named(runner.train()[0].weights)["n.running_mean"][0]
     np.testing.assert_allclose(running, 0.9 * 0.1 * mean + 0.1 * (mean + 10))
 
 
 @pytest.mark.parametrize("seed", range(300, 330))
 def test_any_forward_value_can_be_recomputed(seed, monkeypatch):
     _, graph, job, weights, place = random_case(seed)
-    _, kept = Team(with_request(job, rewrites=~Rewrite.RECOMPUTE), graph, **place).gradients(
+    _, kept = Runner(with_request(job, rewrites=~Rewrite.RECOMPUTE), graph, **place).gradients(
         weights
     )
 
@@ -137,15 +137,15 @@ def test_any_forward_value_can_be_recomputed(seed, monkeypatch):
         return {value for value in values if random.random() < 0.7} - hoisted
 
     monkeypatch.setattr(jobs, "make_plan", lambda *plan: planner.make_plan(*plan, policy))
-    assert_close(Team(job, graph, **place).gradients(weights)[1], kept, 1e-12)
+    assert_close(Runner(job, graph, **place).gradients(weights)[1], kept, 1e-12)
 
 
 @pytest.mark.parametrize("seed", range(400, 412))
 def test_every_device_agrees_with_float64(seed, device):
     _, graph, job, weights, place = random_case(seed)
-    exact_loss, exact = Team(job, graph).gradients(weights)
+    exact_loss, exact = Runner(job, graph).gradients(weights)
     for precision, tolerance in (("float32", 2e-4), ("tf32", 0.05), ("bfloat16", 0.2)):
         on_device = with_request(job, device=device, precision=precision)
-        loss, gradients = Team(on_device, graph, dtype=np.float32, **place).gradients(weights)
+        loss, gradients = Runner(on_device, graph, dtype=np.float32, **place).gradients(weights)
         assert loss == pytest.approx(exact_loss, rel=tolerance / 5)
         assert_close(gradients, exact, tolerance)

@@ -14,7 +14,7 @@ from gnndask.nn.value import SAVED
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.runs.model_file import TrainedModel, checksum, read_model, write_model
 from gnndask.training.predict import predict
-from gnndask.training.settings import Place
+from gnndask.training.settings import Placement
 from tests.graph.content import EXAMPLE
 from tests.reference import dense
 from tests.samples import RandomModel, random_arrays
@@ -34,7 +34,7 @@ class Joined(gd.nn.Model):
 
 
 def model_of(seed):
-    """Some have typed nodes, some are committees, and some mark their embeddings."""
+    """Some have typed nodes, some are ensembles, and some mark their embeddings."""
     model = {18: Joined(), 19: gd.GCN([4])}.get(seed % 20, RandomModel(seed))
     types = TYPES if seed % 3 == 1 else ()
     members = [None, (0, 2, 3, 5)] if seed % 4 == 2 else [None]
@@ -131,7 +131,7 @@ def test_an_altered_op_graph_is_refused_or_computes_what_it_says(tmp_path):
             logits = dense.forward(model.network, ARRAYS, weights)
             if not np.abs(logits).max() < 50:  # too large, or NaN, for a tolerance to mean anything
                 continue
-            found = np.log(predict(model, graph, None, Place(), None, False).member_outputs)
+            found = np.log(predict(model, graph, None, Placement(), None, False).member_outputs)
             logits = logits.reshape(found.shape)
             expected = logits - np.logaddexp.reduce(logits, axis=2, keepdims=True)
             np.testing.assert_allclose(found, expected, atol=2e-3)
@@ -207,12 +207,12 @@ NEWER_FAULTS = {
     "a selector with no run": ("selector", {"run": 0}),
     "a member that is not there": ("parameter", {"member": 2}),
     "a negative member": ("parameter", {"member": -1}),
-    "a member for a committee": ("committee", {"inputs": [3]}),
+    "a member for an ensemble": ("committee", {"inputs": [3]}),
 }
 
 
 @pytest.mark.parametrize("fault", NEWER_FAULTS)
-def test_attention_types_and_committees_are_checked_too(fault, tmp_path):
+def test_attention_types_and_ensembles_are_checked_too(fault, tmp_path):
     class Pooled(gd.GAT):
         def forward(self, x, classes):
             return gd.nn.aggregate(super().forward(x, classes), "max")

@@ -8,7 +8,7 @@ import pytest
 
 import gnndask as gd
 from gnndask.runs.folder import RunFolder
-from gnndask.runtime.team import LocalTeam
+from gnndask.runtime.runner import LocalRunner
 from tests.histories import without_times
 from tests.samples import random_arrays
 
@@ -27,7 +27,7 @@ def files(folder):
 
 @pytest.fixture(autouse=True)
 def rounds_of_one_epoch(monkeypatch):
-    monkeypatch.setattr(LocalTeam, "round_seconds", 0)
+    monkeypatch.setattr(LocalRunner, "round_seconds", 0)
 
 
 def test_a_run_stops_and_is_resumed_under_its_new_name(tmp_path):
@@ -55,7 +55,9 @@ def test_a_removed_folder_is_not_made_again(tmp_path):
 def test_the_folder_may_be_replaced_just_after_any_check(tmp_path, monkeypatch):
     train(tmp_path / "other", seed=1)
     others, guard = files(tmp_path / "other"), RunFolder.guard
-    monkeypatch.setattr("gnndask.training.monitors.write_report", lambda *_: None)  # it is slow
+    monkeypatch.setattr(
+        "gnndask.training.recording.monitors.write_report", lambda *_: None
+    )  # it is slow
     for moment in itertools.count():
         out, checks = tmp_path / str(moment), itertools.count()
 

@@ -162,7 +162,7 @@ large.write(sys.argv[1])
 
 
 @pytest.mark.parametrize("task", ["classes", "multi-label", "regression"])
-def test_a_committee_gives_its_mean_and_spread(task, monkeypatch, tmp_path):
+def test_a_ensemble_gives_its_mean_and_spread(task, monkeypatch, tmp_path):
     monkeypatch.setattr("gnndask.graph.rows.BLOCK_VALUES", 50)
     names, logits = ["=x", "y", "z"], np.random.default_rng(0).normal(0, 3, (40, 12)).astype("f4")
     own = np.stack(np.split(logits.astype(float), 4, axis=1), axis=1)

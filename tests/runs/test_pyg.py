@@ -119,7 +119,7 @@ def test_export_refuses_what_it_cannot_do(tmp_path):
         (gd.GCN(output_layer=True), {}, {}, "--output-layer"),
         (gd.GCN(), {"node_type": np.arange(60) % 2}, {}, "input layer or typed nodes"),
         (gd.GCN(), {"y": np.linspace(0, 1, 60)}, {}, "scaling of regression"),
-        (gd.GCN(), {}, {"members": 2}, "committees"),
+        (gd.GCN(), {}, {"members": 2}, "ensembles"),
         *[
             (kind([8, 4]), {}, {}, "hidden layers of different widths, .* --hidden 8,4")
             for kind in (gd.GCN, gd.GraphSAGE, gd.GAT, gd.GIN)

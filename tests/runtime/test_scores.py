@@ -12,7 +12,7 @@ from gnndask.nn.metrics import METRICS, macro_f1
 from gnndask.runtime.exchange import LocalExchange
 from gnndask.runtime.job import Schedule
 from gnndask.runtime.ranking import ranked_scores
-from tests.harness import Team, make_job
+from tests.harness import Runner, make_job
 from tests.reference import dense
 from tests.samples import random_arrays
 
@@ -25,9 +25,11 @@ def metrics():
 def last_epoch(arrays, metric, device, **place):
     graph = from_arrays(**arrays, reorder=False)
     job = make_job(GraphSAGE(hidden=[8]), graph, outputs=("logits",), device=device)
-    team = Team(replace(job, schedule=Schedule(2, metric=metric)), graph, dtype=np.float32, **place)
-    state, records = team.train()
-    return records[-1], dense.forward(job.network, arrays, team.layout.named(state.weights))
+    runner = Runner(
+        replace(job, schedule=Schedule(2, metric=metric)), graph, dtype=np.float32, **place
+    )
+    state, records = runner.train()
+    return records[-1], dense.forward(job.network, arrays, runner.layout.named(state.weights))
 
 
 def expected_scores(metrics, logits, labels):

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from gnndask.runtime.exchange import all_sum
+from gnndask.runtime.exchange import all_reduce
 from tests.harness import Post, ThreadExchange
 
 
@@ -17,7 +17,7 @@ def test_every_worker_gets_the_sum_in_worker_order(workers, size):
     )
 
     def add(worker):
-        return all_sum(ThreadExchange(post, worker, workers), large[worker], small[worker])
+        return all_reduce(ThreadExchange(post, worker, workers), large[worker], small[worker])
 
     with ThreadPoolExecutor(workers) as pool:
         for totals in pool.map(add, range(workers)):

@@ -10,7 +10,7 @@ from gnndask import GCN, GraphSAGE, TrainingError, from_arrays, train
 from gnndask.backends.cuda.gpu import Gpu
 from gnndask.runtime.job import Schedule, State
 from gnndask.runtime.trainer import Trainer
-from tests.harness import Team, make_job, with_request
+from tests.harness import Runner, make_job, with_request
 from tests.histories import ROUNDING, difference, losses, without_times
 from tests.samples import random_arrays
 
@@ -20,9 +20,9 @@ MODELS = [
 ]
 
 
-def run_round(team, state, epochs):
-    results = team.on_each(
-        lambda resident, exchange: resident.trainer.run_round(state, epochs, exchange)
+def run_round(runner, state, epochs):
+    results = runner.on_each(
+        lambda worker_state, exchange: worker_state.trainer.run_round(state, epochs, exchange)
     )
     return results[0][0]
 
@@ -40,7 +40,7 @@ def test_the_length_of_a_round_changes_no_bit(model, schedule):
     graph = from_arrays(**random_arrays(0))
     job = replace(make_job(model, graph, alternate=schedule.eval_every == 1), schedule=schedule)
     (expected, history), *others = (
-        Team(job, graph, 3, 2, np.float32).train(round_epochs=epochs) for epochs in (99, 1, 5)
+        Runner(job, graph, 3, 2, np.float32).train(round_epochs=epochs) for epochs in (99, 1, 5)
     )
     for state, records in others:
         assert without_times(records) == without_times(history)
@@ -50,7 +50,7 @@ def test_the_length_of_a_round_changes_no_bit(model, schedule):
 def test_a_round_depends_on_its_state_and_not_on_what_ran_before():
     graph = from_arrays(**random_arrays(0))
     job = make_job(GraphSAGE(hidden=[8, 8]), graph, epochs=9)
-    used, fresh = (Team(job, graph, 2, 2) for _ in range(2))
+    used, fresh = (Runner(job, graph, 2, 2) for _ in range(2))
     reached = run_round(used, State.initial(job), 2)
     other = reached._replace(weights=reached.weights * 2)
     assert_same_state(run_round(used, other, 2), run_round(fresh, other, 2))
@@ -60,7 +60,7 @@ def test_a_round_depends_on_its_state_and_not_on_what_ran_before():
 def test_an_epoch_allocates_no_large_array(model, workers):
     nodes = 250_000
     graph = from_arrays(**random_arrays(0, nodes, degree=1), reorder=False)
-    team = Team(
+    runner = Runner(
         make_job(model, graph, epochs=9),
         graph,
         3,
@@ -68,10 +68,10 @@ def test_an_epoch_allocates_no_large_array(model, workers):
         np.float32,
         batch_rows=256,
     )
-    state = run_round(team, State.initial(team.job), 1)
+    state = run_round(runner, State.initial(runner.job), 1)
     tracemalloc.start()
     try:
-        run_round(team, state, 1)
+        run_round(runner, state, 1)
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
@@ -81,12 +81,12 @@ def test_an_epoch_allocates_no_large_array(model, workers):
 @pytest.mark.parametrize("model", MODELS)
 def test_a_finished_run_frees_its_memory_without_the_garbage_collector(model):
     graph = from_arrays(**random_arrays(0))
-    team = Team(make_job(model, graph), graph, 2, 2)
-    team.train()
-    spaces = [weakref.ref(resident.executor.space) for resident in team.residents]
+    runner = Runner(make_job(model, graph), graph, 2, 2)
+    runner.train()
+    spaces = [weakref.ref(worker_state.executor.space) for worker_state in runner.worker_states]
     gc.disable()
     try:
-        del team
+        del runner
         assert [space() for space in spaces] == [None, None]
     finally:
         gc.enable()
@@ -95,10 +95,10 @@ def test_a_finished_run_frees_its_memory_without_the_garbage_collector(model):
 @pytest.mark.parametrize("workers", [1, 2])
 def test_an_emulated_epoch_allocates_nothing(workers, emulation):
     graph = from_arrays(**random_arrays(0))
-    team = Team(make_job(MODELS[0], graph, 9, device="cuda"), graph, 2, workers, batch_rows=64)
-    state = run_round(team, State.initial(team.job), 1)
+    runner = Runner(make_job(MODELS[0], graph, 9, device="cuda"), graph, 2, workers, batch_rows=64)
+    state = run_round(runner, State.initial(runner.job), 1)
     before = replace(emulation)
-    run_round(team, state, 2)
+    run_round(runner, state, 2)
     assert emulation.launches > before.launches
     assert emulation.allocated_bytes == before.allocated_bytes
     assert emulation.pinned_bytes == before.pinned_bytes
@@ -138,20 +138,20 @@ def test_three_layers_with_batch_norm_take_at_most_sixty_launches(precision, emu
     graph = from_arrays(**arrays)
     job = make_job(GCN([256, 256], norm="batch"), graph, device="cuda", evaluate=False)
     job = replace(with_request(job, precision=precision), schedule=Schedule(99, 0))
-    team, state, launches = Team(job, graph, batch_rows=512), State.initial(job), []
+    runner, state, launches = Runner(job, graph, batch_rows=512), State.initial(job), []
     for epochs in (1, 1, 2):
-        before, state = emulation.launches, run_round(team, state, epochs)
+        before, state = emulation.launches, run_round(runner, state, epochs)
         launches.append(emulation.launches - before)
     assert 40 < launches[2] - launches[1] <= 60
 
 
 def test_a_replayed_epoch_packs_no_struct(emulation, monkeypatch):
     graph = from_arrays(**random_arrays(0))
-    team = Team(make_job(MODELS[0], graph, 9, device="cuda"), graph, 2, 2, batch_rows=64)
-    state = run_round(team, State.initial(team.job), 3)._replace(best_scores=np.array([2.0]))
+    runner = Runner(make_job(MODELS[0], graph, 9, device="cuda"), graph, 2, 2, batch_rows=64)
+    state = run_round(runner, State.initial(runner.job), 3)._replace(best_scores=np.array([2.0]))
     launch, packed = Gpu.launch, set()
     monkeypatch.setattr(Gpu, "launch", lambda *given: packed.add(given[1].name) or launch(*given))
-    run_round(team, state, 2)
+    run_round(runner, state, 2)
     assert packed == {"store_scalars"}
 
 
@@ -168,7 +168,7 @@ def test_a_whole_cuda_run_over_partitions_and_workers_follows_the_cpu(model, cud
     job = make_job(model, graph, epochs=10)
     job = replace(job, optimizer=replace(job.optimizer, lr=0.001))
     on_gpu = replace(job, request=replace(job.request, device=cuda_device))
-    _, expected = Team(job, graph).train()
-    _, found = Team(on_gpu, graph, partitions=5, workers=3, batch_rows=64).train()
+    _, expected = Runner(job, graph).train()
+    _, found = Runner(on_gpu, graph, partitions=5, workers=3, batch_rows=64).train()
     assert difference(losses(found), losses(expected)) < ROUNDING
     assert all(part["halo_bytes"] for part in found[-1]["partitions"])

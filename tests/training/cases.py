@@ -37,7 +37,7 @@ CASES = {
     "typed": Case(gd.GraphSAGE(hidden=[8]), {"types": 3}),
     "sparse": Case(gd.GCN(hidden=[8]), {"sparse": True}, {"normalize_features": True}),
     "committee": Case(gd.GAT(hidden=[4]), {}, {"members": 3, "member_features": {"0": 1}}),
-    "normalised committee": Case(
+    "normalised ensemble": Case(
         gd.GraphSAGE(hidden=[8], norm="batch"),
         options={"members": 2, "normalize_features": True},
         task="regression",

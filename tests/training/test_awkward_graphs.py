@@ -9,7 +9,7 @@ from scipy.special import log_softmax, softmax
 import gnndask as gd
 from gnndask import nn
 from gnndask.graph.partition import Partitioning
-from tests.harness import Team, assert_close, make_job, moved_weights
+from tests.harness import Runner, assert_close, make_job, moved_weights
 from tests.histories import losses, read_metrics
 from tests.reference import dense
 from tests.samples import Written, random_arrays
@@ -35,7 +35,7 @@ def check(model, arrays, device, partitions=1, reference=None, **options):
     graph = gd.from_arrays(**arrays, reorder=False, **options)
     job = make_job(model, graph, device=device)
     weights = moved_weights(job)
-    loss, gradients = Team(job, graph, partitions, dtype=np.float32).gradients(weights)
+    loss, gradients = Runner(job, graph, partitions, dtype=np.float32).gradients(weights)
 
     def dense_loss(weights):
         return dense.training_loss(job.network, reference or arrays, weights)
@@ -131,8 +131,8 @@ def test_a_hub_with_a_million_edges(device):
     logits = mean[:10] @ (3 * mean @ hidden)
     back = 3 * mean.T @ (mean[:10].T @ (softmax(logits, axis=1) - wanted) / 10)
     for workers in (1, 2):
-        team = Team(job, graph, workers, workers, np.float32, batch_rows=4096)
-        loss, gradients = team.gradients(weights)
+        runner = Runner(job, graph, workers, workers, np.float32, batch_rows=4096)
+        loss, gradients = runner.gradients(weights)
         assert loss == pytest.approx(-(log_softmax(logits, axis=1) * wanted).sum() / 10, rel=1e-5)
         assert_close(gradients, {"only.weight": x.T @ (back * hidden * (1 - hidden))}, 1e-4)
 

@@ -56,9 +56,9 @@ class Simulated:
     ("speeds", "partitions"), [([1, 0.5], 2), ([0.5, 1], 6), ([1, 0.3, 2, 1], 4)]
 )
 def test_unequal_workers_are_level_after_ten_epochs(graph, speeds, partitions, per_node, seed):
-    team = Simulated(graph, speeds, partitions, per_node, seed=seed).train(10)
-    assert team.imbalance() < (1.15 if len(speeds) == 2 else 1.3)
-    assert {kind for kind, _ in team.events} <= {"rebalanced"}
+    runner = Simulated(graph, speeds, partitions, per_node, seed=seed).train(10)
+    assert runner.imbalance() < (1.15 if len(speeds) == 2 else 1.3)
+    assert {kind for kind, _ in runner.events} <= {"rebalanced"}
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -67,9 +67,9 @@ def test_a_first_move_that_falls_short_is_corrected(graph, seed):
         def seconds(self):
             return super().seconds() + np.array([0.4, 0.8])
 
-    team = WithOverhead(graph, [1, 0.5], noise=0.005, seed=seed).train(10)
-    assert len(team.events) == 2
-    assert team.imbalance() < 1.04
+    runner = WithOverhead(graph, [1, 0.5], noise=0.005, seed=seed).train(10)
+    assert len(runner.events) == 2
+    assert runner.imbalance() < 1.04
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -98,14 +98,14 @@ def test_a_move_that_would_not_pay_for_itself_is_not_made(graph):
 
 
 def test_cuts_that_a_worker_refuses_are_taken_back(graph, caplog):
-    team = Simulated(graph, [1, 0.5])
-    first, recut = team.partitioning, team.recut
+    runner = Simulated(graph, [1, 0.5])
+    first, recut = runner.partitioning, runner.recut
 
     def refuse_all_but_the_first(partitioning):
         recut(partitioning)
         if partitioning != first:
             raise gd.InputError("It does not fit.")
 
-    team.recut = refuse_all_but_the_first
-    assert team.train(30).partitioning == first
+    runner.recut = refuse_all_but_the_first
+    assert runner.train(30).partitioning == first
     assert caplog.text.count("The cuts stay where they are. It does not fit.") == 1

@@ -8,7 +8,7 @@ from gnndask.nn.network import TARGET_MEAN, TARGET_SCALE
 from gnndask.training.jobs import make_job
 from gnndask.training.settings import Settings
 from tests.cli.commands import gnndask
-from tests.harness import Team, with_request
+from tests.harness import Runner, with_request
 from tests.reference.pytorch import TorchSage, torch
 from tests.samples import random_arrays
 from tests.training.test_tasks import AMOUNTS, CLASSES, LABELS, MODEL, TRAIN, scored
@@ -59,16 +59,16 @@ def test_three_workers_follow_pytorch(case, device):
     arrays, loss, options = CASES[case]
     graph = gd.from_arrays(**arrays)
     job, _ = make_job(MODEL, graph, Settings(epochs=5, optimizer="sgd", lr=0.3, **options))
-    team = Team(with_request(job, device=device), graph, 4, 3, np.float32, batch_rows=64)
-    start = team.layout.named(team.layout.initial(0))
+    runner = Runner(with_request(job, device=device), graph, 4, 3, np.float32, batch_rows=64)
+    start = runner.layout.named(runner.layout.initial(0))
     peer = TorchSage(arrays, {n: start[n] for n in start.keys() - {TARGET_MEAN, TARGET_SCALE}})
-    state, records = team.train()
+    state, records = runner.train()
     losses, _ = peer.train(5, torch.optim.SGD(peer.weights.values(), 0.3), loss)
     np.testing.assert_allclose([record["loss"] for record in records], losses, 2e-5)
     np.testing.assert_allclose([r["train"]["loss"] for r in records[:-1]], losses[1:], 2e-5)
     for name, expected in peer.weights.items():
         np.testing.assert_allclose(
-            team.layout.view(state.weights, name), expected.detach(), 1e-4, 1e-5
+            runner.layout.view(state.weights, name), expected.detach(), 1e-4, 1e-5
         )
 
 
@@ -105,7 +105,7 @@ def test_pr_auc_is_average_precision_on_any_workers(arrays, device):
     graph = gd.from_arrays(**arrays)
     job, _ = make_job(MODEL, graph, Settings(epochs=1, metric="pr-auc"))
     alone, shared = (
-        Team(with_request(job, device=device), graph, n, n).train()[1][0] for n in (1, 3)
+        Runner(with_request(job, device=device), graph, n, n).train()[1][0] for n in (1, 3)
     )
     assert shared["val"]["pr_auc"] == pytest.approx(alone["val"]["pr_auc"], abs=1e-6)
 

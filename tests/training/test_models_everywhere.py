@@ -25,12 +25,12 @@ CASES = {
         TYPED | {"y": ARRAYS["x"][:, :3] > 0},
         {"batch_rows": "1=7", "balance_classes": True, "clip": 0.1, "metric": "roc-auc"},
     ),
-    "committee on amounts": (
+    "ensemble on amounts": (
         gd.GraphSAGE([6], aggregation="min", input_layer=True, norm="batch", init="he"),
         {"y": ARRAYS["x"][:, :2] * 50 + 7},
         {"members": 2, "member_features": "5=1", "accumulate": 2, "freeze": "input"},
     ),
-    "typed committee": (
+    "typed ensemble": (
         gd.GAT([4], heads=2, input_dropout=0.2, attention_dropout=0.2),
         TYPED,
         {"members": 3, "metric": "loss", "lr_schedule": "step", "lr_decay_every": 2},

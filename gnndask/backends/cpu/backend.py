@@ -29,7 +29,7 @@ from gnndask.backends.cpu.pointwise import CpuEpilogue
 from gnndask.backends.cpu.products import Products
 from gnndask.backends.cpu.sparse_features import CpuSparse
 from gnndask.backends.cpu.threads import Lanes, serial_blas
-from gnndask.backends.disk_shelf import DiskShelf
+from gnndask.backends.disk_offload import DiskOffload
 from gnndask.backends.epilogue import Stage
 from gnndask.backends.protocol import Attention, Side
 from gnndask.graph.graph import Adjacency
@@ -67,10 +67,10 @@ class CpuBackend:
     def edge_bytes(self, rows: int, edges: int, weighted: bool) -> int:
         return 8 * rows + (4 + self.dtype.itemsize * weighted) * edges
 
-    def shelf(
+    def offload_space(
         self, nbytes: int, batch_bytes: int, scratch: Path | None, memory_limit: int | None = None
-    ) -> DiskShelf:
-        return DiskShelf(nbytes, scratch)
+    ) -> DiskOffload:
+        return DiskOffload(nbytes, scratch)
 
     def allocate(self, nbytes: int) -> np.ndarray:
         return aligned_bytes(nbytes)
@@ -179,10 +179,12 @@ class CpuBackend:
     ) -> None:
         self._products.matmul(x, weight, out, transposed, wanted)
 
-    def add_outer(self, x: np.ndarray, y: np.ndarray, out: np.ndarray, clear: bool = False) -> None:
+    def add_weight_gradient(
+        self, x: np.ndarray, y: np.ndarray, out: np.ndarray, clear: bool = False
+    ) -> None:
         if clear:
             out.fill(0)
-        self._products.add_outer(x, y, out)
+        self._products.add_weight_gradient(x, y, out)
 
     def sparse_matmul(
         self,

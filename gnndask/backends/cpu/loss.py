@@ -1,4 +1,4 @@
-"""Each loss with its counts and gradient in one pass over the outputs, and a committee's pool."""
+"""Each loss with its counts and gradient in one pass over the outputs, and an ensemble's pool."""
 
 import math
 

@@ -99,7 +99,7 @@ def finish(
     for position in range(table[1]):
         stage = table[0] + position * FIELDS * 8
         code = peek(np.int64, stage, CODE)
-        if code <= Code.GATE:
+        if code <= Code.RELU_GRADIENT:
             operand = _operand(zero, stage, start, row, column, count)
             if code == Code.ADD:
                 value = value + operand

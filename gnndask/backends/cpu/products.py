@@ -46,7 +46,7 @@ class Products:
         else:
             blas.gemm(x, weight, out, transpose_b=transposed)
 
-    def add_outer(self, x: np.ndarray, y: np.ndarray, out: np.ndarray) -> None:
+    def add_weight_gradient(self, x: np.ndarray, y: np.ndarray, out: np.ndarray) -> None:
         rows, columns = out.shape
         large = min(len(x), rows, columns) >= SMALLEST
         left, right = (self._density(x), self._density(y)) if large else (1, 1)

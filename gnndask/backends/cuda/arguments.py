@@ -110,7 +110,7 @@ def pack_epilogue(stages: Sequence[Stage]) -> PackedEpilogue:
         packed["constant"] = stage.constant
         if stage.code == Code.DROPOUT:
             packed["dropout"] = dropout(stage.index, stage.constant, stage.number)
-        elif stage.code in (Code.ADD, Code.MULTIPLY, Code.GATE):
+        elif stage.code in (Code.ADD, Code.MULTIPLY, Code.RELU_GRADIENT):
             packed["operand"] = matrix(stage.operand)
             if stage.spread == Spread.FULL:
                 packed["index"] = address(stage.index, np.int32)

@@ -14,13 +14,13 @@ from gnndask.backends.cuda.blas import Blas
 from gnndask.backends.cuda.losses import Losses
 from gnndask.backends.cuda.maps import NO_EPILOGUE, only_slab
 from gnndask.backends.cuda.neighbourhoods import Neighbourhoods
+from gnndask.backends.cuda.offload_space import open_offload_space
 from gnndask.backends.cuda.scores import Scores
-from gnndask.backends.cuda.shelf import open_shelf
 from gnndask.backends.cuda.sources import Kernel
 from gnndask.backends.cuda.sparse_rows import SparseRows, upload_rows
 from gnndask.backends.cuda.tuning import WARP, Tuning, blocks_for, lanes_for
 from gnndask.backends.epilogue import Stage
-from gnndask.backends.protocol import Array, Shelf
+from gnndask.backends.protocol import Array, OffloadSpace
 from gnndask.graph.graph import Adjacency
 
 ADAM = Kernel("optimisers.cu", "adam")
@@ -47,16 +47,16 @@ class CudaBackend(Losses, Neighbourhoods, Scores):
         return backend
 
     def reserved_bytes(self, batch_bytes: int) -> int:
-        boxes = 2 * counting.allocated(batch_bytes)  # the shelf's, one each way
+        boxes = 2 * counting.allocated(batch_bytes)  # the offload space's, one each way
         return counting.LIBRARY_BYTES + boxes
 
     def edge_bytes(self, rows: int, edges: int, weighted: bool) -> int:
         return counting.sparse_rows_bytes(rows, edges, weighted, self.tuning)
 
-    def shelf(
+    def offload_space(
         self, nbytes: int, batch_bytes: int, scratch: Path | None, memory_limit: int | None = None
-    ) -> Shelf:
-        return open_shelf(self, nbytes, batch_bytes, scratch, memory_limit)
+    ) -> OffloadSpace:
+        return open_offload_space(self, nbytes, batch_bytes, scratch, memory_limit)
 
     def epilogue(self, stages: Sequence[Stage]) -> PackedEpilogue:
         return pack_epilogue(stages)
@@ -81,7 +81,7 @@ class CudaBackend(Losses, Neighbourhoods, Scores):
         if out.size:
             self.enqueue(call.function, *call.arguments)
 
-    def add_outer(self, x: Array, y: Array, out: Array, clear: bool = False) -> None:
+    def add_weight_gradient(self, x: Array, y: Array, out: Array, clear: bool = False) -> None:
         call = self._blas.product(x, y, out, transpose_a=True, accumulate=not clear)
         if len(x):
             self.enqueue(call.function, *call.arguments)

@@ -1,4 +1,4 @@
-"""Launches of the losses, and of the pooling of a committee's logits."""
+"""Launches of the losses, and of the pooling of an ensemble's logits."""
 
 import numpy as np
 

@@ -18,11 +18,11 @@ from typing import Any, TypeVar
 
 from distributed import Client, Security
 
+from gnndask.cluster.heartbeat_monitor import in_background
 from gnndask.cluster.launch import keys
 from gnndask.cluster.launch.janitor import Afterwards
 from gnndask.cluster.launch.profile import Cuda, Remote, Shell
 from gnndask.cluster.openssl import isolate_errors
-from gnndask.cluster.watch import in_background
 from gnndask.errors import InputError, TrainingError
 
 CLOSE_SECONDS = 10

@@ -9,7 +9,7 @@ from gnndask.cluster.launch.context import Launch, Started
 from gnndask.cluster.launch.network import LOOPBACK
 from gnndask.cluster.launch.profile import Cuda
 from gnndask.errors import InputError
-from gnndask.runtime.team import gpus_here
+from gnndask.runtime.runner import gpus_here
 
 
 def describe(profile: Cuda) -> str:

@@ -10,11 +10,11 @@ import dask
 from distributed import Client
 
 from gnndask.cluster.connect import dask_silenced
+from gnndask.cluster.heartbeat_monitor import running_workers
 from gnndask.cluster.launch import allocation, cuda, kubernetes, queues, ssh
 from gnndask.cluster.launch.context import Launch, Started
 from gnndask.cluster.launch.janitor import janitor
 from gnndask.cluster.launch.profile import Allocation, Cuda, Kubernetes, Profile, Queue, Remote, Ssh
-from gnndask.cluster.watch import running_workers
 from gnndask.errors import TrainingError
 
 # Each has `describe(profile)` and `start(profile, launch)`. A local profile is `--workers`.

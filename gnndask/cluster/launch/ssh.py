@@ -19,11 +19,11 @@ import dask
 from distributed import Security, SSHCluster
 
 from gnndask.cluster import openssl
+from gnndask.cluster.heartbeat_monitor import in_background
 from gnndask.cluster.launch import context, keys, ssh_host
 from gnndask.cluster.launch.context import Launch, Started
 from gnndask.cluster.launch.network import LOOPBACK
 from gnndask.cluster.launch.profile import Ssh
-from gnndask.cluster.watch import in_background
 from gnndask.errors import InputError, TrainingError
 from gnndask.version import __version__
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from gnndask.nn.ops.leaves import Parameter
 from gnndask.nn.ops.pointwise import Relu, Rsqrt
 from gnndask.nn.ops.selection import split
-from gnndask.nn.ops.sums import AllSum, ColumnSums, Covariance, TimesNodes
+from gnndask.nn.ops.sums import AllReduce, ColumnSums, Covariance, TimesNodes
 from gnndask.nn.value import ALL_NODES, Op, Value
 
 
@@ -53,19 +53,19 @@ class BatchNormGradient(Op):
         """The same in simpler ops."""
         mean, variance = _statistics(x)
         inverse = Rsqrt()(variance + self.epsilon)
-        gradient_mean, covariance = _moments(AllSum()(ColumnSums()(gradient, x)), x)
+        gradient_mean, covariance = _moments(AllReduce()(ColumnSums()(gradient, x)), x)
         slope = covariance * inverse * inverse * -1.0
         return (x * slope - (mean * slope + gradient_mean) + gradient) * (inverse * weight)
 
 
 def _moments(sums: Value, x: Value) -> list[Value]:
     """From [Σg, Σg·x]: the mean of g, and its covariance with x."""
-    return split(Covariance()(sums, AllSum()(ColumnSums()(x, x))), [x.width] * 2)
+    return split(Covariance()(sums, AllReduce()(ColumnSums()(x, x))), [x.width] * 2)
 
 
 def _statistics(x: Value) -> tuple[Value, Value]:
     """Each column's mean and biased variance."""
-    mean, variance = _moments(AllSum()(ColumnSums()(x, x)), x)
+    mean, variance = _moments(AllReduce()(ColumnSums()(x, x)), x)
     return mean, Relu()(variance)  # rounding can take a constant column's below zero
 
 

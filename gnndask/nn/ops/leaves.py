@@ -36,7 +36,7 @@ class Parameter(Leaf, saved_as="parameter"):
     spread: float = 0.0
     trained: bool = True  # else it is frozen, or a statistic
     normal: bool = False
-    member: int | None = None  # of a committee; its name then starts with `member_prefix`
+    member: int | None = None  # of an ensemble; its name then starts with `member_prefix`
 
     @property
     def title(self) -> str:

@@ -1,4 +1,4 @@
-"""The ops at a model's end: the loss, and a committee's mean prediction."""
+"""The ops at a model's end: the loss, and an ensemble's mean prediction."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ class Loss(Op):
 
     task: TaskName | None
     scale: float | None
-    member: int = 0  # whose tally it is; a committee's own comes after its members'
+    member: int = 0  # whose tally it is; an ensemble's own comes after its members'
     weights: tuple[float, ...] | None = None  # of the classes or outputs; see the protocol
     form: tuple[float, ...] = ()  # which of the task's losses; see `nn/losses.py`
     predicts: bool = False

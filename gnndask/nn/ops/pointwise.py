@@ -62,7 +62,7 @@ class Multiply(Binary, saved_as="multiply"):
 
 
 @dataclass(frozen=True)
-class Gate(Binary):
+class ReluGradient(Binary):
     """ReLU's gradient: the first input where the second is positive, and zero elsewhere."""
 
     def density(self, before: float) -> float:
@@ -91,7 +91,7 @@ class Shift(Pointwise, saved_as="shift"):
 @dataclass(frozen=True)
 class Relu(Pointwise, saved_as="relu"):
     def gradient(self, result: Value, gradient: Value) -> list[Value]:
-        return [Gate()(gradient, result)]
+        return [ReluGradient()(gradient, result)]
 
     def density(self, before: float) -> float:
         return before / 2

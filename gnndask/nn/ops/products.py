@@ -27,7 +27,7 @@ class MatMul(Op, saved_as="matmul"):
     def gradient(self, result: Value, gradient: Value) -> list[Value]:
         x, weight = result.inputs
         factors = (gradient, x) if self.transposed else (x, gradient)
-        return [MatMul(not self.transposed)(gradient, weight), Outer()(*factors)]
+        return [MatMul(not self.transposed)(gradient, weight), WeightGradient()(*factors)]
 
     def cost(self, sizes: Sizes) -> Cost:
         return Cost(flops=2.0 * sizes.rows * sizes.inputs[0].width * sizes.output.width)
@@ -39,7 +39,7 @@ class MatMul(Op, saved_as="matmul"):
 
 
 @dataclass(frozen=True)
-class Outer(Reduction):
+class WeightGradient(Reduction):
     """xᵀ · y: the gradient of a weight matrix."""
 
     def shape(self, *inputs: Value) -> Shape:
@@ -49,7 +49,7 @@ class Outer(Reduction):
         return Cost(flops=2.0 * sizes.rows * sizes.output.rows * sizes.output.width)
 
     def launches(self, step: Operands) -> list[Launch]:
-        return [Launch("add_outer", (*step.inputs, *step.totals()))]
+        return [Launch("add_weight_gradient", (*step.inputs, *step.totals()))]
 
 
 @dataclass(frozen=True)

@@ -69,5 +69,5 @@ class Join(Op, saved_as="join"):
 
 
 @dataclass(frozen=True)
-class Committee(Join, saved_as="committee"):
+class Ensemble(Join, saved_as="committee"):
     """The members' logits side by side."""

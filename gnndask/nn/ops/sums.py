@@ -24,7 +24,7 @@ class ColumnSums(Reduction):
 
 
 @dataclass(frozen=True)
-class AllSum(Op):
+class AllReduce(Op):
     """The sum of the workers' shares."""
 
 

@@ -60,7 +60,7 @@ def every_kernel(backend):
         backend.matmul(normed, weight, logits, False)
         backend.softmax_cross_entropy(logits, labels, splits, 1 / ROWS, slope, tally, moment[1])
         backend.row_wise("standardize_gradient", [1e-5], slope, hidden, logits)
-        backend.add_outer(normed, logits, gradient)
+        backend.add_weight_gradient(normed, logits, gradient)
         backend.sum_partials(moment, sums[0], True)
         flat = weight.reshape(-1), gradient.reshape(-1)
         backend.write_scalars(scalars, np.array([1, 0, 0.01, 1, 0.1, 0.001, 1e-8, 1]))

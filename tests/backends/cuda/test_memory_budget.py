@@ -15,9 +15,9 @@ from gnndask.backends.cuda import counting
 from gnndask.backends.cuda.backend import CudaBackend
 from gnndask.backends.cuda.gpu import Gpu
 from gnndask.runtime.footprint import footprint
-from gnndask.runtime.room import DoesNotFit
+from gnndask.runtime.memory_budget import DoesNotFit
 from tests.emulation.machine import taken_by
-from tests.harness import Team, make_job, with_request
+from tests.harness import Runner, make_job, with_request
 from tests.plan.test_rewrites import random_case
 from tests.samples import random_arrays
 
@@ -35,9 +35,9 @@ class Watch:
     """Counts what each backend allocates. In emulation the allocator is capped as well."""
 
     def __init__(self, monkeypatch):
-        self.live, self.peaks, self.shelved = Counter(), Counter(), []
+        self.live, self.peaks, self.offloaded = Counter(), Counter(), []
         self.counts = getattr(sys.modules.get("cupy"), "counts", None)
-        allocate, shelf = Gpu.allocate, CudaBackend.shelf
+        allocate, offload_space = Gpu.allocate, CudaBackend.offload_space
 
         def counted_allocate(gpu, nbytes):
             array, key, taken = allocate(gpu, nbytes), id(gpu), taken_by(max(1, nbytes))
@@ -48,18 +48,18 @@ class Watch:
                 weakref.finalize(array, self.live.subtract, {key: taken})
             return array
 
-        def counted_shelf(backend, nbytes, *others, **named):
-            self.shelved.append(nbytes)
-            return shelf(backend, nbytes, *others, **named)
+        def counted_offload_space(backend, nbytes, *others, **named):
+            self.offloaded.append(nbytes)
+            return offload_space(backend, nbytes, *others, **named)
 
         monkeypatch.setattr(Gpu, "allocate", counted_allocate)
-        monkeypatch.setattr(CudaBackend, "shelf", counted_shelf)
+        monkeypatch.setattr(CudaBackend, "offload_space", counted_offload_space)
 
     def run(self, function, budget=None, workers=1):
         """The result, and the least budget that would cover what it took."""
         if self.counts and self.counts.live_bytes:
             gc.collect()  # a refusal's traceback holds its backend
-        self.live, self.peaks, self.shelved = Counter(), Counter(), []
+        self.live, self.peaks, self.offloaded = Counter(), Counter(), []
         if self.counts:
             self.counts.cap = workers * (budget or 2**30)
         result = function(budget)
@@ -69,7 +69,7 @@ class Watch:
 
     def compare(self, function, workers=1, between=True):
         expected, plain = self.run(function, workers=workers)
-        assert not self.shelved
+        assert not self.offloaded
         with pytest.raises(DoesNotFit) as refusal:
             function(1)
         smallest = refusal.value.smallest
@@ -83,12 +83,12 @@ class Watch:
         if found is None:
             found, taken = self.run(function, smallest, workers)
         assert smallest < plain
-        assert sum(self.shelved) > 0
+        assert sum(self.offloaded) > 0
         assert taken - counting.LIBRARY_BYTES > 0.7 * (smallest - counting.LIBRARY_BYTES)
         np.testing.assert_allclose(found, expected, 1e-4, 1e-5)
         if between:
             found, _ = self.run(function, (31 * smallest + plain) // 32, workers)
-            assert sum(self.shelved) > 0
+            assert sum(self.offloaded) > 0
             np.testing.assert_allclose(found, expected, 1e-4, 1e-5)
 
 
@@ -133,8 +133,8 @@ def test_two_workers(case, watch):
     job = make_job(model, graph, epochs=2, device="cuda", sliced=True, **options)
 
     def train(budget):
-        team = Team(replace(job, memory_budget=budget), graph, 3, 2, np.float32, batch_rows=512)
-        return losses(team.train()[1])
+        runner = Runner(replace(job, memory_budget=budget), graph, 3, 2, np.float32, batch_rows=512)
+        return losses(runner.train()[1])
 
     watch.compare(train, workers=2)
 
@@ -153,10 +153,10 @@ def test_a_host_too_small_to_pin(watch, monkeypatch, tmp_path):
 def test_the_footprint_covers_any_model(seed, watch):
     _, graph, job, _, place = random_case(seed, members=1 + seed % 3 // 2)
     job = with_request(job, device="cuda")
-    team = Team(job, graph, **place | {"dtype": np.float32})
-    team.train()
-    for executor in (resident.executor for resident in team.residents):
-        needed = footprint(job, executor.plan, executor.space.territory, executor.backend)
+    runner = Runner(job, graph, **place | {"dtype": np.float32})
+    runner.train()
+    for executor in (worker_state.executor for worker_state in runner.worker_states):
+        needed = footprint(job, executor.plan, executor.space.local_graph, executor.backend)
         assert watch.peaks[id(executor.backend)] <= needed.total
 
 
@@ -169,8 +169,8 @@ def test_the_footprint_covers_rows_in_the_most_pieces(model, watch):
     arrays = random_arrays(0, nodes=300) | {"edge_index": [20 + np.arange(12 * 257) % 257, targets]}
     graph = gd.from_arrays(**arrays)
     job = make_job(model, graph, device="cuda")
-    team = Team(job, graph, dtype=np.float32, batch_rows=512)
-    team.train()
-    executor = team.residents[0].executor
-    needed = footprint(job, executor.plan, executor.space.territory, executor.backend)
+    runner = Runner(job, graph, dtype=np.float32, batch_rows=512)
+    runner.train()
+    executor = runner.worker_states[0].executor
+    needed = footprint(job, executor.plan, executor.space.local_graph, executor.backend)
     assert 0.8 * needed.total < watch.peaks[id(executor.backend)] <= needed.total

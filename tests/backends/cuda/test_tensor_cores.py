@@ -45,7 +45,7 @@ def test_factors_in_bfloat16_are_summed_in_32_bits(cuda_device, rng, dtype, layo
             )
             backend.matmul(x.array, weight.array, out.array, True)
             assert_close(out.read(), x.values @ weight.values.T, dtype, scale=30 * inner**0.5)
-            backend.add_outer(x.array, y.array, outer.array, clear=True)
+            backend.add_weight_gradient(x.array, y.array, outer.array, clear=True)
             assert_close(outer.read(), x.values.T @ y.values, scale=30 * (rows + 1) ** 0.5)
 
 

@@ -18,10 +18,10 @@ from prometheus_client.parser import text_string_to_metric_families
 import gnndask as gd
 from gnndask.cluster.dashboard import internals, plugin
 from gnndask.cluster.dashboard.board import MOST_ENDED
-from gnndask.cluster.team import ClusterTeam
-from gnndask.training import monitors
-from gnndask.training.background import Pace
-from gnndask.training.monitors import open_monitors
+from gnndask.cluster.runner import ClusterRunner
+from gnndask.training.recording import monitors
+from gnndask.training.recording.background import Pace
+from gnndask.training.recording.monitors import open_monitors
 from tests.browser import browser, drag_across, drawn_curves, epochs_in_view, visiting  # noqa: F401
 from tests.cli.commands import PATIENCE, started, wait_for_epochs, wait_until
 from tests.cluster import processes
@@ -33,13 +33,13 @@ CUT_OFF = "() => { window.realFetch = fetch; window.fetch = () => Promise.reject
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    """Workers a and <b>, and a scheduler that serves Dask's own pages under /team/dask."""
+    """Workers a and <b>, and a scheduler that serves Dask's own pages under /runner/dask."""
     flags = [flag for flag in processes.ON_LOOPBACK if flag != "--no-dashboard"]
     with processes.Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
-        with patch.object(processes, "ON_LOOPBACK", [*flags, "--dashboard-prefix=team/dask"]):
+        with patch.object(processes, "ON_LOOPBACK", [*flags, "--dashboard-prefix=runner/dask"]):
             cluster.start_scheduler()
         cluster.add_workers("a", "<b>")
-        cluster.site = cluster.client.dashboard_link.replace("/status", "/team/dask")
+        cluster.site = cluster.client.dashboard_link.replace("/status", "/runner/dask")
         yield cluster
 
 
@@ -76,7 +76,7 @@ def test_curves_grow_during_a_run_and_text_stays_text(
     request, cluster, graph, tmp_path, monkeypatch, caplog
 ):
     chromium, site = request.getfixturevalue("browser"), cluster.site
-    monkeypatch.setattr(ClusterTeam, "round_seconds", 0)
+    monkeypatch.setattr(ClusterRunner, "round_seconds", 0)
     caplog.set_level(logging.INFO, "gnndask")
     gates = {3: threading.Event(), 6: threading.Event()}
 
@@ -244,7 +244,7 @@ def test_the_scheduler_holds_no_more_after_twenty_long_runs(cluster):
 
 def test_a_run_goes_on_if_the_dashboard_fails(cluster, graph, monkeypatch, caplog):
     monkeypatch.setattr(plugin, "HANDLER", "unknown_to_the_scheduler")
-    monkeypatch.setattr(ClusterTeam, "round_seconds", 0)
+    monkeypatch.setattr(ClusterRunner, "round_seconds", 0)
     assert len(gd.train(gd.GCN(), graph, epochs=5, client=cluster.client).history) == 5
     (warning,) = (each for each in caplog.records if each.name.startswith("gnndask.training"))
     assert "The dashboard may be out of date" in warning.getMessage()

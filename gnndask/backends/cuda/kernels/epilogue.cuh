@@ -4,7 +4,7 @@
 #include "dropout.cuh"
 #include "matrix.cuh"
 
-enum Code : int { ADD, MULTIPLY, GATE, SCALE, SHIFT, RELU, SIGMOID, RSQRT, DROPOUT };
+enum Code : int { ADD, MULTIPLY, RELU_GRADIENT, SCALE, SHIFT, RELU, SIGMOID, RSQRT, DROPOUT };
 enum Spread : int { FULL, BATCH, PER_COLUMN, PER_ROW };
 constexpr int MAX_STAGES = 12;
 
@@ -67,7 +67,7 @@ __device__ __forceinline__ void load_operand(
 template <int QUADS>
 __device__ __forceinline__ void apply_stage(
     const Stage& stage, Salt salt, const Place& place, Quad (&quads)[QUADS]) {
-    if (stage.code <= GATE) {
+    if (stage.code <= RELU_GRADIENT) {
         Quad operand[QUADS] = {};
         load_operand(stage, place, operand);
         if (stage.code == ADD) {

@@ -1,4 +1,4 @@
-// The logits of a committee's mean probabilities. Probabilities are added as logarithms, so none
+// The logits of an ensemble's mean probabilities. Probabilities are added as logarithms, so none
 // underflows. `group` lanes share a row.
 #include "softmax.cuh"
 

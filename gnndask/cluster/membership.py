@@ -1,0 +1,194 @@
+"""Which of a cluster's workers a run may use. Each is examined once, while training goes on."""
+
+import concurrent.futures
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from distributed import Client, Future
+
+from gnndask.cluster.heartbeat_monitor import POLL_SECONDS, HeartbeatMonitor, Member, in_background
+from gnndask.cluster.links import Cuts
+from gnndask.cluster.openssl import isolate_errors
+from gnndask.errors import InputError, TrainingError
+from gnndask.runtime.runner import OnEvent
+from gnndask.version import __version__
+
+HEALTH_CHECK_SECONDS = 60.0  # how long a worker that is there may take to import the package
+REMINDER_SECONDS = 15.0
+
+
+class HealthCheck(NamedTuple):
+    task: Future
+    fault: concurrent.futures.Future[str | None]
+
+
+class Probe(NamedTuple):
+    """Of the links between a worker that was cut off and the others."""
+
+    peers: list[Member]
+    cuts: concurrent.futures.Future[Cuts]
+
+
+class Membership:
+    def __init__(
+        self,
+        client: Client,
+        heartbeat_monitor: HeartbeatMonitor,
+        on_event: OnEvent,
+        remind: Callable[[str], None],
+    ) -> None:
+        self._client, self._heartbeat_monitor, self._on_event, self._remind = (
+            client,
+            heartbeat_monitor,
+            on_event,
+            remind,
+        )
+        self._health_checks: dict[Member, HealthCheck] = {}
+        self._fit: set[Member] = set()
+        self._refused: dict[Member, str] = {}
+        self._cut_off: dict[Member, Probe | None] = {}
+        self._under_way = self._needs_gpu = False
+        isolate_errors()
+        if fault := heartbeat_monitor.wait(
+            lambda: client.run_on_scheduler(_health_checker(), __version__), []
+        ):
+            raise InputError(f"The scheduler {fault}")  # it unpickles every task
+
+    def close(self) -> None:
+        while self._health_checks:
+            self._health_checks.popitem()[1].task.release()
+
+    def begin(self, members: Sequence[Member], needs_gpu: bool) -> None:
+        """From now on an unfit worker is left out, where before it was the user's mistake."""
+        self._under_way, self._needs_gpu = True, needs_gpu
+        if needs_gpu:
+            self.close()
+            self._fit &= set(members)
+
+    def refuse(self, member: Member, reason: str) -> None:
+        self._fit.discard(member)
+        self._refused[member] = reason
+        self._on_event("worker-refused", f"{reason} The run goes on without that worker.")
+
+    def set_aside(self, member: Member) -> None:
+        """Until it and all the other workers reach each other."""
+        self._cut_off[member] = None
+
+    def ready(self) -> list[Member]:
+        """Those that are fit and responsive, as of the watch's last look. It never waits."""
+        responsive = self._heartbeat_monitor.responsive()
+        for member, health_check in list(self._health_checks.items()):
+            if health_check.fault.done() or not self._heartbeat_monitor.knows(member):
+                self._health_checks.pop(member).task.release()
+                if health_check.fault.done() and not health_check.fault.exception():
+                    self._admit_or_refuse(member, health_check.fault.result())
+        for member in responsive:
+            if not (
+                member in self._fit or member in self._refused or member in self._health_checks
+            ):
+                self._health_checks[member] = self._check_health(member)
+        fit = [member for member in responsive if member in self._fit]
+        for member in list(self._cut_off):
+            peers = [each for each in fit if each not in self._cut_off]
+            if not self._heartbeat_monitor.knows(member) or (
+                member in fit and self._reaches(member, peers)
+            ):
+                del self._cut_off[member]
+        return [member for member in fit if member not in self._cut_off]
+
+    def wait_for(self, count: int, seconds: float, reason: str) -> None:
+        """Until so many are ready. Those that are being examined are waited for too."""
+        wanted = "a worker" if count == 1 else f"{count} workers"
+        started, reminded, announced = time.monotonic(), 0.0, False
+        while True:
+            self._heartbeat_monitor.look()
+            enough, waited = len(self.ready()) >= count, time.monotonic() - started
+            responsive = self._heartbeat_monitor.responsive()
+            health_checks = [
+                health_check.fault
+                for each, health_check in self._health_checks.items()
+                if each in responsive
+            ]
+            if enough and (not health_checks or waited > HEALTH_CHECK_SECONDS):
+                return
+            if waited >= seconds + (HEALTH_CHECK_SECONDS if health_checks else 0):
+                came = "No worker joined" if count == 1 else f"There were not {wanted}"
+                causes = filter(None, [reason, *list(self._refused.values())[-1:]])
+                raise TrainingError(" ".join([f"{came} within {seconds:g} s.", *causes]))
+            if not (health_checks or announced):
+                announced = True
+                self._on_event("waiting", f"Waiting up to {seconds:g} s for {wanted} to join.")
+            if waited - reminded >= REMINDER_SECONDS:
+                reminded = waited
+                self._remind(f"Still waiting for {wanted}, after {waited:.0f} of {seconds:g} s.")
+            if health_checks:
+                concurrent.futures.wait(health_checks, POLL_SECONDS)
+            if not health_checks or any(
+                health_check.done() and health_check.exception() for health_check in health_checks
+            ):
+                time.sleep(POLL_SECONDS)
+
+    def _reaches(self, member: Member, peers: list[Member]) -> bool:
+        """Tells whether a probe has found its links to the peers whole, and keeps one going."""
+        probe = self._cut_off[member]
+        if probe and probe.peers == peers:
+            if not probe.cuts.done():
+                return False
+            if not (probe.cuts.exception() or probe.cuts.result()):
+                return True
+        self._cut_off[member] = Probe(
+            peers, self._heartbeat_monitor.probe([member, *peers], [member])
+        )
+        return not peers
+
+    def _check_health(self, member: Member) -> HealthCheck:
+        task = self._client.submit(
+            _health_checker(),
+            __version__,
+            self._needs_gpu,
+            True,
+            key=f"examine-worker-{uuid.uuid4().hex}",
+            workers=[member.address],
+        )
+        return HealthCheck(task, in_background(task.result))
+
+    def _admit_or_refuse(self, member: Member, fault: str | None) -> None:
+        if fault is None:
+            self._fit.add(member)
+        elif self._under_way:
+            self.refuse(member, f"{member} {fault}")
+        else:
+            raise InputError(f"{member} {fault}")
+
+
+def _health_checker() -> Callable[..., str | None]:
+    """Nested, so that it is sent whole and not by its name, which the other side may not know."""
+
+    def find_fault(version: str, needs_gpu: bool = False, is_worker: bool = False) -> str | None:
+        try:
+            from gnndask.version import __version__ as found
+        except ImportError:
+            found = ""
+        if found != version:
+            has = f"gnndask {found}" if found else "no gnndask"
+            return (
+                f"has {has}, and the client has {version}. "
+                "Install the same version on the scheduler and on every worker."
+            )
+        try:
+            from gnndask.cluster import openssl
+
+            openssl.isolate_errors()
+            if not is_worker:
+                return None
+            # Here on a thread: unpickling a task would import it between two heartbeats.
+            __import__("gnndask.cluster.tasks")
+            from gnndask.runtime.runner import gpus_here
+
+            return "has no GPU." if needs_gpu and not gpus_here(required=False) else None
+        except Exception as error:
+            return f"cannot load gnndask: {type(error).__name__}: {error}."
+
+    return find_fault

@@ -1,0 +1,191 @@
+"""One set of workers with one cut of the graph. If any of them fails, all of it is given up."""
+
+import itertools
+import logging
+import re
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import dask
+from dask.sizeof import sizeof
+from dask.task_spec import Task, TaskRef
+from dask.typing import Key
+from distributed import Client, Future
+
+from gnndask.cluster import tasks
+from gnndask.cluster.failures import FatalError
+from gnndask.cluster.heartbeat_monitor import HeartbeatMonitor, Member
+from gnndask.graph.partition import Partitioning
+from gnndask.graph.shard import Shard
+from gnndask.runtime.job import State
+from gnndask.runtime.records import Record
+from gnndask.runtime.runner import Arguments, LoadedJob
+
+MOST_NAMED = 4  # workers whose plans are described
+LARGEST_INLINE = 1 << 16  # bytes; a larger argument goes ahead of its task, and not inside it
+
+Result = TypeVar("Result")
+Placed = tuple[Task, str]  # with the address of its worker
+
+log = logging.getLogger(__name__)
+
+
+class WorkerGroup:
+    def __init__(
+        self,
+        client: Client,
+        heartbeat_monitor: HeartbeatMonitor,
+        runner: str,
+        members: Sequence[Member],
+    ) -> None:
+        self._client, self._heartbeat_monitor, self._runner, self.members = (
+            client,
+            heartbeat_monitor,
+            runner,
+            list(members),
+        )
+        self._names = {member.address: member.name for member in members}
+        self._addresses = tuple(self._names)
+        self._id, self._steps = uuid.uuid4().hex, itertools.count()
+        self._loads: list[Future] = []
+        self._running: list[Future] = []
+        self._sent: list[Future] = []  # until a task depends on them
+        self._anchors: dict[Key, Future] = {}
+        self._state: State | None = None  # the one that the workers hold
+
+    def close(self) -> None:
+        """Letting go of the load tasks makes each worker abandon its step and free its memory."""
+        _release([*self._sent, *self._running, *self._loads, *self._anchors.values()])
+
+    def on_each(self, title: str, function: Callable[..., Result], *arguments: Any) -> list[Result]:
+        """As tasks, since `Client.run` would hold up each worker's event loop."""
+        return self._compute(self._each(title, function, [arguments] * len(self.members)))
+
+    def load(
+        self, loaded_job: LoadedJob, partitioning: Partitioning, memory_limit: int | None
+    ) -> None:
+        job, graph, hops = loaded_job
+        job = replace(job, start={})  # weights travel with the state
+        self._metric, self._bounds = job.schedule.metric, partitioning.bounds
+        sees = [False] * len(self.members)
+        if graph.location:
+            sees = self.on_each("find-store", tasks.sees_store, graph.location, graph.fingerprint)
+        for worker, address in enumerate(self._addresses):
+            arrays = {"hops": hops}
+            if not sees[worker]:
+                start, stop = self._bounds[worker : worker + 2]
+                arrays |= Shard.cut(graph, start, stop, job.split).to_arrays()
+            store = graph.location if sees[worker] else None
+            assignment = tasks.Assignment(
+                self._runner, self._id, job, partitioning, self._names, store, memory_limit
+            )
+            sent = self._send(list(arrays.values()), address)
+            key = f"load-partition-{self._id}", worker
+            task = Task(
+                key, tasks.naming_worker, tasks.load_partitions, assignment, tuple(arrays), *sent
+            )
+            self._loads += self._submit([(task, address)], [key])
+        loads = self._wait(lambda: self._client.gather(self._loads))
+        if not any(load.refusal for load in loads):
+            sliced = any(load.needs_slices for load in loads)
+            loads = self.on_each("plan-partition", tasks.plan_partitions, self._id, sliced)
+        self._weigh(loads)
+
+    def run_round(self, state: State, epochs: int) -> tuple[State, list[Record]]:
+        start = None if state is self._state else state
+        arguments = [(self._id, self._carried(start, at), epochs) for at in self._addresses]
+        parts = self._each("train-partition", tasks.train_partitions, arguments)
+        gather = Task(
+            (self._group("gather-metrics"), next(self._steps)),
+            tasks.gather_metrics,
+            tuple(self._names.values()),
+            self._metric,
+            *(task.ref() for task, _ in parts),
+        )
+        ((self._state, records),) = self._compute([(gather, self._addresses[0])], parts)
+        return self._state, records
+
+    def call(self, function: Callable[..., Result], arguments: Arguments) -> list[Result]:
+        title = "-".join(re.findall("[a-z]+", getattr(function, "__name__", "").lower()))
+        each = [
+            (self._id, function, *(self._carried(value, address) for value in arguments(*nodes)))
+            for address, nodes in zip(self._addresses, pairwise(self._bounds), strict=True)
+        ]
+        return self._compute(self._each(title or "call", tasks.call_on_partitions, each))
+
+    def _each(
+        self, title: str, function: Callable[..., Any], arguments: Sequence[Sequence[Any]]
+    ) -> list[Placed]:
+        group, step = self._group(title), next(self._steps)
+        return [
+            (Task((group, step, worker), tasks.naming_worker, function, *arguments[worker]), at)
+            for worker, at in enumerate(self._addresses)
+        ]
+
+    def _group(self, title: str) -> str:
+        """The name of a group of tasks, which one empty task keeps in being.
+
+        The scheduler starts a new group whenever a name comes back, and remembers each for good.
+        """
+        name = f"{title}-{self._id}"
+        self._anchor((name, -1))
+        return name
+
+    def _anchor(self, key: Key) -> None:
+        if key not in self._anchors:
+            self._anchors[key] = self._client.submit(int, key=key, workers=self._addresses[:1])
+
+    def _submit(self, placed: Sequence[Placed], wanted: list[Any]) -> list[Future]:
+        places = {task.key: address for task, address in placed}
+        with dask.annotate(workers=places.get):
+            futures = self._client.get({task.key: task for task, _ in placed}, wanted, sync=False)
+        _release(self._sent)
+        return futures
+
+    def _compute(self, wanted: Sequence[Placed], inputs: Sequence[Placed] = ()) -> list[Any]:
+        running = self._running = self._submit([*inputs, *wanted], [task.key for task, _ in wanted])
+        results = self._wait(lambda: self._client.gather(running))
+        _release(running)
+        return results
+
+    def _carried(self, value: Any, address: str) -> Any:
+        return self._send([value], address)[0] if sizeof(value) > LARGEST_INLINE else value
+
+    def _send(self, values: list[Any], address: str) -> list[TaskRef]:
+        self._anchor(f"send-input-{self._id}")
+        named = {f"send-input-{uuid.uuid4().hex}": value for value in values}
+        self._sent += self._wait(lambda: self._client.scatter(named, workers=[address])).values()
+        return [TaskRef(key) for key in named]
+
+    def _wait(self, call: Callable[[], Result]) -> Result:
+        return self._heartbeat_monitor.wait(call, self.members)
+
+    def _weigh(self, loads: Sequence[tasks.Loaded]) -> None:
+        each = list(zip(self.members, loads, strict=True))
+        member, neediest = max(each, key=lambda pair: pair[1].smallest_budget)
+        if neediest.refusal:
+            refusal = FatalError(f"{member}: {neediest.refusal}")
+            refusal.address = member.address
+            raise refusal
+        self._warn_of_shared_gpus([load.device for load in loads])
+        for member, load in each[:MOST_NAMED]:
+            if load.fallbacks:
+                log.info("To fit in memory, worker %s %s.", member.name, load.fallbacks)
+
+    def _warn_of_shared_gpus(self, devices: Sequence[str]) -> None:
+        users = defaultdict(list)
+        for name, device in zip(self._names.values(), devices, strict=True):
+            users[device].append(name)
+        for device, names in users.items():
+            if device != "cpu" and len(names) > 1:
+                log.warning("Workers %s share one GPU, %s.", ", ".join(names), device)
+
+
+def _release(futures: list[Future]) -> None:
+    """Not left to their finalisers, since an error's traceback may hold them for ever."""
+    while futures:
+        futures.pop().release()

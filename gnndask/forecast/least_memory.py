@@ -1,0 +1,76 @@
+"""The least memory that a run's workers could do with, worked out before there are any."""
+
+from dataclasses import replace
+from math import ceil
+
+from gnndask.backends import host_memory
+from gnndask.errors import InputError
+from gnndask.graph.partition import partition
+from gnndask.graph.shard import Shard
+from gnndask.graph.store import is_url
+from gnndask.runtime.footprint import unmapped_feature_bytes
+from gnndask.runtime.job import Job
+from gnndask.runtime.local_graph import LocalGraph
+from gnndask.runtime.memory_budget import DoesNotFit, MemoryBudget
+from gnndask.sizes import size_text
+from gnndask.training.setting_up import Setup
+
+PROCESS_BYTES = 128 << 20  # less than any worker holds once it has imported Dask and Numba
+SELECTION_FACTOR = 8  # selecting edges takes at most about so many times their bytes
+
+
+def refuse_small_workers(setup: Setup, workers: int, threads: int, memory: int) -> None:
+    """Raises if no plan could fit in `memory` bytes on each worker, or in the memory budget."""
+    if is_url(setup.graph.location or ""):  # all of it would be downloaded
+        return
+    needed, on_cpu = least_memory(setup, workers, threads), setup.place.device != "cuda"
+    budget = setup.place.budget_bytes if on_cpu else None  # a GPU's budget is for the device
+    if needed > memory:
+        sizes = f"{size_text(needed)}, and the profile's memory is {size_text(memory)}"
+    elif budget is not None and needed > budget:
+        sizes = f"{ceil(needed / 1e6)}MB, and --memory-budget is {setup.place.memory_budget}"
+    else:
+        return
+    raise InputError(
+        f"Even with all that can be moved out of memory, a worker of this run needs more than "
+        f"{sizes}. Give it more, or use more workers. gnndask plan shows what it would take."
+    )
+
+
+def least_memory(setup: Setup, workers: int, threads: int) -> int:
+    """A lower bound on the host memory of the largest worker, in bytes."""
+    job, graph, hops, place, _ = setup
+    device = "cuda" if place.device == "cuda" else "cpu"
+    request = replace(job.request, device=device, precision=place.precision)
+    job = replace(job, request=request, threads=threads)
+    workers = min(workers, place.partitions or workers)
+    cuts = partition(graph, place.partitions or workers, workers)
+    plan, needs = job.plan(workers), []
+    for worker in range(workers):
+        start, stop = cuts.bounds[worker : worker + 2]
+        shard = Shard.cut(graph, start, stop, job.split)
+        local_graph = LocalGraph(plan, shard, hops, cuts, worker)
+        # A login node may be smaller than a worker. The bound then leaves out the halos.
+        if SELECTION_FACTOR * shard.incoming.neighbours.nbytes < host_memory.available_bytes():
+            local_graph.select_edges()
+        needs.append(
+            _on_host(local_graph) if device == "cuda" else _tightest(job, local_graph, workers)
+        )
+    return PROCESS_BYTES + max(needs)
+
+
+def _tightest(job: Job, local_graph: LocalGraph, workers: int) -> int:
+    """What the CPU plan that gives up the most needs, as a worker with no room would report it."""
+    try:
+        MemoryBudget(0, 0, None).fit(
+            job, job.sliced().plan(workers), local_graph, job.open_backend(1)
+        )
+    except DoesNotFit as refusal:
+        return refusal.smallest
+    return 0
+
+
+def _on_host(local_graph: LocalGraph) -> int:
+    """What a GPU's worker holds before it uploads: its edges, and features that are not mapped."""
+    lists = (part for edges in local_graph.edges.values() for part in (edges.local, edges.remote))
+    return sum(part.neighbours.nbytes for part in lists) + unmapped_feature_bytes(local_graph.shard)

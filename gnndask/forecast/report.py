@@ -1,0 +1,217 @@
+"""The plan, the memory and the time of a run, as plain data."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gnndask.forecast.assumptions import Hardware
+from gnndask.forecast.machines import Machines, find_machines
+from gnndask.forecast.outline import Outline, survey
+from gnndask.forecast.sketch import Sketch
+from gnndask.forecast.timeline import Leg, Timing, legs, simulate
+from gnndask.graph.edges import check_neighbours
+from gnndask.graph.graph import Adjacency, Graph
+from gnndask.graph.partition import partition
+from gnndask.nn.value import ALL_NODES, in_order
+from gnndask.plan import listing, passes
+from gnndask.plan.cost import Work, row_bytes, stage_work
+from gnndask.plan.kernel_ops import SendHalo, origin
+from gnndask.plan.memory import Extent, bytes_of, map_memory
+from gnndask.plan.plan import Buffer, Phase, Plan, Stage
+from gnndask.plan.program import merge_repeats
+from gnndask.runtime.footprint import Footprint, footprint
+from gnndask.runtime.job import Job
+from gnndask.runtime.memory_budget import DoesNotFit
+from gnndask.training.settings import Placement
+
+TALLY_BYTES = 256  # about what an evaluation adds up
+
+Outlines = Callable[[Plan], list[Outline]]  # of each worker; those that are alike may be one
+
+
+@dataclass(frozen=True, eq=False)
+class Worker:
+    machines: Machines
+    outline: Outline
+    plan: Plan
+    refusal: DoesNotFit | None = None
+
+    @cached_property
+    def extent(self) -> Extent:
+        backend = self.machines.backend
+        return self.outline.extent(self.plan, backend, backend.dtype.itemsize)
+
+    @cached_property
+    def footprint(self) -> Footprint:
+        return footprint(self.machines.job, self.plan, self.outline, self.machines.backend)
+
+    @cached_property
+    def works(self) -> dict[Stage, Work]:
+        outline = self.outline
+        return stage_work(self.plan, self.extent, outline.edges_of, outline.feature_density)
+
+    @cached_property
+    def halo_bytes(self) -> np.ndarray:
+        """What each partition receives in a training pass."""
+        received = np.zeros(len(self.outline.partitions), np.int64)
+        for stage in self.plan.stages:
+            step = stage.barrier
+            if (
+                step
+                and isinstance(step.op, SendHalo)
+                and stage.phase in (Phase.SHARED, Phase.TRAIN)
+            ):
+                rows = self.outline.halo_rows_by_partition(step.op.edges)
+                received += rows * row_bytes(step.output, self.plan, self.extent)
+        return received
+
+    def legs(self, phases: Collection[Phase], last_sum: int) -> list[Leg]:
+        seconds = {stage: work.seconds(self.machines.rates) for stage, work in self.works.items()}
+        return list(legs(self.plan, self.extent, self.outline, seconds, phases, last_sum))
+
+
+def forecast(
+    job: Job, graph: Graph, hops: np.ndarray, place: Placement, hardware: Hardware
+) -> dict[str, Any]:
+    def sample(workers: int) -> Adjacency:
+        edges = graph.incoming.rows(0, partition(graph, workers, workers).bounds[1] or 1)
+        check_neighbours(edges.neighbours, graph.nodes)
+        return edges
+
+    in_memory = not graph.location and isinstance(graph.features, np.ndarray)
+    held = graph.features.nbytes if in_memory else 0
+    machines = find_machines(job, place, hardware, sample, graph.nodes, held)
+    workers = machines.workers
+    cuts = partition(graph, place.partitions or workers, workers)
+    return _report(
+        machines, lambda plan: [survey(job, plan, graph, hops, cuts, at) for at in range(workers)]
+    )
+
+
+def forecast_by_size(
+    job: Job, sketch: Sketch, place: Placement, hardware: Hardware
+) -> dict[str, Any]:
+    machines = find_machines(job, place, hardware, lambda _: sketch.sample(), sketch.nodes)
+    workers, partitions = machines.workers, place.partitions or machines.workers
+    basis = (
+        f"Modelled: halos and hops, with {sketch.far_share:.0%} of edges going anywhere. The model "
+        "is fitted to synthetic graphs."
+    )
+    return _report(
+        replace(machines, basis=[*machines.basis, basis]),
+        lambda plan: [sketch.outline(job, plan, workers, partitions)] * workers,
+    )
+
+
+def _report(machines: Machines, outlines: Outlines) -> dict[str, Any]:
+    job, rates = machines.job, machines.rates
+    workers = _fit(machines, outlines)
+    largest = max(workers, key=lambda worker: worker.footprint.total)
+    plan, process = largest.plan, machines.process_bytes
+    refusals = [worker.refusal for worker in workers if worker.refusal]
+    written = passes.differentiate(
+        merge_repeats(passes.training_forward(job.network, job.request)), job.request
+    )
+
+    def timing(phases: Collection[Phase], last_sum: int) -> Timing:
+        each = {worker: worker.legs(phases, last_sum) for worker in set(workers)}
+        return simulate([each[worker] for worker in workers], machines.link)
+
+    def floor(worker: Worker) -> float:
+        works = worker.works.items()
+        return sum(work.floor(rates) for stage, work in works if stage.phase is Phase.TRAIN)
+
+    # An evaluation leaves the shared stages done, for the one pass that follows it.
+    gradient_bytes = 4 * plan.parameters.trained_size
+    epoch = timing([Phase.TRAIN], gradient_bytes)
+    if more := job.schedule.passes - 1:
+        again = timing([Phase.SHARED, Phase.TRAIN], 0)
+        epoch = Timing(epoch.seconds + more * again.seconds, epoch.waiting + more * again.waiting)
+    evaluation = timing([Phase.SHARED, Phase.EVALUATE], TALLY_BYTES)
+    return {
+        "device": job.request.device,
+        "workers": machines.workers,
+        "ops_before": listing.list_values(in_order(written.values())),
+        "ops_after": [
+            {"phase": stage.phase.value, "rows": str(stage.rows), "steps": steps}
+            for stage, steps in zip(plan.stages, listing.list_stages(plan), strict=True)
+        ],
+        "buffers": _buffers(plan, largest.extent),
+        "partitions": [
+            {"partition": number, **entry} for number, entry in enumerate(_partitions(workers))
+        ],
+        "halo_bytes": sum(int(worker.halo_bytes.sum()) for worker in workers),
+        "gradient_bytes": gradient_bytes,
+        "memory": {**vars(largest.footprint), "process": process},
+        "peak_memory_bytes": largest.footprint.total + process,
+        "refusal": str(max(refusals, key=lambda each: each.smallest)) if refusals else None,
+        "budget": _choices(plan, largest.extent),
+        "rates": vars(rates),
+        "epoch_seconds": epoch.seconds,
+        "wait_seconds": epoch.waiting,
+        "eval_seconds": evaluation.seconds * job.request.evaluate,
+        "floor_seconds": max(map(floor, set(workers))),
+        "basis": machines.basis,
+    }
+
+
+def _fit(machines: Machines, outlines: Outlines) -> list[Worker]:
+    """A search within a budget takes seconds, so a worker borrows a larger one's plan if it can."""
+    job, plan = machines.job, machines.job.plan(machines.workers)
+    each = outlines(plan)
+    fitting = (machines.room.holds(job, plan, outline, machines.backend) for outline in set(each))
+    if machines.workers > 1 and not all(fitting):
+        plan = job.sliced().plan(machines.workers)
+    plain = [Worker(machines, outline, plan) for outline in dict.fromkeys(each)]
+    fitted: dict[Outline, Worker] = {}
+    searched = None
+    for worker in sorted(plain, key=lambda worker: -worker.footprint.total):
+        outline = worker.outline
+        if searched:
+            borrower = replace(worker, plan=searched.plan)
+            if borrower.footprint.total <= searched.footprint.total:
+                fitted[outline] = borrower
+                continue
+        try:
+            worker = replace(worker, plan=machines.room.fit(job, plan, outline, machines.backend))
+        except DoesNotFit as error:
+            worker = replace(worker, refusal=error)
+        fitted[outline] = worker
+        searched = searched if worker.plan is plan else worker
+    return [fitted[outline] for outline in each]
+
+
+def _partitions(workers: Sequence[Worker]) -> Iterator[dict[str, int]]:
+    for number, worker in enumerate(workers):
+        counts = np.diff(worker.outline.cuts[ALL_NODES]).tolist(), worker.outline.partition_edges
+        for nodes, edges, nbytes in zip(*counts, worker.halo_bytes.tolist(), strict=True):
+            yield {"worker": number, "nodes": nodes, "edges": edges, "halo_bytes": nbytes}
+
+
+def _choices(plan: Plan, extent: Extent) -> dict[str, Any] | None:
+    """What was done to fit in the memory, if anything."""
+    if not plan.request.sliced:
+        return None
+    names, memory = listing.buffer_names(plan), map_memory(plan, extent)
+
+    def entry(buffer: Buffer) -> dict[str, Any]:
+        return {"op": origin(buffer.op).title, "bytes": bytes_of(buffer, plan, extent)}
+
+    return {
+        "batch_rows": extent.batches[None],
+        "recomputed": [entry(buffer) for buffer in plan.recomputed],
+        "shelved": [{"name": names[buffer], **entry(buffer)} for buffer in memory.offloaded],
+        "shelf_bytes": memory.offloaded_bytes,
+    }
+
+
+def _buffers(plan: Plan, extent: Extent) -> list[dict[str, Any]]:
+    names, offsets = listing.buffer_names(plan), map_memory(plan, extent).stored
+    return [
+        {"name": names[out], "bytes": bytes_of(out, plan, extent), "offset": offsets[out]}
+        for out in (step.output for step in plan.steps)
+        if out in offsets
+    ]

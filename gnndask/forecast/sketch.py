@@ -1,0 +1,147 @@
+"""A graph that is known only by its size, and what its workers would be likely to hold.
+
+Degrees are taken to be log-normal, and training nodes to lie anywhere. A share of the edges go to
+any node, by its degree, and the rest stay within their worker. `benchmarks/scaling.py halos` fits
+the spread and the share to the benchmark graphs.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import NormalDist
+
+import numpy as np
+
+from gnndask.forecast.assumptions import GraphSize
+from gnndask.forecast.outline import (
+    EdgeCounts,
+    Outline,
+    hollow,
+    hollow_edges,
+    to_be_scaled,
+)
+from gnndask.graph.edges import EdgeSet
+from gnndask.graph.graph import TRAIN, VAL, Adjacency, Graph
+from gnndask.graph.reach import LARGEST_SUBSET, MAX_HOPS
+from gnndask.graph.shard import Shard
+from gnndask.nn.network import Model
+from gnndask.nn.value import ALL_NODES, Nodes
+from gnndask.plan.plan import Plan
+from gnndask.plan.request import GraphFacts
+from gnndask.runtime.job import Job
+from gnndask.runtime.rates import ROWS, SAMPLED_EDGES
+from gnndask.training.jobs import make_job
+from gnndask.training.settings import Settings
+
+DEGREE_SPREAD = 1.1  # the deviation of a degree's logarithm
+QUANTILES = 512
+COMMUNITY = 8  # its nodes, for each edge of a node
+
+
+@dataclass(frozen=True)
+class Sketch:
+    nodes: int
+    edges: int
+    features: int
+    classes: int
+    train_share: float
+    far_share: float
+    symmetric: bool
+    spread: float = DEGREE_SPREAD
+
+    @classmethod
+    def of(cls, size: GraphSize, undirected: bool) -> "Sketch":
+        nodes, edges, features, classes = size.counts()
+        edges = min(edges * (1 + undirected), nodes * (nodes - 1))
+        return cls(nodes, edges, features, classes, size.train_share, size.far_share, undirected)
+
+    def job(self, model: Model, settings: Settings) -> Job:
+        """Traced on two nodes of each class, and then told the real size."""
+        count, split = 2 * self.classes, np.repeat(np.array([TRAIN, VAL], np.uint8), self.classes)
+        edges, rows = hollow_edges(count, 0), np.arange(count, dtype=np.int32)
+        features = hollow(count, self.features, dtype=np.float32)
+        labels, names = rows % self.classes, tuple(map(str, range(self.classes)))
+        small = Graph(
+            edges, edges, hollow(count), features, labels, split[:, None], rows, names, ""
+        )
+        job, _ = make_job(model, small, settings)
+        subsets = tuple(self._count(chances) for chances in self._subsets)
+        training = max(1, round(self.nodes * self.train_share))
+        facts = GraphFacts(self.nodes, training, subsets, self.symmetric, sparse_features=False)
+        return replace(job, request=replace(job.request, graph=facts))
+
+    def outline(self, job: Job, plan: Plan, workers: int, partitions: int) -> Outline:
+        """Of any worker, since they are all alike."""
+        own = -(-partitions // workers)
+        nodes, edges = -(-self.nodes // workers), self.edges // workers
+        subsets = {each.rows for each in plan.buffers if isinstance(each.rows, Nodes)} | {ALL_NODES}
+        cuts = {
+            rows: _even_cuts(-(-self._count(self._within(rows.hops)) // workers), own)
+            for rows in subsets
+        }
+        incoming, outgoing = (hollow_edges(nodes, edges, mapped=True) for _ in range(2))
+        features = hollow(nodes, self.features, dtype=np.float32, mapped=True)
+        outgoing = incoming if self.symmetric else outgoing
+        per_node = hollow(nodes)
+        shard = Shard(incoming, outgoing, per_node, features, per_node, per_node, per_node)
+        shard = to_be_scaled(shard) if job.normalize_features else shard
+        counts = {each: self.edge_counts(each, workers, own) for each in plan.edge_sets}
+        return Outline(shard, range(own), [edges // own] * own, cuts, counts)
+
+    def edge_counts(self, edge_set: EdgeSet, workers: int, partitions: int = 1) -> EdgeCounts:
+        sources, targets = self._within(edge_set.source_hops), self._within(edge_set.target_hops)
+        # The larger of the two sets holds every neighbour of the smaller.
+        source_mass, target_mass = self._mass(sources), self._mass(targets)
+        edges = self.edges * min(source_mass, target_mass) / workers
+        far = self._degrees * self.far_share / workers  # a node's edges to one other worker
+        if target_mass < source_mass:
+            read = -np.expm1(-far * target_mass)
+        else:
+            read = -np.expm1(-far) * sources
+        others = 1 - 1 / workers
+        halo, remote = round(self.nodes * others * read.mean()), edges * self.far_share * others
+        loops = edge_set.gcn * self.nodes * min(sources.mean(), targets.mean()) / workers
+        received = tuple(np.diff(_even_cuts(halo, partitions)).tolist())
+        return EdgeCounts(round(edges - remote + loops), round(remote), halo, received, workers - 1)
+
+    def sample(self) -> Adjacency:
+        """Edges of the first nodes that are about as far apart, to measure aggregation on."""
+        degree = min(max(1, round(self.edges / self.nodes)), SAMPLED_EDGES)
+        rows, community = min(self.nodes, ROWS, SAMPLED_EDGES // degree), COMMUNITY * degree
+        random = np.random.default_rng(0)
+        sources = random.integers(self.nodes, size=(rows, degree), dtype=np.int32)
+        near = random.random(sources.shape, np.float32) >= self.far_share
+        firsts = np.arange(rows, dtype=np.int32)[:, None] // community * community
+        np.copyto(sources, (firsts + sources % community) % self.nodes, where=near)
+        sources.sort()
+        return Adjacency(degree * np.arange(rows + 1), sources.reshape(-1), None)
+
+    @cached_property
+    def _degrees(self) -> np.ndarray:
+        """Of equally many nodes each. A set of nodes is the chance, for each, of being in it."""
+        normal = [NormalDist().inv_cdf((at + 0.5) / QUANTILES) for at in range(QUANTILES)]
+        weights = np.exp(self.spread * np.array(normal))
+        return weights * (self.edges / self.nodes / weights.mean())
+
+    @cached_property
+    def _subsets(self) -> list[np.ndarray]:
+        """The nodes within 0, 1, … hops of a training node, as far as `reach.py` would count."""
+        found: list[np.ndarray] = []
+        chances = np.full(QUANTILES, self.train_share)
+        while chances.mean() <= LARGEST_SUBSET and len(found) <= MAX_HOPS:
+            found.append(chances)
+            chances = 1 - (1 - self.train_share) * np.exp(-self._degrees * self._mass(chances))
+        return found
+
+    def _within(self, hops: int | None) -> np.ndarray:
+        return np.ones(QUANTILES) if hops is None else self._subsets[hops]
+
+    def _count(self, chances: np.ndarray) -> int:
+        return max(1, round(self.nodes * chances.mean()))
+
+    def _mass(self, chances: np.ndarray) -> float:
+        """The share of all edges that end in a set."""
+        return float(chances @ self._degrees / self._degrees.sum()) if self.edges else 0.0
+
+
+def _even_cuts(count: int, parts: int) -> tuple[int, ...]:
+    return tuple(count * part // parts for part in range(parts + 1))

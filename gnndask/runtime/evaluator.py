@@ -1,0 +1,113 @@
+"""Evaluates the weights on the whole graph, and keeps each member's best."""
+
+import math
+from collections import defaultdict
+
+import numpy as np
+
+from gnndask.graph.graph import SPLITS, VAL
+from gnndask.nn.metrics import METRICS
+from gnndask.nn.tasks import TASKS
+from gnndask.plan.parameters import ALIGNMENT
+from gnndask.plan.plan import Phase
+from gnndask.plan.program import Result
+from gnndask.runtime import scores
+from gnndask.runtime.exchange import Exchange, all_gather, all_reduce
+from gnndask.runtime.executor import Executor
+from gnndask.runtime.job import Evaluation, Job, State
+from gnndask.runtime.logit_scores import DENSE_CLASSES, LogitScores, added_up
+from gnndask.runtime.readings import EpochSums
+from gnndask.runtime.updater import record_copies
+
+
+class Evaluator:
+    def __init__(self, job: Job, executor: Executor) -> None:
+        self._schedule, self._executor, self._backend = job.schedule, executor, executor.backend
+        self._task, self._members = job.request.graph.task, len(job.network.members)
+        self._classes, self._metric = job.network.classes, METRICS[job.schedule.metric]
+        layout = executor.plan.parameters
+        self.best_weights = executor.space.zeros((layout.size,))
+        flats = executor.space.weights, self.best_weights
+        kept = defaultdict(list)
+        for member, span in layout.runs(lambda op: op.member or 0):
+            kept[member].append(tuple(flat[span].reshape(-1, ALIGNMENT) for flat in flats))
+        self._keepers = {at: record_copies(self._backend, pairs) for at, pairs in kept.items()}
+        self._best_predicted = None
+        if job.request.evaluate and TASKS[self._task].exclusive:
+            predicted = executor.result(Result("tally", member=self._members * (self._members > 1)))
+            self._best_predicted = executor.space.zeros(predicted.shape)
+            self._keep_predicted = record_copies(self._backend, [(predicted, self._best_predicted)])
+        self._uncounted = False  # whether the best predictions are newer than the state's confusion
+        self._scores = LogitScores(job, executor)
+
+    def start_evaluation(self, exchange: Exchange) -> None:
+        """Adds to the executor's readings, with no wait for the device on one worker."""
+        self._executor.run(Phase.SHARED, exchange)
+        self._executor.run(Phase.EVALUATE, exchange)
+        self._executor.meter.start()
+        self._scores.start()
+
+    def try_scores(self) -> None:
+        """Asks the device for every score that it computes, as a dry run has to."""
+        self._scores.start()
+        if self._best_predicted is not None and self._classes <= DENSE_CLASSES:
+            self._scores.confusion(self._best_predicted)
+
+    def finish_evaluation(self, sums: EpochSums, exchange: Exchange) -> Evaluation:
+        with self._executor.meter.waiting():
+            (totals,) = all_reduce(exchange, sums.evaluation.sum(axis=0))
+        ranked = np.full(totals.shape[:2], np.nan)
+        if self._metric.of_ranking and np.isfinite(totals).all():
+            ranked[:] = self._scores.ranked(sums, exchange)
+        return Evaluation(sums.evaluation, totals, ranked, self._scores.missed_probability(sums))
+
+    def update_best(self, state: State, evaluation: Evaluation) -> State:
+        """Updates the best weights and early stopping from the evaluation after `state.epoch`."""
+        found = np.array([self._score(evaluation, member) for member in range(self._members)])
+        if np.isnan(found).any():  # nothing to choose by, so the last weights are the best
+            return self._with_scores(state, evaluation) if state.ending else state
+        improved = state.patient & ~(found <= state.best_scores)
+        state = self.keep(state, improved)
+        state = state._replace(best_scores=np.where(improved, found, state.best_scores))
+        if improved[0] and self._members == 1:
+            state = self._with_scores(state, evaluation)
+        if (patience := self._schedule.patience) is not None:
+            state = state._replace(patient=state.epoch - state.best_epochs < patience)
+        return state if state.patient.any() else state._replace(ending="patience")
+
+    def keep(self, state: State, members: np.ndarray) -> State:
+        """Take the present weights of some members as their best."""
+        for member, keep in self._keepers.items():
+            if members[member]:
+                keep()
+        return state._replace(best_epochs=np.where(members, state.epoch, state.best_epochs))
+
+    def score_ensemble(self, state: State, exchange: Exchange) -> State:
+        """Its members' best weights may never have been evaluated together. Uses up the weights."""
+        self._backend.write(self._executor.space.weights, self._backend.read(self.best_weights))
+        self._executor.readings.clear()
+        self.start_evaluation(exchange)
+        sums = self._executor.readings.read()
+        return self._with_scores(state, self.finish_evaluation(sums, exchange))
+
+    def count_confusion(self, state: State, exchange: Exchange) -> State:
+        """Once a round, and only for the best weights."""
+        if self._best_predicted is None or not self._uncounted:
+            return state
+        self._uncounted, shape = False, (len(SPLITS), self._classes, self._classes)
+        cells, counts = self._scores.confusion(self._best_predicted)
+        cells, counts = added_up(*all_gather(exchange, cells, counts))
+        return state._replace(confusion=np.column_stack([*np.unravel_index(cells, shape), counts]))
+
+    def _with_scores(self, state: State, evaluation: Evaluation) -> State:
+        if self._best_predicted is not None:
+            self._keep_predicted()
+            self._uncounted = True
+        tally, ranked = evaluation.totals[-1], evaluation.ranked[-1]
+        return state._replace(best_tally=tally, best_roc_aucs=ranked)
+
+    def _score(self, evaluation: Evaluation, member: int) -> float:
+        tally, ranked = evaluation.totals[member, VAL], evaluation.ranked[member, VAL]
+        metric = self._metric
+        score = scores.scores(tally, self._task, metric.name, ranked).get(metric.key, math.nan)
+        return -score if metric.lower_is_better else score

@@ -1,0 +1,125 @@
+"""The memory that a worker may take, and the plan that fits in it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from math import ceil
+
+from gnndask.backends import host_memory
+from gnndask.backends.protocol import Backend
+from gnndask.errors import InputError
+from gnndask.graph.raw import counted
+from gnndask.memory_caps import rooms_under_ulimit
+from gnndask.plan import budget
+from gnndask.plan.cost import Rates
+from gnndask.plan.memory import Extent, map_memory
+from gnndask.plan.plan import Plan
+from gnndask.plan.planner import make_plan
+from gnndask.runtime.footprint import footprint, state_bytes
+from gnndask.runtime.job import Job
+from gnndask.runtime.local_graph import LocalGraph
+from gnndask.runtime.offloader import fetched_at_once
+from gnndask.sizes import size_text
+
+WOBBLE = 16 << 20  # how much a process's size may differ from one start to the next
+
+
+class DoesNotFit(InputError):
+    smallest = 0  # the budget that would do
+
+
+@dataclass(frozen=True)
+class MemoryBudget:
+    free: int
+    taken: int  # what the budget has to cover besides
+    bound: str | None  # what sets `free`, unless it is the budget
+    held: int = 0  # part of `free` and of a footprint, which the process has already
+
+    @classmethod
+    def now(
+        cls, backend: Backend, asked: int | None, memory_limit: int | None, counted: int = 0
+    ) -> "MemoryBudget":
+        """`memory_limit` is what this process may hold in all, if less than the machine has.
+
+        It holds `counted` bytes already that a footprint counts too.
+        """
+        on_cpu = backend.name == "cpu"
+        held = counted * on_cpu
+        taken = host_memory.resident_bytes() - held if on_cpu else 0
+        bounds: dict[str | None, int] = {
+            f"on {'the machine' if on_cpu else backend.name}": backend.free_bytes() + held
+        }
+        if on_cpu:
+            bounds |= {name: room + held for name, room in rooms_under_ulimit().items()}
+        if memory_limit and on_cpu:
+            bounds["within the worker's memory limit"] = memory_limit - taken
+        if asked is not None:
+            bounds[None] = asked - taken
+        bound = min(bounds, key=bounds.__getitem__)
+        return cls(bounds[bound], taken, bound, held)
+
+    def refuse_huge_edges(self, local_graph: LocalGraph) -> None:
+        """Before they are selected. Under a budget they still are, to name the smallest one."""
+        if self.bound and (needed := local_graph.shard.incoming.neighbours.nbytes) > self.free:
+            raise self._refusal(needed)
+
+    def holds(self, job: Job, plan: Plan, local_graph: LocalGraph, backend: Backend) -> bool:
+        """Whether the plan fits as it is."""
+        return _measures(job, local_graph, backend)[1](plan) <= self.free
+
+    def fit(self, job: Job, plan: Plan, local_graph: LocalGraph, backend: Backend) -> Plan:
+        """The plan as it is if it fits, and otherwise sliced, recomputing and offloading."""
+        extent, need = _measures(job, local_graph, backend)
+        if (plain := need(plan)) <= self.free:
+            return plan
+        if not plan.request.sliced:
+            plan = make_plan(job.network, replace(plan.request, sliced=True))
+        rates = Rates.typical(plan.request.device, backend.lanes, plan.request.precision)
+        if fitted := budget.fit(plan, budget.Budget(self.free, need, extent, rates)):
+            return fitted
+        raise self._refusal(min(plain, need(budget.tightest(plan))), state_bytes(job, plan))
+
+    def _refusal(self, needed: int, weights: int = 0) -> DoesNotFit:
+        smallest = needed + self.taken + WOBBLE * bool(self.taken)
+        if self.bound:
+            more, free = (size_text(max(0, size - self.held)) for size in (needed, self.free))
+            problem = (
+                f"This run needs at least {more} on one worker, even with all that can be moved "
+                f"out of memory, and {free} is free {self.bound}."
+            )
+        else:
+            problem = (
+                f"No plan fits in {(self.free + self.taken) / 1e6:,.0f}MB on each worker. "
+                f"The smallest that would do is --memory-budget {ceil(smallest / 1e6)}MB."
+            )
+        advice = "Large graphs need less with more workers, or in --precision bfloat16."
+        if 2 * weights > smallest:
+            advice = f"The weights and their copies take {size_text(weights)}: try a smaller model."
+        error = DoesNotFit(f"{problem} {advice}")
+        error.smallest = smallest
+        return error
+
+
+def fallbacks(plan: Plan, extent: Extent) -> str | None:
+    """What the plan gives up to fit, as the end of a sentence."""
+    if not plan.request.sliced:
+        return None
+    offloaded, on_cpu = map_memory(plan, extent).offloaded_bytes, plan.request.device == "cpu"
+    steps = ["aggregates a slab at a time"]
+    steps += [f"recomputes {counted(len(plan.recomputed), 'value')}"] * bool(plan.recomputed)
+    steps += [f"keeps {size_text(offloaded)} on {'disk' if on_cpu else 'the host'}"] * bool(
+        offloaded
+    )
+    return f"{', '.join(steps[:-1])} and {steps[-1]}" if len(steps) > 1 else steps[0]
+
+
+def _measures(
+    job: Job, local_graph: LocalGraph, backend: Backend
+) -> tuple[Callable[[Plan], Extent], Callable[[Plan], int]]:
+    def extent(plan: Plan) -> Extent:
+        return local_graph.extent(plan, backend, backend.dtype.itemsize)
+
+    def need(plan: Plan) -> int:
+        reserved = backend.reserved_bytes(fetched_at_once(plan, extent(plan)))
+        return footprint(job, plan, local_graph, backend).total + reserved
+
+    return extent, need

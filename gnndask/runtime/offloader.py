@@ -1,0 +1,110 @@
+"""Where a plan's offloaded buffers lie, and the copies to and from them."""
+
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from gnndask.backends.protocol import BFLOAT16, Array, Backend, OffloadSpace, RowIndex, in_dtype
+from gnndask.nn import ops
+from gnndask.nn.value import Nodes
+from gnndask.plan.kernel_ops import Fetch
+from gnndask.plan.memory import Extent, MemoryMap, bytes_of, shape_of
+from gnndask.plan.plan import Buffer, Plan, Stage, Step
+from gnndask.runtime.local_graph import LocalGraph
+
+OpenOffloadSpace = Callable[[int, int], OffloadSpace]  # of its bytes, and the most fetched at once
+
+
+def dtype_of(buffer: Buffer, backend: Backend) -> np.dtype:
+    stored: dict[str, Any] = {"float64": np.float64, "bfloat16": BFLOAT16}
+    return np.dtype(stored.get(buffer.precision, backend.dtype))
+
+
+def fetched_at_once(plan: Plan, extent: Extent) -> int:
+    """The most bytes that a stage fetches for one batch or piece."""
+
+    def window(step: Step) -> int:
+        out = step.output
+        part = (
+            out if out.is_partial else Buffer(out.rows, out.width, "batch", out.op, out.precision)
+        )
+        return bytes_of(part, plan, extent)
+
+    fetches = (
+        [step for step in stage.steps if isinstance(step.op, Fetch)] for stage in plan.stages
+    )
+    return max((sum(map(window, steps)) for steps in fetches), default=0)
+
+
+class Offloader:
+    def __init__(
+        self,
+        plan: Plan,
+        extent: Extent,
+        memory: MemoryMap,
+        local_graph: LocalGraph,
+        backend: Backend,
+        open_offload_space: OpenOffloadSpace | None,
+    ) -> None:
+        """With no `open_offload_space`, it is only for a dry run."""
+        self._local_graph, self._places = local_graph, memory.offloaded
+        self._forms = {
+            buffer: (shape_of(buffer, plan, extent)[-2:], dtype_of(buffer, backend))
+            for buffer in memory.offloaded
+        }
+        self._indices: dict[tuple[Nodes, Nodes], np.ndarray] = {}
+        if memory.offloaded and open_offload_space:
+            self._offload_space = open_offload_space(
+                memory.offloaded_bytes, fetched_at_once(plan, extent)
+            )
+            for buffer in memory.offloaded:
+                if isinstance(buffer.op, ops.Features):
+                    self._offload_features(buffer, buffer.op)
+
+    def put(self, buffer: Buffer, rows: Array, start: int) -> None:
+        """Offloads a buffer's rows from `start` on."""
+        self._offload_space.put(rows, self._places[buffer] + start * self._row_bytes(buffer))
+
+    def get(self, buffer: Buffer, rows: Array, start: int) -> None:
+        """Fills `rows` with a buffer's from `start` on, and asks for as many after them."""
+        (count, _), row_bytes = self._forms[buffer][0], self._row_bytes(buffer)
+        place = self._places[buffer] + start * row_bytes
+        self._offload_space.get(rows, place)
+        left = (count - start) * row_bytes - rows.nbytes
+        self._offload_space.expect(place + rows.nbytes, min(rows.nbytes, left))
+
+    def get_rows(self, buffer: Buffer, rows: Array, start: int, nodes: Nodes, index: Array) -> None:
+        """As `get`, for rows on other nodes. `index` has their places among the buffer's."""
+        assert isinstance(buffer.rows, Nodes)
+        if (key := (nodes, buffer.rows)) not in self._indices:
+            self._indices[key] = self._local_graph.places(*key)
+        wanted = RowIndex(self._indices[key], index, self._forms[buffer][0][0])
+        self._offload_space.get_rows(
+            rows, self._places[buffer], wanted.cut(start, start + len(rows))
+        )
+
+    def expect(self, stage: Stage) -> None:
+        """Start on a slab that the stage fetches whole."""
+        for step in stage.steps:
+            if isinstance(step.op, Fetch) and not step.output.is_partial:
+                shape, dtype = self._forms[step.inputs[0]]
+                self._offload_space.expect(
+                    self._places[step.inputs[0]], prod(shape) * dtype.itemsize
+                )
+
+    def read(self, buffer: Buffer) -> np.ndarray:
+        host = np.empty(*self._forms[buffer])
+        self._offload_space.get_to_host(host, self._places[buffer])
+        return host
+
+    def _row_bytes(self, buffer: Buffer) -> int:
+        (_, width), dtype = self._forms[buffer]
+        return width * dtype.itemsize
+
+    def _offload_features(self, buffer: Buffer, op: ops.Features) -> None:
+        place, dtype = self._places[buffer], self._forms[buffer][1]
+        for rows, block in self._local_graph.feature_blocks(op):
+            at = place + rows.start * self._row_bytes(buffer)
+            self._offload_space.put_from_host(in_dtype(block, dtype), at)

@@ -1,0 +1,107 @@
+"""The workers of a run, as the loop over rounds sees them; and the runner that is this process."""
+
+import logging
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from gnndask.graph.graph import Graph
+from gnndask.graph.partition import Partitioning
+from gnndask.graph.shard import Shard
+from gnndask.runtime.exchange import LocalExchange
+from gnndask.runtime.job import Job, State
+from gnndask.runtime.records import Record, combine
+from gnndask.runtime.worker_state import WorkerState
+
+Result = TypeVar("Result")
+Arguments = Callable[[int, int], Sequence[Any]]  # for the worker with the nodes from start to stop
+OnEvent = Callable[[str, str], None]  # given an event's kind and its sentence
+
+log = logging.getLogger(__name__)
+
+
+class LoadedJob(NamedTuple):
+    """What a runner has loaded, and loads again when it cuts the graph anew."""
+
+    job: Job
+    graph: Graph
+    hops: np.ndarray
+
+
+class Runner(Protocol):
+    """Workers may come and go in any method, so `workers` and `partitioning` are of the last."""
+
+    workers: int
+    partitioning: Partitioning  # once loaded
+    round_seconds: float  # how long a round should be
+
+    @property
+    def client(self) -> Any:
+        """Dask's, or None without a cluster."""
+
+    def count_gpus(self, required: bool) -> int:
+        """The fewest that any worker has. If `required`, having none is an error that says why."""
+
+    def load(
+        self, job: Job, graph: Graph, hops: np.ndarray, partitioning: Partitioning
+    ) -> None: ...
+
+    def recut(self, partitioning: Partitioning) -> None:
+        """Load the same job with other cuts. They hold until the number of workers changes."""
+
+    def run_round(self, state: State, epochs: int) -> tuple[State, list[Record]]: ...
+
+    def call(self, function: Callable[..., Result], arguments: Arguments) -> list[Result]:
+        """`function(worker_state, exchange, *arguments(start, stop))` on all workers at once.
+
+        Gives each worker's result in turn. After a failure both are called again, and any call
+        may find a resident that has just been loaded, with other nodes. So what an earlier call
+        left in the resident can save work, and must never be needed.
+        """
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def gpus_here(required: bool) -> int:
+    from gnndask.backends.cuda import devices
+
+    return devices.require_gpu() if required else devices.count_gpus()
+
+
+class LocalRunner:
+    workers = 1
+    round_seconds = 0.2
+    client = None
+
+    def count_gpus(self, required: bool) -> int:
+        return gpus_here(required)
+
+    def load(self, job: Job, graph: Graph, hops: np.ndarray, partitioning: Partitioning) -> None:
+        self._loaded_job = LoadedJob(job, graph, hops)
+        self.recut(partitioning)
+
+    def recut(self, partitioning: Partitioning) -> None:
+        job, graph, hops = self._loaded_job
+        vars(self).pop("_worker_state", None)  # two may not fit
+        shard = Shard.cut(graph, 0, graph.nodes, job.split)
+        backend = job.open_backend(usable_cores())
+        self._worker_state = WorkerState(job, shard, hops, partitioning, 0, backend)
+        self.partitioning = partitioning
+        if fallbacks := self._worker_state.set_up():
+            log.info("To fit in its memory, the run %s.", fallbacks)
+
+    def run_round(self, state: State, epochs: int) -> tuple[State, list[Record]]:
+        state, reports = self._worker_state.trainer.run_round(state, epochs, LocalExchange())
+        metric = self._loaded_job.job.schedule.metric
+        return state, [combine([report], ["0"], metric) for report in reports]
+
+    def call(self, function: Callable[..., Result], arguments: Arguments) -> list[Result]:
+        return [
+            function(
+                self._worker_state, LocalExchange(), *arguments(0, self._loaded_job.graph.nodes)
+            )
+        ]

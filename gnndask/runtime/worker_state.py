@@ -1,0 +1,70 @@
+"""What a worker holds for the length of a run."""
+
+from functools import cached_property, partial
+
+import numpy as np
+
+from gnndask.backends import host_memory
+from gnndask.backends.protocol import Backend
+from gnndask.graph.partition import Partitioning
+from gnndask.graph.shard import Shard
+from gnndask.runtime.executor import Executor
+from gnndask.runtime.footprint import footprint, unmapped_feature_bytes
+from gnndask.runtime.job import Job
+from gnndask.runtime.local_graph import LocalGraph
+from gnndask.runtime.memory_budget import MemoryBudget, fallbacks
+from gnndask.runtime.trainer import Trainer
+from gnndask.runtime.workspace import Workspace
+
+
+class WorkerState:
+    """It is made in two steps, since between them the workers agree on whether to slice.
+
+    Slicing changes the halo messages, so if one worker `needs_slices`, all are set up with them.
+    """
+
+    executor: Executor
+
+    def __init__(
+        self,
+        job: Job,
+        shard: Shard,
+        hops: np.ndarray,
+        partitioning: Partitioning,
+        worker: int,
+        backend: Backend,
+        memory_limit: int | None = None,
+    ) -> None:
+        """`memory_limit` is what this process may hold in all, if less than the machine has."""
+        self._job, self._backend, self._memory_limit = job, backend, memory_limit
+        self._workers, self._plan = partitioning.workers, job.plan(partitioning.workers)
+        shard = shard.normalized() if job.normalize_features else shard
+        self._local_graph = local_graph = LocalGraph(self._plan, shard, hops, partitioning, worker)
+        with backend.active():
+            held = unmapped_feature_bytes(shard)
+            self._room = MemoryBudget.now(backend, job.memory_budget, memory_limit, held)
+            self._room.refuse_huge_edges(local_graph)
+            local_graph.select_edges()
+            self.needs_slices = not self._room.holds(job, self._plan, local_graph, backend)
+
+    def set_up(self, sliced: bool = False) -> str | None:
+        """Fits the plan to the memory and allocates it. Says what it gave up, if anything."""
+        job, local_graph, backend = self._job, self._local_graph, self._backend
+        plan = job.sliced().plan(self._workers) if sliced else self._plan
+        with backend.active():
+            plan = self._room.fit(job, plan, local_graph, backend)
+            offload_space = partial(
+                backend.offload_space, scratch=job.scratch, memory_limit=self._memory_limit
+            )
+            self.executor = Executor(job, Workspace(plan, local_graph, backend, offload_space))
+        return fallbacks(plan, self.executor.space.extent)
+
+    @cached_property
+    def trainer(self) -> Trainer:
+        job, executor, held = self._job, self.executor, host_memory.resident_bytes
+        if job.request.device == "cuda":
+            held = partial(
+                int, footprint(job, executor.plan, self._local_graph, self._backend).total
+            )
+        with self._backend.active():
+            return Trainer(job, executor, held)

@@ -1,0 +1,1 @@
+"""Gradients for the user: their own loss, Jacobians, explanations and checks."""

@@ -1,0 +1,142 @@
+"""Backward passes of a trained model, as it is evaluated, on the neighbourhood of a few nodes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from gnndask.errors import InputError
+from gnndask.graph.graph import Graph
+from gnndask.graph.neighbourhood import cut_out, hops_to, take
+from gnndask.graph.reach import FAR, LARGEST_SUBSET, subset_sizes
+from gnndask.graph.shifts import unshifted
+from gnndask.graph.store import check_unchanged
+from gnndask.nn.network import Network
+from gnndask.nn.optimizers import SGD
+from gnndask.nn.tasks import TASKS
+from gnndask.nn.value import Value, in_order
+from gnndask.options import no_such
+from gnndask.plan.parameters import ParameterLayout
+from gnndask.plan.passes import training_only
+from gnndask.plan.request import GraphFacts, Request
+from gnndask.runs.model_file import TrainedModel
+from gnndask.runtime import stepper
+from gnndask.runtime.job import Job, Schedule
+from gnndask.runtime.runner import Runner
+from gnndask.training.runners import load_job, open_runner
+from gnndask.training.settings import Placement
+
+
+def find_nodes(graph: Graph, ids: Sequence[Any]) -> np.ndarray:
+    """An id is matched as text, so 7 and "7" are the same one."""
+    texts = [str(each) for each in ids]
+    known = np.arange(graph.nodes) if graph.ids is None else np.asarray(graph.ids)
+    wanted: list[Any] = texts
+    if known.dtype.kind in "iu":
+        wanted = [
+            int(text) for text in texts if text.removeprefix("-").isdecimal() and len(text) < 21
+        ]
+    rows = np.flatnonzero(np.isin(known, np.array(wanted, object)))
+    row_of = {str(known[row]): row for row in rows}
+    for text in texts:
+        if text not in row_of:
+            examples = ", ".join(repr(str(each)) for each in known[:3])
+            raise InputError(f"The graph has no node {text!r}. Its first ids are {examples}.")
+    nodes = np.empty(graph.nodes, np.int64)
+    nodes[np.asarray(graph.input_rows)] = np.arange(graph.nodes)
+    return nodes[[row_of[text] for text in texts]]
+
+
+def find_output(model: TrainedModel, name: Any, flag: str) -> int:
+    if str(name) not in model.class_names:
+        kind = TASKS[model.task].output
+        raise InputError(no_such(flag, kind, str(name), model.class_names))
+    return model.class_names.index(str(name))
+
+
+class Probe:
+    """Its *neighbours* are all nodes that can reach the chosen ones, in the input's order."""
+
+    def __init__(
+        self, model: TrainedModel, graph: Graph, nodes: np.ndarray, parameters: Sequence[str] = ()
+    ) -> None:
+        """`parameters` names those whose gradients are wanted too."""
+        depth = _depth(model.network)
+        reached, hops = hops_to(graph, nodes, depth)
+        input_rows = take(graph.input_rows, reached)
+        order = np.argsort(input_rows)
+        rows = input_rows[order]
+        self.ids: np.ndarray = rows.astype(np.int64) if graph.ids is None else take(graph.ids, rows)
+        self.hops = hops[order]
+        # Workers read a whole graph from its store, which beats being sent nearly all of it.
+        if len(reached) <= LARGEST_SUBSET * graph.nodes:
+            graph = cut_out(graph, reached, hops == depth)
+            nodes, reached = np.searchsorted(reached, nodes), np.arange(len(reached))
+        self._graph, self._neighbours = graph, reached[order]
+        self._hops = np.full(graph.nodes, FAR, np.uint8)
+        self._hops[reached] = np.minimum(hops, FAR)
+
+        sizes = tuple(n for n in subset_sizes(self._hops) if n <= LARGEST_SUBSET * graph.nodes)
+        self._seeded = np.unique(nodes) if sizes else np.arange(graph.nodes)
+        self._chosen = np.searchsorted(self._seeded, nodes)
+        facts = replace(GraphFacts.of(graph, 0, self._hops), subset_sizes=sizes)
+        request = Request(facts, evaluate=False, alternate=False, handed_gradient=True, probe=True)
+        network, normalize = training_only(model.network, parameters), model.normalize_features
+        self._job = Job(network, request, SGD(0.0), Schedule(0), normalize_features=normalize)
+        self._layout = ParameterLayout(network.parameters)
+        self._weights = self._layout.flatten(model.weights)
+        self._shifts = model.target_shifts
+
+    @contextmanager
+    def running(self, place: Placement, client: object | None) -> Iterator[np.ndarray]:
+        """Gives the chosen nodes' logits, as [nodes, members, outputs]."""
+        with open_runner(place, client) as runner:
+            self._runner: Runner = runner
+            load_job(runner, self._job, self._graph, self._hops, place)
+            parts = runner.call(stepper.forward_partition, lambda *_: (self._weights, 0))
+            logits = np.concatenate(parts)[self._chosen]
+            if not np.isfinite(logits).all():
+                raise InputError(
+                    "The model's output is NaN or infinite. Are the features far larger than in "
+                    "training?"
+                )
+            yield unshifted(logits, self._shifts)
+        check_unchanged(self._graph)
+
+    def backward(self, node: int, gradient: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """From the gradient of one chosen node's logits, as [members, outputs]: those of the
+        neighbours' `inputs`, and of the parameters."""
+        handed = np.zeros((len(self._seeded), *gradient.shape), np.float32)
+        handed[self._chosen[node]] = gradient
+
+        def arguments(*nodes: int) -> tuple[Any, ...]:
+            return self._weights, 0, handed[slice(*np.searchsorted(self._seeded, nodes))]
+
+        parts = self._runner.call(stepper.backward_partition, arguments)
+        features = np.concatenate([part for *_, part in parts if part is not None])
+        assert parts[0][0] is not None
+        return features[self._neighbours], self._layout.named(parts[0][0])
+
+    def inputs(self) -> tuple[np.ndarray, np.ndarray]:
+        """The neighbours' features as the model sees them, and what each row was divided by."""
+        order = np.argsort(self._neighbours)
+        rows = take(self._graph.features, self._neighbours[order])[np.argsort(order)]
+        features = rows.toarray() if issparse(rows) else rows
+        sums = np.ones((len(features), 1), np.float32)
+        if self._job.normalize_features:
+            sums = np.abs(features).sum(axis=1, keepdims=True)
+            sums[sums == 0] = 1
+        return features / sums, sums
+
+
+def _depth(network: Network) -> int:
+    """The most edges that a message crosses on its way to the logits."""
+    depths: dict[Value, int] = {}
+    for value in in_order([network.logits]):
+        crossed = value.op.through_edges
+        behind = (depths[source] + (place < crossed) for place, source in enumerate(value.inputs))
+        depths[value] = max(behind, default=0)
+    return depths[network.logits]

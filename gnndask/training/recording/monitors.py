@@ -1,0 +1,133 @@
+"""All that watches a run and has no say in it: the dashboard, TensorBoard and `report.html`."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from gnndask.runs import tensorboard
+from gnndask.runs.files import PARTIAL, Guard, unguarded
+from gnndask.runs.folder import FolderLost
+from gnndask.runs.report.digest import UNDER_WAY, Digest, Digester
+from gnndask.runs.report.page import REPORT, write_report
+from gnndask.runtime.records import Record
+from gnndask.training.recipe import recipe_of
+from gnndask.training.recording.background import Background, Pace
+
+REPORT_PACE = Pace(rest=10, patience=60)
+TENSORBOARD_PACE = Pace(rest=5, patience=60)
+# It is told of a run that has no news too, so that it can tell a long epoch from a silent client.
+DASHBOARD_PACE = Pace(rest=1, patience=5, longest_idle=10)
+
+log = logging.getLogger(__name__)
+
+
+class Monitors:
+    """`epochs`, `event` and `saved` never raise, and never wait for a disk or a scheduler."""
+
+    def __init__(self, folder: Path | None, summary: dict[str, Any], guard: Guard) -> None:
+        settings, self._folder, self._guard = summary["settings"], folder, guard
+        place = str(folder.resolve()) if folder else settings.get("model") or "run"
+        self._digester = Digester(place, recipe_of(settings), summary)
+        self._lock, self._warned, self._closed = threading.Lock(), False, False
+        wanted = settings.get("tensorboard")
+        self._tensorboard = tensorboard.EventFile(folder, guard) if folder and wanted else None
+        self._each_round: list[Background] = []
+        self._each_change: list[Background] = []
+
+    def epochs(self, records: Sequence[Record]) -> None:
+        """After each round."""
+        with self._updating(self._each_round):
+            self._digester.epochs(records)
+            if self._tensorboard:
+                self._tensorboard.add(records)
+
+    def event(self, event: dict[str, Any]) -> None:
+        """A line of `events.jsonl`."""
+        with self._updating(self._each_change):
+            self._digester.event(event)
+
+    def saved(self, summary: dict[str, Any]) -> None:
+        """After each checkpoint, and at the end."""
+        with self._updating(self._each_change):
+            self._digester.saved(summary)
+
+    def start(self, client: Any) -> None:
+        if folder := self._folder:
+            path = folder / REPORT
+            with suppress(OSError):
+                for partial in folder.glob(f"{PARTIAL}*-{REPORT}"):  # of a try that was killed
+                    partial.unlink()
+            write = _unless_lost(lambda: write_report([self._digest()], path, self._guard))
+            self._each_change.append(Background(str(path), write, REPORT_PACE))
+        if self._tensorboard:
+            self._each_round.append(
+                Background("TensorBoard", _unless_lost(self._tensorboard.write), TENSORBOARD_PACE)
+            )
+        if client is not None:
+            from gnndask.cluster.dashboard.plugin import Poster
+
+            post = Poster(client, folder).post
+            dashboard = Background("The dashboard", lambda: post(self._digest()), DASHBOARD_PACE)
+            self._each_round.append(dashboard)
+            self._each_change.append(dashboard)
+
+    def close(self) -> None:
+        self._closed = True
+        writers = {*self._each_round, *self._each_change}
+        for writer in writers:
+            writer.close()
+        for writer in writers:
+            writer.join()
+
+    def _digest(self) -> Digest:
+        with self._lock:
+            digest = self._digester.digest()
+        if self._closed and digest.state in UNDER_WAY:
+            return digest.cut_off("failed", "Its last checkpoint could not be written.")
+        return digest
+
+    @contextmanager
+    def _updating(self, writers: Sequence[Background]) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        except Exception as error:
+            if not self._warned:
+                log.warning("The report and the dashboard will lack some figures: %r.", error)
+            self._warned = True
+        for writer in writers:
+            writer.ask()
+
+
+def _unless_lost(write: Callable[[], None]) -> Callable[[], None]:
+    """A run that has lost its folder stops, and says so itself."""
+
+    def work() -> None:
+        with suppress(FolderLost):
+            write()
+
+    return work
+
+
+@contextmanager
+def open_monitors(
+    client: object | None,
+    folder: Path | None,
+    summary: dict[str, Any],
+    history: Sequence[Record],
+    events: Sequence[dict[str, Any]],
+    guard: Guard = unguarded,
+) -> Iterator[Monitors]:
+    """`history` and `events` are those so far. On leaving, the monitors write what is left."""
+    monitors = Monitors(folder, summary, guard)
+    monitors.epochs(history)
+    for event in events:
+        monitors.event(event)
+    try:
+        monitors.start(client)
+        yield monitors
+    finally:
+        monitors.close()

@@ -1,0 +1,129 @@
+"""Whether a run may go on from a checkpoint, and from which state."""
+
+import json
+import logging
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gnndask.errors import InputError
+from gnndask.graph.graph import Graph
+from gnndask.graph.shifts import without_target_shifts
+from gnndask.nn.losses import LossOptions
+from gnndask.options import declared_options, flag
+from gnndask.readers.load import fit_to_recipe, load
+from gnndask.runs.checkpoint import Checkpoint
+from gnndask.runs.folder import RunFolder
+from gnndask.runtime.job import WEIGHT_FIELDS, Job, Schedule, State
+from gnndask.training.recording.outcome import summarise
+from gnndask.training.settings import Placement, Settings
+
+# The data is told by its fingerprint, since it may have moved.
+FREE_TO_CHANGE = {"data", "epochs", "init_from"} | {
+    each.name
+    for each in declared_options(Settings, Placement)
+    if each.metadata["option"].group in ("Place", "Run")
+}
+
+log = logging.getLogger(__name__)
+
+
+def first_checkpoint(job: Job, graph: Graph, settings: dict[str, Any]) -> Checkpoint:
+    """It has no weights: `with_weights` adds them, once the job is known to fit in memory."""
+    state = State.unweighted(job)
+    described = summarise(job, graph, state, [], settings, 0)["settings"]
+    identity = {
+        "graph": graph.fingerprint,
+        "network": job.network.to_data(),
+        "settings": {name: each for name, each in described.items() if name not in FREE_TO_CHANGE},
+    }
+    return Checkpoint(state, json.loads(json.dumps(identity)))
+
+
+def with_weights(checkpoint: Checkpoint, job: Job, resumed: RunFolder | None) -> Checkpoint:
+    """Draw the initial weights, or read those of the checkpoint's epochs from the run's folder."""
+    if resumed is None:
+        return checkpoint._replace(state=State.initial(job))
+    saved = resumed.read_checkpoint()
+    source = saved.state if saved.state.epoch == checkpoint.state.epoch else saved.before_last
+    state = checkpoint.state._replace(**{name: getattr(source, name) for name in WEIGHT_FIELDS})
+    return checkpoint._replace(
+        state=state, before_last=checkpoint.before_last and saved.before_last
+    )
+
+
+def as_first_trained(graph: Graph, data: Graph | str | Path, folder: RunFolder) -> Graph:
+    """A graph that has shifts, without them if the run began before there were any."""
+    with suppress(InputError):  # `continued` says what is wrong
+        wanted = folder.read_summary().get("graph", {}).get("fingerprint")
+        if graph.fingerprint != wanted:
+            recipe = folder.read_model().feature_recipe
+            if isinstance(data, Graph):
+                plain = fit_to_recipe(graph, recipe, "The graph")
+            else:
+                plain = load(data, recipe=recipe)
+            if (plain := without_target_shifts(plain)).fingerprint == wanted:
+                log.warning(
+                    "This run goes on with its data rounded to float32, as it began. A new run "
+                    "would keep more digits."
+                )
+                return plain
+    return graph
+
+
+def epoch_before_extra_evaluation(schedule: Schedule) -> int | None:
+    """The last epoch that a longer run would have in common with this one, unless it has all."""
+    last = schedule.epochs
+    longer = replace(schedule, epochs=last + 1)
+    return last - 1 if last and schedule.evaluates(last) != longer.evaluates(last) else None
+
+
+def continued(saved: Checkpoint, first: Checkpoint, epochs: int, path: Path) -> Checkpoint:
+    """Where a run that had asked for so many epochs at first would have been."""
+    if differences := _differences(saved.identity, first.identity):
+        raise InputError(
+            f"Cannot resume {path}: {'; '.join(differences)}. Give what it had, or another --out."
+        )
+    state = saved.state
+    if epochs < state.epoch + (not state.ending):
+        wanted = "at least" if state.ending else "more than"
+        raise InputError(
+            f"Cannot resume {path} with --epochs {epochs}: it has done {state.epoch}. "
+            f"Ask for {wanted} that many."
+        )
+    if epochs > state.epoch and saved.before_last:
+        return saved._replace(state=saved.before_last, before_last=None)
+    if epochs > state.epoch and state.ending == "epochs":
+        return saved._replace(state=state._replace(ending=None))
+    return saved
+
+
+def _differences(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    defaults = {each.name: each.default for each in declared_options(LossOptions)}  # if it had none
+    settings = (
+        (name, (defaults | then["settings"]).get(name), now["settings"].get(name))
+        for name in then["settings"] | now["settings"]
+    )
+    if then["settings"].get("model") is None and now["settings"].get("model"):
+        return ["its model is not a built-in one, and needs --module or Python"]
+    found = [
+        f"{flag(name)} was {_text(was)}, and is now {_text(given)}"
+        for name, was, given in settings
+        if was != given
+    ]
+    if then["graph"] != now["graph"]:
+        found.append("it was trained on other data")
+    if not found and then["network"] != now["network"]:
+        found.append("it has another model")
+    return found
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict):
+        value = [f"{key}={_text(item)}" for key, item in value.items()]
+    if isinstance(value, list):
+        return ",".join(map(_text, value)) or "empty"
+    if value is None:
+        return "not set"
+    return value if isinstance(value, str) else json.dumps(value)
