@@ -23,7 +23,7 @@ from gnndask.cluster.dashboard.plugin import Poster
 from gnndask.runs.report import page
 from gnndask.runs.report.digest import Digester
 from gnndask.runs.tensorboard import EventFile
-from gnndask.training.recipe import recipe_of
+from gnndask.training.invocation import invocation_of
 from gnndask.training.recording import recorder
 from gnndask.training.recording.monitors import DASHBOARD_PACE
 from gnndask.training.settings import Settings
@@ -74,7 +74,7 @@ def direct(store, epochs, epoch, folder):
     epoch = epoch or measured
     appending = np.median([whole - save for whole, save in zip(recording, saving, strict=True)], 0)
 
-    digester = Digester("run", recipe_of(run.summary["settings"]), run.summary)
+    digester = Digester("run", invocation_of(run.summary["settings"]), run.summary)
     numbered = zip(range(1, LONG_RUN + 1), cycle(run.history))
     history = [record | {"epoch": number} for number, record in numbered]
     digesting = seconds_of(lambda: [digester.epochs([each]) for each in history]) / LONG_RUN

@@ -25,9 +25,9 @@ from benchmarks.workloads import (
 )
 from gnndask.forecast import machines
 from gnndask.forecast.assumptions import GraphSize, Hardware
-from gnndask.forecast.outline import survey
+from gnndask.forecast.graph_model import GraphModel
+from gnndask.forecast.meta_graph import count_local_graph
 from gnndask.forecast.report import forecast, forecast_by_size
-from gnndask.forecast.sketch import Sketch
 from gnndask.graph.partition import partition
 from gnndask.graph.shard import Shard
 from gnndask.runtime.job import State
@@ -136,17 +136,19 @@ def halos(args):
         size = GraphSize(graph.nodes, graph.edges, 1, 2, share)
         for count in (count for count in args.counts if count > 1):
             plan, cuts = job.plan(count), partition(graph, count, count)
-            each = [survey(job, plan, graph, hops, cuts, at).counts for at in range(count)]
+            each = [
+                count_local_graph(job, plan, graph, hops, cuts, at).counts for at in range(count)
+            ]
             for edges in plan.edge_sets:
                 rows = mean(sum(counts[edges].received) for counts in each)
-                cases.append((name, Sketch.of(size, False), edges, count, rows))
+                cases.append((name, GraphModel.of(size, False), edges, count, rows))
 
     def ratios(cases, **constants):
-        models = {sketch: replace(sketch, **constants) for _, sketch, *_ in cases}
+        models = {graph_model: replace(graph_model, **constants) for _, graph_model, *_ in cases}
         return np.array(
             [
-                sum(models[sketch].edge_counts(edges, count).received) / rows
-                for _, sketch, edges, count, rows in cases
+                sum(models[graph_model].edge_counts(edges, count).received) / rows
+                for _, graph_model, edges, count, rows in cases
             ]
         )
 
@@ -171,14 +173,18 @@ def predictions(args):
     """What `plan --nodes` prints, with this machine's rates measured only once for each graph."""
     model, settings = MODELS["products-quarter"], Settings()
     for name, (size, counts) in SIZES.items():
-        sketch, rows = Sketch.of(size, undirected=True), []
-        job, cores = sketch.job(model, settings), usable_cores()
-        rates = measure_rates(job.open_backend(cores), "cpu", sketch.sample(), sketch.nodes)
+        graph_model, rows = GraphModel.of(size, undirected=True), []
+        job, cores = graph_model.job(model, settings), usable_cores()
+        rates = measure_rates(
+            job.open_backend(cores), "cpu", graph_model.sample(), graph_model.nodes
+        )
         for count in counts:
             rows.append({"Graph": name, "Workers": count})
             for heading, (hardware, place) in MACHINES.items():
                 with patch.object(machines, "measure_rates", return_value=rates):
-                    report = forecast_by_size(job, sketch, replace(place, workers=count), hardware)
+                    report = forecast_by_size(
+                        job, graph_model, replace(place, workers=count), hardware
+                    )
                 rows[-1][heading] = "no room" if report["refusal"] else time_and_memory(report)
         print_table(rows)
         print(rates)

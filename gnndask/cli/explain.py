@@ -30,13 +30,13 @@ def explain(
     ] = None,
     top: Annotated[int, typer.Option(metavar="N", help="How many of each to list.")] = 10,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-    **place: Any,
+    **placement: Any,
 ) -> None:
     """List the neighbours and features that most move one node's prediction."""
     from gnndask.training.run import load_run
 
     with nullcontext() if as_json else showing_messages():
-        found = load_run(run).explain(node, output, top=top, graph=data, **place)
+        found = load_run(run).explain(node, output, top=top, graph=data, **placement)
     print(json.dumps(found, indent=2) if as_json else "\n".join(map(printable, _lines(found))))
 
 

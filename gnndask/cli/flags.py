@@ -32,6 +32,8 @@ Data = Annotated[str, typer.Argument(help="demo, a public data set, a store, or 
 
 @dataclass(frozen=True)
 class ModelChoice(Options):
+    """The `--model` option."""
+
     model: Literal["gcn", "sage", "gat", "gin", "gcnii"] = option(
         "gcn", "Model", "A built-in model."
     )
@@ -39,7 +41,7 @@ class ModelChoice(Options):
 
 @dataclass(frozen=True)
 class Config(Options):
-    """Flags only. A file of options must not run code, or name another such file."""
+    """Options that a config file may not set, as it must not run code or name another."""
 
     module: str | None = option(
         None, "Model", "Run a file, and take its model in place of a built-in one: FILE.py:NAME."
@@ -51,7 +53,7 @@ TRAIN_OPTIONS: tuple[type, ...] = (ModelChoice, *MODELS.values(), Settings, Plac
 
 
 def with_flags(*owners: type) -> Callable[[Command], Command]:
-    """The command's `**options` gets those that were given, by flag or by file."""
+    """Add a flag for each option of `owners`. `**options` gets those set by flag or config."""
 
     def decorate(command: Command) -> Command:
         declared = declared_options(*owners)
@@ -123,7 +125,7 @@ def _parameter(declared: Field[Any]) -> inspect.Parameter:
 
 
 def read_config(path: Path, owners: Sequence[type]) -> dict[str, Any]:
-    """Keys are the flags' names, with - or _, at the top or under headings such as [model]."""
+    """Read options from TOML. Keys are flag names, with - or _, at the top or under headings."""
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:

@@ -80,7 +80,7 @@ def _target_lines(targets: dict[str, dict[str, float] | None]) -> list[str]:
 
 
 def _target_spread(found: dict[str, float]) -> str:
-    """With enough digits to tell the least from the greatest."""
+    """A target's statistics, with enough digits to tell its least from its greatest."""
     ratio = abs(found["mean"]) / found["std"] if found["std"] else 0
     digits = 3 + len(str(int(ratio)))
     ends = (f"{key} {found[key]:.{digits}g}" for key in ("min", "mean", "max"))

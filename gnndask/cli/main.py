@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from gnndask import cli
-from gnndask.cli.streams import outlasting_its_reader
+from gnndask.cli.streams import ignoring_broken_pipe
 from gnndask.cli.table_flags import PointsToPrepare
 from gnndask.errors import InputError, TrainingError
 from gnndask.version import __version__
@@ -41,7 +41,7 @@ def _options(
 
 
 def main() -> None:
-    sys.stdout, sys.stderr = map(outlasting_its_reader, (sys.stdout, sys.stderr))
+    sys.stdout, sys.stderr = map(ignoring_broken_pipe, (sys.stdout, sys.stderr))
     # So that a job's time limit unwinds as Ctrl-C does: workers are stopped and files are whole.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # nohup has it ignored

@@ -10,7 +10,7 @@ from gnndask.options import no_such
 
 
 def load_model(module: str) -> Model:
-    """An instance of `gd.nn.Model`, or a subclass that takes no arguments."""
+    """Load FILE.py:NAME, which is a `gd.nn.Model` or a subclass that takes no arguments."""
     file, _, name = module.rpartition(":")
     if not (file and name):
         raise InputError(f"--module is a file and a name, as in models.py:Mine, not {module!r}.")

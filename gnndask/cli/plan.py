@@ -36,19 +36,21 @@ def plan(
     if "latency" in options and not hardware.bandwidth:
         raise InputError("--latency is for the link that --bandwidth describes.")
     model, options = split_model(options)
-    settings, place = Settings(**pick(options, Settings)), Placement(**pick(options, Placement))
+    settings, placement = Settings(**pick(options, Settings)), Placement(**pick(options, Placement))
 
+    from gnndask.forecast.graph_model import GraphModel
     from gnndask.forecast.report import forecast, forecast_by_size
-    from gnndask.forecast.sketch import Sketch
     from gnndask.training.jobs import make_job, open_graph
 
     if data is None:
-        sketch = Sketch.of(GraphSize(**size), settings.undirected)
-        report = forecast_by_size(sketch.job(model, settings), sketch, place, hardware)
+        graph_model = GraphModel.of(GraphSize(**size), settings.undirected)
+        report = forecast_by_size(
+            graph_model.job(model, settings), graph_model, placement, hardware
+        )
     else:
         graph = open_graph(data, settings.undirected)
         job, hops = make_job(model, graph, settings)
-        report = forecast(job, graph, hops, place, hardware)
+        report = forecast(job, graph, hops, placement, hardware)
     print(json.dumps(report, indent=2) if as_json else "\n".join(_lines(report)))
 
 

@@ -27,6 +27,8 @@ from gnndask.training.settings import Placement
 
 @dataclass(frozen=True)
 class PredictionPlacement(Placement):
+    """A placement whose precision defaults to that of training."""
+
     precision: Literal["float32", "tf32", "bfloat16"] = option(
         None, "Place", "By default, as in training."
     )
@@ -58,7 +60,7 @@ def predict(
     target: Target = None,
     weight: Weight = None,
     drop_unknown_edges: DropUnknown = False,
-    **place: Any,
+    **placement: Any,
 ) -> None:
     """Write each node's predicted class, labels or values."""
     tables = [table for table in (edges, nodes) if table is not None]
@@ -70,7 +72,7 @@ def predict(
     columns |= {"drop_unknown_edges": True} if drop_unknown_edges else {}
     if (given := [*columns, *["undirected"] * undirected]) and data is None and not tables:
         raise InputError(f"{flag(given[0])} is for another graph: DATA, or --edges and --nodes.")
-    Placement(**place)
+    Placement(**placement)
     _check_outputs(out, embeddings, tables)
 
     from gnndask.graph.build import build_graph
@@ -89,7 +91,7 @@ def predict(
     elif data is not None:
         graph = load(data, undirected=undirected, recipe=recipe)
     with showing_messages():
-        predictions = trained.predict(graph, embeddings=embeddings is not None, **place)
+        predictions = trained.predict(graph, embeddings=embeddings is not None, **placement)
         predictions.write(out)
         print(f"Wrote {len(predictions['id']):,} predictions to {printable(str(out))}")
         if embeddings is not None:

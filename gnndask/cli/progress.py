@@ -19,7 +19,7 @@ Record = dict[str, Any]
 
 @contextmanager
 def showing_messages() -> Iterator[None]:
-    """The library's own messages, such as the dashboard's address."""
+    """Print the library's log messages, such as the dashboard's address."""
 
     class Printer(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
@@ -55,7 +55,7 @@ def scores_text(record: Record, splits: tuple[str, ...]) -> str:
 
 @contextmanager
 def showing_epochs(epochs: int) -> Iterator[Callable[[Record], None]]:
-    on_terminal, latest_scores, pace = sys.stdout.isatty(), "", TimeLeft()
+    on_terminal, latest_scores, time_left = sys.stdout.isatty(), "", TimeLeft()
 
     def on_epoch(record: Record) -> None:
         nonlocal latest_scores
@@ -63,8 +63,8 @@ def showing_epochs(epochs: int) -> Iterator[Callable[[Record], None]]:
         latest_scores = scores_text(record, splits) or latest_scores
         epoch, seconds = record["epoch"], record["train_seconds"] + record["eval_seconds"]
         parts = [f"loss {record['loss']:.4f}", latest_scores]
-        pace.add(record)
-        if (mean := pace.epoch_seconds) is not None:
+        time_left.add(record)
+        if (mean := time_left.epoch_seconds) is not None:
             parts.append(_time_left(mean * (epochs - epoch)))
         if mean is not None or epoch == epochs or seconds >= LINE_SECONDS:
             show(epoch, "  ".join(filter(None, parts)))

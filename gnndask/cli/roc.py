@@ -64,7 +64,7 @@ def roc(
     **options: Any,
 ) -> None:
     """Train ROC's model on ROC's files, and print its log lines."""
-    widths, place = _widths(layers), Placement(**options)
+    widths, placement = _widths(layers), Placement(**options)
     settings = Settings(
         epochs=epochs, lr=lr, weight_decay=weight_decay, seed=seed, undirected=undirected, out=out
     )
@@ -78,8 +78,10 @@ def roc(
             print(log_line(record), file=stdout, flush=True)
 
     with redirect_stdout(sys.stderr), showing_messages():
-        place = place_on_gpus(place, gpus)
-        train_roc(file, RocModel(widths, dropout), settings, place, decay_rate, decay_step, show)
+        placement = place_on_gpus(placement, gpus)
+        train_roc(
+            file, RocModel(widths, dropout), settings, placement, decay_rate, decay_step, show
+        )
 
 
 def _widths(layers: str) -> tuple[int, ...]:

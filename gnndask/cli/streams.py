@@ -17,8 +17,8 @@ class _Unfailing(io.FileIO):
             return len(data)
 
 
-def outlasting_its_reader(stream: TextIO) -> TextIO:
-    """One that has been redirected within this process is left as it is."""
+def ignoring_broken_pipe(stream: TextIO) -> TextIO:
+    """Wrap a standard stream to ignore a closed reader, unless it has been redirected."""
     if not (isinstance(stream, io.TextIOWrapper) and stream in (sys.__stdout__, sys.__stderr__)):
         return stream
     return io.TextIOWrapper(

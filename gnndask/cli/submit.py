@@ -38,8 +38,10 @@ def submit(
     cluster, options = combine(profile, options)
     if isinstance(cluster, Local):
         if dry_run:
-            place = (f"{flag(name)}={value}" for name, value in pick(options, Placement).items())
-            print(f"No job script: it runs as gnndask train does with {shlex.join(place)}")
+            placement = (
+                f"{flag(name)}={value}" for name, value in pick(options, Placement).items()
+            )
+            print(f"No job script: it runs as gnndask train does with {shlex.join(placement)}")
         else:
             run_training(data, options)
         return
@@ -70,19 +72,19 @@ def combine(path: Path, given: dict[str, Any]) -> tuple[Profile, dict[str, Any]]
             raise InputError(f"submit starts its own cluster. For {flag(name)}, use gnndask train.")
     split_model(options)
     Settings(**pick(options, Settings))
-    place = Placement(**pick(options, Placement))
+    placement = Placement(**pick(options, Placement))
 
-    changes: dict[str, Any] = {"threads": place.threads or profile.threads}
-    if place.workers:
+    changes: dict[str, Any] = {"threads": placement.threads or profile.threads}
+    if placement.workers:
         if not hasattr(profile, "workers"):
             raise InputError(f"--workers cannot change {path}: its machines set their number.")
         changes["workers"] = options.pop("workers")
     if isinstance(profile, Remote):
         # Never "auto": a worker could take a GPU that it sees but that the queue gave to another.
-        changes["gpu"] = profile.gpu if place.device == "auto" else place.device == "cuda"
+        changes["gpu"] = profile.gpu if placement.device == "auto" else placement.device == "cuda"
         options["device"] = "cuda" if changes["gpu"] else "cpu"
     elif isinstance(profile, Cuda):
-        if place.device == "cpu":
+        if placement.device == "cpu":
             raise InputError(f"{path} starts a worker for each GPU, and --device is cpu.")
         options["device"] = "cuda"
     profile = replace(profile, **changes)
@@ -93,7 +95,7 @@ def combine(path: Path, given: dict[str, Any]) -> tuple[Profile, dict[str, Any]]
 
 
 def _has_work(data: str, options: dict[str, Any], profile: Profile) -> bool:
-    """Finds a mistake in the data, run folder or memory now, and not after hours in a queue."""
+    """Whether the run is unfinished. It checks the data, folder and memory before any queueing."""
     from gnndask.forecast.least_memory import refuse_small_workers
     from gnndask.runs.folder import RunFolder
     from gnndask.training.recording.recorder import Recorder

@@ -22,7 +22,7 @@ def train(data: Data, **options: Any) -> None:
 
 
 def run_training(data: str, options: dict[str, Any], client: object | None = None) -> None:
-    """All of the command. `options` are its flags by name, and `client` is a Dask client."""
+    """Run `gnndask train` with its flags by name, on a Dask `client` if one is given."""
     model, options = split_model(options)
     Settings(**pick(options, Settings))  # a mistake is named before the slow imports
 
@@ -62,7 +62,7 @@ def _time_saved(folder: Path | None) -> int | None:
 
 @contextmanager
 def _new_folder(data: str) -> Iterator[Path]:
-    """Made at once, so that runs that start together get one each; removed if it stays empty."""
+    """Create a unique folder under runs/, and remove it afterwards if it is still empty."""
     name = Path(os.path.abspath(data)).stem.lstrip(".")[:100] or "run"  # noqa: PTH100
     for number in itertools.count(1):
         folder = Path("runs", f"{name}-{number}" if number > 1 else name)

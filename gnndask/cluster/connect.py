@@ -53,7 +53,7 @@ def check_client(client: object) -> Client:
 
 @contextmanager
 def dask_silenced() -> Iterator[None]:
-    """Dask prints a traceback for each connection that closes under it."""
+    """Hide Dask's log, which has a traceback for each connection that closes under it."""
 
     def is_not_dasks(record: logging.LogRecord) -> bool:
         return not record.name.startswith("distributed")
@@ -66,7 +66,7 @@ def dask_silenced() -> Iterator[None]:
 
 
 def _read_address(scheduler_file: Path) -> str:
-    """A job script may start the scheduler and the run together. Dask would wait for ever."""
+    """Read the scheduler's address, with a timeout: a job script may only just have started it."""
     deadline = time.monotonic() + CONNECT_SECONDS
     while True:
         try:

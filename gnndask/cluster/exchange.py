@@ -27,16 +27,23 @@ SMALLEST_IN_PLACE = 1 << 16  # bytes; less is copied behind its header, to trave
 
 
 class Abandoned(TrainingError):
+    """The client released the worker group while this worker was using it."""
+
     def __init__(self, message: str = "The run was abandoned.") -> None:
         super().__init__(message)
 
 
 class WorkerExchange:
-    """`transfer` and `check` are for the task's thread. The rest runs on the event loop."""
+    """Transfers to peers. `transfer` and `check` run on a task's thread, the rest on the loop."""
 
-    def __init__(self, host: Worker, run: str, names: Mapping[str, str]) -> None:
+    def __init__(self, host: Worker, group_id: str, names: Mapping[str, str]) -> None:
         """`names` are those of the run's workers, in order, by address."""
-        self._host, self._run, self._names, self._addresses = host, run, names, list(names)
+        self._host, self._group_id, self._names, self._addresses = (
+            host,
+            group_id,
+            names,
+            list(names),
+        )
         self.worker, self.workers = self._addresses.index(host.address), len(names)
         self._loop = internals.event_loop(host)
         self._numbers = itertools.count()
@@ -96,7 +103,7 @@ class WorkerExchange:
             try:
                 if peer not in self._outgoing:
                     self._outgoing[peer] = await internals.connect(
-                        self._host, self._addresses[peer], HANDLER, self._run, self.worker
+                        self._host, self._addresses[peer], HANDLER, self._group_id, self.worker
                     )
                 await _write(self._outgoing[peer], number, arrays)
             except OSError as error:

@@ -16,11 +16,12 @@ class FatalError(InputError):
 
 
 class WorkersLost(TrainingError):
+    """Workers died or fell silent. `causes` has a sentence for each one's address."""
+
     def __init__(self, causes: dict[str, str]) -> None:
-        """A sentence for each address."""
         super().__init__(" ".join(causes.values()))
         self.causes = causes
 
 
 class WorkersCutOff(WorkersLost):
-    """They are alive, but their links to some of the others are cut."""
+    """Workers are alive, but cannot reach some of their peers."""

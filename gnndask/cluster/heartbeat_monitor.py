@@ -16,13 +16,15 @@ from gnndask.errors import InputError, TrainingError
 
 POLL_SECONDS = 0.5
 SCHEDULER_SECONDS = 60.0  # a scheduler that is silent this long counts as frozen
-HINDSIGHT_POLLS = 2  # a worker's peers may learn of its death before the scheduler does
+POLLS_AFTER_ERROR = 2  # a worker's peers may learn of its death before the scheduler does
 PROBE_AFTER = 0.25  # of the timeout; the links of a step that takes longer are tried
 
 Result = TypeVar("Result")
 
 
 class Member(NamedTuple):
+    """The identity of one worker process."""
+
     name: str
     address: str
     folder: str  # tells a restarted worker from the one that had its address
@@ -32,13 +34,15 @@ class Member(NamedTuple):
 
 
 class Heartbeat(NamedTuple):
+    """A worker's state at the last poll of the scheduler."""
+
     status: str
     last_seen: float
     silent_seconds: float  # or paused
 
 
 def in_background(call: Callable[[], Result]) -> Future[Result]:
-    """On a daemon thread, because the call may never return."""
+    """Run `call` on a daemon thread, because it may never return."""
     outcome: Future[Result] = Future()
 
     def work() -> None:
@@ -52,30 +56,30 @@ def in_background(call: Callable[[], Result]) -> Future[Result]:
 
 
 def in_order(members: Iterable[Member]) -> list[Member]:
-    """An order that is the same for the same cluster."""
+    """Sort workers by name, with 2 before 10, so that a cluster always has one order."""
     return sorted(members, key=lambda member: (len(member.name), member.name))
 
 
 def running_workers(client: Client) -> dict[str, str]:
-    """Names by address."""
+    """The running workers' names, by address."""
     running = (member for member, facts in _members(client).items() if facts["status"] == "running")
     return {member.address: member.name for member in in_order(running)}
 
 
 class HeartbeatMonitor:
-    """Follows the heartbeats of all the cluster's workers, and the links between a step's."""
+    """Detects lost workers by their heartbeats, and cut links by probing them."""
 
     def __init__(self, client: Client, timeout: float) -> None:
         self._client, self._timeout = client, timeout
         self._heartbeats: dict[Member, Heartbeat] = {}
-        self._looked = -math.inf
+        self._polled = -math.inf
 
-    def look(self, unless_within: float = 0.0) -> None:
-        if time.monotonic() - self._looked < unless_within:
+    def poll(self, unless_within: float = 0.0) -> None:
+        if time.monotonic() - self._polled < unless_within:
             return
         members, before, now = _members(self._client), self._heartbeats, time.monotonic()
         # Capped, or a client or scheduler that was suspended would blame the workers.
-        passed, self._looked = min(now - self._looked, 2 * POLL_SECONDS), now
+        passed, self._polled = min(now - self._polled, 2 * POLL_SECONDS), now
         self._heartbeats = {}
         for member, facts in members.items():
             status, last_seen, last = facts["status"], facts["last_seen"], before.get(member)
@@ -88,24 +92,24 @@ class HeartbeatMonitor:
         return member in self._heartbeats
 
     def responsive(self) -> list[Member]:
-        """As of the last look."""
+        """The workers that were running and not silent at the last poll."""
         running = (
             member
             for member, heartbeat in self._heartbeats.items()
             if heartbeat.status == "running"
         )
-        return in_order(member for member in running if not self._loss(member))
+        return in_order(member for member in running if not self._why_lost(member))
 
     def check(self, members: Sequence[Member]) -> None:
-        """As of the last look."""
-        if causes := {each.address: cause for each in members if (cause := self._loss(each))}:
+        """Raise `WorkersLost` if any of the members was lost at the last poll."""
+        if causes := {each.address: cause for each in members if (cause := self._why_lost(each))}:
             raise WorkersLost(causes)
 
     def wait(self, call: Callable[[], Result], members: Sequence[Member]) -> Result:
-        """For as long as all the members are there, and reach each other."""
+        """Return `call()`, or raise as soon as a member is lost or cut off."""
         outcome, probe, probed = in_background(call), None, time.monotonic()
         while not wait([outcome], POLL_SECONDS).done:
-            self.look()
+            self.poll()
             self.check(members)
             if probe and probe.done():
                 _check_links(probe, members)
@@ -117,13 +121,13 @@ class HeartbeatMonitor:
         except InputError:
             raise
         except (Exception, CancelledError) as error:
-            for poll in range(HINDSIGHT_POLLS + 1):
-                time.sleep(POLL_SECONDS if poll else 0)
-                self.look()
+            for attempt in range(POLLS_AFTER_ERROR + 1):
+                time.sleep(POLL_SECONDS if attempt else 0)
+                self.poll()
                 self.check(members)  # a dead worker is the cause of what its peers report
             probe = probe or self.probe(members, members)
             while not wait([probe], POLL_SECONDS).done:
-                self.look()
+                self.poll()
                 self.check(members)
             _check_links(probe, members)
             if isinstance(error, RetryableError):
@@ -137,7 +141,7 @@ class HeartbeatMonitor:
         workers, tried = ([each.address for each in group] for group in (members, ends))
         return in_background(lambda: links.find_cuts(self._client, workers, tried, self._timeout))
 
-    def _loss(self, member: Member) -> str | None:
+    def _why_lost(self, member: Member) -> str | None:
         heartbeat = self._heartbeats.get(member)
         if heartbeat is None or heartbeat.status in ("closing", "closing_gracefully"):
             return f"{member} was lost: it died or left the cluster."

@@ -21,7 +21,7 @@ def event_loop(worker: Worker) -> asyncio.AbstractEventLoop:
 
 
 async def add_plugin(worker: Worker, name: str, plugin: WorkerPlugin) -> None:
-    """On this worker alone, unless it has one of that name.
+    """Add a plugin to this worker alone, unless it has one of that name.
 
     The scheduler would hand a registered plugin to every worker that ever joins, and one that
     lacks gnndask could then not start.
@@ -59,18 +59,18 @@ async def greet(worker: Worker, address: str) -> None:
 
 
 def carries_raw_bytes(comm: Comm) -> bool:
-    """True of TCP and TLS."""
+    """Whether `write_raw` and `read_raw` work on this connection: TCP or TLS."""
     return isinstance(comm, TCP)
 
 
 async def write_raw(comm: Comm, buffers: Sequence[Bytes]) -> None:
-    """From the buffers' own memory to the socket. They are free again when this returns."""
+    """Write buffers to the socket without a copy. They may be reused once this returns."""
     for piece in _pieces(buffers):
         await _stream(comm).write(piece)
 
 
 async def read_raw(comm: Comm, buffers: Sequence[Bytes]) -> None:
-    """From the socket into the buffers' own memory. Dask's `read` would allocate, and we copy."""
+    """Read from the socket straight into the buffers. Dask's `read` would allocate."""
     for piece in _pieces(buffers):
         await _stream(comm).read_into(piece)
 

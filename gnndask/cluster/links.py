@@ -30,7 +30,7 @@ def find_cuts(client: Client, workers: Sequence[str], ends: Sequence[str], secon
 
 
 def to_leave_out(cuts: Cuts, workers: Sequence[str]) -> Cuts:
-    """Workers without which the others all reach each other, with the peers that each lacks.
+    """The workers to drop so that the rest reach each other, with the peers that each lacks.
 
     Those with the most cut links go first, and among equals the last.
     """

@@ -96,7 +96,7 @@ class Processes:
         threading.Thread(target=work, name="gnndask-restart", daemon=True).start()
 
     def replace_dead(self, only_killed: bool = False) -> bool:
-        """Tells whether any is left dead."""
+        """Restart dead workers, and return whether any was left dead."""
         count = len(self._processes)
         with self._lock:
             for worker, process in list(self._processes.items()):
@@ -112,7 +112,7 @@ class Processes:
         return len(self._processes) < count
 
     def stop(self) -> None:
-        """They hold nothing that outlives the run, so there is no reason to ask politely."""
+        """Kill the workers. They hold nothing that outlives the run."""
         self._stopping.set()
         with self._lock:
             for process in self._processes.values():

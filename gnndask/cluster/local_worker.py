@@ -15,7 +15,7 @@ LINGER_SECONDS = 5  # once the scheduler has let the worker go, to see whether t
 
 
 def end_with_client(folder: str) -> None:
-    """The client holds the other end of the pipe, which closes however the client dies."""
+    """Exit when standard input closes, which it does however the client dies."""
     os.read(sys.stdin.fileno(), 1)
     shutil.rmtree(folder, ignore_errors=True)
     os._exit(0)

@@ -1,4 +1,4 @@
-"""Which of a cluster's workers a run may use. Each is examined once, while training goes on."""
+"""Which of a cluster's workers a run may use. Each gets one health check, in the background."""
 
 import concurrent.futures
 import time
@@ -20,38 +20,38 @@ REMINDER_SECONDS = 15.0
 
 
 class HealthCheck(NamedTuple):
+    """A health check in progress. `fault` gives what is wrong with the worker, or None."""
+
     task: Future
     fault: concurrent.futures.Future[str | None]
 
 
 class Probe(NamedTuple):
-    """Of the links between a worker that was cut off and the others."""
+    """A test in progress of the links between a quarantined worker and its peers."""
 
     peers: list[Member]
     cuts: concurrent.futures.Future[Cuts]
 
 
 class Membership:
+    """Tracks which workers are healthy, refused or quarantined."""
+
     def __init__(
         self,
         client: Client,
-        heartbeat_monitor: HeartbeatMonitor,
+        monitor: HeartbeatMonitor,
         on_event: OnEvent,
         remind: Callable[[str], None],
     ) -> None:
-        self._client, self._heartbeat_monitor, self._on_event, self._remind = (
-            client,
-            heartbeat_monitor,
-            on_event,
-            remind,
-        )
+        self._client, self._monitor = client, monitor
+        self._on_event, self._remind = on_event, remind
         self._health_checks: dict[Member, HealthCheck] = {}
-        self._fit: set[Member] = set()
+        self._healthy: set[Member] = set()
         self._refused: dict[Member, str] = {}
         self._cut_off: dict[Member, Probe | None] = {}
         self._under_way = self._needs_gpu = False
         isolate_errors()
-        if fault := heartbeat_monitor.wait(
+        if fault := monitor.wait(
             lambda: client.run_on_scheduler(_health_checker(), __version__), []
         ):
             raise InputError(f"The scheduler {fault}")  # it unpickles every task
@@ -61,73 +61,69 @@ class Membership:
             self._health_checks.popitem()[1].task.release()
 
     def begin(self, members: Sequence[Member], needs_gpu: bool) -> None:
-        """From now on an unfit worker is left out, where before it was the user's mistake."""
+        """Mark the job's start. From now on an unhealthy worker is left out, not an error."""
         self._under_way, self._needs_gpu = True, needs_gpu
         if needs_gpu:
             self.close()
-            self._fit &= set(members)
+            self._healthy &= set(members)
 
     def refuse(self, member: Member, reason: str) -> None:
-        self._fit.discard(member)
+        self._healthy.discard(member)
         self._refused[member] = reason
         self._on_event("worker-refused", f"{reason} The run goes on without that worker.")
 
-    def set_aside(self, member: Member) -> None:
-        """Until it and all the other workers reach each other."""
+    def quarantine(self, member: Member) -> None:
+        """Leave a worker out until it and all the others reach each other."""
         self._cut_off[member] = None
 
     def ready(self) -> list[Member]:
-        """Those that are fit and responsive, as of the watch's last look. It never waits."""
-        responsive = self._heartbeat_monitor.responsive()
-        for member, health_check in list(self._health_checks.items()):
-            if health_check.fault.done() or not self._heartbeat_monitor.knows(member):
+        """The healthy workers that were responsive at the last poll. It never blocks."""
+        responsive = self._monitor.responsive()
+        for member, check in list(self._health_checks.items()):
+            if check.fault.done() or not self._monitor.knows(member):
                 self._health_checks.pop(member).task.release()
-                if health_check.fault.done() and not health_check.fault.exception():
-                    self._admit_or_refuse(member, health_check.fault.result())
+                if check.fault.done() and not check.fault.exception():
+                    self._admit_or_refuse(member, check.fault.result())
         for member in responsive:
             if not (
-                member in self._fit or member in self._refused or member in self._health_checks
+                member in self._healthy or member in self._refused or member in self._health_checks
             ):
                 self._health_checks[member] = self._check_health(member)
-        fit = [member for member in responsive if member in self._fit]
+        healthy = [member for member in responsive if member in self._healthy]
         for member in list(self._cut_off):
-            peers = [each for each in fit if each not in self._cut_off]
-            if not self._heartbeat_monitor.knows(member) or (
-                member in fit and self._reaches(member, peers)
+            peers = [each for each in healthy if each not in self._cut_off]
+            if not self._monitor.knows(member) or (
+                member in healthy and self._reaches(member, peers)
             ):
                 del self._cut_off[member]
-        return [member for member in fit if member not in self._cut_off]
+        return [member for member in healthy if member not in self._cut_off]
 
     def wait_for(self, count: int, seconds: float, reason: str) -> None:
-        """Until so many are ready. Those that are being examined are waited for too."""
+        """Block until `count` workers are ready and the pending health checks have ended."""
         wanted = "a worker" if count == 1 else f"{count} workers"
         started, reminded, announced = time.monotonic(), 0.0, False
         while True:
-            self._heartbeat_monitor.look()
+            self._monitor.poll()
             enough, waited = len(self.ready()) >= count, time.monotonic() - started
-            responsive = self._heartbeat_monitor.responsive()
-            health_checks = [
-                health_check.fault
-                for each, health_check in self._health_checks.items()
-                if each in responsive
+            responsive = self._monitor.responsive()
+            pending = [
+                check.fault for each, check in self._health_checks.items() if each in responsive
             ]
-            if enough and (not health_checks or waited > HEALTH_CHECK_SECONDS):
+            if enough and (not pending or waited > HEALTH_CHECK_SECONDS):
                 return
-            if waited >= seconds + (HEALTH_CHECK_SECONDS if health_checks else 0):
+            if waited >= seconds + (HEALTH_CHECK_SECONDS if pending else 0):
                 came = "No worker joined" if count == 1 else f"There were not {wanted}"
                 causes = filter(None, [reason, *list(self._refused.values())[-1:]])
                 raise TrainingError(" ".join([f"{came} within {seconds:g} s.", *causes]))
-            if not (health_checks or announced):
+            if not (pending or announced):
                 announced = True
                 self._on_event("waiting", f"Waiting up to {seconds:g} s for {wanted} to join.")
             if waited - reminded >= REMINDER_SECONDS:
                 reminded = waited
                 self._remind(f"Still waiting for {wanted}, after {waited:.0f} of {seconds:g} s.")
-            if health_checks:
-                concurrent.futures.wait(health_checks, POLL_SECONDS)
-            if not health_checks or any(
-                health_check.done() and health_check.exception() for health_check in health_checks
-            ):
+            if pending:
+                concurrent.futures.wait(pending, POLL_SECONDS)
+            if not pending or any(check.done() and check.exception() for check in pending):
                 time.sleep(POLL_SECONDS)
 
     def _reaches(self, member: Member, peers: list[Member]) -> bool:
@@ -138,9 +134,7 @@ class Membership:
                 return False
             if not (probe.cuts.exception() or probe.cuts.result()):
                 return True
-        self._cut_off[member] = Probe(
-            peers, self._heartbeat_monitor.probe([member, *peers], [member])
-        )
+        self._cut_off[member] = Probe(peers, self._monitor.probe([member, *peers], [member]))
         return not peers
 
     def _check_health(self, member: Member) -> HealthCheck:
@@ -156,7 +150,7 @@ class Membership:
 
     def _admit_or_refuse(self, member: Member, fault: str | None) -> None:
         if fault is None:
-            self._fit.add(member)
+            self._healthy.add(member)
         elif self._under_way:
             self.refuse(member, f"{member} {fault}")
         else:
@@ -164,7 +158,7 @@ class Membership:
 
 
 def _health_checker() -> Callable[..., str | None]:
-    """Nested, so that it is sent whole and not by its name, which the other side may not know."""
+    """The health check, as a closure: it is pickled whole, for a peer that may lack gnndask."""
 
     def find_fault(version: str, needs_gpu: bool = False, is_worker: bool = False) -> str | None:
         try:

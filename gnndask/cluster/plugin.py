@@ -30,7 +30,9 @@ UNWINDING_SECONDS = 2.0  # for a task that has failed to let go of its arrays
 
 @dataclass
 class WorkerRun:
-    runner: str
+    """What a worker holds for one worker group: its connections, backend and partitions."""
+
+    run_id: str
     load_key: Key
     exchange: WorkerExchange
     backend: Backend
@@ -39,67 +41,72 @@ class WorkerRun:
     busy: threading.Lock = field(default_factory=threading.Lock)  # held by the task that uses it
 
 
-class Remains(NamedTuple):
-    """Of a load that was dropped. A task's error holds its arrays in a cycle for a while."""
+class ReleasedRun(NamedTuple):
+    """Tracks a released run until its arrays are freed, which a traceback can delay."""
 
-    runner: str
+    run_id: str
     busy: threading.Lock
     backend: weakref.ref[Backend]  # whatever holds the arrays holds this too
 
     def collect(self) -> bool:
-        """Tells whether they are gone."""
+        """Collect garbage if need be, and return whether the arrays are freed."""
         if self.backend() is not None:
             gc.collect()
         return self.backend() is None
 
 
 class RunsPlugin(WorkerPlugin):
+    """Keeps a worker's runs, and releases each when Dask releases its load task."""
+
     def __init__(self) -> None:
-        self.runs: dict[str, WorkerRun] = {}  # by worker group
-        self._dropped: list[Remains] = []
+        self.runs: dict[str, WorkerRun] = {}  # by the worker group's id
+        self._released: list[ReleasedRun] = []
 
     def setup(self, worker: Worker) -> None:
         internals.add_handler(worker, HANDLER, self._accept)
 
     def teardown(self, worker: Worker) -> None:
-        for run in list(self.runs):
-            self._drop(run)
+        for group_id in list(self.runs):
+            self._release(group_id)
 
     def transition(self, key: Key, start: str, finish: str, **_: Any) -> None:
         if finish in ("released", "forgotten", "cancelled", "error"):
-            for run, worker_run in list(self.runs.items()):
-                if key == worker_run.load_key:
-                    self._drop(run)
+            for group_id, run in list(self.runs.items()):
+                if key == run.load_key:
+                    self._release(group_id)
 
-    def host(self, worker_group: str, worker_run: WorkerRun) -> None:
-        """Returns when the run's earlier partitions are gone, as both may not fit at once."""
-        self.runs[worker_group] = worker_run
-        for remains in self._dropped:
-            if remains.runner == worker_run.runner and remains.busy is not worker_run.busy:
-                with remains.busy:
+    def add(self, group_id: str, run: WorkerRun) -> None:
+        """Add a run, and wait until its earlier partitions are freed: both may not fit."""
+        self.runs[group_id] = run
+        for released in self._released:
+            if released.run_id == run.run_id and released.busy is not run.busy:
+                with released.busy:
                     deadline = time.monotonic() + UNWINDING_SECONDS
-                    while not remains.collect() and time.monotonic() < deadline:
+                    while not released.collect() and time.monotonic() < deadline:
                         time.sleep(0.05)
 
-    def worker_run(self, run: str) -> WorkerRun:
-        if (worker_run := self.runs.get(run)) is None:
+    def get(self, group_id: str) -> WorkerRun:
+        if (run := self.runs.get(group_id)) is None:
             raise Abandoned
-        return worker_run
+        return run
 
-    def _drop(self, run: str) -> None:
-        worker_run = self.runs.pop(run)
-        worker_run.exchange.abandon()
-        remains = Remains(worker_run.runner, worker_run.busy, weakref.ref(worker_run.backend))
-        self._dropped = [*(each for each in self._dropped if each.backend() is not None), remains]
-        _collect_later(remains, FIRST_PAUSE)
+    def _release(self, group_id: str) -> None:
+        run = self.runs.pop(group_id)
+        run.exchange.abandon()
+        released = ReleasedRun(run.run_id, run.busy, weakref.ref(run.backend))
+        self._released = [
+            *(each for each in self._released if each.backend() is not None),
+            released,
+        ]
+        _collect_later(released, FIRST_PAUSE)
 
-    async def _accept(self, comm: Comm, run: str, sender: int) -> None:
-        if run in self.runs:
-            await self.runs[run].exchange.accept(comm, sender)
+    async def _accept(self, comm: Comm, group_id: str, sender: int) -> None:
+        if group_id in self.runs:
+            await self.runs[group_id].exchange.accept(comm, sender)
 
 
 def installed(worker: Worker) -> RunsPlugin:
-    """For a task's thread. The first call on a worker installs it."""
+    """The worker's plugin, installed on first use. Call it from a task's thread."""
     if NAME not in worker.plugins:
         adding = internals.add_plugin(worker, NAME, RunsPlugin())
         asyncio.run_coroutine_threadsafe(adding, internals.event_loop(worker)).result()
@@ -108,11 +115,11 @@ def installed(worker: Worker) -> RunsPlugin:
     return found
 
 
-def _collect_later(remains: Remains, pause: float) -> None:
-    """An idle worker seldom collects garbage."""
+def _collect_later(released: ReleasedRun, pause: float) -> None:
+    """Collect garbage, with backoff, until the run is freed. An idle worker seldom does."""
 
     def collect() -> None:
-        if not remains.collect() and pause < LAST_PAUSE:
-            _collect_later(remains, 2 * pause)
+        if not released.collect() and pause < LAST_PAUSE:
+            _collect_later(released, 2 * pause)
 
     asyncio.get_running_loop().call_later(pause, collect)

@@ -29,7 +29,7 @@ from gnndask.runtime.runner import Arguments, LoadedJob, OnEvent, gpus_here
 
 # Tries of one step. Losses get more, since pre-emption takes workers one after the other.
 ERROR_TRIES, LOSS_TRIES = 3, 10
-LONGEST_CALM_SECONDS = 60.0
+MAX_COOLDOWN_SECONDS = 60.0
 WARNINGS = ("worker-lost", "worker-failed", "worker-refused")
 
 Result = TypeVar("Result")
@@ -39,6 +39,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class RunnerConfig:
+    """A cluster runner's timeouts, in seconds, and its limits."""
+
     worker_timeout: float
     worker_wait: float
     partitions: int | None = None  # and so the most workers; by default, one for each worker
@@ -46,6 +48,8 @@ class RunnerConfig:
 
 
 class ClusterRunner:
+    """Runs a job on Dask workers, and retries a step when workers fail or leave."""
+
     round_seconds = 1.0  # scheduling a round takes some 20 ms
 
     def __init__(
@@ -54,93 +58,89 @@ class ClusterRunner:
         """Takes the workers that are there now, or waits for the first."""
         self.client, self._config, self._on_event = client, config, on_event
         self.workers = 0
-        self._id = uuid.uuid4().hex
-        self._heartbeat_monitor = HeartbeatMonitor(client, config.worker_timeout)
-        self._membership = Membership(client, self._heartbeat_monitor, self._tell, log.info)
+        self._run_id = uuid.uuid4().hex
+        self._monitor = HeartbeatMonitor(client, config.worker_timeout)
+        self._membership = Membership(client, self._monitor, self._emit, log.info)
         self._loaded_job: LoadedJob | None = None
-        self._worker_group: WorkerGroup | None = None
+        self._group: WorkerGroup | None = None
         self._members: list[Member] = []
-        self._proven: list[
-            Member
-        ] = []  # the last worker group to have loaded the job and taken a step
-        self._fewest, self._shortfall = 1, ""  # workers that the job needs, and why
+        self._last_good: list[Member] = []  # the last workers to load the job and take a step
+        self._min_workers, self._shortfall = 1, ""  # workers that the job needs, and why
         self._loading = self._recovering = False
-        self._wasted = self._calm_until = 0.0
+        self._wasted = self._cooldown_until = 0.0
         try:
-            self._persist(lambda worker_group: None)
+            self._with_retries(lambda group: None)
         except BaseException:
             self.close()
             raise
 
     def close(self) -> None:
-        self._disband()
+        self._close_group()
         self._membership.close()
 
     def count_gpus(self, required: bool) -> int:
         return min(
-            self._persist(
-                lambda worker_group: worker_group.on_each("count-gpus", gpus_here, required)
-            )
+            self._with_retries(lambda group: group.on_each("count-gpus", gpus_here, required))
         )
 
     def load(self, job: Job, graph: Graph, hops: np.ndarray, partitioning: Partitioning) -> None:
-        self._loaded_job, self._proven, self._fewest = LoadedJob(job, graph, hops), [], 1
+        self._loaded_job, self._last_good, self._min_workers = LoadedJob(job, graph, hops), [], 1
         self._membership.begin(self._members, needs_gpu=job.request.device == "cuda")
         self.recut(partitioning)
 
     def recut(self, partitioning: Partitioning) -> None:
-        self._disband()
+        self._close_group()
         self.partitioning = partitioning
-        self._persist(lambda worker_group: None)
+        self._with_retries(lambda group: None)
 
     def run_round(self, state: State, epochs: int) -> tuple[State, list[Record]]:
-        return self._persist(lambda worker_group: worker_group.run_round(state, epochs))
+        return self._with_retries(lambda group: group.run_round(state, epochs))
 
     def call(self, function: Callable[..., Result], arguments: Arguments) -> list[Result]:
-        return self._persist(lambda worker_group: worker_group.call(function, arguments))
+        return self._with_retries(lambda group: group.call(function, arguments))
 
-    def _persist(self, step: Callable[[WorkerGroup], Result]) -> Result:
+    def _with_retries(self, step: Callable[[WorkerGroup], Result]) -> Result:
         tries: Counter[type] = Counter()
         while True:
             started = time.monotonic()
             try:
                 members = self._rendezvous()
                 started = time.monotonic()  # a wait for workers is no part of the try
-                result = step(self._worker_group_of(members))
-                self._proven = members if self._loaded_job else []
+                result = step(self._group_of(members))
+                self._last_good = members if self._loaded_job else []
                 return result
             except (WorkersLost, RetryableError, FatalError) as failure:
-                self._disband()
+                self._close_group()
                 self._wasted += time.monotonic() - started
                 tries[type(failure)] += 1
-                self._answer(failure, tries)
+                self._handle_failure(failure, tries)
                 self._recovering = True
             except BaseException:
-                self._disband()  # its workers may be left in the middle of the step
+                self._close_group()  # its workers may be left in the middle of the step
                 raise
 
-    def _answer(
+    def _handle_failure(
         self, failure: WorkersLost | RetryableError | FatalError, tries: Counter[type]
     ) -> None:
-        """Prepares the next try, or raises."""
+        """Drop the workers at fault so that the step can be retried, or raise."""
         count = tries[type(failure)]
         if isinstance(failure, WorkersLost):
             for member in [each for each in self._members if each.address in failure.causes]:
                 self._members.remove(member)
                 if isinstance(failure, WorkersCutOff):
-                    self._membership.set_aside(member)
+                    self._membership.quarantine(member)
             for cause in failure.causes.values():
-                self._tell("worker-lost", cause)
+                self._emit("worker-lost", cause)
             if count >= LOSS_TRIES:
                 raise TrainingError(
                     f"Gave up after {count} tries in a row that each lost a worker, as happens "
                     f"when workers are killed for lack of memory. {failure}"
                 ) from failure
         elif isinstance(failure, RetryableError) and count < ERROR_TRIES:
-            self._tell("worker-failed", f"Try {count} of {ERROR_TRIES}: {failure}")
-        elif isinstance(failure, FatalError) and self._is_short_handed():
-            self._fewest, self._shortfall = len(self._members) + 1, str(failure)
-            self._tell("worker-failed", f"Too few workers are left. {failure}")
+            self._emit("worker-failed", f"Try {count} of {ERROR_TRIES}: {failure}")
+        elif isinstance(failure, FatalError) and self._is_loading_on_fewer():
+            self._min_workers, self._shortfall = len(self._members) + 1, str(failure)
+            self._emit("worker-failed", f"Too few workers are left. {failure}")
         elif suspects := self._suspects(failure):
             for member in suspects:
                 self._members.remove(member)
@@ -152,12 +152,12 @@ class ClusterRunner:
         else:
             raise failure
 
-    def _is_short_handed(self) -> bool:
-        return self._loading and len(self._members) < len(self._proven)
+    def _is_loading_on_fewer(self) -> bool:
+        return self._loading and len(self._members) < len(self._last_good)
 
     def _suspects(self, failure: RetryableError | FatalError) -> list[Member]:
-        """Newcomers to leave out, where those that were there before them can go on."""
-        new = [member for member in self._members if member not in self._proven]
+        """The new workers to blame for a failure. Empty if no old worker would be left."""
+        new = [member for member in self._members if member not in self._last_good]
         if len(new) == len(self._members):
             return []
         failed = [member for member in new if member.address == failure.address]
@@ -167,59 +167,57 @@ class ClusterRunner:
 
     def _rendezvous(self) -> list[Member]:
         """The workers for the next step: those that are left, and those that have come."""
-        self._heartbeat_monitor.look(unless_within=POLL_SECONDS if self._worker_group else 0)
-        self._heartbeat_monitor.check(self._members)
-        if len(self._members) < self._fewest:
-            self._membership.wait_for(self._fewest, self._config.worker_wait, self._shortfall)
-        come = [member for member in self._membership.ready() if member not in self._members]
-        if self._worker_group and time.monotonic() < self._calm_until:
+        self._monitor.poll(unless_within=POLL_SECONDS if self._group else 0)
+        self._monitor.check(self._members)
+        if len(self._members) < self._min_workers:
+            self._membership.wait_for(self._min_workers, self._config.worker_wait, self._shortfall)
+        joined = [member for member in self._membership.ready() if member not in self._members]
+        if self._group and time.monotonic() < self._cooldown_until:
             return self._members
         if self._config.partitions:
-            come = come[: self._config.partitions - len(self._members)]
-        self._members = in_order([*self._members, *come])
+            joined = joined[: self._config.partitions - len(self._members)]
+        self._members = in_order([*self._members, *joined])
         if self._loaded_job:
-            for member in come:
-                self._tell("worker-joined", f"{member} joined.")
+            for member in joined:
+                self._emit("worker-joined", f"{member} joined.")
         return list(self._members)
 
-    def _worker_group_of(self, members: list[Member]) -> WorkerGroup:
-        if self._worker_group and self._worker_group.members == members:
-            return self._worker_group
-        self._disband()
+    def _group_of(self, members: list[Member]) -> WorkerGroup:
+        if self._group and self._group.members == members:
+            return self._group
+        self._close_group()
         self.workers = len(members)
-        worker_group = self._worker_group = WorkerGroup(
-            self.client, self._heartbeat_monitor, self._id, members
-        )
+        group = self._group = WorkerGroup(self.client, self._monitor, self._run_id, members)
         if self._loaded_job:
-            self._load(worker_group, self._loaded_job)
-        return worker_group
+            self._load(group, self._loaded_job)
+        return group
 
-    def _load(self, worker_group: WorkerGroup, loaded_job: LoadedJob) -> None:
+    def _load(self, group: WorkerGroup, loaded_job: LoadedJob) -> None:
         started, config, workers = time.monotonic(), self._config, self.workers
         if self.partitioning.workers != workers:
             self.partitioning = partition(loaded_job.graph, config.partitions or workers, workers)
         self._loading = True
-        worker_group.load(
+        group.load(
             loaded_job, self.partitioning, config.shared_memory and config.shared_memory // workers
         )
         self._loading = False
         # Train for as long as this took before cutting again for a newcomer. Workers that come
         # one by one, or one that comes and goes, can then take no more than half of the time.
         now = time.monotonic()
-        self._calm_until = now + min(now - started + self._wasted, LONGEST_CALM_SECONDS)
+        self._cooldown_until = now + min(now - started + self._wasted, MAX_COOLDOWN_SECONDS)
         self._wasted = 0.0
         if self._recovering:
             self._recovering = False
-            self._tell(
+            self._emit(
                 "recovered", f"Recovered: the run goes on with {counted(workers, 'worker')}."
             )
 
-    def _disband(self) -> None:
-        if self._worker_group:
-            self._worker_group.close()
-            self._worker_group = None
+    def _close_group(self) -> None:
+        if self._group:
+            self._group.close()
+            self._group = None
 
-    def _tell(self, kind: str, message: str) -> None:
+    def _emit(self, kind: str, message: str) -> None:
         log.log(logging.WARNING if kind in WARNINGS else logging.INFO, "%s", message)
         if self._on_event:
             self._on_event(kind, message)

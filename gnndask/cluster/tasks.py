@@ -25,8 +25,10 @@ from gnndask.runtime.worker_state import WorkerState
 
 
 class Assignment(NamedTuple):
-    runner: str  # the same for the whole run
-    worker_group: str  # new with each cut
+    """What a worker needs to load its partitions."""
+
+    run_id: str  # the same for the whole run
+    group_id: str  # new with each cut
     job: Job
     partitioning: Partitioning
     names: dict[str, str]  # of the worker group's workers, in order, by address
@@ -34,18 +36,18 @@ class Assignment(NamedTuple):
     memory_limit: int | None
 
 
-class Loaded(NamedTuple):
-    """A lack of memory is no error here, since the client has to weigh every worker's."""
+class LoadResult(NamedTuple):
+    """A worker's answer to a load. Lack of memory is returned, so the client can name the worst."""
 
     device: str
     fallbacks: str | None = None
     needs_slices: bool = False
-    refusal: str | None = None
+    memory_error: str | None = None
     smallest_budget: int = 0
 
 
-def naming_worker(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Calls the function. An error says on which worker it happened."""
+def run_task(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call the function, and raise any error as fatal or retryable, with the worker's name."""
     worker = get_worker()
     try:
         return function(*arguments)
@@ -70,16 +72,18 @@ def sees_store(location: str, fingerprint: str) -> bool:
         return False
 
 
-def load_partitions(assignment: Assignment, names: Sequence[str], *arrays: np.ndarray) -> Loaded:
-    """`arrays` are the hops, and the shard if it is sent."""
+def load_partitions(
+    assignment: Assignment, names: Sequence[str], *arrays: np.ndarray
+) -> LoadResult:
+    """Build this worker's state. `arrays` are the hops, and the shard if the client sent it."""
     worker, partitioning = get_worker(), assignment.partitioning
     job = replace(assignment.job, scratch=assignment.job.scratch or Path(worker.local_directory))
     runs = plugin.installed(worker)
-    exchange = WorkerExchange(worker, assignment.worker_group, assignment.names)
+    exchange = WorkerExchange(worker, assignment.group_id, assignment.names)
     backend = job.open_backend(internals.threads_of(worker))
-    worker_run = WorkerRun(assignment.runner, worker.get_current_task(), exchange, backend)
-    runs.host(assignment.worker_group, worker_run)
-    with worker_run.busy:
+    run = WorkerRun(assignment.run_id, worker.get_current_task(), exchange, backend)
+    runs.add(assignment.group_id, run)
+    with run.busy:
         sent = dict(zip(names, arrays, strict=True))
         if assignment.store:
             start, stop = partitioning.bounds[exchange.worker : exchange.worker + 2]
@@ -88,36 +92,34 @@ def load_partitions(assignment: Assignment, names: Sequence[str], *arrays: np.nd
             shard = Shard.from_arrays(sent)
         limit = assignment.memory_limit or internals.memory_limit_of(worker)
         try:
-            worker_run.worker_state = WorkerState(
+            run.worker_state = WorkerState(
                 job, shard, sent["hops"], partitioning, exchange.worker, backend, limit
             )
         except DoesNotFit as error:
-            return Loaded(backend.name, refusal=str(error), smallest_budget=error.smallest)
-    return Loaded(backend.name, needs_slices=worker_run.worker_state.needs_slices)
+            return LoadResult(backend.name, memory_error=str(error), smallest_budget=error.smallest)
+    return LoadResult(backend.name, needs_slices=run.worker_state.needs_slices)
 
 
-def plan_partitions(worker_group: str, sliced: bool) -> Loaded:
+def plan_partitions(group_id: str, sliced: bool) -> LoadResult:
     """The second half of loading, once every worker has said whether it needs slices."""
-    with _joined(worker_group) as (worker_run, worker_state):
+    with _locked_run(group_id) as (run, worker_state):
         try:
-            return Loaded(worker_run.backend.name, worker_state.set_up(sliced))
+            return LoadResult(run.backend.name, worker_state.set_up(sliced))
         except DoesNotFit as error:
-            return Loaded(
-                worker_run.backend.name, refusal=str(error), smallest_budget=error.smallest
+            return LoadResult(
+                run.backend.name, memory_error=str(error), smallest_budget=error.smallest
             )
 
 
 def train_partitions(
-    worker_group: str, state: State | None, epochs: int
+    group_id: str, state: State | None, epochs: int
 ) -> tuple[State | None, list[Report]]:
     """One round, from the state given or else from where the last round ended."""
-    with _joined(worker_group) as (worker_run, worker_state):
-        state = state or worker_run.state
+    with _locked_run(group_id) as (run, worker_state):
+        state = state or run.state
         assert state is not None
-        worker_run.state, reports = worker_state.trainer.run_round(
-            state, epochs, worker_run.exchange
-        )
-        return worker_run.state if worker_run.exchange.worker == 0 else None, reports
+        run.state, reports = worker_state.trainer.run_round(state, epochs, run.exchange)
+        return run.state if run.exchange.worker == 0 else None, reports
 
 
 def gather_metrics(
@@ -127,18 +129,18 @@ def gather_metrics(
     return rounds[0][0], [combine(reports, names, metric) for reports in epochs]
 
 
-def call_on_partitions(worker_group: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    with _joined(worker_group) as (worker_run, worker_state):
-        return function(worker_state, worker_run.exchange, *arguments)
+def call_on_partitions(group_id: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    with _locked_run(group_id) as (run, worker_state):
+        return function(worker_state, run.exchange, *arguments)
 
 
 @contextmanager
-def _joined(worker_group: str) -> Iterator[tuple[WorkerRun, WorkerState]]:
+def _locked_run(group_id: str) -> Iterator[tuple[WorkerRun, WorkerState]]:
     # A step's tasks wait for each other. If they kept their slots, two runs that each had one
     # worker's only slot would wait for ever.
     secede()
-    worker_run = plugin.installed(get_worker()).worker_run(worker_group)
-    with worker_run.busy:
-        if worker_run.worker_state is None:
+    run = plugin.installed(get_worker()).get(group_id)
+    with run.busy:
+        if run.worker_state is None:
             raise Abandoned
-        yield worker_run, worker_run.worker_state
+        yield run, run.worker_state

@@ -23,31 +23,29 @@ from gnndask.graph.partition import Partitioning
 from gnndask.graph.shard import Shard
 from gnndask.runtime.job import State
 from gnndask.runtime.records import Record
-from gnndask.runtime.runner import Arguments, LoadedJob
+from gnndask.runtime.run_id import Arguments, LoadedJob
 
 MOST_NAMED = 4  # workers whose plans are described
 LARGEST_INLINE = 1 << 16  # bytes; a larger argument goes ahead of its task, and not inside it
 
 Result = TypeVar("Result")
-Placed = tuple[Task, str]  # with the address of its worker
+PinnedTask = tuple[Task, str]  # with the address of its worker
 
 log = logging.getLogger(__name__)
 
 
 class WorkerGroup:
+    """Submits a job's tasks to a fixed set of workers, one task pinned to each."""
+
     def __init__(
         self,
         client: Client,
-        heartbeat_monitor: HeartbeatMonitor,
-        runner: str,
+        monitor: HeartbeatMonitor,
+        run_id: str,
         members: Sequence[Member],
     ) -> None:
-        self._client, self._heartbeat_monitor, self._runner, self.members = (
-            client,
-            heartbeat_monitor,
-            runner,
-            list(members),
-        )
+        self._client, self._monitor = client, monitor
+        self._run_id, self.members = run_id, list(members)
         self._names = {member.address: member.name for member in members}
         self._addresses = tuple(self._names)
         self._id, self._steps = uuid.uuid4().hex, itertools.count()
@@ -58,12 +56,14 @@ class WorkerGroup:
         self._state: State | None = None  # the one that the workers hold
 
     def close(self) -> None:
-        """Letting go of the load tasks makes each worker abandon its step and free its memory."""
+        """Release every task, which makes each worker abandon its step and free its memory."""
         _release([*self._sent, *self._running, *self._loads, *self._anchors.values()])
 
     def on_each(self, title: str, function: Callable[..., Result], *arguments: Any) -> list[Result]:
-        """As tasks, since `Client.run` would hold up each worker's event loop."""
-        return self._compute(self._each(title, function, [arguments] * len(self.members)))
+        """Call a function on every worker, as tasks: `Client.run` would block event loops."""
+        return self._compute(
+            self._task_per_worker(title, function, [arguments] * len(self.members))
+        )
 
     def load(
         self, loaded_job: LoadedJob, partitioning: Partitioning, memory_limit: int | None
@@ -81,26 +81,28 @@ class WorkerGroup:
                 arrays |= Shard.cut(graph, start, stop, job.split).to_arrays()
             store = graph.location if sees[worker] else None
             assignment = tasks.Assignment(
-                self._runner, self._id, job, partitioning, self._names, store, memory_limit
+                self._run_id, self._id, job, partitioning, self._names, store, memory_limit
             )
-            sent = self._send(list(arrays.values()), address)
+            sent = self._scatter(list(arrays.values()), address)
             key = f"load-partition-{self._id}", worker
             task = Task(
-                key, tasks.naming_worker, tasks.load_partitions, assignment, tuple(arrays), *sent
+                key, tasks.run_task, tasks.load_partitions, assignment, tuple(arrays), *sent
             )
             self._loads += self._submit([(task, address)], [key])
         loads = self._wait(lambda: self._client.gather(self._loads))
-        if not any(load.refusal for load in loads):
+        if not any(load.memory_error for load in loads):
             sliced = any(load.needs_slices for load in loads)
             loads = self.on_each("plan-partition", tasks.plan_partitions, self._id, sliced)
-        self._weigh(loads)
+        self._check_loads(loads)
 
     def run_round(self, state: State, epochs: int) -> tuple[State, list[Record]]:
         start = None if state is self._state else state
-        arguments = [(self._id, self._carried(start, at), epochs) for at in self._addresses]
-        parts = self._each("train-partition", tasks.train_partitions, arguments)
+        arguments = [
+            (self._id, self._inline_or_scatter(start, at), epochs) for at in self._addresses
+        ]
+        parts = self._task_per_worker("train-partition", tasks.train_partitions, arguments)
         gather = Task(
-            (self._group("gather-metrics"), next(self._steps)),
+            (self._task_group("gather-metrics"), next(self._steps)),
             tasks.gather_metrics,
             tuple(self._names.values()),
             self._metric,
@@ -112,21 +114,25 @@ class WorkerGroup:
     def call(self, function: Callable[..., Result], arguments: Arguments) -> list[Result]:
         title = "-".join(re.findall("[a-z]+", getattr(function, "__name__", "").lower()))
         each = [
-            (self._id, function, *(self._carried(value, address) for value in arguments(*nodes)))
+            (
+                self._id,
+                function,
+                *(self._inline_or_scatter(value, address) for value in arguments(*nodes)),
+            )
             for address, nodes in zip(self._addresses, pairwise(self._bounds), strict=True)
         ]
-        return self._compute(self._each(title or "call", tasks.call_on_partitions, each))
+        return self._compute(self._task_per_worker(title or "call", tasks.call_on_partitions, each))
 
-    def _each(
+    def _task_per_worker(
         self, title: str, function: Callable[..., Any], arguments: Sequence[Sequence[Any]]
-    ) -> list[Placed]:
-        group, step = self._group(title), next(self._steps)
+    ) -> list[PinnedTask]:
+        group, step = self._task_group(title), next(self._steps)
         return [
-            (Task((group, step, worker), tasks.naming_worker, function, *arguments[worker]), at)
+            (Task((group, step, worker), tasks.run_task, function, *arguments[worker]), at)
             for worker, at in enumerate(self._addresses)
         ]
 
-    def _group(self, title: str) -> str:
+    def _task_group(self, title: str) -> str:
         """The name of a group of tasks, which one empty task keeps in being.
 
         The scheduler starts a new group whenever a name comes back, and remembers each for good.
@@ -139,38 +145,40 @@ class WorkerGroup:
         if key not in self._anchors:
             self._anchors[key] = self._client.submit(int, key=key, workers=self._addresses[:1])
 
-    def _submit(self, placed: Sequence[Placed], wanted: list[Any]) -> list[Future]:
-        places = {task.key: address for task, address in placed}
-        with dask.annotate(workers=places.get):
-            futures = self._client.get({task.key: task for task, _ in placed}, wanted, sync=False)
+    def _submit(self, pinned: Sequence[PinnedTask], wanted: list[Any]) -> list[Future]:
+        addresses = {task.key: address for task, address in pinned}
+        with dask.annotate(workers=addresses.get):
+            futures = self._client.get({task.key: task for task, _ in pinned}, wanted, sync=False)
         _release(self._sent)
         return futures
 
-    def _compute(self, wanted: Sequence[Placed], inputs: Sequence[Placed] = ()) -> list[Any]:
+    def _compute(
+        self, wanted: Sequence[PinnedTask], inputs: Sequence[PinnedTask] = ()
+    ) -> list[Any]:
         running = self._running = self._submit([*inputs, *wanted], [task.key for task, _ in wanted])
         results = self._wait(lambda: self._client.gather(running))
         _release(running)
         return results
 
-    def _carried(self, value: Any, address: str) -> Any:
-        return self._send([value], address)[0] if sizeof(value) > LARGEST_INLINE else value
+    def _inline_or_scatter(self, value: Any, address: str) -> Any:
+        return self._scatter([value], address)[0] if sizeof(value) > LARGEST_INLINE else value
 
-    def _send(self, values: list[Any], address: str) -> list[TaskRef]:
+    def _scatter(self, values: list[Any], address: str) -> list[TaskRef]:
         self._anchor(f"send-input-{self._id}")
         named = {f"send-input-{uuid.uuid4().hex}": value for value in values}
         self._sent += self._wait(lambda: self._client.scatter(named, workers=[address])).values()
         return [TaskRef(key) for key in named]
 
     def _wait(self, call: Callable[[], Result]) -> Result:
-        return self._heartbeat_monitor.wait(call, self.members)
+        return self._monitor.wait(call, self.members)
 
-    def _weigh(self, loads: Sequence[tasks.Loaded]) -> None:
+    def _check_loads(self, loads: Sequence[tasks.LoadResult]) -> None:
         each = list(zip(self.members, loads, strict=True))
         member, neediest = max(each, key=lambda pair: pair[1].smallest_budget)
-        if neediest.refusal:
-            refusal = FatalError(f"{member}: {neediest.refusal}")
-            refusal.address = member.address
-            raise refusal
+        if neediest.memory_error:
+            error = FatalError(f"{member}: {neediest.memory_error}")
+            error.address = member.address
+            raise error
         self._warn_of_shared_gpus([load.device for load in loads])
         for member, load in each[:MOST_NAMED]:
             if load.fallbacks:
@@ -186,6 +194,6 @@ class WorkerGroup:
 
 
 def _release(futures: list[Future]) -> None:
-    """Not left to their finalisers, since an error's traceback may hold them for ever."""
+    """Release futures now, since an error's traceback may keep them alive for ever."""
     while futures:
         futures.pop().release()

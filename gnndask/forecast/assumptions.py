@@ -15,6 +15,8 @@ COUNTS = ("nodes", "edges", "features", "classes")
 
 @dataclass(frozen=True)
 class Hardware(Options):
+    """The links and GPUs to assume in place of this machine's."""
+
     bandwidth: str | None = option(
         None, MACHINES, "Give each worker a machine like this one, and a link such as 10Gbit."
     )
@@ -34,6 +36,8 @@ class Hardware(Options):
 
 @dataclass(frozen=True)
 class GraphSize(Options):
+    """The size of a graph to assume in place of real data."""
+
     nodes: int | None = option(None, SIZE, "How many nodes.", least=1, most=LIMITS["nodes"])
     edges: int | None = option(
         None, SIZE, "Directed edges; --undirected doubles them.", least=0, most=LIMITS["edges"]

@@ -23,12 +23,12 @@ def refuse_small_workers(setup: Setup, workers: int, threads: int, memory: int) 
     """Raises if no plan could fit in `memory` bytes on each worker, or in the memory budget."""
     if is_url(setup.graph.location or ""):  # all of it would be downloaded
         return
-    needed, on_cpu = least_memory(setup, workers, threads), setup.place.device != "cuda"
-    budget = setup.place.budget_bytes if on_cpu else None  # a GPU's budget is for the device
+    needed, on_cpu = least_memory(setup, workers, threads), setup.placement.device != "cuda"
+    budget = setup.placement.budget_bytes if on_cpu else None  # a GPU's budget is for the device
     if needed > memory:
         sizes = f"{size_text(needed)}, and the profile's memory is {size_text(memory)}"
     elif budget is not None and needed > budget:
-        sizes = f"{ceil(needed / 1e6)}MB, and --memory-budget is {setup.place.memory_budget}"
+        sizes = f"{ceil(needed / 1e6)}MB, and --memory-budget is {setup.placement.memory_budget}"
     else:
         return
     raise InputError(
@@ -39,12 +39,12 @@ def refuse_small_workers(setup: Setup, workers: int, threads: int, memory: int) 
 
 def least_memory(setup: Setup, workers: int, threads: int) -> int:
     """A lower bound on the host memory of the largest worker, in bytes."""
-    job, graph, hops, place, _ = setup
-    device = "cuda" if place.device == "cuda" else "cpu"
-    request = replace(job.request, device=device, precision=place.precision)
+    job, graph, hops, placement, _ = setup
+    device = "cuda" if placement.device == "cuda" else "cpu"
+    request = replace(job.request, device=device, precision=placement.precision)
     job = replace(job, request=request, threads=threads)
-    workers = min(workers, place.partitions or workers)
-    cuts = partition(graph, place.partitions or workers, workers)
+    workers = min(workers, placement.partitions or workers)
+    cuts = partition(graph, placement.partitions or workers, workers)
     plan, needs = job.plan(workers), []
     for worker in range(workers):
         start, stop = cuts.bounds[worker : worker + 2]
@@ -54,19 +54,21 @@ def least_memory(setup: Setup, workers: int, threads: int) -> int:
         if SELECTION_FACTOR * shard.incoming.neighbours.nbytes < host_memory.available_bytes():
             local_graph.select_edges()
         needs.append(
-            _on_host(local_graph) if device == "cuda" else _tightest(job, local_graph, workers)
+            _on_host(local_graph)
+            if device == "cuda"
+            else _smallest_cpu_budget(job, local_graph, workers)
         )
     return PROCESS_BYTES + max(needs)
 
 
-def _tightest(job: Job, local_graph: LocalGraph, workers: int) -> int:
-    """What the CPU plan that gives up the most needs, as a worker with no room would report it."""
+def _smallest_cpu_budget(job: Job, local_graph: LocalGraph, workers: int) -> int:
+    """The bytes that a CPU worker needs with every memory fallback in use."""
     try:
         MemoryBudget(0, 0, None).fit(
             job, job.sliced().plan(workers), local_graph, job.open_backend(1)
         )
-    except DoesNotFit as refusal:
-        return refusal.smallest
+    except DoesNotFit as error:
+        return error.smallest
     return 0
 
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from gnndask.forecast.assumptions import Hardware
+from gnndask.forecast.graph_model import GraphModel
 from gnndask.forecast.machines import Machines, find_machines
-from gnndask.forecast.outline import Outline, survey
-from gnndask.forecast.sketch import Sketch
-from gnndask.forecast.timeline import Leg, Timing, legs, simulate
+from gnndask.forecast.meta_graph import MetaGraph, count_local_graph
+from gnndask.forecast.timeline import Segment, Timing, segments, simulate
 from gnndask.graph.edges import check_neighbours
 from gnndask.graph.graph import Adjacency, Graph
 from gnndask.graph.partition import partition
@@ -27,36 +27,38 @@ from gnndask.runtime.job import Job
 from gnndask.runtime.memory_budget import DoesNotFit
 from gnndask.training.settings import Placement
 
-TALLY_BYTES = 256  # about what an evaluation adds up
+METRIC_SUMS_BYTES = 256  # about what an evaluation adds up
 
-Outlines = Callable[[Plan], list[Outline]]  # of each worker; those that are alike may be one
+MetaGraphs = Callable[[Plan], list[MetaGraph]]  # one per worker; equal ones may be shared
 
 
 @dataclass(frozen=True, eq=False)
 class Worker:
+    """One worker's plan, with its predicted memory, work and halo traffic."""
+
     machines: Machines
-    outline: Outline
+    meta_graph: MetaGraph
     plan: Plan
-    refusal: DoesNotFit | None = None
+    memory_error: DoesNotFit | None = None
 
     @cached_property
     def extent(self) -> Extent:
         backend = self.machines.backend
-        return self.outline.extent(self.plan, backend, backend.dtype.itemsize)
+        return self.meta_graph.extent(self.plan, backend, backend.dtype.itemsize)
 
     @cached_property
     def footprint(self) -> Footprint:
-        return footprint(self.machines.job, self.plan, self.outline, self.machines.backend)
+        return footprint(self.machines.job, self.plan, self.meta_graph, self.machines.backend)
 
     @cached_property
     def works(self) -> dict[Stage, Work]:
-        outline = self.outline
-        return stage_work(self.plan, self.extent, outline.edges_of, outline.feature_density)
+        meta_graph = self.meta_graph
+        return stage_work(self.plan, self.extent, meta_graph.edges_of, meta_graph.feature_density)
 
     @cached_property
     def halo_bytes(self) -> np.ndarray:
         """What each partition receives in a training pass."""
-        received = np.zeros(len(self.outline.partitions), np.int64)
+        received = np.zeros(len(self.meta_graph.partitions), np.int64)
         for stage in self.plan.stages:
             step = stage.barrier
             if (
@@ -64,17 +66,19 @@ class Worker:
                 and isinstance(step.op, SendHalo)
                 and stage.phase in (Phase.SHARED, Phase.TRAIN)
             ):
-                rows = self.outline.halo_rows_by_partition(step.op.edges)
+                rows = self.meta_graph.halo_rows_by_partition(step.op.edges)
                 received += rows * row_bytes(step.output, self.plan, self.extent)
         return received
 
-    def legs(self, phases: Collection[Phase], last_sum: int) -> list[Leg]:
+    def segments(self, phases: Collection[Phase], final_reduce_bytes: int) -> list[Segment]:
         seconds = {stage: work.seconds(self.machines.rates) for stage, work in self.works.items()}
-        return list(legs(self.plan, self.extent, self.outline, seconds, phases, last_sum))
+        return list(
+            segments(self.plan, self.extent, self.meta_graph, seconds, phases, final_reduce_bytes)
+        )
 
 
 def forecast(
-    job: Job, graph: Graph, hops: np.ndarray, place: Placement, hardware: Hardware
+    job: Job, graph: Graph, hops: np.ndarray, placement: Placement, hardware: Hardware
 ) -> dict[str, Any]:
     def sample(workers: int) -> Adjacency:
         edges = graph.incoming.rows(0, partition(graph, workers, workers).bounds[1] or 1)
@@ -83,41 +87,44 @@ def forecast(
 
     in_memory = not graph.location and isinstance(graph.features, np.ndarray)
     held = graph.features.nbytes if in_memory else 0
-    machines = find_machines(job, place, hardware, sample, graph.nodes, held)
+    machines = find_machines(job, placement, hardware, sample, graph.nodes, held)
     workers = machines.workers
-    cuts = partition(graph, place.partitions or workers, workers)
+    cuts = partition(graph, placement.partitions or workers, workers)
     return _report(
-        machines, lambda plan: [survey(job, plan, graph, hops, cuts, at) for at in range(workers)]
+        machines,
+        lambda plan: [count_local_graph(job, plan, graph, hops, cuts, at) for at in range(workers)],
     )
 
 
 def forecast_by_size(
-    job: Job, sketch: Sketch, place: Placement, hardware: Hardware
+    job: Job, graph_model: GraphModel, placement: Placement, hardware: Hardware
 ) -> dict[str, Any]:
-    machines = find_machines(job, place, hardware, lambda _: sketch.sample(), sketch.nodes)
-    workers, partitions = machines.workers, place.partitions or machines.workers
+    machines = find_machines(
+        job, placement, hardware, lambda _: graph_model.sample(), graph_model.nodes
+    )
+    workers, partitions = machines.workers, placement.partitions or machines.workers
     basis = (
-        f"Modelled: halos and hops, with {sketch.far_share:.0%} of edges going anywhere. The model "
-        "is fitted to synthetic graphs."
+        f"Modelled: halos and hops, with {graph_model.far_share:.0%} of edges going anywhere. "
+        "The model is fitted to synthetic graphs."
     )
     return _report(
         replace(machines, basis=[*machines.basis, basis]),
-        lambda plan: [sketch.outline(job, plan, workers, partitions)] * workers,
+        lambda plan: [graph_model.meta_graph(job, plan, workers, partitions)] * workers,
     )
 
 
-def _report(machines: Machines, outlines: Outlines) -> dict[str, Any]:
+def _report(machines: Machines, meta_graphs: MetaGraphs) -> dict[str, Any]:
     job, rates = machines.job, machines.rates
-    workers = _fit(machines, outlines)
+    workers = _fit(machines, meta_graphs)
     largest = max(workers, key=lambda worker: worker.footprint.total)
     plan, process = largest.plan, machines.process_bytes
-    refusals = [worker.refusal for worker in workers if worker.refusal]
+    errors = [worker.memory_error for worker in workers if worker.memory_error]
     written = passes.differentiate(
         merge_repeats(passes.training_forward(job.network, job.request)), job.request
     )
 
-    def timing(phases: Collection[Phase], last_sum: int) -> Timing:
-        each = {worker: worker.legs(phases, last_sum) for worker in set(workers)}
+    def timing(phases: Collection[Phase], final_reduce_bytes: int) -> Timing:
+        each = {worker: worker.segments(phases, final_reduce_bytes) for worker in set(workers)}
         return simulate([each[worker] for worker in workers], machines.link)
 
     def floor(worker: Worker) -> float:
@@ -130,7 +137,7 @@ def _report(machines: Machines, outlines: Outlines) -> dict[str, Any]:
     if more := job.schedule.passes - 1:
         again = timing([Phase.SHARED, Phase.TRAIN], 0)
         epoch = Timing(epoch.seconds + more * again.seconds, epoch.waiting + more * again.waiting)
-    evaluation = timing([Phase.SHARED, Phase.EVALUATE], TALLY_BYTES)
+    evaluation = timing([Phase.SHARED, Phase.EVALUATE], METRIC_SUMS_BYTES)
     return {
         "device": job.request.device,
         "workers": machines.workers,
@@ -147,7 +154,7 @@ def _report(machines: Machines, outlines: Outlines) -> dict[str, Any]:
         "gradient_bytes": gradient_bytes,
         "memory": {**vars(largest.footprint), "process": process},
         "peak_memory_bytes": largest.footprint.total + process,
-        "refusal": str(max(refusals, key=lambda each: each.smallest)) if refusals else None,
+        "refusal": str(max(errors, key=lambda each: each.smallest)) if errors else None,
         "budget": _choices(plan, largest.extent),
         "rates": vars(rates),
         "epoch_seconds": epoch.seconds,
@@ -158,35 +165,42 @@ def _report(machines: Machines, outlines: Outlines) -> dict[str, Any]:
     }
 
 
-def _fit(machines: Machines, outlines: Outlines) -> list[Worker]:
-    """A search within a budget takes seconds, so a worker borrows a larger one's plan if it can."""
+def _fit(machines: Machines, meta_graphs: MetaGraphs) -> list[Worker]:
+    """Fit each worker's plan to its budget. That takes seconds, so a larger one's is reused."""
     job, plan = machines.job, machines.job.plan(machines.workers)
-    each = outlines(plan)
-    fitting = (machines.room.holds(job, plan, outline, machines.backend) for outline in set(each))
+    each = meta_graphs(plan)
+    fitting = (
+        machines.room.holds(job, plan, meta_graph, machines.backend) for meta_graph in set(each)
+    )
     if machines.workers > 1 and not all(fitting):
         plan = job.sliced().plan(machines.workers)
-    plain = [Worker(machines, outline, plan) for outline in dict.fromkeys(each)]
-    fitted: dict[Outline, Worker] = {}
+    plain = [Worker(machines, meta_graph, plan) for meta_graph in dict.fromkeys(each)]
+    fitted: dict[MetaGraph, Worker] = {}
     searched = None
     for worker in sorted(plain, key=lambda worker: -worker.footprint.total):
-        outline = worker.outline
+        meta_graph = worker.meta_graph
         if searched:
             borrower = replace(worker, plan=searched.plan)
             if borrower.footprint.total <= searched.footprint.total:
-                fitted[outline] = borrower
+                fitted[meta_graph] = borrower
                 continue
         try:
-            worker = replace(worker, plan=machines.room.fit(job, plan, outline, machines.backend))
+            worker = replace(
+                worker, plan=machines.room.fit(job, plan, meta_graph, machines.backend)
+            )
         except DoesNotFit as error:
-            worker = replace(worker, refusal=error)
-        fitted[outline] = worker
+            worker = replace(worker, memory_error=error)
+        fitted[meta_graph] = worker
         searched = searched if worker.plan is plan else worker
-    return [fitted[outline] for outline in each]
+    return [fitted[meta_graph] for meta_graph in each]
 
 
 def _partitions(workers: Sequence[Worker]) -> Iterator[dict[str, int]]:
     for number, worker in enumerate(workers):
-        counts = np.diff(worker.outline.cuts[ALL_NODES]).tolist(), worker.outline.partition_edges
+        counts = (
+            np.diff(worker.meta_graph.cuts[ALL_NODES]).tolist(),
+            worker.meta_graph.partition_edges,
+        )
         for nodes, edges, nbytes in zip(*counts, worker.halo_bytes.tolist(), strict=True):
             yield {"worker": number, "nodes": nodes, "edges": edges, "halo_bytes": nbytes}
 

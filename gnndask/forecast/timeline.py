@@ -1,7 +1,7 @@
 """When each worker would finish a pass, given its work and what it has to wait for.
 
 A halo sets out once every worker has reached it, since a message waits for its receiver's buffer.
-Workers go on computing until a stage reads it. A sum stops them all.
+Workers go on computing until a stage reads it. An all-reduce stops them all.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gnndask.forecast.outline import Outline
+from gnndask.forecast.meta_graph import MetaGraph
 from gnndask.nn import ops
 from gnndask.plan.cost import row_bytes
 from gnndask.plan.kernel_ops import SendHalo
@@ -35,57 +35,67 @@ class Link:
 
 
 class Send(NamedTuple):
+    """Start a halo exchange of so many bytes each way."""
+
     sent: float
     received: float
     peers: int
 
 
 class Wait(NamedTuple):
+    """Block until a halo has arrived."""
+
     halo: int  # counted in the order that they were sent
 
 
-class Sum(NamedTuple):
+class AllReduce(NamedTuple):
+    """Sum so many bytes over all workers."""
+
     nbytes: int
 
 
-class Leg(NamedTuple):
+class Segment(NamedTuple):
+    """A stretch of computing, and the communication that ends it."""
+
     seconds: float  # of computing, before the event
-    event: Send | Wait | Sum
+    event: Send | Wait | AllReduce
 
 
 class Timing(NamedTuple):
+    """The predicted time of a pass."""
+
     seconds: float
     waiting: float  # of the worker that waits least, which is what a perfect network would save
 
 
-def legs(
+def segments(
     plan: Plan,
     extent: Extent,
-    outline: Outline,
+    meta_graph: MetaGraph,
     seconds: Mapping[Stage, float],
     phases: Collection[Phase],
-    last_sum: int,
-) -> Iterator[Leg]:
-    """The same events on every worker, whatever each has done to fit its memory."""
+    final_reduce_bytes: int,
+) -> Iterator[Segment]:
+    """Split a worker's pass at its communications, which are the same on every worker."""
     computing, sends = 0.0, 0
     travelling: dict[Buffer, int] = {}
     for stage in (stage for stage in plan.stages if stage.phase in phases):
         step = stage.barrier or stage.steps[0]
         for halo in (source for source in step.inputs if source in travelling):
-            yield Leg(computing, Wait(travelling.pop(halo)))
+            yield Segment(computing, Wait(travelling.pop(halo)))
             computing = 0.0
         computing += seconds[stage]
         if isinstance(step.op, SendHalo):
-            count, row = outline.counts[step.op.edges], row_bytes(step.output, plan, extent)
-            yield Leg(computing, Send(count.sent * row, sum(count.received) * row, count.peers))
+            count, row = meta_graph.counts[step.op.edges], row_bytes(step.output, plan, extent)
+            yield Segment(computing, Send(count.sent * row, sum(count.received) * row, count.peers))
             travelling[step.output], computing, sends = sends, 0.0, sends + 1
         elif isinstance(step.op, ops.AllReduce):
-            yield Leg(computing, Sum(bytes_of(step.output, plan, extent)))
+            yield Segment(computing, AllReduce(bytes_of(step.output, plan, extent)))
             computing = 0.0
-    yield Leg(computing, Sum(last_sum))
+    yield Segment(computing, AllReduce(final_reduce_bytes))
 
 
-def simulate(workers: Sequence[Sequence[Leg]], link: Link) -> Timing:
+def simulate(workers: Sequence[Sequence[Segment]], link: Link) -> Timing:
     count = len(workers)
     clocks, waited, arrivals = np.zeros(count), np.zeros(count), []
     link_free = 0.0
@@ -106,13 +116,13 @@ def simulate(workers: Sequence[Sequence[Leg]], link: Link) -> Timing:
         clocks = np.maximum(clocks, times)
 
     for each in zip(*workers, strict=True):
-        clocks += [leg.seconds for leg in each]
+        clocks += [segment.seconds for segment in each]
         match each[0].event:
             case Send():
-                arrivals.append(transfer(*np.array([leg.event for leg in each], float).T))
+                arrivals.append(transfer(*np.array([segment.event for segment in each], float).T))
             case Wait(halo):
                 wait_until(arrivals[halo])
-            case Sum(nbytes) if count > 1:
+            case AllReduce(nbytes) if count > 1:
                 in_pieces = count > 2 and nbytes >= SMALLEST_SHARED_SUM
                 peers = np.full(count, count - 1)
                 traffic = peers * nbytes / (count if in_pieces else 1)

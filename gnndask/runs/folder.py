@@ -30,14 +30,14 @@ class FolderLost(TrainingError):
 
 
 class RunFolder:
-    """Anyone may read it at any time. To write, call `claim` first and `release` last."""
+    """Reads and writes a run's files. To write, call `claim` first and `release` last."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._lock: int | None = None
 
     def check_free(self, resume: bool = False) -> None:
-        """Before the data is loaded, which may take long. An empty folder is free.
+        """Raise unless a run can be written here. A missing or empty folder is free.
 
         For `resume`, so is one with a checkpoint, or with what a try left before its first.
         """
@@ -107,7 +107,7 @@ class RunFolder:
             )
 
     def cut_back(self, epochs: int) -> None:
-        """To so many lines of metrics, and to whole events. Half-written files go."""
+        """Truncate the metrics to `epochs` lines, and remove half-written events and files."""
         for name, lines in ((METRICS, epochs), (EVENTS, None)):
             with self._appending(name) as file:
                 size = sum(map(len, itertools.islice(self._lines(name), lines)))
@@ -127,7 +127,7 @@ class RunFolder:
         self._append(EVENTS, [event])
 
     def save(self, checkpoint: Checkpoint, model: TrainedModel, summary: dict[str, Any]) -> None:
-        """In an order that can be resumed from wherever it is cut off."""
+        """Write the checkpoint, model and summary, in an order that a kill leaves resumable."""
         with self._appending(METRICS) as file:
             os.fsync(file.fileno())
         try:
@@ -142,7 +142,7 @@ class RunFolder:
             scratch.write_text(json.dumps(summary, indent=1) + "\n")
 
     def read_history(self, summary: dict[str, Any]) -> list[Record]:
-        """In a run that is in progress or was killed, it may be ahead of the summary."""
+        """Every epoch's record. A live or killed run may have more than its summary counts."""
         history = list(self.read_metrics())
         self._check_length(len(history), summary.get("epochs"))
         return history
@@ -179,7 +179,7 @@ class RunFolder:
         self._check_length(count, epochs)
 
     def read_events(self) -> list[Event]:
-        """Nothing depends on them, so a line that is not one is passed over."""
+        """The run's events. Nothing depends on them, so damaged lines are skipped."""
         events = []
         with self._reading():
             for line in self._lines(EVENTS):
@@ -205,12 +205,12 @@ class RunFolder:
             )
 
     def _lines(self, name: str) -> Iterator[bytes]:
-        """Without a last one that is half written."""
+        """A file's lines, without a last one that is half written."""
         with suppress(FileNotFoundError), (self.path / name).open("rb") as file:
             yield from itertools.takewhile(lambda line: line.endswith(b"\n"), file)
 
     def _append(self, name: str, entries: Iterable[dict[str, Any]]) -> None:
-        """All of the lines or none, so that a full disk leaves no half of one."""
+        """Append all the entries as JSON lines or none, so that a full disk leaves no half line."""
         lines = "".join(json.dumps(each) + "\n" for each in entries).encode()
         with self._appending(name) as file:
             size = file.seek(0, os.SEEK_END)

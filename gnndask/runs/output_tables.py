@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 def matrix_columns(prefix: str, names: Iterable[str], matrix: np.ndarray) -> dict[str, np.ndarray]:
-    """SQL engines ignore letter case, so of names that differ only in it, later ones grow."""
+    """Name a matrix's columns. Names that differ only in case get a _, since SQL ignores case."""
     columns: dict[str, np.ndarray] = {}
     taken: set[str] = set()
     for name, column in zip(names, matrix.T, strict=True):
@@ -66,11 +66,11 @@ class OutputTable:
         return target
 
     def write(self, path: Path, columns: Mapping[str, np.ndarray]) -> None:
-        """DuckDB reads the arrays where they lie, a block at a time."""
+        """Write the columns through DuckDB, which reads them in place, a block at a time."""
         import duckdb
 
         target = self.check(path)
-        arrays = {f"c{place}": np.asarray(column) for place, column in enumerate(columns.values())}
+        arrays = {f"c{at}": np.asarray(column) for at, column in enumerate(columns.values())}
         with open_database() as database, whole_file(target) as scratch:
             database.allow_memory(BYTES_PER_COLUMN * len(columns))
             database.run("SET threads = 1")  # with more, blocks pile up to be put back in order
@@ -100,7 +100,7 @@ class OutputTable:
 
 
 def _quoted(name: str) -> str:
-    """A column's name cannot be a parameter of the query."""
+    """Quote a column's name for SQL, where it cannot be a parameter."""
     return '"' + name.replace('"', '""').replace("\0", "\ufffd") + '"'
 
 
@@ -129,7 +129,7 @@ def _without_formulas(
 
 
 def _column_names(path: Path) -> list[str]:
-    """No names where the file is not a table."""
+    """A CSV or Parquet file's column names; none if it is not a table."""
     import duckdb
 
     try:

@@ -102,19 +102,19 @@ class Predictions(dict[str, np.ndarray]):
 
 
 def _class_values(names: Sequence[str]) -> np.ndarray:
-    """Integers where that loses nothing: 7 is one, and 007 is not."""
+    """The class names, as integers where that loses nothing: 7 is one, and 007 is not."""
     if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in names):
         return np.array([int(name) for name in names], np.int64)
     return np.array(names, object)
 
 
 def _outputs(logits: np.ndarray, task: TaskName) -> np.ndarray:
-    """In float64, since float32 rounds confident nodes to 1 and so loses their ranking."""
+    """Probabilities or values, in float64: float32 would round confident nodes to a tie at 1."""
     return TASKS[task].outputs(logits.astype(np.float64))
 
 
 def _mean_and_spread(logits: np.ndarray, task: TaskName) -> tuple[np.ndarray, np.ndarray | None]:
-    """A block at a time, so that the members' probabilities are never all held."""
+    """The members' mean and standard deviation, by blocks of rows to bound the memory."""
     nodes, members, outputs = logits.shape
     mean = np.empty((nodes, outputs), logits.dtype if task == "regression" else np.float64)
     std = np.empty((nodes, outputs), np.float32) if members > 1 else None

@@ -59,7 +59,7 @@ def write_pyg(model: TrainedModel, path: Path) -> None:
 
 
 def _hidden_widths(model: TrainedModel) -> list[int]:
-    """Every built-in convolution's biases are as wide as its result."""
+    """The hidden layers' widths, read from the convolutions' biases."""
     widths = {
         int(found[1]): array.shape[1]
         for name, array in model.weights.items()

@@ -17,7 +17,7 @@ class Terminated(BaseException):
 
 @contextmanager
 def signals_held() -> Iterator[None]:
-    """Each signal that came is raised again at the end. Only the main thread is interrupted."""
+    """Defer SIGINT and SIGTERM to the end of the block, on the main thread."""
     held: list[int] = []
     try:
         with _handled_by(lambda number, frame, handler: held.append(number)):
@@ -63,7 +63,7 @@ def stoppable() -> Iterator[Callable[[], None]]:
 
 @contextmanager
 def _handled_by(handle: Callable[..., None]) -> Iterator[None]:
-    """`handle` is given the signal, the frame and the handler that it stands in for."""
+    """Handle SIGINT and SIGTERM with `handle(signal, frame, handler=the previous one)`."""
     with ExitStack() as handlers:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):

@@ -20,6 +20,8 @@ PREFIX = "events.out.tfevents."
 
 
 class Step(NamedTuple):
+    """One epoch's scalars, at TensorBoard's global step."""
+
     epoch: int
     time: float
     scalars: dict[str, float]
@@ -33,7 +35,7 @@ def check_installed() -> None:
 
 
 class EventFile:
-    """Replaces the files of earlier tries, which may hold epochs that are about to be repeated."""
+    """A run's event file. It replaces earlier ones, whose epochs a resumed run may repeat."""
 
     def __init__(self, run: Path, guard: Guard = unguarded) -> None:
         check_installed()
@@ -42,14 +44,14 @@ class EventFile:
         self._waiting: deque[Step] = deque()
 
     def add(self, records: Sequence[Record]) -> None:
-        """Epochs that have just ended. Their times are counted back from now."""
+        """Queue epochs that have just ended. Their times are counted back from now."""
         ends = list(accumulate(each["train_seconds"] + each["eval_seconds"] for each in records))
         now = time.time()
         for record, end in zip(records, ends, strict=True):
             self._waiting.append(Step(record["epoch"], now - ends[-1] + end, _scalars(record)))
 
     def write(self) -> None:
-        """What was added. Another thread may add more meanwhile."""
+        """Append the queued epochs to the file. Another thread may add more meanwhile."""
         # Its own writers cannot append, or have a thread that a full disk kills and all wait for.
         from tensorboardX.proto.event_pb2 import Event
         from tensorboardX.record_writer import masked_crc32c

@@ -14,7 +14,7 @@ _KINDS = {"f": "F", "i": "I", "u": "U"}
 
 
 def write_tensors(path: Path, tensors: Mapping[str, np.ndarray], metadata: dict[str, str]) -> None:
-    """The same arguments give the same bytes."""
+    """Write a safetensors file. The same arguments give the same bytes."""
     names = sorted(tensors, key=lambda name: (-tensors[name].itemsize, name))  # all stay aligned
     header: dict[str, object] = {"__metadata__": metadata} if metadata else {}
     start = 0

@@ -25,10 +25,17 @@ log = logging.getLogger(__name__)
 
 
 class Balancer:
+    """Repartitions the graph by the workers' measured compute times."""
+
     def __init__(
-        self, runner: Runner, graph: Graph, last_epoch: int, load_seconds: float, tell: OnEvent
+        self, runner: Runner, graph: Graph, last_epoch: int, load_seconds: float, on_event: OnEvent
     ) -> None:
-        self._runner, self._graph, self._last_epoch, self._tell = runner, graph, last_epoch, tell
+        self._runner, self._graph, self._last_epoch, self._on_event = (
+            runner,
+            graph,
+            last_epoch,
+            on_event,
+        )
         self._edges = edges_before(graph)
         self._move_seconds, self._model = load_seconds, TimeModel()
         self._cut: Partitioning | None = None
@@ -37,7 +44,7 @@ class Balancer:
         self._age = 0  # of the cuts, in epochs
 
     def consider(self, records: Sequence[Record]) -> None:
-        """After a round, with its epochs."""
+        """Take in a round's records, and move the cuts if that pays."""
         runner = self._runner
         if runner.workers == 1 or self._refused or not records:
             return
@@ -68,7 +75,7 @@ class Balancer:
     def _best_bounds(
         self, cut: Partitioning, entries: Sequence[Record], seconds: np.ndarray
     ) -> tuple[list[int], float]:
-        """Those at which all workers take the same time, and that time. Halos count as fixed."""
+        """The bounds that equalise the workers' times, and that time. Halos count as fixed."""
         halos = [entry["halo_bytes"] for entry in entries]
         sizes = np.column_stack([np.diff(cut.cuts), np.diff(self._edges[list(cut.cuts)]), halos])
         costs, fixed = [], []
@@ -114,4 +121,4 @@ class Balancer:
             f"should go from {now:.3g} s to {predicted:.3g} s an epoch."
         )
         log.info("%s", message)
-        self._tell("rebalanced", message)
+        self._on_event("rebalanced", message)

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingInfo:
     """What a run's summary says of the graph that it was trained on, and how."""
 
     origin: str | None  # None for a graph that was only in memory
@@ -30,7 +30,7 @@ class Training:
     settings: Settings
 
     @classmethod
-    def of(cls, summary: dict[str, Any]) -> "Training":
+    def of(cls, summary: dict[str, Any]) -> "TrainingInfo":
         try:
             given = summary["settings"]
             origin = given["data"] if given["data"] is None else str(given["data"])
@@ -41,13 +41,13 @@ class Training:
             raise InputError(f"The run's summary.json is damaged: {error!r}.") from None
 
     def settings_on(self, graph: Graph) -> Settings | None:
-        """None for any graph but the one that was trained on."""
+        """The training settings if `graph` is the one that was trained on, else None."""
         same = graph.fingerprint == self.fingerprint and self.settings.split < graph.splits.shape[1]
         return self.settings if same else None
 
 
-def training_graph(model: TrainedModel, trained: Training) -> Graph:
-    """Read again from where it came from, and refused unless it is still the same."""
+def training_graph(model: TrainedModel, trained: TrainingInfo) -> Graph:
+    """Reload the graph that a run was trained on, and refuse it if it has changed."""
     origin = trained.origin
     if origin is None:
         raise InputError(f"The run was trained on a graph that was only in memory. {_ADVICE}")
@@ -91,7 +91,7 @@ def new_graph(model: TrainedModel, data: Graph | str | Path) -> Graph:
 
 
 def _of_model_width(graph: Graph, model: TrainedModel, origin: str) -> Graph:
-    """A recipe only claims a width, and kernels do no bounds checks."""
+    """Check the features' real width: a recipe only claims one, and kernels check no bounds."""
     found, wanted = graph.features.shape[1], model.feature_recipe["width"]
     if found != wanted:
         raise InputError(

@@ -41,7 +41,7 @@ def positive_class(graph: Graph, settings: Settings) -> int:
 
 
 def loss_weights(graph: Graph, settings: Settings) -> tuple[float, ...] | None:
-    """Of each class, of each label's positive nodes, or of each target's squared error."""
+    """The loss's weight for each class, each label's positive nodes, or each target."""
     weighted = settings.class_weights or settings.balance_classes
     if graph.task == "regression":
         if weighted:
@@ -69,7 +69,7 @@ def loss_weights(graph: Graph, settings: Settings) -> tuple[float, ...] | None:
 
 
 def target_units(graph: Graph, settings: Settings) -> dict[str, np.ndarray]:
-    """A model learns targets of mean 0 and deviation 1, whatever their units are."""
+    """The mean and scale that map a model's standardised outputs to the targets' units."""
     if graph.task != "regression":
         return {}
     mean, deviation = _training_units(graph, settings)
@@ -77,7 +77,7 @@ def target_units(graph: Graph, settings: Settings) -> dict[str, np.ndarray]:
 
 
 def warn_of_rounded_targets(graph: Graph, settings: Settings) -> None:
-    """A store of version 1 holds them in float32, however far from zero they are."""
+    """Warn if a store of version 1 has lost a target's digits by keeping it in float32."""
     if graph.task != "regression" or graph.target_shifts or not graph.location:
         return
     for name, values in zip(graph.class_names, _truth(graph, settings).T, strict=True):

@@ -33,7 +33,7 @@ def named_by(network: Network, pattern: str, flag: str) -> list[Parameter]:
 
 
 def optimizer(network: Network, settings: Settings) -> Optimizer:
-    """Where several patterns name a parameter, the last one holds."""
+    """The optimiser with its parameter groups. Of patterns that overlap, the last one wins."""
     rates, decays = (
         {
             op.name: value
@@ -139,7 +139,7 @@ def _columns(owner: TrainedModel | Graph) -> list[str]:
 
 
 def _warn_of_other_names(kind: str, path: Path, then: Sequence[str], now: Sequence[str]) -> None:
-    """Equally many have weights of the same shape, which are then taken by position."""
+    """Warn if saved names differ but are as many, since weights are then taken by position."""
     pairs = zip(then, now, strict=True) if len(then) == len(now) else ()
     if other := next((pair for pair in pairs if pair[0] != pair[1]), None):
         message = "Among its %s, %s has %r where this graph has %r. Weights go by position."
@@ -147,7 +147,7 @@ def _warn_of_other_names(kind: str, path: Path, then: Sequence[str], now: Sequen
 
 
 def checked(network: Network, weights: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    """Weights that the user gives by name. A single row may be given flat."""
+    """Validate the user's weights by name, and return them as 2-D arrays."""
     shapes, arrays = {op.name: (op.rows, op.width) for op in network.parameters}, {}
     for name, given in weights.items():
         if name not in shapes:

@@ -28,14 +28,14 @@ def predict(
     model: TrainedModel,
     graph: Graph,
     trained_with: Settings | None,
-    place: Placement,
+    placement: Placement,
     client: object | None,
     embeddings: bool,
 ) -> Predictions:
-    """`graph` has the model's own features. `trained_with` is given for the training graph."""
+    """Predict on a graph with the model's features. Give `trained_with` for the training graph."""
     outputs = ("logits", "embeddings") if embeddings else ("logits",)
     passes = [_plain_pass(model, graph, outputs)]
-    if place.precision != "float32":
+    if placement.precision != "float32":
         # Where rows are rounded depends on the plan. So the logits get a plan of their own,
         # which on the training graph is the one that gave the run's scores.
         passes = [_plain_pass(model, graph, (name,)) for name in outputs]
@@ -47,7 +47,7 @@ def predict(
     rows = np.asarray(graph.input_rows)
     weights = ParameterLayout(model.network.parameters).flatten(model.weights)
     for job, hops in passes:
-        parts = _infer(job, graph, hops, place, client, weights)
+        parts = _infer(job, graph, hops, placement, client, weights)
         results |= {name: _in_input_order(parts, name, rows) for name in job.request.outputs}
     ids = np.arange(graph.nodes) if graph.ids is None else np.array(graph.ids)
     check_unchanged(graph)
@@ -60,13 +60,13 @@ def _infer(
     job: Job,
     graph: Graph,
     hops: np.ndarray,
-    place: Placement,
+    placement: Placement,
     client: object | None,
     weights: np.ndarray,
 ) -> list[dict[str, np.ndarray]]:
-    """The runner's memory is free again when this returns."""
-    with open_runner(place, client) as runner:
-        load_job(runner, job, graph, hops, place)
+    """Run one pass on a runner of its own, and return each worker's outputs."""
+    with open_runner(placement, client) as runner:
+        load_job(runner, job, graph, hops, placement)
         return runner.call(predict_partition, lambda *_: (weights,))
 
 
@@ -98,7 +98,7 @@ def _job(model: TrainedModel, request: Request, split: int) -> Job:
 def _in_input_order(
     parts: Sequence[dict[str, np.ndarray]], name: str, input_rows: np.ndarray
 ) -> np.ndarray:
-    """Each worker's rows are let go once they are in place."""
+    """Join the workers' rows of an output in the input's order, freeing each part on the way."""
     whole = np.empty((len(input_rows), parts[0][name].shape[1]), np.float32)
     start = 0
     for part in parts:

@@ -10,15 +10,15 @@ from gnndask.runs.folder import SUMMARY
 from gnndask.runs.report.names import run_names
 from gnndask.runs.report.page import MOST_RUNS, REPORT, is_report, write_report
 from gnndask.runs.report.read import read_digest
-from gnndask.training.recipe import recipe_of
+from gnndask.training.invocation import invocation_of
 
 
 def write_report_of(folders: Sequence[Path], out: Path | None) -> Path:
-    """It replaces an earlier report, and no other file."""
+    """Write the runs' HTML report and return its path. Only an earlier report is replaced."""
     places = {Path(os.path.abspath(folder)): folder for folder in folders}  # noqa: PTH100
     if len(places) > MOST_RUNS:
         raise InputError(f"A report has at most {MOST_RUNS} runs, not {len(places)}.")
-    runs = [read_digest(folder, recipe_of) for folder in places.values()]
+    runs = [read_digest(folder, invocation_of) for folder in places.values()]
     names = run_names({run.place: run.place for run in runs})
     runs = [replace(run, name=names[run.place]) for run in runs]
     out = out or (folders[0] / REPORT if len(runs) == 1 else Path(REPORT))
@@ -28,8 +28,8 @@ def write_report_of(folders: Sequence[Path], out: Path | None) -> Path:
     return out
 
 
-def mend_report(folder: Path) -> None:
-    """It is written after the summary, so a kill may have left it out, or behind."""
+def refresh_report(folder: Path) -> None:
+    """Rewrite a run's report if a kill left it missing, or older than the summary."""
     report = folder / REPORT
     if not report.exists() or report.stat().st_mtime < (folder / SUMMARY).stat().st_mtime:
         write_report_of([folder], report)

@@ -52,7 +52,7 @@ def train_roc(
     prefix: str,
     model: RocModel,
     settings: Settings,
-    place: Placement,
+    placement: Placement,
     decay_rate: float,
     decay_step: int,
     on_epoch: Callable[[Record], None],
@@ -85,26 +85,32 @@ def train_roc(
         missed_probability=True,
     )
     job = replace(job, request=request, schedule=schedule)
-    described = {"data": str(files), **asdict(model), **decay, **asdict(settings), **asdict(place)}
-    return run_job(job, graph, hops, place, None, described, on_epoch)
+    described = {
+        "data": str(files),
+        **asdict(model),
+        **decay,
+        **asdict(settings),
+        **asdict(placement),
+    }
+    return run_job(job, graph, hops, placement, None, described, on_epoch)
 
 
-def place_on_gpus(place: Placement, gpus: int | None) -> Placement:
-    """ROC's count of GPUs, where our own options leave the choice open."""
-    if gpus is None or place.cluster_flags or place.device == "cpu":
-        return place
+def place_on_gpus(placement: Placement, gpus: int | None) -> Placement:
+    """Apply ROC's count of GPUs, unless the placement already names a cluster or the CPU."""
+    if gpus is None or placement.cluster_flags or placement.device == "cpu":
+        return placement
     if gpus == 0:
-        return replace(place, device="cpu") if place.device == "auto" else place
-    found = gpus_here(required=place.device == "cuda")
+        return replace(placement, device="cpu") if placement.device == "auto" else placement
+    found = gpus_here(required=placement.device == "cuda")
     if found < gpus:
         instead = "Using those." if found else "Training on the CPU."
         log.warning("GPUs asked for: %d. This machine has %d. %s", gpus, found, instead)
     workers = min(gpus, found)
-    return replace(place, workers=workers) if workers > 1 else place
+    return replace(placement, workers=workers) if workers > 1 else placement
 
 
 def log_line(record: Record) -> str:
-    """Of an epoch that was evaluated. A split with no nodes is left out."""
+    """ROC's log line for an evaluated epoch. A split with no nodes is left out."""
     line = f" [INFER][{record['epoch']}] train_loss: {record['train']['missed_probability']:.4f}"
     for split in SPLITS:
         if scores := record.get(split):

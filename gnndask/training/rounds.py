@@ -13,7 +13,7 @@ MOST_EPOCHS = 500
 def rounds(
     runner: Runner, state: State, pause_after: int | None = None
 ) -> Iterator[tuple[State, list[Record]]]:
-    """A round is one epoch, or as many short ones as make its overhead small.
+    """Yield each round's state and records. A round is one epoch, or many short ones.
 
     One of them ends with the epoch `pause_after`.
     """

@@ -18,13 +18,15 @@ from gnndask.runs.predictions import Predictions
 from gnndask.runs.pyg import write_pyg
 from gnndask.runtime.records import Record
 from gnndask.training.gradients.explain import explain
-from gnndask.training.graphs_to_predict import Training, new_graph, training_graph
+from gnndask.training.graphs_to_predict import TrainingInfo, new_graph, training_graph
 from gnndask.training.predict import predict
 from gnndask.training.settings import Placement
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
+    """A trained model with its summary and history, from `gd.train` or `gd.load_run`."""
+
     _model: TrainedModel = field(repr=False)
     summary: dict[str, Any]  # as in `summary.json`
     _history: list[Record] | InputError = field(repr=False)
@@ -66,11 +68,11 @@ class Run:
                 by default.
         """
         refuse_unknown(options, Placement)
-        model, trained = self._model, Training.of(self.summary)
+        model, trained = self._model, TrainingInfo.of(self.summary)
         options.setdefault("precision", trained.precision)
-        place = Placement(**options)
+        placement = Placement(**options)
         graph = self._graph_for(graph)
-        return predict(model, graph, trained.settings_on(graph), place, client, embeddings)
+        return predict(model, graph, trained.settings_on(graph), placement, client, embeddings)
 
     def explain(
         self,
@@ -92,8 +94,8 @@ class Run:
             graph, client, options: as for `predict`.
         """
         refuse_unknown(options, Placement)
-        place = Placement(**options)
-        return explain(self._model, self._graph_for(graph), node, output, top, place, client)
+        placement = Placement(**options)
+        return explain(self._model, self._graph_for(graph), node, output, top, placement, client)
 
     def save(self, path: str | Path) -> None:
         """Write a new run folder for `gd.load_run` and the commands. It has no checkpoint."""
@@ -117,7 +119,7 @@ class Run:
             return new_graph(self._model, given)
         if self._graph:
             check_unchanged(self._graph)
-        return self._graph or training_graph(self._model, Training.of(self.summary))
+        return self._graph or training_graph(self._model, TrainingInfo.of(self.summary))
 
 
 def load_run(path: str | Path) -> Run:

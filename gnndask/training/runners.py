@@ -17,9 +17,9 @@ from gnndask.training.settings import Placement
 
 @contextmanager
 def open_runner(
-    place: Placement, client: object | None, on_event: OnEvent | None = None
+    placement: Placement, client: object | None, on_event: OnEvent | None = None
 ) -> Iterator[Runner]:
-    if client is None and not place.cluster_flags:
+    if client is None and not placement.cluster_flags:
         yield LocalRunner()
         return
 
@@ -28,47 +28,55 @@ def open_runner(
     from gnndask.cluster.runner import ClusterRunner, RunnerConfig
 
     with ExitStack() as stack:
-        config = RunnerConfig(place.worker_timeout, place.worker_wait, place.partitions)
+        config = RunnerConfig(placement.worker_timeout, placement.worker_wait, placement.partitions)
         if client is not None:
-            if place.cluster_flags:
+            if placement.cluster_flags:
                 raise InputError(
-                    f"client and {place.cluster_flags[0]} each name a cluster. Give one."
+                    f"client and {placement.cluster_flags[0]} each name a cluster. Give one."
                 )
-        elif place.workers:
-            gpus = 0 if place.device == "cpu" else gpus_here(required=place.device == "cuda")
-            wait = min(place.worker_wait, START_SECONDS)  # no queue holds these workers up
+        elif placement.workers:
+            gpus = (
+                0 if placement.device == "cpu" else gpus_here(required=placement.device == "cuda")
+            )
+            wait = min(placement.worker_wait, START_SECONDS)  # no queue holds these workers up
             config = replace(config, worker_wait=wait, shared_memory=host_memory.available_bytes())
-            client = stack.enter_context(local_cluster(place.workers, threads_each(place), gpus))
+            client = stack.enter_context(
+                local_cluster(placement.workers, threads_each(placement), gpus)
+            )
         else:
             client = stack.enter_context(
-                connect.existing_cluster(place.scheduler, place.scheduler_file)
+                connect.existing_cluster(placement.scheduler, placement.scheduler_file)
             )
         runner = ClusterRunner(connect.check_client(client), config, on_event)
         stack.callback(runner.close)
         yield runner
 
 
-def threads_each(place: Placement) -> int:
-    """For workers on this machine."""
-    return place.threads or max(1, usable_cores() // (place.workers or 1))
+def threads_each(placement: Placement) -> int:
+    """The threads of each worker that shares this machine."""
+    return placement.threads or max(1, usable_cores() // (placement.workers or 1))
 
 
-def placed(job: Job, runner: Runner, place: Placement) -> Job:
+def placed(job: Job, runner: Runner, placement: Placement) -> Job:
     """The job with its device, precision and threads."""
-    on_gpu = place.device != "cpu" and runner.count_gpus(required=place.device == "cuda") > 0
-    request = replace(job.request, device="cuda" if on_gpu else "cpu", precision=place.precision)
+    on_gpu = (
+        placement.device != "cpu" and runner.count_gpus(required=placement.device == "cuda") > 0
+    )
+    request = replace(
+        job.request, device="cuda" if on_gpu else "cpu", precision=placement.precision
+    )
     return replace(
         job,
         request=request,
-        threads=place.threads,
-        memory_budget=place.budget_bytes,
-        scratch=place.scratch,
+        threads=placement.threads,
+        memory_budget=placement.budget_bytes,
+        scratch=placement.scratch,
     )
 
 
-def load_job(runner: Runner, job: Job, graph: Graph, hops: np.ndarray, place: Placement) -> Job:
-    job = placed(job, runner, place)
+def load_job(runner: Runner, job: Job, graph: Graph, hops: np.ndarray, placement: Placement) -> Job:
+    job = placed(job, runner, placement)
     runner.load(
-        job, graph, hops, partition(graph, place.partitions or runner.workers, runner.workers)
+        job, graph, hops, partition(graph, placement.partitions or runner.workers, runner.workers)
     )
     return job

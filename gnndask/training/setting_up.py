@@ -25,17 +25,19 @@ log = logging.getLogger(__name__)
 
 
 class Setup(NamedTuple):
+    """Everything that a run needs, before it has workers."""
+
     job: Job
     graph: Graph
     hops: np.ndarray
-    place: Placement
+    placement: Placement
     settings: dict[str, Any]  # as `summary.json` has them
 
 
 def set_up(model: Model, data: Graph | str | Path, options: Mapping[str, Any]) -> Setup:
     refuse_unknown(options, Settings, Placement)
     options = with_own_epochs(options)
-    settings, place = Settings(**pick(options, Settings)), Placement(**pick(options, Placement))
+    settings, placement = Settings(**pick(options, Settings)), Placement(**pick(options, Placement))
     start, resumed = settings, None
     if settings.tensorboard:
         tensorboard.check_installed()
@@ -50,11 +52,11 @@ def set_up(model: Model, data: Graph | str | Path, options: Mapping[str, Any]) -
     for note in graph.notes:
         log.info("%s", note)
     job, hops = make_job(model, graph, start)
-    return Setup(job, graph, hops, place, describe_run(model, data, settings, place))
+    return Setup(job, graph, hops, placement, describe_run(model, data, settings, placement))
 
 
 def with_own_epochs(options: Mapping[str, Any]) -> dict[str, Any]:
-    """A resumed run that names no number of epochs keeps the one that it had."""
+    """The options, with a resumed run's saved `epochs` if they name none."""
     settings = Settings(**pick(options, Settings))
     if settings.resume and settings.out and "epochs" not in options:
         with suppress(InputError, LookupError, TypeError):  # it starts afresh, or is refused later
@@ -66,6 +68,6 @@ def with_own_epochs(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def describe_run(
-    model: Model, data: Graph | str | Path, settings: Settings, place: Placement
+    model: Model, data: Graph | str | Path, settings: Settings, placement: Placement
 ) -> dict[str, Any]:
-    return {"data": origin(data), **describe(model), **asdict(settings), **asdict(place)}
+    return {"data": origin(data), **describe(model), **asdict(settings), **asdict(placement)}

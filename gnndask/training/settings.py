@@ -19,6 +19,8 @@ CLUSTER_OPTIONS = ("workers", "scheduler", "scheduler_file")  # at most one is g
 
 @dataclass(frozen=True)
 class Placement(Options):
+    """Where a job runs: its device, workers, partitions and memory."""
+
     device: Literal["auto", "cpu", "cuda"] = option(
         "auto", "Place", "auto takes GPUs if every worker has one."
     )
@@ -82,6 +84,8 @@ class Placement(Options):
 
 @dataclass(frozen=True)
 class Settings(LossOptions):
+    """What a run computes and saves, apart from the model's own options."""
+
     members: int = option(
         1, "Model", "Train an ensemble; member k has the seed + k.", least=1, most=MAX_MEMBERS
     )

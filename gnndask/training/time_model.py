@@ -14,6 +14,8 @@ REMEMBERED = 4  # cuts for each worker; each counts half as much as the next
 
 
 class TimeModel:
+    """A least-squares fit of each worker's seconds per node, edge and halo byte."""
+
     def __init__(self) -> None:
         self._seen: dict[str, deque[tuple[np.ndarray, np.ndarray]]] = defaultdict(
             lambda: deque(maxlen=REMEMBERED)

@@ -44,20 +44,20 @@ def train(
         options: those of `gnndask train` outside its Model group, such as `epochs`, `lr`,
             `weight_decay` and `workers`. Files are written only if `out` is given.
     """
-    job, graph, hops, place, settings = set_up(model, graph, options)
-    return run_job(job, graph, hops, place, client, settings, on_epoch)
+    job, graph, hops, placement, settings = set_up(model, graph, options)
+    return run_job(job, graph, hops, placement, client, settings, on_epoch)
 
 
 def run_job(
     job: Job,
     graph: Graph,
     hops: np.ndarray,
-    place: Placement,
+    placement: Placement,
     client: object | None,
     settings: dict[str, Any],
     on_epoch: Callable[[Record], None] | None,
 ) -> Run:
-    """Whatever stops the run, its folder is left with the best weights so far, ready to resume."""
+    """Train a job. Whatever stops it, its folder keeps the best weights, ready to resume."""
     folder = RunFolder(settings["out"]) if settings["out"] else None
     with stoppable() as check_signals, ExitStack() as stack:
         if folder:
@@ -66,11 +66,11 @@ def run_job(
         if recorder.ended_before():
             log.info("This run ended after epoch %d. Nothing is left to do.", recorder.state.epoch)
         else:
-            runner = stack.enter_context(open_runner(place, client, recorder.note))
+            runner = stack.enter_context(open_runner(placement, client, recorder.note))
             started = time.monotonic()
-            job = load_job(runner, job, graph, hops, place)
+            job = load_job(runner, job, graph, hops, placement)
             balancer = None
-            if place.rebalance:
+            if placement.rebalance:
                 seconds = time.monotonic() - started
                 balancer = Balancer(runner, graph, job.schedule.epochs, seconds, recorder.note)
             check_signals()

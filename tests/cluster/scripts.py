@@ -17,7 +17,7 @@ FOREVER = 10**9
 @pytest.fixture(autouse=True)
 def rounds_of_one_epoch(monkeypatch):
     monkeypatch.setattr(ClusterRunner, "round_seconds", 0)
-    monkeypatch.setattr(runner, "LONGEST_CALM_SECONDS", 0)
+    monkeypatch.setattr(runner, "MAX_COOLDOWN_SECONDS", 0)
 
 
 def train(graph, **options):

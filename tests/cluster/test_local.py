@@ -82,10 +82,13 @@ def test_local_workers_that_die_are_started_again(graph, tmp_path, monkeypatch, 
 
 def test_a_step_that_kills_its_worker_every_time_is_given_up(graph, monkeypatch):
     monkeypatch.setattr(runner, "LOSS_TRIES", 2)
-    place, (job, hops) = Placement(workers=1, device="cpu"), make_job(gd.GCN(), graph, Settings())
+    placement, (job, hops) = (
+        Placement(workers=1, device="cpu"),
+        make_job(gd.GCN(), graph, Settings()),
+    )
     message = r"^Gave up after 2 tries in a row .* was lost.* Worker 0 was killed"
-    with pytest.raises(gd.TrainingError, match=message), open_runner(place, None) as workers:
-        load_job(workers, job, graph, hops, place)
+    with pytest.raises(gd.TrainingError, match=message), open_runner(placement, None) as workers:
+        load_job(workers, job, graph, hops, placement)
         workers.call(probes.die, lambda start, stop: ())
 
 
@@ -126,8 +129,8 @@ def test_local_workers_on_real_gpus_follow_the_cpu(graph):
         pytest.skip("needs a GPU")
     model = gd.GCN(hidden=[64, 64], norm="batch")
     found, expected = (
-        losses(gd.train(model, graph, epochs=10, lr=0.001, **place).history)
-        for place in ({"device": "cuda", "workers": 2}, {"device": "cpu"})
+        losses(gd.train(model, graph, epochs=10, lr=0.001, **placement).history)
+        for placement in ({"device": "cuda", "workers": 2}, {"device": "cpu"})
     )
     assert difference(found, expected) < ROUNDING
 

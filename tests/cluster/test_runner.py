@@ -103,8 +103,8 @@ def test_two_runs_share_workers_of_one_thread(cluster, graph, monkeypatch):
     barrier = threading.Barrier(2, timeout=PATIENCE)  # so that their rounds start together
 
     def run(graph):
-        place = {"scheduler": cluster.address, "on_epoch": lambda _: barrier.wait()}
-        return history(graph, None, epochs=15, **place)
+        placement = {"scheduler": cluster.address, "on_epoch": lambda _: barrier.wait()}
+        return history(graph, None, epochs=15, **placement)
 
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(run, graphs)) == expected
@@ -112,9 +112,9 @@ def test_two_runs_share_workers_of_one_thread(cluster, graph, monkeypatch):
 
 @contextmanager
 def loaded_runner(graph, client):
-    place, (job, hops) = Placement(device="cpu"), make_job(MODEL, graph, Settings(lr=0.001))
-    with open_runner(place, client) as runner:
-        yield runner, load_job(runner, job, graph, hops, place)
+    placement, (job, hops) = Placement(device="cpu"), make_job(MODEL, graph, Settings(lr=0.001))
+    with open_runner(placement, client) as runner:
+        yield runner, load_job(runner, job, graph, hops, placement)
 
 
 def assert_rows_summed(runner, rows, dying=lambda: None):

@@ -8,9 +8,9 @@ from gnndask.backends import host_memory
 from gnndask.backends.cuda import counting
 from gnndask.forecast import machines
 from gnndask.forecast.assumptions import Hardware
-from gnndask.forecast.outline import survey
+from gnndask.forecast.graph_model import GraphModel
+from gnndask.forecast.meta_graph import count_local_graph
 from gnndask.forecast.report import forecast, forecast_by_size
-from gnndask.forecast.sketch import Sketch
 from gnndask.graph.partition import partition
 from gnndask.graph.shard import Shard
 from gnndask.graph.store import write_store
@@ -23,7 +23,7 @@ from gnndask.training.settings import Placement, Settings
 
 NODES, DEGREE, TRAIN_SHARE = 20_000, 8, 0.03
 MODEL = gd.GraphSAGE([128, 128], norm="layer")
-PAPERS = Sketch(111_059_956, 2 * 1_615_685_872, 128, 172, 0.011, 0.2, symmetric=True)
+PAPERS = GraphModel(111_059_956, 2 * 1_615_685_872, 128, 172, 0.011, 0.2, symmetric=True)
 
 
 @pytest.fixture(autouse=True)
@@ -50,10 +50,10 @@ def graph(tmp_path_factory):
     return gd.load(write_store(made, tmp_path_factory.mktemp("graph") / "store").location)
 
 
-def by_size(sketch, hardware=None, model=MODEL, **place):
-    job, hardware = sketch.job(model, Settings()), hardware or Hardware()
-    place = Placement(device="auto" if hardware.gpu else "cpu", **place)
-    return forecast_by_size(job, sketch, place, hardware)
+def by_size(graph_model, hardware=None, model=MODEL, **placement):
+    job, hardware = graph_model.job(model, Settings()), hardware or Hardware()
+    placement = Placement(device="auto" if hardware.gpu else "cpu", **placement)
+    return forecast_by_size(job, graph_model, placement, hardware)
 
 
 @pytest.mark.parametrize("normalize", [False, True])
@@ -64,19 +64,21 @@ def test_an_outline_is_sized_as_its_local_graph_is(graph, model, normalize):
     shard = Shard.cut(graph, *cuts.bounds[1:3], 0)
     local_graph = LocalGraph(plan, shard.normalized() if normalize else shard, hops, cuts, 1)
     local_graph.select_edges()
-    outline = survey(job, plan, graph, hops, cuts, 1)
-    assert outline.extent(plan, backend, 4) == local_graph.extent(plan, backend, 4)
-    assert footprint(job, plan, outline, backend) == footprint(job, plan, local_graph, backend)
+    meta_graph = count_local_graph(job, plan, graph, hops, cuts, 1)
+    assert meta_graph.extent(plan, backend, 4) == local_graph.extent(plan, backend, 4)
+    assert footprint(job, plan, meta_graph, backend) == footprint(job, plan, local_graph, backend)
 
 
 @pytest.mark.parametrize("workers", [1, 2, 16])
 def test_the_size_alone_predicts_a_random_graph(graph, workers):
-    hardware, place = Hardware("1Gbit"), Placement("cpu", workers)
+    hardware, placement = Hardware("1Gbit"), Placement("cpu", workers)
     job, hops = make_job(MODEL, graph, Settings())
-    counted = forecast(job, graph, hops, place, hardware)
-    sketch = Sketch(NODES, graph.edges, 32, 4, TRAIN_SHARE, 1.0, symmetric=True, spread=0.0)
-    modelled = by_size(sketch, hardware, workers=workers)
-    subsets = sketch.job(MODEL, Settings()).request.graph.subset_sizes
+    counted = forecast(job, graph, hops, placement, hardware)
+    graph_model = GraphModel(
+        NODES, graph.edges, 32, 4, TRAIN_SHARE, 1.0, symmetric=True, spread=0.0
+    )
+    modelled = by_size(graph_model, hardware, workers=workers)
+    subsets = graph_model.job(MODEL, Settings()).request.graph.subset_sizes
     assert subsets == pytest.approx(job.request.graph.subset_sizes, rel=0.1)
     assert modelled["ops_after"] == counted["ops_after"]
     assert modelled["memory"] == pytest.approx(counted["memory"], rel=0.1)
@@ -85,12 +87,14 @@ def test_the_size_alone_predicts_a_random_graph(graph, workers):
 
 
 def test_workers_share_this_machine_unless_they_have_a_link():
-    sketch = replace(PAPERS, nodes=10**6, edges=10**7)
+    graph_model = replace(PAPERS, nodes=10**6, edges=10**7)
     for workers, threads in ((2, None), (8, None), (2, 4)):
-        shared = by_size(sketch, workers=workers, threads=threads)
+        shared = by_size(graph_model, workers=workers, threads=threads)
         assert shared["rates"]["flops"] * workers == 4e11
-    assert by_size(sketch, Hardware("10Gbit"), workers=8)["rates"]["flops"] == 4e11
-    assert by_size(sketch, Hardware("10Gbit"), workers=8, threads=16)["rates"]["flops"] == 16e11
+    assert by_size(graph_model, Hardware("10Gbit"), workers=8)["rates"]["flops"] == 4e11
+    assert (
+        by_size(graph_model, Hardware("10Gbit"), workers=8, threads=16)["rates"]["flops"] == 16e11
+    )
     assert by_size(PAPERS, workers=64)["refusal"]
     assert not by_size(PAPERS, Hardware("10Gbit"), workers=64)["refusal"]
 
@@ -105,8 +109,8 @@ def test_on_a_slow_link_an_epoch_is_its_bytes_over_the_bandwidth():
 
 def test_batch_norm_pays_the_latency_of_its_sums():
     def latencies(model):
-        sketch = replace(PAPERS, nodes=1000, edges=10**4, train_share=1.0)
-        return by_size(sketch, Hardware("10Gbit", 1000.0), model, workers=2)["epoch_seconds"]
+        graph_model = replace(PAPERS, nodes=1000, edges=10**4, train_share=1.0)
+        return by_size(graph_model, Hardware("10Gbit", 1000.0), model, workers=2)["epoch_seconds"]
 
     # A halo each way for the second layer, and the gradient; then the statistics each way.
     plain, normed = (latencies(gd.GCN([256], norm=norm)) for norm in ("none", "batch"))
@@ -121,10 +125,10 @@ def test_an_assumed_gpu_says_so_and_has_its_own_memory():
     assert "L4" in by_size(PAPERS, Hardware("100Gbit", gpu="l4"), workers=2)["refusal"]
 
 
-def on_an_h200(**place):
-    sketch = Sketch(2_449_029, 123_718_280, 100, 47, 0.08, 0.26, symmetric=True)
-    job = sketch.job(gd.GraphSAGE([256, 256]), Settings(eval_every=0))
-    return forecast_by_size(job, sketch, Placement(**place), Hardware(gpu="h200"))
+def on_an_h200(**placement):
+    graph_model = GraphModel(2_449_029, 123_718_280, 100, 47, 0.08, 0.26, symmetric=True)
+    job = graph_model.job(gd.GraphSAGE([256, 256]), Settings(eval_every=0))
+    return forecast_by_size(job, graph_model, Placement(**placement), Hardware(gpu="h200"))
 
 
 @pytest.mark.parametrize(("precision", "measured"), [("float32", 0.102), ("tf32", 0.0597)])
@@ -144,8 +148,8 @@ def test_a_budget_is_kept_with_few_searches(graph, monkeypatch):
     monkeypatch.setattr(budget, "fit", lambda *given: searches.append(1) or fit(*given))
 
     def planned(limit):
-        place = Placement("cpu", 8, threads=1, memory_budget=limit)
-        return forecast(job, graph, hops, place, Hardware("1Gbit"))
+        placement = Placement("cpu", 8, threads=1, memory_budget=limit)
+        return forecast(job, graph, hops, placement, Hardware("1Gbit"))
 
     free, refused = planned(None), planned("1MB")
     smallest = refused["refusal"].split("--memory-budget ")[1].split("MB")[0]

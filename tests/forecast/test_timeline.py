@@ -3,7 +3,7 @@
 import pytest
 
 from gnndask.forecast import timeline
-from gnndask.forecast.timeline import Leg, Link, Send, Sum, Wait, simulate
+from gnndask.forecast.timeline import AllReduce, Link, Segment, Send, Wait, simulate
 
 LINK = Link(bandwidth=1e6)
 
@@ -16,7 +16,11 @@ def bare_wire(monkeypatch):
 
 
 def layer(before, local, after, sent=3e6, received=3e6):
-    return [Leg(before, Send(sent, received, 1)), Leg(local, Wait(0)), Leg(after, Sum(0))]
+    return [
+        Segment(before, Send(sent, received, 1)),
+        Segment(local, Wait(0)),
+        Segment(after, AllReduce(0)),
+    ]
 
 
 @pytest.mark.parametrize(("local", "expected"), [(1, (6, 2)), (3, (6, 0)), (5, (8, 0))])
@@ -30,9 +34,9 @@ def test_a_halo_waits_for_the_slowest_worker_and_the_fuller_direction():
 
 
 def test_two_halos_share_the_link():
-    send = Leg(0, Send(1e6, 1e6, 1))
-    legs = [send, send, Leg(0, Wait(0)), Leg(0, Wait(1))]
-    assert simulate([legs] * 2, LINK).seconds == pytest.approx(2)
+    send = Segment(0, Send(1e6, 1e6, 1))
+    segments = [send, send, Segment(0, Wait(0)), Segment(0, Wait(1))]
+    assert simulate([segments] * 2, LINK).seconds == pytest.approx(2)
 
 
 @pytest.mark.parametrize(
@@ -40,7 +44,7 @@ def test_two_halos_share_the_link():
     [(1, 10**6, 0), (2, 10**6, 1 + 0.5), (10, 1000, 0.009 + 0.5), (10, 10**6, 2 * (0.9 + 0.5))],
 )
 def test_a_large_sum_among_many_goes_in_two_rounds_of_pieces(workers, nbytes, expected):
-    timing = simulate([[Leg(0, Sum(nbytes))]] * workers, Link(1e6, latency=0.5))
+    timing = simulate([[Segment(0, AllReduce(nbytes))]] * workers, Link(1e6, latency=0.5))
     assert timing.seconds == pytest.approx(expected)
 
 

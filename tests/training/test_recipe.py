@@ -4,7 +4,7 @@ import shlex
 import pytest
 
 import gnndask as gd
-from gnndask.training.recipe import recipe_of
+from gnndask.training.invocation import invocation_of
 from tests.cli.commands import gnndask
 from tests.readers import writers
 from tests.samples import Written, random_arrays
@@ -18,7 +18,7 @@ def repeated(first, tmp_path):
     """The command in the report of the run that `first` makes, after checking what it does."""
     runs = tmp_path / "first", tmp_path / "second"
     assert not gnndask(*first, "--out", runs[0]).returncode
-    command = recipe_of(settings_of(runs[0])).command
+    command = invocation_of(settings_of(runs[0])).command
     assert not gnndask(*shlex.split(command)[1:], "--out", runs[1]).returncode
     one_try = {"out": None, "resume": None}
     assert settings_of(runs[0]) | one_try == settings_of(runs[1]) | one_try
@@ -47,11 +47,11 @@ def test_a_roc_run_is_repeated_with_its_own_flags(tmp_path):
 
 def test_what_came_from_python_is_said_to_have_no_command():
     graph = gd.from_arrays(**random_arrays(0))
-    recipe = recipe_of(gd.train(gd.GCN(), graph, epochs=0).summary["settings"])
+    recipe = invocation_of(gd.train(gd.GCN(), graph, epochs=0).summary["settings"])
     assert recipe.command == "gnndask train DATA --model gcn --epochs 0"
     assert "graph was made in Python" in recipe.note
     own = Written(lambda x, classes: gd.nn.linear(x, classes))
-    recipe = recipe_of(gd.train(own, graph, epochs=0).summary["settings"])
+    recipe = invocation_of(gd.train(own, graph, epochs=0).summary["settings"])
     assert recipe.command is None and "model was written in Python" in recipe.note
 
 
@@ -64,5 +64,5 @@ def test_what_came_from_python_is_said_to_have_no_command():
     ],
 )
 def test_a_url_loses_its_secrets(data, shown):
-    recipe = recipe_of({"data": data, "model": "gcn"})
+    recipe = invocation_of({"data": data, "model": "gcn"})
     assert recipe.settings["data"] == shlex.split(recipe.command)[2] == shown

@@ -20,7 +20,7 @@ from distributed import Client, Security
 
 from gnndask.cluster.heartbeat_monitor import in_background
 from gnndask.cluster.launch import keys
-from gnndask.cluster.launch.janitor import Afterwards
+from gnndask.cluster.launch.cleanup import AtExit
 from gnndask.cluster.launch.profile import Cuda, Remote, Shell
 from gnndask.cluster.openssl import isolate_errors
 from gnndask.errors import InputError, TrainingError
@@ -38,8 +38,10 @@ def new_name() -> str:
 
 @dataclass(frozen=True)
 class Launch:
+    """One launch of a cluster: its name, its deadline, and what to clean up."""
+
     stack: ExitStack  # unwound when the run ends
-    afterwards: Afterwards  # run after that, or when this process is killed
+    at_exit: AtExit  # run after that, or when this process is killed
     seconds: float  # how long to wait for the cluster
     name: str = field(default_factory=new_name)
     began: float = field(default_factory=time.monotonic)
@@ -52,7 +54,7 @@ class Launch:
         return time.monotonic() - self.began
 
     def closing(self, thing: Closable) -> Closable:
-        """A frozen worker or a lost scheduler must not hold up the end, or hide its cause."""
+        """Close `thing` at the end, with a timeout and no error: the cluster may be frozen."""
 
         def close() -> None:
             with suppress(Exception):
@@ -62,7 +64,7 @@ class Launch:
         return thing
 
     def cluster_here(self, make: Callable[..., Closable], **options: Any) -> Closable:
-        """One whose scheduler is in this process."""
+        """Start a cluster whose scheduler is in this process, and close it at the end."""
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"Port \d+ is already in use")
             try:
@@ -76,13 +78,15 @@ class Launch:
 
 @dataclass(frozen=True)
 class Started:
+    """A cluster whose scheduler is up, and whose workers may still be joining."""
+
     client: Client
     workers: int  # that were asked for
     dashboard: str  # host and port, as this machine reaches it
     # What holds the workers up. It raises a TrainingError once they can no longer come.
     status: Callable[[], str] = str
     # Where to look if they do not come.
-    last_words: Callable[[], str] = str
+    log_tail: Callable[[], str] = str
 
 
 def require_package(name: str, extra: str) -> ModuleType:
@@ -106,13 +110,13 @@ def protocol(profile: Remote) -> str:
 
 
 def shell_lines(profile: Shell) -> list[str]:
-    """Only `setup` is code. The variables' values stay text."""
+    """The profile's `setup` lines, then exports of its variables with their values quoted."""
     exports = (f"export {name}={shlex.quote(text)}" for name, text in profile.env.items())
     return [*profile.setup, *exports]
 
 
 def python_in_shell(profile: Shell) -> str:
-    """With -P, so that no file of the working folder is taken for a module."""
+    """The shell command for Python, with -P so that no file of the working folder is imported."""
     path = profile.python or sys.executable
     home = "~/" if path.startswith("~/") else ""
     return f"exec {home}{shlex.quote(path.removeprefix(home))} -P"
@@ -132,15 +136,15 @@ def shared_folder(profile: Shell, name: str) -> Path:
 def share_keys(profile: Shell, launch: Launch) -> Security:
     """Makes the launch's folder, where workers find the keys and leave their logs."""
     folder = shared_folder(profile, launch.name)
-    launch.afterwards("rm", "-f", "--", folder / keys.FILE)
-    launch.afterwards("rmdir", "--", folder)  # unless it has logs
+    launch.at_exit("rm", "-f", "--", folder / keys.FILE)
+    launch.at_exit("rmdir", "--", folder)  # unless it has logs
     keys.make_private_folder(folder)
     if profile.tls:
         keys.write_keys(folder / keys.FILE, "".join(keys.new_keys()))
 
     def keep_logs_of_failure(_: object, error: BaseException | None, __: object) -> None:
         if not isinstance(error, TrainingError):
-            launch.afterwards("rm", "-rf", "--", folder)
+            launch.at_exit("rm", "-rf", "--", folder)
         elif _logs(folder):
             raise TrainingError(f"{error}\nThe workers' logs are in {folder}") from error
 
@@ -162,7 +166,7 @@ def last_log(folder: Path) -> str:
 
 
 def dashboard_of(profile: Remote | Cuda, cluster: Any) -> str:
-    """Dask takes a free port if the profile's is in use."""
+    """The dashboard's host and real port, which is another if the profile's was in use."""
     return (
         f"{profile.dashboard.partition(':')[0]}:{cluster.scheduler_info['services']['dashboard']}"
     )

@@ -57,7 +57,7 @@ def write_keys(path: Path, text: str) -> None:
 
 
 def security_options(certificate: str, key: str | None = None) -> dict[str, str | bool]:
-    """For Dask's `Security`, from the texts or from the path of a file that has both."""
+    """Arguments for Dask's `Security`, from the PEM texts or the path of a file with both."""
     options: dict[str, str | bool] = {"require_encryption": True, "tls_ca_file": certificate}
     for role in ROLES:
         options |= {f"tls_{role}_cert": certificate, f"tls_{role}_key": key or certificate}

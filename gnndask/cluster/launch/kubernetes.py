@@ -29,7 +29,7 @@ ASK_SECONDS = 2.0
 KUBECTL_SECONDS = 60
 # Runs a command until this process closes the pipe, or dies.
 UNTIL_INPUT_ENDS = 'exec 3<&0; (read -r _ <&3; kill -KILL 0) & exec "$@" </dev/null'
-AGAIN_AND_AGAIN = 'while :; do "$@"; sleep 2; done'
+RESTART_FOREVER = 'while :; do "$@"; sleep 2; done'
 
 log = logging.getLogger(__name__)
 
@@ -49,11 +49,11 @@ def start(profile: Kubernetes, launch: Launch) -> Started:
         resources.insert(0, secret | {"stringData": {"certificate": certificate, "key": key}})
         security = Security(**keys.security_options(certificate, key))
     # Now, since the user may switch kubectl to another context while the run lasts.
-    place = profile.context or _run(["kubectl", "config", "current-context"]).strip()
-    kubectl = ["kubectl", f"--context={place}"]
+    kube_context = profile.context or _run(["kubectl", "config", "current-context"]).strip()
+    kubectl = ["kubectl", f"--context={kube_context}"]
     kubectl += [f"--namespace={profile.namespace}"] * bool(profile.namespace)
     for resource in resources:
-        launch.afterwards(*kubectl, "delete", resource["kind"].lower(), name, "--wait=false")
+        launch.at_exit(*kubectl, "delete", resource["kind"].lower(), name, "--wait=false")
         _run([*kubectl, "create", "--filename=-"], json.dumps(resource))
     log.info("Created the DaskCluster %s", name)
 
@@ -112,6 +112,8 @@ def manifest(profile: Kubernetes, name: str) -> dict[str, Any]:
 
 
 class Pods:
+    """Polls the states of a cluster's pods with kubectl."""
+
     def __init__(self, kubectl: list[str], name: str) -> None:
         selector = f"--selector=dask.org/cluster-name={name}"
         self._command = [*kubectl, "get", "pods", selector, "--output=json"]
@@ -138,7 +140,7 @@ class Pods:
 
 
 def _dashboard_in_pod(profile: Kubernetes) -> tuple[str, int]:
-    """Port 0 stands for any free one, and kubectl has to be told which."""
+    """The dashboard's host and port in the pod. Port 0 becomes a fixed one, for kubectl."""
     host, _, port = profile.dashboard.partition(":")
     return host, int(port) or DASHBOARD_PORT
 
@@ -167,7 +169,7 @@ def _pod(profile: Kubernetes, name: str, container: dict[str, Any]) -> dict[str,
 
 
 def _text(text: str) -> str:
-    """Kubernetes would put a variable's value in place of $(NAME)."""
+    """Escape $, or Kubernetes would put a variable's value in place of $(NAME)."""
     return text.replace("$", "$$")
 
 
@@ -209,13 +211,13 @@ def _forward_scheduler(forward: list[str], launch: Launch) -> int:
 
 
 def _forward_dashboard(forward: list[str], launch: Launch, port: int) -> int:
-    """The same for the dashboard, by a kubectl of its own that is started again if it ends.
+    """Forward the dashboard to loopback, by a kubectl of its own that restarts if it ends.
 
     One failed connection ends kubectl with all its ports, and browsers often break theirs off.
     """
     with socket.create_server((LOOPBACK, 0)) as free:
         near = free.getsockname()[1]
-    command = ["/bin/sh", "-c", AGAIN_AND_AGAIN, "sh", *forward, f"{near}:{port}"]
+    command = ["/bin/sh", "-c", RESTART_FOREVER, "sh", *forward, f"{near}:{port}"]
     _keep_running(command, subprocess.DEVNULL, launch)
     return near
 

@@ -12,8 +12,8 @@ from distributed import Client
 from gnndask.cluster.connect import dask_silenced
 from gnndask.cluster.heartbeat_monitor import running_workers
 from gnndask.cluster.launch import allocation, cuda, kubernetes, queues, ssh
+from gnndask.cluster.launch.cleanup import exit_commands
 from gnndask.cluster.launch.context import Launch, Started
-from gnndask.cluster.launch.janitor import janitor
 from gnndask.cluster.launch.profile import Allocation, Cuda, Kubernetes, Profile, Queue, Remote, Ssh
 from gnndask.errors import TrainingError
 
@@ -41,8 +41,8 @@ def launched(profile: Profile, seconds: float) -> Iterator[Client]:
     """A client of the cluster, once it has its workers. `seconds` is how long to wait for them."""
     if isinstance(profile, Remote) and not profile.tls:
         log.warning("With tls = false, whoever reaches this cluster's ports can run code as you.")
-    with dask_silenced(), janitor() as afterwards, ExitStack() as stack:
-        launch = Launch(stack, afterwards, seconds)
+    with dask_silenced(), exit_commands() as at_exit, ExitStack() as stack:
+        launch = Launch(stack, at_exit, seconds)
         started = MODULES[type(profile)].start(profile, launch)
         # Dask would name the scheduler's own host, where the dashboard does not listen.
         link = f"http://{started.dashboard}/status"
@@ -63,7 +63,7 @@ def wait_for_workers(started: Started, needed: int, launch: Launch) -> None:
             advice = "Raise --worker-wait" + ", or lower min_workers in the profile" * bool(joined)
             raise TrainingError(
                 f"After {launch.seconds:g} s there were only {progress}. {advice}. "
-                f"{started.last_words()}".strip()
+                f"{started.log_tail()}".strip()
             )
         if progress != said or launch.elapsed - said_at >= LINE_SECONDS:
             said, said_at = progress, launch.elapsed

@@ -55,8 +55,8 @@ def start(profile: Queue, launch: Launch) -> Started:
     jobs = Jobs(profile, launch)
     if profile.launcher == "slurm":
         # By name too: a job whose sbatch was interrupted may exist, though its id never came.
-        launch.afterwards("scancel", "--name", launch.name)
-        launch.stack.callback(jobs.see_them_leave)
+        launch.at_exit("scancel", "--name", launch.name)
+        launch.stack.callback(jobs.wait_until_gone)
     launch.stack.callback(jobs.stop_submitting)  # after the cluster has waited for them
     jobs.cluster = cluster = launch.cluster_here(
         cluster_class,
@@ -84,7 +84,7 @@ class Jobs:
         self._profile, self._launch = profile, launch
         self._folder = context.shared_folder(profile, launch.name)
         self._ids: list[str] = []
-        self._refusals: list[str] = []
+        self._submit_errors: list[str] = []
         self._replacing = True
         self._submitting: set[asyncio.subprocess.Process] = set()
         self._asked, self._status = -math.inf, ""
@@ -98,11 +98,11 @@ class Jobs:
                     await super().start()
                 except (OSError, RuntimeError, ValueError) as error:
                     # Dask submits in the background, and would only log this.
-                    jobs._refusals.append(str(error))
+                    jobs._submit_errors.append(str(error))
                     if len(jobs._ids) >= jobs.wanted:
-                        log.warning("Could not submit a job: %s", jobs._refusals[-1])
+                        log.warning("Could not submit a job: %s", jobs._submit_errors[-1])
                     return
-                jobs._launch.afterwards(*shlex.split(self.cancel_command), self.job_id)
+                jobs._launch.at_exit(*shlex.split(self.cancel_command), self.job_id)
                 jobs._ids.append(self.job_id)
                 log.info("Submitted job %s", self.job_id)
 
@@ -140,14 +140,14 @@ class Jobs:
         self._replacing = False
 
     def stop_submitting(self) -> None:
-        """bsub keeps trying while its daemon is down, and would queue a job after the run."""
+        """Kill pending submissions: bsub retries while its daemon is down, even after the run."""
         for process in list(self._submitting):
             with suppress(ProcessLookupError):
                 process.kill()
 
     def status(self) -> str:
-        if self._refusals:
-            raise InputError(f"Could not submit a job: {self._refusals[0]}")
+        if self._submit_errors:
+            raise InputError(f"Could not submit a job: {self._submit_errors[0]}")
         due = time.monotonic() - self._asked >= ASK_SECONDS
         if due and self._profile.launcher == "slurm" and len(self._ids) >= self.wanted:
             self._asked = time.monotonic()
@@ -164,14 +164,14 @@ class Jobs:
         waiting = self._status and "running" not in self._status
         return "" if waiting else context.last_log(self._folder)
 
-    def see_them_leave(self) -> None:
-        """A cancelled job stays in the queue until its processes have ended."""
+    def wait_until_gone(self) -> None:
+        """Wait for cancelled jobs to leave SLURM's queue, as they do once their processes end."""
         deadline = time.monotonic() + LEAVE_SECONDS
         while self._ids and self._slurm_states() and time.monotonic() < deadline:
             time.sleep(0.5)
 
     def _slurm_states(self) -> list[str] | None:
-        """Of the jobs that are in the queue; None if it does not say."""
+        """The states of this launch's jobs in the queue; None if squeue fails."""
         command = ["squeue", "--noheader", "--me", "--format=%A %T %r"]
         with suppress(OSError, subprocess.SubprocessError):
             listed = subprocess.run(
@@ -235,7 +235,7 @@ def _job_options(profile: Queue, name: str) -> dict[str, Any]:
 
 
 def _own_options(profile: Queue, folder: Path) -> tuple[dict[str, Any], list[str]]:
-    """What the queues spell differently."""
+    """The job options and directives that SLURM, PBS and LSF spell differently."""
     count = profile.workers_per_job
     hours, minutes = divmod(math.ceil(profile.walltime / 60), 60)
     clock, megabytes = f"{hours:02}:{minutes:02}", math.ceil(count * profile.memory / 2**20)

@@ -172,7 +172,7 @@ def _key_path(profile: Ssh, name: str) -> str:
 
 
 def _unquoted(path: str) -> str:
-    """`SSHCluster` puts its options between single quotes, and escapes nothing."""
+    """Refuse a path with a single quote, which `SSHCluster` would not escape."""
     if "'" in path:
         raise InputError(f"SSH cannot take the ' in {path}. Set folder in the profile.")
     return path
@@ -183,7 +183,7 @@ def _name(host: str) -> str:
 
 
 def _connect_options(profile: Ssh, host: str) -> dict[str, Any]:
-    """The rest comes from ~/.ssh/config, and hosts are checked against known_hosts."""
+    """asyncssh's options for a host. The rest comes from ~/.ssh/config and known_hosts."""
     options: dict[str, Any] = {"connect_timeout": CONNECT_SECONDS, "keepalive_interval": 30}
     if user := host.rpartition("@")[0]:
         options["username"] = user
@@ -205,7 +205,7 @@ def _python(profile: Ssh, quiet: bool) -> str:
 
 
 def _without_secrets() -> dict[str, Any]:
-    """`SSHCluster` puts all of Dask's settings on its command lines, other programs' tokens too."""
+    """Dask settings that blank all secrets, as `SSHCluster` puts them on its command lines."""
     groups = {name for name, value in dask.config.config.items() if isinstance(value, dict)}
     blank: dict[str, Any] = {name: {} for name in groups - {"distributed"}}
     return blank | {f"distributed.comm.tls.{role}.key": None for role in keys.ROLES}

@@ -23,7 +23,7 @@ KEEPALIVE_SECONDS = 5
 
 
 def wait_for_client_to_end() -> None:
-    """If it ended while the link was down, sshd finds that out only when it has data to send."""
+    """Block until input closes. It writes meanwhile, or sshd would not notice a dead link."""
     with suppress(OSError):
         while not select.select([sys.stdin], [], [], KEEPALIVE_SECONDS)[0]:
             os.write(sys.stdout.fileno(), b"\n")

@@ -29,7 +29,7 @@ SETTINGS = {
     "distributed.worker.profile.enabled": False,  # it cannot see into kernels
 }
 
-_places = itertools.count()
+_local_ranks = itertools.count()
 
 
 def nanny(
@@ -44,7 +44,7 @@ def nanny(
     **options: Any,
 ) -> Nanny:
     """The next of this machine's `count` workers. Its nanny starts it again if it dies."""
-    place = next(_places)
+    local_rank = next(_local_ranks)
     dask.config.set(SETTINGS)
     openssl.isolate_errors()
     cores = min(CPU_COUNT, int(os.environ.get("SLURM_CPUS_ON_NODE", CPU_COUNT)))
@@ -54,7 +54,7 @@ def nanny(
         host=address_of(interface) if interface else get_ip(get_address_host(scheduler)),
         nthreads=threads or max(1, cores // count),
         memory_limit=memory or MEMORY_LIMIT // count,
-        env={"CUDA_VISIBLE_DEVICES": own_gpu(place, count)} if gpu else {},
+        env={"CUDA_VISIBLE_DEVICES": own_gpu(local_rank, count)} if gpu else {},
         # With no file, Dask's own settings hold: on Kubernetes, they carry the keys.
         security=Security(**security_options(str(Path(keys).expanduser())) if keys else {}),
         dashboard_address=f"{LOOPBACK}:0",
@@ -63,19 +63,19 @@ def nanny(
     )
 
 
-def own_gpu(place: int, count: int) -> str:
-    """Among those that the queue gave this job, or else among the machine's."""
+def own_gpu(local_rank: int, count: int) -> str:
+    """A worker's GPU, among those that the queue gave this job, or else the machine's."""
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
         # Without its cgroups hook, PBS counts a node's GPUs and tells no job which are its own.
-        return claim_gpu() if "PBS_JOBID" in os.environ else str(place)
+        return claim_gpu() if "PBS_JOBID" in os.environ else str(local_rank)
     devices = visible.replace(",", " ").split()
     if len(devices) < count:
         sys.exit(f"{count} workers need a GPU each, and CUDA_VISIBLE_DEVICES is {visible!r}.")
-    return devices[place]
+    return devices[local_rank]
 
 
 def parse(words: list[str]) -> argparse.Namespace:
-    """The flags are those of `dask worker`, since dask-jobqueue writes some of them."""
+    """Parse the flags of `dask worker`, since dask-jobqueue writes some of them."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scheduler")
     parser.add_argument("--nworkers", type=int, default=1)
@@ -98,11 +98,11 @@ async def serve(given: argparse.Namespace) -> None:
             threads=given.nthreads,
             memory=given.memory_limit,
             keys=given.tls_key,
-            name=f"{name}.{place}" if name and place else name,
+            name=f"{name}.{local_rank}" if name and local_rank else name,
             interface=given.interface,
             local_directory=given.local_directory,
         )
-        for place in range(given.nworkers)
+        for local_rank in range(given.nworkers)
     ]
     await asyncio.gather(*nannies)
     await asyncio.gather(*(each.finished() for each in nannies))

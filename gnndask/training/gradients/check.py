@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 
 
 class Errors(NamedTuple):
-    """Relative to the norm of the parameter's gradient."""
+    """A gradient's errors, relative to its norm."""
 
     recomputed: float  # against kept forward values
     float64: float  # the device's float32 against the CPU's float64
@@ -50,6 +50,8 @@ TOLERANCES = Errors(1e-5, 1e-2, 1e-3)
 
 @dataclass(frozen=True)
 class Check:
+    """The result of `gd.check`. It is true if every gradient is within the tolerances."""
+
     errors: dict[str, Errors]  # by trained parameter
     norms: dict[str, float]  # of their gradients
 
@@ -70,10 +72,10 @@ def check(
     The arguments are those of `gd.train`. Nothing is written.
     """
     refuse_unknown(options, Settings, Placement)
-    settings, place = Settings(**pick(options, Settings)), Placement(**pick(options, Placement))
-    if place.precision != "float32":
+    settings, placement = Settings(**pick(options, Settings)), Placement(**pick(options, Placement))
+    if placement.precision != "float32":
         log.warning("Gradients are checked in float32: coarser rounding would hide mistakes.")
-    place = replace(place, precision="float32")
+    placement = replace(placement, precision="float32")
     graph = open_graph(graph, settings.undirected)
     job, hops = make_job(model, graph, replace(settings, accumulate=1))
     request = replace(job.request, evaluate=False, outputs=(), alternate=False)
@@ -84,10 +86,10 @@ def check(
     for op in trained:
         weights[op.name] += random.uniform(-JITTER, JITTER, (op.rows, op.width))
 
-    with open_runner(place, client) as runner:
+    with open_runner(placement, client) as runner:
 
-        def loaded(job: Job, place: Placement) -> Pass:
-            load_job(runner, job, graph, hops, place)
+        def loaded(job: Job, placement: Placement) -> Pass:
+            load_job(runner, job, graph, hops, placement)
             layout = ParameterLayout(job.network.parameters)
 
             def run(weights: Named) -> tuple[np.ndarray, Named]:
@@ -100,14 +102,14 @@ def check(
             return run
 
         keeping = replace(request, rewrites=request.rewrites & ~Rewrite.RECOMPUTE)
-        losses, kept = loaded(replace(job, request=keeping), place)(weights)
+        losses, kept = loaded(replace(job, request=keeping), placement)(weights)
         if not np.isfinite(losses).all():
             raise TrainingError(
                 "The loss is NaN or infinite before any step. Try smaller features."
             )
         recomputing = replace(request, recompute_all=True)
-        _, recomputed = loaded(replace(job, request=recomputing), place)(weights)
-        precise, on_cpu = Float64Job(**vars(job)), replace(place, device="cpu")
+        _, recomputed = loaded(replace(job, request=recomputing), placement)(weights)
+        precise, on_cpu = Float64Job(**vars(job)), replace(placement, device="cpu")
         _, exact = loaded(precise, on_cpu)(weights)
         # With every parameter frozen, the plan has no backward pass.
         forward = loaded(replace(precise, network=training_only(job.network, ())), on_cpu)
@@ -150,7 +152,7 @@ def _slope_errors(
     group: list[Parameter],
     random: np.random.Generator,
 ) -> np.ndarray:
-    """Along a direction of standard normal entries, a slope is off by about its error's norm."""
+    """Each parameter's relative error against central differences, along a random direction."""
     directions = {op.name: random.standard_normal((op.rows, op.width)) for op in group}
     claimed = np.array([np.vdot(gradients[name], each) for name, each in directions.items()])
     members, scales = [op.member or 0 for op in group], [sizes[op.name] for op in group]

@@ -23,14 +23,14 @@ def explain(
     node: Any,
     output: Any,
     top: int,
-    place: Placement,
+    placement: Placement,
     client: object | None,
 ) -> dict[str, Any]:
     if not (isinstance(top, Integral) and int(top) >= 1):
         raise InputError(f"--top is a whole number, at least 1, not {top!r}.")
     column = None if output is None else find_output(model, output, "--output")
     probe = Probe(model, graph, find_nodes(graph, [node]))
-    with probe.running(place, client) as (logits,):
+    with probe.running(placement, client) as (logits,):
         logits = logits.astype(np.float64)
         means = TASKS[model.task].outputs(logits).mean(axis=0)
         if column is None:
@@ -65,7 +65,7 @@ def explain(
 
 
 def _gradient(logits: np.ndarray, column: int, task: TaskName) -> np.ndarray:
-    """By each member's logits, of the mean value, or of the log-odds of the mean probability.
+    """The gradient, by each member's logits, of the mean value or mean probability's log-odds.
 
     A probability would have no gradient left where the model is sure.
     """

@@ -23,7 +23,7 @@ from gnndask.training.settings import Placement
 
 @dataclass(frozen=True, eq=False)
 class Jacobian:
-    """Arrays start with the axes [nodes, outputs], or an ensemble's [nodes, members, outputs]."""
+    """Derivatives of logits. Arrays start with [nodes, outputs], or [nodes, members, outputs]."""
 
     logits: np.ndarray  # what was differentiated; for a regression, the predicted values
     neighbours: np.ndarray  # the ids of all nodes that can matter, in the input's order
@@ -52,7 +52,7 @@ def jacobian(
     if not isinstance(run, Run):
         raise InputError(f"Expected a run from gd.train or gd.load_run, not {run!r}.")
     refuse_unknown(options, Placement)
-    model, place, patterns = run._model, Placement(**options), _listed(wrt, "wrt")
+    model, placement, patterns = run._model, Placement(**options), _listed(wrt, "wrt")
     columns = [
         find_output(model, name, "outputs")
         for name in _listed(model.class_names if outputs is None else outputs, "outputs")
@@ -69,7 +69,7 @@ def jacobian(
     features = np.empty(passes + cells, np.float32)
     weights = {name: np.empty(passes + shape, np.float32) for name, shape in shapes.items()}
     inputs, sums = probe.inputs()
-    with probe.running(place, client) as logits:
+    with probe.running(placement, client) as logits:
         for at in np.ndindex(passes):
             unit = np.zeros((members, classes))
             unit[at[1], columns[at[2]]] = 1
@@ -99,7 +99,7 @@ def _listed(given: Any, argument: str) -> list[Any]:
 
 
 def _shapes(network: Network, patterns: list[str]) -> dict[str, tuple[int, int]]:
-    """Of the parameters that the patterns name, frozen ones too. Statistics are not parameters."""
+    """The shapes of the parameters that the patterns name: frozen ones too, but no statistics."""
     norms = (value for value in in_order([network.logits]) if isinstance(value.op, ops.BatchNorm))
     running = {source.op for norm in norms for source in norm.inputs[3:]}
     shapes: dict[str, tuple[int, int]] = {}

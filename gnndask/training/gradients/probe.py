@@ -31,7 +31,7 @@ from gnndask.training.settings import Placement
 
 
 def find_nodes(graph: Graph, ids: Sequence[Any]) -> np.ndarray:
-    """An id is matched as text, so 7 and "7" are the same one."""
+    """The node numbers of the user's ids. They are matched as text, so 7 and "7" are the same."""
     texts = [str(each) for each in ids]
     known = np.arange(graph.nodes) if graph.ids is None else np.asarray(graph.ids)
     wanted: list[Any] = texts
@@ -58,7 +58,7 @@ def find_output(model: TrainedModel, name: Any, flag: str) -> int:
 
 
 class Probe:
-    """Its *neighbours* are all nodes that can reach the chosen ones, in the input's order."""
+    """Differentiates some nodes' logits. *Neighbours* are all that reach them, in input order."""
 
     def __init__(
         self, model: TrainedModel, graph: Graph, nodes: np.ndarray, parameters: Sequence[str] = ()
@@ -91,11 +91,11 @@ class Probe:
         self._shifts = model.target_shifts
 
     @contextmanager
-    def running(self, place: Placement, client: object | None) -> Iterator[np.ndarray]:
+    def running(self, placement: Placement, client: object | None) -> Iterator[np.ndarray]:
         """Gives the chosen nodes' logits, as [nodes, members, outputs]."""
-        with open_runner(place, client) as runner:
+        with open_runner(placement, client) as runner:
             self._runner: Runner = runner
-            load_job(runner, self._job, self._graph, self._hops, place)
+            load_job(runner, self._job, self._graph, self._hops, placement)
             parts = runner.call(stepper.forward_partition, lambda *_: (self._weights, 0))
             logits = np.concatenate(parts)[self._chosen]
             if not np.isfinite(logits).all():
@@ -137,6 +137,6 @@ def _depth(network: Network) -> int:
     depths: dict[Value, int] = {}
     for value in in_order([network.logits]):
         crossed = value.op.through_edges
-        behind = (depths[source] + (place < crossed) for place, source in enumerate(value.inputs))
+        behind = (depths[source] + (at < crossed) for at, source in enumerate(value.inputs))
         depths[value] = max(behind, default=0)
     return depths[network.logits]

@@ -76,7 +76,7 @@ def steps(
     refuse_unknown(options, Settings, Placement)
     for name in options.keys() & _LEFT_TO_THE_CALLER:
         raise InputError(f"gd.steps has no setting {name!r}. {_LEFT_TO_THE_CALLER[name]}")
-    settings, place = Settings(**pick(options, Settings)), Placement(**pick(options, Placement))
+    settings, placement = Settings(**pick(options, Settings)), Placement(**pick(options, Placement))
     data, graph = graph, open_graph(graph, settings.undirected)
     for note in graph.notes:
         log.info("%s", note)
@@ -90,11 +90,11 @@ def steps(
         alternate=False,
         handed_gradient=True,
     )
-    described = describe_run(model, data, settings, place)
+    described = describe_run(model, data, settings, placement)
     events: list[str] = []
-    with open_runner(place, client, lambda kind, _: events.append(kind)) as runner:
+    with open_runner(placement, client, lambda kind, _: events.append(kind)) as runner:
         hops = np.full(graph.nodes, FAR, np.uint8)
-        job = load_job(runner, replace(job, request=request), graph, hops, place)
+        job = load_job(runner, replace(job, request=request), graph, hops, placement)
         session = Steps(runner, job, graph, modelled, described, events)
         try:
             yield session
@@ -151,7 +151,7 @@ class ByName(Mapping[str, np.ndarray]):
 
 
 class Steps:
-    """Rows are in the order of the user's input."""
+    """The forward, backward and optimiser steps of `gd.steps`. Rows are in the input's order."""
 
     def __init__(
         self,
@@ -187,7 +187,7 @@ class Steps:
 
     @property
     def gradients(self) -> ByName:
-        """Of the trained parameters, summed over the backward passes since the last step."""
+        """The trained parameters' gradients, summed since the last step."""
         return self._gradients
 
     @property

@@ -9,17 +9,17 @@ log = logging.getLogger(__name__)
 
 
 class Pace(NamedTuple):
-    """In seconds."""
+    """How often background work runs, in seconds."""
 
-    rest: float  # after each time
-    patience: float  # for the last time
+    interval: float  # the least between two calls
+    timeout: float  # for the last call, on closing
     longest_idle: float | None = None  # before the work is done unasked
 
 
 class Background:
     """Does `work` on a thread: at once, when asked, and a last time when closed.
 
-    Requests that come during the work, or the rest after it, are answered together.
+    Requests that come during the work, or the interval after it, are answered together.
     """
 
     def __init__(self, name: str, work: Callable[[], None], pace: Pace) -> None:
@@ -37,9 +37,9 @@ class Background:
         self._asked.set()
 
     def join(self) -> None:
-        self._thread.join(self._pace.patience)
+        self._thread.join(self._pace.timeout)
         if self._thread.is_alive():
-            self._warn(f"no answer in {self._pace.patience:g} s")
+            self._warn(f"no answer in {self._pace.timeout:g} s")
 
     def _serve(self) -> None:
         while True:
@@ -51,7 +51,7 @@ class Background:
                 self._warn(str(error).rstrip(".") or type(error).__name__)
             if last:
                 return
-            if not self._closing.wait(self._pace.rest):
+            if not self._closing.wait(self._pace.interval):
                 self._asked.wait(self._pace.longest_idle)
 
     def _warn(self, reason: str) -> None:

@@ -13,24 +13,24 @@ from gnndask.runs.folder import FolderLost
 from gnndask.runs.report.digest import UNDER_WAY, Digest, Digester
 from gnndask.runs.report.page import REPORT, write_report
 from gnndask.runtime.records import Record
-from gnndask.training.recipe import recipe_of
+from gnndask.training.invocation import invocation_of
 from gnndask.training.recording.background import Background, Pace
 
-REPORT_PACE = Pace(rest=10, patience=60)
-TENSORBOARD_PACE = Pace(rest=5, patience=60)
-# It is told of a run that has no news too, so that it can tell a long epoch from a silent client.
-DASHBOARD_PACE = Pace(rest=1, patience=5, longest_idle=10)
+REPORT_PACE = Pace(interval=10, timeout=60)
+TENSORBOARD_PACE = Pace(interval=5, timeout=60)
+# An idle run posts too, so that the dashboard can tell a long epoch from a silent client.
+DASHBOARD_PACE = Pace(interval=1, timeout=5, longest_idle=10)
 
 log = logging.getLogger(__name__)
 
 
 class Monitors:
-    """`epochs`, `event` and `saved` never raise, and never wait for a disk or a scheduler."""
+    """Feeds a run's monitors. `epochs`, `event` and `saved` never raise, and never block on I/O."""
 
     def __init__(self, folder: Path | None, summary: dict[str, Any], guard: Guard) -> None:
         settings, self._folder, self._guard = summary["settings"], folder, guard
         place = str(folder.resolve()) if folder else settings.get("model") or "run"
-        self._digester = Digester(place, recipe_of(settings), summary)
+        self._digester = Digester(place, invocation_of(settings), summary)
         self._lock, self._warned, self._closed = threading.Lock(), False, False
         wanted = settings.get("tensorboard")
         self._tensorboard = tensorboard.EventFile(folder, guard) if folder and wanted else None
@@ -38,19 +38,19 @@ class Monitors:
         self._each_change: list[Background] = []
 
     def epochs(self, records: Sequence[Record]) -> None:
-        """After each round."""
+        """Add a round's records."""
         with self._updating(self._each_round):
             self._digester.epochs(records)
             if self._tensorboard:
                 self._tensorboard.add(records)
 
     def event(self, event: dict[str, Any]) -> None:
-        """A line of `events.jsonl`."""
+        """Add an event, as in `events.jsonl`."""
         with self._updating(self._each_change):
             self._digester.event(event)
 
     def saved(self, summary: dict[str, Any]) -> None:
-        """After each checkpoint, and at the end."""
+        """Take the new summary, after each checkpoint and at the end."""
         with self._updating(self._each_change):
             self._digester.saved(summary)
 
@@ -103,7 +103,7 @@ class Monitors:
 
 
 def _unless_lost(write: Callable[[], None]) -> Callable[[], None]:
-    """A run that has lost its folder stops, and says so itself."""
+    """Wrap a writer to ignore `FolderLost`, which the run itself reports."""
 
     def work() -> None:
         with suppress(FolderLost):
@@ -121,7 +121,7 @@ def open_monitors(
     events: Sequence[dict[str, Any]],
     guard: Guard = unguarded,
 ) -> Iterator[Monitors]:
-    """`history` and `events` are those so far. On leaving, the monitors write what is left."""
+    """Start the monitors from the history and events so far, and flush them on leaving."""
     monitors = Monitors(folder, summary, guard)
     monitors.epochs(history)
     for event in events:

@@ -1,4 +1,4 @@
-"""What a state amounts to: the model with the best weights so far, and `summary.json`."""
+"""Makes the best model so far, and `summary.json`, from a training state."""
 
 import platform
 from collections.abc import Sequence

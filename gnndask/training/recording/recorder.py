@@ -28,13 +28,13 @@ from gnndask.training.recording.resuming import (
     first_checkpoint,
     with_weights,
 )
-from gnndask.training.report import mend_report
+from gnndask.training.report import refresh_report
 
 log = logging.getLogger(__name__)
 
 
 class Recorder:
-    """It writes nothing until `recording`, so a run that cannot start changes no file."""
+    """Records a run. It writes nothing until `recording`, so a failed start changes no file."""
 
     def __init__(
         self, job: Job, graph: Graph, settings: dict[str, Any], folder: RunFolder | None
@@ -59,24 +59,24 @@ class Recorder:
         return self._checkpoint.state
 
     def ended_before(self) -> bool:
-        """With all its files written: a kill may come between the checkpoint and the summary."""
+        """Whether the run to resume has already ended, and has its model and summary written."""
         if self._folder and self._resumed and self.state.ending:
             with suppress(InputError):
                 self.model, self.summary = self._folder.read_model(), self._folder.read_summary()
                 saved = self.summary.get("ending"), self.summary.get("epochs")
                 if saved == (self.state.ending, self.state.epoch):
-                    mend_report(self._folder.path)
+                    refresh_report(self._folder.path)
                     return True
         return False
 
     @contextmanager
     def recording(self, job: Job, runner: Runner) -> Iterator[None]:
-        """Whatever ends the block, the folder is left with the last state that was reached."""
+        """Record during the block. However it ends, the folder is left with the last state."""
         self._job, self._runner, folder = job, runner, self._folder
         self._checkpoint = with_weights(self._checkpoint, job, folder if self._resumed else None)
         with ExitStack() as stack:
             with signals_held():
-                self._take_stock("running")
+                self._update_summary("running")
                 earlier, self._saved_at = self._begin(folder) if folder else [], time.monotonic()
                 self._monitors = monitors = stack.enter_context(
                     open_monitors(
@@ -135,13 +135,13 @@ class Recorder:
                 self._save("running")
 
     def kept(self) -> str:
-        """A sentence that starts with a space, or nothing."""
+        """A sentence on the saved weights, with a leading space; empty without a folder."""
         if not self._folder:
             return ""
         return f" {self._folder.path} has {describe_weights(self.summary)}."
 
     def _begin(self, folder: RunFolder) -> list[Event]:
-        """Gives the events of earlier tries."""
+        """Lock the folder, cut it back to the checkpoint, and return the earlier events."""
         folder.claim(self._settings["resume"])
         if folder.has_checkpoint() and not self._resumed:
             raise InputError(f"Another run has written to {folder.path} since this one started.")
@@ -208,13 +208,13 @@ class Recorder:
 
     def _save(self, unless_ended: str, scored: State | None = None) -> None:
         assert self._monitors is not None
-        self._take_stock(unless_ended, scored)
+        self._update_summary(unless_ended, scored)
         if self._folder:
             self._folder.save(self._checkpoint, self.model, self.summary)
         self._monitors.saved(self.summary)
         self._saved_at = time.monotonic()
 
-    def _take_stock(self, unless_ended: str, scored: State | None = None) -> None:
+    def _update_summary(self, unless_ended: str, scored: State | None = None) -> None:
         job, graph, state, settings = self._job, self._graph, self.state, self._settings
         if len(state.best_epochs) > 1 and state.ending in (None, "diverged"):
             # Any scores in an ensemble's state are those of an earlier, shorter run.
@@ -227,7 +227,7 @@ class Recorder:
 
 
 def _message_of(error: BaseException | None) -> str | None:
-    """None for a signal, which is no error."""
+    """An error's message for the summary; None for a signal, which is no error."""
     if isinstance(error, TrainingError | InputError):
         return str(error)
     return f"{type(error).__name__}: {error}" if isinstance(error, Exception) else None

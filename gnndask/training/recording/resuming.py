@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 def first_checkpoint(job: Job, graph: Graph, settings: dict[str, Any]) -> Checkpoint:
-    """It has no weights: `with_weights` adds them, once the job is known to fit in memory."""
+    """The checkpoint of epoch 0. `with_weights` adds its weights, once they are known to fit."""
     state = State.unweighted(job)
     described = summarise(job, graph, state, [], settings, 0)["settings"]
     identity = {
@@ -54,7 +54,7 @@ def with_weights(checkpoint: Checkpoint, job: Job, resumed: RunFolder | None) ->
 
 
 def as_first_trained(graph: Graph, data: Graph | str | Path, folder: RunFolder) -> Graph:
-    """A graph that has shifts, without them if the run began before there were any."""
+    """The graph without its shifts, if the resumed run was begun on it without them."""
     with suppress(InputError):  # `continued` says what is wrong
         wanted = folder.read_summary().get("graph", {}).get("fingerprint")
         if graph.fingerprint != wanted:
@@ -73,14 +73,14 @@ def as_first_trained(graph: Graph, data: Graph | str | Path, folder: RunFolder) 
 
 
 def epoch_before_extra_evaluation(schedule: Schedule) -> int | None:
-    """The last epoch that a longer run would have in common with this one, unless it has all."""
+    """The epoch before the last, if a longer run would not evaluate the last; else None."""
     last = schedule.epochs
     longer = replace(schedule, epochs=last + 1)
     return last - 1 if last and schedule.evaluates(last) != longer.evaluates(last) else None
 
 
 def continued(saved: Checkpoint, first: Checkpoint, epochs: int, path: Path) -> Checkpoint:
-    """Where a run that had asked for so many epochs at first would have been."""
+    """The checkpoint to resume from, as if the run had asked for `epochs` from the start."""
     if differences := _differences(saved.identity, first.identity):
         raise InputError(
             f"Cannot resume {path}: {'; '.join(differences)}. Give what it had, or another --out."

@@ -45,7 +45,7 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def unhurried(monkeypatch):
-    monkeypatch.setattr(monitors, "DASHBOARD_PACE", Pace(rest=0, patience=PATIENCE))
+    monkeypatch.setattr(monitors, "DASHBOARD_PACE", Pace(interval=0, timeout=PATIENCE))
 
 
 @pytest.fixture(scope="module")

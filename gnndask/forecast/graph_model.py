@@ -12,12 +12,12 @@ from statistics import NormalDist
 import numpy as np
 
 from gnndask.forecast.assumptions import GraphSize
-from gnndask.forecast.outline import (
+from gnndask.forecast.meta_graph import (
     EdgeCounts,
-    Outline,
-    hollow,
-    hollow_edges,
-    to_be_scaled,
+    MetaGraph,
+    meta_array,
+    meta_edges,
+    meta_normalized,
 )
 from gnndask.graph.edges import EdgeSet
 from gnndask.graph.graph import TRAIN, VAL, Adjacency, Graph
@@ -38,7 +38,9 @@ COMMUNITY = 8  # its nodes, for each edge of a node
 
 
 @dataclass(frozen=True)
-class Sketch:
+class GraphModel:
+    """A random graph model, for a forecast from a graph's size alone."""
+
     nodes: int
     edges: int
     features: int
@@ -49,19 +51,19 @@ class Sketch:
     spread: float = DEGREE_SPREAD
 
     @classmethod
-    def of(cls, size: GraphSize, undirected: bool) -> "Sketch":
+    def of(cls, size: GraphSize, undirected: bool) -> "GraphModel":
         nodes, edges, features, classes = size.counts()
         edges = min(edges * (1 + undirected), nodes * (nodes - 1))
         return cls(nodes, edges, features, classes, size.train_share, size.far_share, undirected)
 
     def job(self, model: Model, settings: Settings) -> Job:
-        """Traced on two nodes of each class, and then told the real size."""
+        """The job for this graph, traced on two nodes of each class and given the real size."""
         count, split = 2 * self.classes, np.repeat(np.array([TRAIN, VAL], np.uint8), self.classes)
-        edges, rows = hollow_edges(count, 0), np.arange(count, dtype=np.int32)
-        features = hollow(count, self.features, dtype=np.float32)
+        edges, rows = meta_edges(count, 0), np.arange(count, dtype=np.int32)
+        features = meta_array(count, self.features, dtype=np.float32)
         labels, names = rows % self.classes, tuple(map(str, range(self.classes)))
         small = Graph(
-            edges, edges, hollow(count), features, labels, split[:, None], rows, names, ""
+            edges, edges, meta_array(count), features, labels, split[:, None], rows, names, ""
         )
         job, _ = make_job(model, small, settings)
         subsets = tuple(self._count(chances) for chances in self._subsets)
@@ -69,8 +71,8 @@ class Sketch:
         facts = GraphFacts(self.nodes, training, subsets, self.symmetric, sparse_features=False)
         return replace(job, request=replace(job.request, graph=facts))
 
-    def outline(self, job: Job, plan: Plan, workers: int, partitions: int) -> Outline:
-        """Of any worker, since they are all alike."""
+    def meta_graph(self, job: Job, plan: Plan, workers: int, partitions: int) -> MetaGraph:
+        """The expected local graph of a worker, which is the same for all."""
         own = -(-partitions // workers)
         nodes, edges = -(-self.nodes // workers), self.edges // workers
         subsets = {each.rows for each in plan.buffers if isinstance(each.rows, Nodes)} | {ALL_NODES}
@@ -78,14 +80,14 @@ class Sketch:
             rows: _even_cuts(-(-self._count(self._within(rows.hops)) // workers), own)
             for rows in subsets
         }
-        incoming, outgoing = (hollow_edges(nodes, edges, mapped=True) for _ in range(2))
-        features = hollow(nodes, self.features, dtype=np.float32, mapped=True)
+        incoming, outgoing = (meta_edges(nodes, edges, mapped=True) for _ in range(2))
+        features = meta_array(nodes, self.features, dtype=np.float32, mapped=True)
         outgoing = incoming if self.symmetric else outgoing
-        per_node = hollow(nodes)
+        per_node = meta_array(nodes)
         shard = Shard(incoming, outgoing, per_node, features, per_node, per_node, per_node)
-        shard = to_be_scaled(shard) if job.normalize_features else shard
+        shard = meta_normalized(shard) if job.normalize_features else shard
         counts = {each: self.edge_counts(each, workers, own) for each in plan.edge_sets}
-        return Outline(shard, range(own), [edges // own] * own, cuts, counts)
+        return MetaGraph(shard, range(own), [edges // own] * own, cuts, counts)
 
     def edge_counts(self, edge_set: EdgeSet, workers: int, partitions: int = 1) -> EdgeCounts:
         sources, targets = self._within(edge_set.source_hops), self._within(edge_set.target_hops)
@@ -104,7 +106,7 @@ class Sketch:
         return EdgeCounts(round(edges - remote + loops), round(remote), halo, received, workers - 1)
 
     def sample(self) -> Adjacency:
-        """Edges of the first nodes that are about as far apart, to measure aggregation on."""
+        """Random edges for the first nodes, with the model's locality, to time aggregation on."""
         degree = min(max(1, round(self.edges / self.nodes)), SAMPLED_EDGES)
         rows, community = min(self.nodes, ROWS, SAMPLED_EDGES // degree), COMMUNITY * degree
         random = np.random.default_rng(0)
@@ -117,7 +119,7 @@ class Sketch:
 
     @cached_property
     def _degrees(self) -> np.ndarray:
-        """Of equally many nodes each. A set of nodes is the chance, for each, of being in it."""
+        """The degree at each quantile. A node set is each quantile's chance of being in it."""
         normal = [NormalDist().inv_cdf((at + 0.5) / QUANTILES) for at in range(QUANTILES)]
         weights = np.exp(self.spread * np.array(normal))
         return weights * (self.edges / self.nodes / weights.mean())

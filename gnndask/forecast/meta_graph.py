@@ -1,4 +1,4 @@
-"""A worker's local graph with its sizes and none of its content, so many can be held at once."""
+"""A local graph with shapes and no data, like a tensor on PyTorch's meta device."""
 
 import mmap
 from collections.abc import Mapping, Sequence
@@ -20,28 +20,30 @@ from gnndask.runtime.local_graph import LocalGraph
 _PAGE = mmap.mmap(-1, mmap.PAGESIZE, access=mmap.ACCESS_READ)
 
 
-def hollow(*shape: int, dtype: Any = np.int32, mapped: bool = False) -> np.ndarray:
+def meta_array(*shape: int, dtype: Any = np.int32, mapped: bool = False) -> np.ndarray:
     """Zeros that take no memory. If `mapped`, they count as a store's file."""
     return np.ndarray(shape, dtype, _PAGE if mapped else bytes(8), strides=(0,) * len(shape))
 
 
-def hollow_edges(rows: int, edges: int, weighted: bool = False, mapped: bool = False) -> Adjacency:
+def meta_edges(rows: int, edges: int, weighted: bool = False, mapped: bool = False) -> Adjacency:
     return Adjacency(
-        hollow(rows + 1, dtype=np.int64, mapped=mapped),
-        hollow(edges, mapped=mapped),
-        hollow(edges, dtype=np.float32, mapped=mapped) if weighted else None,
+        meta_array(rows + 1, dtype=np.int64, mapped=mapped),
+        meta_array(edges, mapped=mapped),
+        meta_array(edges, dtype=np.float32, mapped=mapped) if weighted else None,
     )
 
 
-def to_be_scaled(shard: Shard) -> Shard:
-    """Takes the memory that `shard.normalized()` would, and reads no feature."""
+def meta_normalized(shard: Shard) -> Shard:
+    """A shard that counts the memory of `shard.normalized()`, without reading a feature."""
     if not isinstance(shard.features, np.ndarray):
         return shard
-    return replace(shard, feature_scales=hollow(len(shard.features), dtype=np.float32))
+    return replace(shard, feature_scales=meta_array(len(shard.features), dtype=np.float32))
 
 
 @dataclass(frozen=True)
 class EdgeCounts:
+    """A worker's edges and halo rows for one edge set."""
+
     local: int
     remote: int
     sent: int  # rows
@@ -50,7 +52,7 @@ class EdgeCounts:
     weighted: bool = False
 
 
-class Outline(LocalGraph):
+class MetaGraph(LocalGraph):
     """Enough of a local graph to size its plan, its memory and its halos. It cannot be run."""
 
     def __init__(
@@ -67,11 +69,11 @@ class Outline(LocalGraph):
         for edge_set, count in counts.items():
             rows, halo = cuts[Nodes(edge_set.target_hops)][-1], sum(count.received)
             self.edges[edge_set] = ShardEdges(
-                hollow_edges(rows, count.local, count.weighted),
-                hollow_edges(rows, count.remote, count.weighted),
+                meta_edges(rows, count.local, count.weighted),
+                meta_edges(rows, count.remote, count.weighted),
                 np.array([halo]),
-                hollow(halo),
-                [hollow(count.sent)],
+                meta_array(halo),
+                [meta_array(count.sent)],
             )
 
     def halo_rows_by_partition(self, edge_set: EdgeSet) -> np.ndarray:
@@ -89,13 +91,13 @@ class Outline(LocalGraph):
         return self.shard.features.size / max(1, rows * width)
 
 
-def survey(
+def count_local_graph(
     job: Job, plan: Plan, graph: Graph, hops: np.ndarray, partitioning: Partitioning, worker: int
-) -> Outline:
-    """Counts what the worker would really select."""
+) -> MetaGraph:
+    """Select a worker's real edges, and keep only their counts."""
     start, stop = partitioning.bounds[worker : worker + 2]
     shard = Shard.cut(graph, start, stop, job.split)
-    shard = to_be_scaled(shard) if job.normalize_features else shard
+    shard = meta_normalized(shard) if job.normalize_features else shard
     local_graph = LocalGraph(plan, shard, hops, partitioning, worker)
     local_graph.select_edges()
     counts = {
@@ -110,4 +112,4 @@ def survey(
         for edge_set, edges in local_graph.edges.items()
     }
     edges = np.diff(shard.incoming.offsets[list(local_graph.cuts[Nodes(None)])]).tolist()
-    return Outline(shard, local_graph.partitions, edges, local_graph.cuts, counts)
+    return MetaGraph(shard, local_graph.partitions, edges, local_graph.cuts, counts)

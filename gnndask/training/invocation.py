@@ -22,7 +22,7 @@ ROC_FLAGS = {
 }
 
 
-def recipe_of(settings: Mapping[str, Any]) -> Recipe:
+def invocation_of(settings: Mapping[str, Any]) -> Recipe:
     data, kind = settings.get("data"), settings.get("model")
     typed = {
         name: _typed(value)
@@ -48,7 +48,7 @@ def recipe_of(settings: Mapping[str, Any]) -> Recipe:
 
 
 def _flags(settings: Mapping[str, Any], *owners: type) -> list[str]:
-    """Of the options that are not at their defaults."""
+    """The flags for the options that are not at their defaults."""
     words = []
     for declared in declared_options(*owners):
         name, value = declared.name, settings.get(declared.name)

@@ -5,17 +5,17 @@ import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-PATIENCE_SECONDS = 30
+TIMEOUT_SECONDS = 30
 
 # It collects commands until the pipe closes, which the system does when this process dies.
 SCRIPT = 'trap "" HUP INT TERM; eval "$(command -p cat)"'
 
-Afterwards = Callable[..., None]
+AtExit = Callable[..., None]
 
 
 @contextmanager
-def janitor() -> Iterator[Afterwards]:
-    """Gives a function that takes the words of a command to run at the end."""
+def exit_commands() -> Iterator[AtExit]:
+    """Yield a function that registers a command to run when the block or the process ends."""
     process = subprocess.Popen(
         ["/bin/sh", "-c", SCRIPT],
         stdin=subprocess.PIPE,
@@ -26,13 +26,13 @@ def janitor() -> Iterator[Afterwards]:
     assert process.stdin is not None
     pipe = process.stdin
 
-    def afterwards(*words: object) -> None:
+    def at_exit(*words: object) -> None:
         pipe.write(f"{shlex.join(map(str, words))}\n".encode(errors="surrogateescape"))
         pipe.flush()
 
     try:
-        yield afterwards
+        yield at_exit
     finally:
         pipe.close()
         with suppress(subprocess.TimeoutExpired):  # it goes on by itself
-            process.wait(PATIENCE_SECONDS)
+            process.wait(TIMEOUT_SECONDS)
