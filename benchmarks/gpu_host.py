@@ -26,9 +26,9 @@ def count_rows_that_kernels_fetch():
     """They cross the bus with no copy that the stand-in could see."""
     get_rows = PinnedOffload.get_rows
 
-    def counted(offload_space, array, place, index):
+    def counted(space, array, offset, index):
         idle_gpu.counts["bytes in"] += np.count_nonzero(index.on_host >= 0) * array[0].nbytes
-        get_rows(offload_space, array, place, index)
+        get_rows(space, array, offset, index)
 
     PinnedOffload.get_rows = counted
 

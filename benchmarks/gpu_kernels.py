@@ -20,8 +20,8 @@ from scipy.special import softmax
 from gnndask.backends.cuda.backend import CudaBackend
 from gnndask.backends.cuda.sparse_rows import SparseRows
 from gnndask.backends.cuda.tuning import CHOICES, Tuning
-from gnndask.backends.epilogue import Code, Spread, Stage
-from gnndask.backends.protocol import TALLY_HEAD, Array, Attention, Side
+from gnndask.backends.epilogue import Code, EpilogueOp, Spread
+from gnndask.backends.protocol import METRIC_HEAD, Array, Attention, Side
 from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
 from gnndask.readers.load import load
@@ -82,14 +82,16 @@ class Workload:
 
     def row_kernels(self) -> list[Work]:
         backend, (x, out) = self.backend, self.matrices(max(WIDTHS))
-        bias = Stage(Code.ADD, x[:1], Spread.PER_COLUMN)
-        dropout = Stage(Code.DROPOUT, index=self._labels, constant=0.5)
+        bias = EpilogueOp(Code.ADD, x[:1], Spread.PER_COLUMN)
+        dropout = EpilogueOp(Code.DROPOUT, index=self._labels, constant=0.5)
         sums = backend.upload(np.zeros((2, max(WIDTHS))))
-        tally = backend.upload(np.zeros((3, TALLY_HEAD + 3 * CLASSES)))
+        sums = backend.upload(np.zeros((3, METRIC_HEAD + 3 * CLASSES)))
         logits, gradient = self.matrices(CLASSES)
         targets = self._labels, self._splits
         return [
-            partial(backend.map, x, out, backend.epilogue([bias, Stage(Code.RELU), dropout]), 0),
+            partial(
+                backend.map, x, out, backend.epilogue([bias, EpilogueOp(Code.RELU), dropout]), 0
+            ),
             partial(backend.row_wise, "standardize", [1e-5], x, out),
             partial(backend.add_column_sums, x, x, sums),
             partial(
@@ -98,7 +100,7 @@ class Workload:
                 *targets,
                 1.0,
                 gradient,
-                tally,
+                sums,
                 backend.upload(np.ones(CLASSES, np.float32)),
             ),
         ]

@@ -46,7 +46,7 @@ class Array(np.ndarray):
         counts["bytes out"] += self.nbytes
         counts["waits"] += blocking
         stream.busy = None if blocking else stream.busy
-        # Tallies of ones give finite scores, so that the run goes on as a real one would.
+        # Metric sums of ones give finite scores, so the run goes on as a real one would.
         return np.full(self.shape, self.dtype == np.float64, self.dtype) if out is None else out
 
 

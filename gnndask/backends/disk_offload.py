@@ -40,15 +40,15 @@ class DiskOffload:
             ) from None
         self._reader = ThreadPoolExecutor(1, thread_name_prefix="gnndask-read-ahead")
 
-    def put(self, array: np.ndarray, place: int) -> None:
-        self._move(array, place, writing=True)
+    def put(self, array: np.ndarray, offset: int) -> None:
+        self._move(array, offset, writing=True)
 
-    def get(self, array: np.ndarray, place: int) -> None:
-        self._move(array, place, writing=False)
+    def get(self, array: np.ndarray, offset: int) -> None:
+        self._move(array, offset, writing=False)
 
     put_from_host, get_to_host = put, get
 
-    def get_rows(self, array: np.ndarray, place: int, index: RowIndex) -> None:
+    def get_rows(self, array: np.ndarray, offset: int, index: RowIndex) -> None:
         wanted = index.on_host
         array[wanted < 0] = 0
         rows = np.flatnonzero(wanted >= 0)
@@ -57,12 +57,12 @@ class DiskOffload:
         for near in np.split(rows, np.flatnonzero(np.diff(spans)) + 1) if len(rows) else ():
             first, last = wanted[near[[0, -1]]].tolist()
             span = np.empty((last + 1 - first, array.shape[1]), array.dtype)
-            self.get(span, place + first * row_bytes)
+            self.get(span, offset + first * row_bytes)
             array[near] = span[wanted[near] - first]
 
-    def expect(self, place: int, nbytes: int) -> None:
+    def expect(self, offset: int, nbytes: int) -> None:
         if hasattr(os, "posix_fadvise") and nbytes:
-            self._reader.submit(self._read_ahead, place, place + nbytes)
+            self._reader.submit(self._read_ahead, offset, offset + nbytes)
 
     def _read_ahead(self, start: int, stop: int) -> None:
         for at in range(start, stop, LARGEST_SPAN):
@@ -70,15 +70,17 @@ class DiskOffload:
                 self._descriptor, at, min(LARGEST_SPAN, stop - at), os.POSIX_FADV_WILLNEED
             )
 
-    def _move(self, array: np.ndarray, place: int, writing: bool) -> None:
+    def _move(self, array: np.ndarray, offset: int, writing: bool) -> None:
         left = array.data.cast("B") if array.size else memoryview(b"")
         try:
             while left:
                 if not (
-                    moved := (os.pwritev if writing else os.preadv)(self._descriptor, [left], place)
+                    moved := (os.pwritev if writing else os.preadv)(
+                        self._descriptor, [left], offset
+                    )
                 ):
                     raise OSError("it is cut short")
-                left, place = left[moved:], place + moved
+                left, offset = left[moved:], offset + moved
         except OSError as error:
             raise TrainingError(
                 f"The spill file in {self._folder} failed: {error.strerror or error}."

@@ -1,4 +1,4 @@
-"""Epilogues: chains of pointwise stages that a kernel applies to a row before it writes it.
+"""Epilogues: chains of pointwise ops that a kernel applies to a row before it writes it.
 
 A chain is data, not generated code, so one compiled kernel serves every model.
 """
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 
 class Code(IntEnum):
-    """What a stage does to the value `v`. NaN passes through RELU."""
+    """What an op does to the value `v`. NaN passes through RELU."""
 
     ADD = 0  # v + operand
     MULTIPLY = 1  # v · operand
@@ -30,7 +30,7 @@ class Spread(IntEnum):
     PER_ROW = 3  # [rows, 1]
 
 
-class Stage(NamedTuple):
+class EpilogueOp(NamedTuple):
     code: Code
     operand: Any = None  # a device array, in the backend's dtype or bfloat16
     spread: Spread = Spread.FULL

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 from scipy.sparse import csr_array
 
-from gnndask.backends.epilogue import Stage
+from gnndask.backends.epilogue import EpilogueOp
 from gnndask.graph.graph import Adjacency
 
 Array = Any
@@ -30,10 +30,10 @@ Mark = Any
 
 BFLOAT16 = np.dtype(np.uint16)
 
-# A tally is float64 [3 splits, TALLY_HEAD + 3 · classes]. A split's row holds its summed loss,
+# Metric sums are float64 [3 splits, METRIC_HEAD + 3 · classes]. A split's row has its summed loss,
 # correct nodes and nodes; then three blocks, of each class's correct, predicted and labelled nodes.
 # Regression has four blocks, of each output's Σ|error|, Σ error², Σ target and Σ target².
-TALLY_HEAD = 3
+METRIC_HEAD = 3
 RANKED_ON_DEVICE = ("roc-auc", "pr-auc")  # by a `Scorer`
 
 
@@ -80,30 +80,30 @@ class RowIndex(NamedTuple):
 
 
 class OffloadSpace(Protocol):
-    """Memory a level below the device's. Arrays are contiguous, and places are in bytes.
+    """Memory a level below the device's. Arrays are contiguous, and offsets are in bytes.
 
-    Its methods keep their order with the kernels, and lanes may call them at the same time.
+    Its methods keep their order with the kernels, and threads may call them at the same time.
     """
 
-    def put(self, array: Array, place: int) -> None: ...
+    def put(self, array: Array, offset: int) -> None: ...
 
-    def put_from_host(self, host: np.ndarray, place: int) -> None: ...
+    def put_from_host(self, host: np.ndarray, offset: int) -> None: ...
 
-    def get(self, array: Array, place: int) -> None: ...
+    def get(self, array: Array, offset: int) -> None: ...
 
-    def get_to_host(self, host: np.ndarray, place: int) -> None: ...
+    def get_to_host(self, host: np.ndarray, offset: int) -> None: ...
 
-    def get_rows(self, array: Array, place: int, index: RowIndex) -> None:
-        """Row r is row index[r] of the matrix at `place`, or zeros for −1. `array` is *stored*."""
+    def get_rows(self, array: Array, offset: int, index: RowIndex) -> None:
+        """Row r is row index[r] of the matrix at `offset`, or zeros for −1. `array` is *stored*."""
 
-    def expect(self, place: int, nbytes: int) -> None:
+    def expect(self, offset: int, nbytes: int) -> None:
         """These bytes will be asked for next, so their fetching may start beside other work."""
 
 
 class Backend(Protocol):
     dtype: np.dtype
     name: str  # the device in words; workers on the same GPU give the same name
-    lanes: int  # how many chunks run at once
+    threads: int  # how many chunks run at once
     chunks: int  # how many chunks a partition's rows are cut into, at most
     batch_rows: int
 
@@ -123,7 +123,7 @@ class Backend(Protocol):
     def edge_bytes(self, rows: int, edges: int, weighted: bool) -> int:
         """What `edges` holds for an adjacency of this size."""
 
-    def offload_space(
+    def open_offload(
         self, nbytes: int, batch_bytes: int, scratch: Path | None, memory_limit: int | None = None
     ) -> OffloadSpace:
         """Any files are in `scratch`, and go when it does. Refused if there is no room.
@@ -150,7 +150,7 @@ class Backend(Protocol):
         """Clear a contiguous array."""
 
     def run_chunks(self, run: Callable[[int, int], None], chunks: int) -> None:
-        """Call `run(chunk, lane)` for each chunk. A lane runs one chunk at a time."""
+        """Call `run(chunk, thread)` for each chunk. A thread runs one chunk at a time."""
 
     def record(self, work: Callable[[], object]) -> Callable[[], object]:
         """A function that does what `work` does, but may run it only once and replay its calls.
@@ -185,8 +185,8 @@ class Backend(Protocol):
 
     # Structures that are built once
 
-    def epilogue(self, stages: Sequence[Stage]) -> Epilogue:
-        """At most MAX_STAGES, and perhaps none."""
+    def epilogue(self, ops: Sequence[EpilogueOp]) -> Epilogue:
+        """At most MAX_EPILOGUE_OPS, and perhaps none."""
 
     def edges(self, adjacency: Adjacency, sources: int) -> Edges:
         """Row r of `adjacency` lists the rows, below `sources`, that are summed into row r."""
@@ -266,12 +266,12 @@ class Backend(Protocol):
         splits: Array,
         scale: float,
         gradient: Array | None,
-        tally: Array,
+        metric_sums: Array,
         weights: Array,
         form: tuple[float, float] = (0.0, 0.0),
         predicted: Array | None = None,
     ) -> None:
-        """Add each row that has a split to the tally; `labels` is int32 and `splits` uint8.
+        """Add each row that has a split to `metric_sums`; `labels` is int32 and `splits` uint8.
 
         With p the softmax, w the classes' `weights` and (γ, ε) the `form`, a row of class y has
 
@@ -289,7 +289,7 @@ class Backend(Protocol):
         splits: Array,
         scale: float,
         gradient: Array | None,
-        tally: Array,
+        metric_sums: Array,
         weights: Array,
         form: tuple[float, float] = (0.0, 0.0),
     ) -> None:
@@ -308,7 +308,7 @@ class Backend(Protocol):
         splits: Array,
         scale: float,
         gradient: Array | None,
-        tally: Array,
+        metric_sums: Array,
         weights: Array,
         form: tuple[float, float] = (math.inf, 1.0),
     ) -> None:

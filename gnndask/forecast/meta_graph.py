@@ -12,7 +12,7 @@ from gnndask.graph.graph import Adjacency, Graph
 from gnndask.graph.partition import Partitioning
 from gnndask.graph.shard import Shard
 from gnndask.nn.value import Nodes
-from gnndask.plan.kernel_ops import Gather, Visit
+from gnndask.plan.kernel_ops import NeighbourReduce, SpMM
 from gnndask.plan.plan import Plan
 from gnndask.runtime.job import Job
 from gnndask.runtime.local_graph import LocalGraph
@@ -79,9 +79,9 @@ class MetaGraph(LocalGraph):
     def halo_rows_by_partition(self, edge_set: EdgeSet) -> np.ndarray:
         return np.array(self.counts[edge_set].received)
 
-    def edges_of(self, op: Gather | Visit) -> int:
+    def edges_of(self, op: SpMM | NeighbourReduce) -> int:
         count = self.counts[op.edges]
-        if isinstance(op, Visit):
+        if isinstance(op, NeighbourReduce):
             return count.local + count.remote
         return count.remote if op.from_halo else count.local
 

@@ -1,6 +1,6 @@
 """The scores of a split of the graph. It imports no NumPy, so `--help` is instant.
 
-Most follow from a `Tally`, which the loss's kernel fills and which adds up over partitions. Those
+Most follow from `MetricSums`, which the loss's kernel fills and which add up over partitions. Those
 that rank all of a split's nodes cannot, and are given the scores of one class at a time.
 """
 
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from gnndask.nn.tasks import CLASSIFICATION, REGRESSION, TASKS, MultiLabel
 
 
-class Tally(NamedTuple):
+class MetricSums(NamedTuple):
     """Sums over some nodes, of which there is at least one."""
 
     loss: float
@@ -28,7 +28,7 @@ class Metric:
     name: str  # as in --metric
     title: str
     tasks: tuple[str, ...]
-    of_tally: Callable[[Tally], float] | None = None  # NaN where there is none
+    of_sums: Callable[[MetricSums], float] | None = None  # NaN where there is none
     # From the sorted scores of a class's nodes and those of the others. The classes are averaged.
     of_ranking: Callable[[Any, Any], float] | None = None
     lower_is_better: bool = False
@@ -48,22 +48,22 @@ def macro_f1(counts: Any) -> float:
     return (2 * correct[seen] / (predicted + labelled)[seen]).mean() if seen.any() else 0.0
 
 
-def _micro_f1(tally: Tally) -> float:
-    return macro_f1(tally.by_output.sum(axis=1, keepdims=True))
+def _micro_f1(sums: MetricSums) -> float:
+    return macro_f1(sums.by_output.sum(axis=1, keepdims=True))
 
 
-def _rmse(tally: Tally) -> float:
-    return math.sqrt(tally.by_output[1].mean() / tally.total)
+def _rmse(sums: MetricSums) -> float:
+    return math.sqrt(sums.by_output[1].mean() / sums.total)
 
 
-def _mae(tally: Tally) -> float:
-    return tally.by_output[0].mean() / tally.total
+def _mae(sums: MetricSums) -> float:
+    return sums.by_output[0].mean() / sums.total
 
 
-def _r2(tally: Tally) -> float:
+def _r2(sums: MetricSums) -> float:
     """The mean over the targets that vary."""
-    _, squared, targets, squared_targets = tally.by_output
-    spread = squared_targets - targets**2 / tally.total
+    _, squared, targets, squared_targets = sums.by_output
+    spread = squared_targets - targets**2 / sums.total
     varies = spread > 1e-12 * squared_targets
     return (1 - squared[varies] / spread[varies]).mean() if varies.any() else math.nan
 

@@ -86,19 +86,19 @@ class Network:
         return any(value.op == ops.Aggregate("gcn") for value in in_order([self.logits]))
 
     def to_data(self) -> list[dict[str, Any]]:
-        """One JSON object per value, the logits last. Inputs are places in this list."""
-        places = {value: place for place, value in enumerate(in_order([self.logits]))}
+        """One JSON object per value, the logits last. Inputs are indices in this list."""
+        indices = {value: index for index, value in enumerate(in_order([self.logits]))}
         return [
             {
                 "op": value.op.saved_as,
-                "inputs": [places[source] for source in value.inputs],
+                "inputs": [indices[source] for source in value.inputs],
                 **{
                     field.name: _plain(getattr(value.op, field.name))
                     for field in fields(value.op)
                     if getattr(value.op, field.name) != field.default
                 },
             }
-            for value in places
+            for value in indices
         ]
 
     @classmethod
@@ -109,7 +109,7 @@ class Network:
                 key: _typed(item) for key, item in entry.items() if key not in ("op", "inputs")
             }
             op = SAVED[entry["op"]](**arguments)
-            values.append(op(*(values[place] for place in entry["inputs"])))
+            values.append(op(*(values[index] for index in entry["inputs"])))
         return cls(values[-1])
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -65,7 +65,7 @@ class Operands(Protocol):
     nodes: int  # in the whole graph
 
     def epilogue(self, empty: bool = False) -> Any:
-        """The op's own pointwise stages, or none."""
+        """The op's own fused pointwise ops, or none."""
 
     def index(self) -> Batched | None:
         """Where each row is in the first input, if that is on other nodes."""
@@ -84,8 +84,8 @@ class Operands(Protocol):
         Sums of columns give their `terms`, and get a row for each.
         """
 
-    def tally(self) -> Any:
-        """The tally that a loss adds to."""
+    def metric_sums(self) -> Any:
+        """The metric sums that a loss adds to."""
 
     def sparse_features(self, features: Any, transposed: bool) -> Any: ...
 

@@ -11,9 +11,9 @@ class Task(ABC):
     output: str  # what one of the model's outputs stands for
     truth: str  # the shard's array that the loss compares them with
     kernel: str  # the backend's method for every loss of this task
-    tally_blocks: int  # of a number for each output; see `backends/protocol.py`
+    metric_blocks: int  # of a number for each output; see `backends/protocol.py`
     loss: str  # the default
-    metric: str  # the default, which a partition's tally alone gives too
+    metric: str  # the default, which a partition's metric sums alone give too
     exclusive = False  # whether a node has exactly one of the outputs
 
     @abstractmethod
@@ -25,7 +25,7 @@ class Classes(Task):
     """One class for each node."""
 
     name, output, truth, exclusive = "classes", "class", "labels", True
-    kernel, tally_blocks, loss, metric = "softmax_cross_entropy", 3, "cross-entropy", "accuracy"
+    kernel, metric_blocks, loss, metric = "softmax_cross_entropy", 3, "cross-entropy", "accuracy"
 
     def outputs(self, logits: Any) -> Any:
         from scipy.special import softmax
@@ -37,7 +37,7 @@ class MultiLabel(Task):
     """Any number of labels for each node."""
 
     name, output, truth = "multi-label", "label", "targets"
-    kernel, tally_blocks, loss, metric = "binary_cross_entropy", 3, "cross-entropy", "f1"
+    kernel, metric_blocks, loss, metric = "binary_cross_entropy", 3, "cross-entropy", "f1"
 
     def outputs(self, logits: Any) -> Any:
         from scipy.special import expit
@@ -49,7 +49,7 @@ class Regression(Task):
     """One or more numbers for each node."""
 
     name, output, truth = "regression", "target", "targets"
-    kernel, tally_blocks, loss, metric = "squared_error", 4, "mse", "rmse"
+    kernel, metric_blocks, loss, metric = "squared_error", 4, "mse", "rmse"
 
     def outputs(self, logits: Any) -> Any:
         return logits

@@ -77,7 +77,7 @@ def _with_fitting_batches(plan: Plan, budget: Budget) -> Plan:
     while rows > SMALLEST_BATCH:
         tight = offload(replace(plan, batch_rows=rows), everything)
         extent = budget.extent(tight)
-        scratch = map_memory(tight, extent).batch_bytes * extent.batching.lanes
+        scratch = map_memory(tight, extent).batch_bytes * extent.batching.threads
         if scratch * BATCH_SHARE <= budget.free and budget.need(tight) <= budget.free:
             break
         rows //= 2

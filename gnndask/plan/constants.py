@@ -10,8 +10,8 @@ _VARYING = ops.Parameter | ops.Dropout | ops.FeatureMatMul | ops.Loss
 
 def constant_values(program: Program) -> set[Value]:
     def varies(value: Value) -> bool:
-        stages = value.op.stages if isinstance(value.op, Fused) else ()
-        return any(isinstance(op, _VARYING) for op in (value.op, *stages))
+        epilogue = value.op.epilogue if isinstance(value.op, Fused) else ()
+        return any(isinstance(op, _VARYING) for op in (value.op, *epilogue))
 
     return set(in_order(program.values())) - descendants(program, varies)
 
@@ -21,7 +21,7 @@ def hoisted_values(program: Program) -> set[Value]:
 
     def selects(value: Value) -> bool:
         op = value.op
-        plain_copy = isinstance(op, Map) and not op.stages and not op.packs
+        plain_copy = isinstance(op, Map) and not op.epilogue and not op.packs
         return value.width > 1 and (isinstance(op, ops.Take) or plain_copy)
 
     return set(in_order(value for value in constant_values(program) if not selects(value)))

@@ -8,7 +8,7 @@ from typing import NamedTuple, get_args
 
 from gnndask.nn import ops
 from gnndask.nn.operands import Matrix, Sizes
-from gnndask.plan.kernel_ops import Fetch, Fused, Gather, SendHalo, Visit, origin
+from gnndask.plan.kernel_ops import Fetch, Fused, NeighbourReduce, SendHalo, SpMM, origin
 from gnndask.plan.memory import Extent, bytes_of, itemsize_of, shape_of
 from gnndask.plan.plan import Buffer, Plan, Stage, Step
 from gnndask.plan.request import Precision
@@ -106,7 +106,10 @@ class Work:
 
 
 def stage_work(
-    plan: Plan, extent: Extent, edges_of: Callable[[Gather | Visit], int], feature_density: float
+    plan: Plan,
+    extent: Extent,
+    edges_of: Callable[[SpMM | NeighbourReduce], int],
+    feature_density: float,
 ) -> dict[Stage, Work]:
     """Adds up what each op says that it costs, as this plan's kind of device would bear it."""
     on_cpu, works = plan.request.device == "cpu", {}
@@ -117,7 +120,7 @@ def stage_work(
 
     def sizes(step: Step, rows: int) -> Sizes:
         op, edges = step.op, 0
-        if isinstance(op, Gather | Visit):
+        if isinstance(op, SpMM | NeighbourReduce):
             edges = edges_of(op)
         elif isinstance(op, ops.FeatureMatMul):
             edges = int(extent.count(op.features.rows) * op.features.width * feature_density)
@@ -133,7 +136,7 @@ def stage_work(
         work = works[stage] = Work(launches=batches * len(stage.steps))
         if not isinstance(barrier.op, SendHalo) if barrier else on_cpu:
             touched = {buffer for step in stage.steps for buffer in (*step.inputs, step.output)}
-            whole = (each for each in touched if each.place in ("given", "stored"))
+            whole = (each for each in touched if each.storage in ("given", "stored"))
             work.streamed = sum(bytes_of(each, plan, extent) for each in whole)
         for step in stage.steps:
             size = sizes(step, rows)
@@ -174,5 +177,5 @@ def _traffic(step: Step, sizes: Sizes) -> float:
 def _density(buffer: Buffer) -> float:
     """The share of non-zeros to expect."""
     op = origin(buffer.op)
-    stages = op.stages if isinstance(op, Fused) else ()
-    return reduce(lambda density, stage: stage.density(density), stages, 1.0)
+    epilogue = op.epilogue if isinstance(op, Fused) else ()
+    return reduce(lambda density, each: each.density(density), epilogue, 1.0)

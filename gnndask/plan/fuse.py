@@ -1,10 +1,10 @@
-"""Turn pointwise ops, selections and packing into the stages of the kernel that writes the rows."""
+"""Fuse pointwise ops, selections and packing into the epilogue of the kernel that writes rows."""
 
 from dataclasses import replace
 
 from gnndask.nn import ops
 from gnndask.nn.value import Value
-from gnndask.plan.kernel_ops import MAX_STAGES, Fused, Map, Pack
+from gnndask.plan.kernel_ops import MAX_EPILOGUE_OPS, Fused, Map, Pack
 from gnndask.plan.program import Program, count_uses, rewrite
 
 
@@ -18,7 +18,7 @@ def fuse(program: Program, hoisted: set[Value], chains: bool) -> Program:
             return (
                 chains
                 and isinstance(op, Fused)
-                and len(op.stages) < MAX_STAGES
+                and len(op.epilogue) < MAX_EPILOGUE_OPS
                 and uses[source] == 1
                 and (source in hoisted) == (old in hoisted)
                 and (source.rows, source.width) == (old.rows, old.width)
@@ -40,17 +40,17 @@ def fuse(program: Program, hoisted: set[Value], chains: bool) -> Program:
                 if can_extend(0) and isinstance(source.op, Map):
                     return replace(source.op, packs=True)(*source.inputs)
                 return replace(copy, packs=True)(source)
-            case ops.Pointwise() as stage:
+            case ops.Pointwise() as pointwise:
                 sides = list(range(len(value.inputs)))
                 if (
-                    isinstance(stage, ops.Add | ops.Multiply)
+                    isinstance(pointwise, ops.Add | ops.Multiply)
                     and not can_extend(0)
                     and can_extend(1)
                 ):
                     sides.reverse()
                 head = value.inputs[sides[0]] if can_extend(sides[0]) else copy(operand(sides[0]))
                 assert isinstance(head.op, Fused)
-                longer = replace(head.op, stages=(*head.op.stages, stage))
+                longer = replace(head.op, epilogue=(*head.op.epilogue, pointwise))
                 return longer(*head.inputs, *map(operand, sides[1:]))
         return None
 

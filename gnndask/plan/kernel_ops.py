@@ -7,7 +7,7 @@ from gnndask.nn.operands import Cost, Launch, Operands, Sizes
 from gnndask.nn.ops import Attention, MatMul, OverEdges, Pointwise
 from gnndask.nn.value import ALL_NODES, Op, Rows, Shape, Value
 
-MAX_STAGES = 12
+MAX_EPILOGUE_OPS = 12
 CACHE_LINE = 64  # bytes: the least that reading a row costs
 
 
@@ -43,7 +43,7 @@ class SendHalo(Op):
 
 
 @dataclass(frozen=True)
-class Visit(Op):
+class NeighbourReduce(Op):
     """Runs the kernel of an op over edges.
 
     Its inputs are the halos, if there are any, of `matrices` matrices that are read through the
@@ -73,14 +73,14 @@ class Visit(Op):
 
 @dataclass(frozen=True, kw_only=True)
 class Fused(Op):
-    """Makes rows from its first input and passes them through `stages`, which take the others.
+    """Makes rows from its first input and passes them through `epilogue`, which take the others.
 
     A per-node input that is on other nodes than the result is read as `Take` would read it.
     """
 
     rows: Rows
     width: int
-    stages: tuple[Pointwise, ...] = ()
+    epilogue: tuple[Pointwise, ...] = ()
 
     def shape(self, *inputs: Value) -> Shape:
         return Shape(self.rows, self.width)
@@ -95,10 +95,10 @@ class Map(Fused):
 
     @property
     def title(self) -> str:
-        return "+".join([*(stage.title for stage in self.stages), *["pack"] * self.packs]) or "map"
+        return "+".join([*(each.title for each in self.epilogue), *["pack"] * self.packs]) or "map"
 
     def cost(self, sizes: Sizes) -> Cost:
-        return Cost(passes=2 + len(self.stages) / 2)
+        return Cost(passes=2 + len(self.epilogue) / 2)
 
     def launches(self, step: Operands) -> list[Launch]:
         source = step.inputs[0].columns(self.first_column, self.first_column + self.width)
@@ -108,7 +108,7 @@ class Map(Fused):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Gather(Fused):
+class SpMM(Fused):
     """Sums packed rows over edges: those within the worker, or those from the halo."""
 
     edges: EdgeSet
@@ -118,7 +118,7 @@ class Gather(Fused):
     @property
     def title(self) -> str:
         name = "aggregate" + "_halo" * self.from_halo + "_transposed" * self.edges.transposed
-        return "+".join([name, *(stage.title for stage in self.stages)])
+        return "+".join([name, *(each.title for each in self.epilogue)])
 
     def cost(self, sizes: Sizes) -> Cost:
         return Cost(gathered=sizes.edges * sizes.inputs[0].row_bytes, streamed=4 * sizes.edges)
@@ -154,7 +154,7 @@ class Offload(Move):
         return Cost(offloaded=sizes.output.nbytes)
 
 
-BARRIERS = Gather | SendHalo | Visit  # they read any of their input's rows
+BARRIERS = SpMM | SendHalo | NeighbourReduce  # they read any of their input's rows
 
 
 def origin(op: Op) -> Op:

@@ -25,7 +25,7 @@ def list_stages(plan: Plan) -> list[list[str]]:
     return [
         [
             _line(names[step.output], step.output, [names[source] for source in step.inputs])
-            + f" per {step.output.place}" * step.output.is_partial
+            + f" per {step.output.storage}" * step.output.is_partial
             for step in stage.steps
         ]
         for stage in plan.stages

@@ -3,7 +3,7 @@
 from gnndask.graph.edges import EdgeSet
 from gnndask.nn import ops
 from gnndask.nn.value import ALL_NODES, Nodes, Value
-from gnndask.plan.kernel_ops import DegreeScale, Gather, Pack, SendHalo, Visit
+from gnndask.plan.kernel_ops import DegreeScale, NeighbourReduce, Pack, SendHalo, SpMM
 from gnndask.plan.layout import slab_shape
 from gnndask.plan.program import Program, merge_repeats, rewrite
 from gnndask.plan.request import Request
@@ -29,19 +29,19 @@ def lower(program: Program, request: Request) -> Program:
                 return op.expanded(*value.inputs)
         return None
 
-    def place(_: Value, value: Value) -> Value | None:
+    def to_kernels(_: Value, value: Value) -> Value | None:
         match value.op:
             case ops.Aggregate() as op:
                 return _aggregate(op, value.inputs[0], request)
             case ops.OverEdges() as op:
-                return _visit(op, value, request)
+                return _reduce_neighbours(op, value, request)
             case ops.TimesNodes():
                 return value.inputs[0] * request.graph.nodes
             case ops.AllReduce() if not request.several_workers:
                 return value.inputs[0]
         return None
 
-    return merge_repeats(rewrite(rewrite(program, expand_batch_norm), place))
+    return merge_repeats(rewrite(rewrite(program, expand_batch_norm), to_kernels))
 
 
 def _aggregate(op: ops.Aggregate, x: Value, request: Request) -> Value:
@@ -53,17 +53,17 @@ def _aggregate(op: ops.Aggregate, x: Value, request: Request) -> Value:
     edges = EdgeSet(gcn, op.transposed and not request.graph.symmetric, x.rows.hops, op.rows.hops)
     packed = Pack()(x)
     several = request.several_workers
-    total = Gather(rows=op.rows, width=x.width, edges=edges, unfinished=several)(packed)
+    total = SpMM(rows=op.rows, width=x.width, edges=edges, unfinished=several)(packed)
     if several:
         # The halo is the first input, so it is sent before the local edges are summed.
-        finish = Gather(
-            rows=op.rows, width=x.width, edges=edges, from_halo=True, stages=(ops.Add(),)
+        finish = SpMM(
+            rows=op.rows, width=x.width, edges=edges, from_halo=True, epilogue=(ops.Add(),)
         )
         total = finish(SendHalo(edges)(packed), total)
     return _scaled(total, gcn) if gcn or (op.kind == "mean" and not op.transposed) else total
 
 
-def _visit(op: ops.OverEdges, value: Value, request: Request) -> Value:
+def _reduce_neighbours(op: ops.OverEdges, value: Value, request: Request) -> Value:
     read, own = value.inputs[: op.through_edges], value.inputs[op.through_edges :]
     if isinstance(op, ops.AttendSourceGradient):
         read = read[0], ops.Join()(*read[1:])  # one cache line and one message for all three
@@ -71,7 +71,7 @@ def _visit(op: ops.OverEdges, value: Value, request: Request) -> Value:
     transposed = op.out_edges and not request.graph.symmetric
     edges = EdgeSet(op.one_loop, transposed, read[0].rows.hops, op.rows.hops)
     halos = [SendHalo(edges, packed=False)(rows) for rows in read if request.several_workers]
-    return Visit(op, edges, value.width, len(read))(*halos, *read, *own)
+    return NeighbourReduce(op, edges, value.width, len(read))(*halos, *read, *own)
 
 
 def _scaled(x: Value, gcn: bool) -> Value:

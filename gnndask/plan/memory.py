@@ -26,7 +26,7 @@ class Batching(Protocol):
     """How a backend goes through rows."""
 
     batch_rows: int
-    lanes: int
+    threads: int
     chunks: int
 
 
@@ -57,7 +57,7 @@ class Life(NamedTuple):
 class MemoryMap:
     stored: dict[Buffer | Step, int]  # offsets; a step stands for its partial sums, one per chunk
     stored_bytes: int
-    batch: dict[Buffer, int]  # offsets in each lane's scratch
+    batch: dict[Buffer, int]  # offsets in each thread's scratch
     batch_bytes: int
     offloaded: dict[Buffer, int]
     offloaded_bytes: int
@@ -88,7 +88,7 @@ def batch_sizes(plan: Plan, batching: Batching) -> dict[int | None, int]:
 def shape_of(buffer: Buffer, plan: Plan, extent: Extent) -> tuple[int, ...]:
     op, rows = buffer.op, extent.count(buffer.rows)
     if buffer.is_partial:
-        batches = CPU_PIECE if buffer.place == "piece" and plan.request.device == "cpu" else 1
+        batches = CPU_PIECE if buffer.storage == "piece" and plan.request.device == "cpu" else 1
         rows = min(rows, batches * extent.batch(buffer.rows))
     if isinstance(op, SendHalo):
         rows = sum(extent.halos[op.edges])
@@ -118,7 +118,7 @@ def partial_bytes(step: Step, extent: Extent) -> int:
 def chunks_of(stage: Stage, extent: Extent) -> int:
     """The most chunks that a partition's rows are cut into for this sweep."""
     partials = sum(partial_bytes(step, extent) for step in stage.steps)
-    affordable = max(extent.batching.lanes, MOST_PARTIAL_BYTES // max(1, partials))
+    affordable = max(extent.batching.threads, MOST_PARTIAL_BYTES // max(1, partials))
     return max(
         1,
         min(
@@ -147,16 +147,16 @@ def lives_of(plan: Plan, extent: Extent) -> Lives:
     stored, owners, batch, offloaded = lives = Lives({}, {}, {}, {})
     last_stage, last_step = _last_uses(plan)
     for buffer in plan.buffers:
-        if buffer.place == "offloaded" and isinstance(buffer.op, ops.Features):
+        if buffer.storage == "offloaded" and isinstance(buffer.op, ops.Features):
             offloaded[buffer] = Life(0, len(plan.stages), bytes_of(buffer, plan, extent))
     clock = 0
     for time, stage in enumerate(plan.stages):
         overwritten: set[Buffer] = set()
         for position, step in enumerate(stage.steps):
             out, nbytes = step.output, bytes_of(step.output, plan, extent)
-            if out.place == "batch":
+            if out.storage == "batch":
                 batch[out] = Life(clock, last_step[out], nbytes)
-            elif out.place == "offloaded":
+            elif out.storage == "offloaded":
                 offloaded[out] = Life(time, last_stage[out], nbytes)
             elif out not in plan.gradients:
                 stored[out] = Life(time, last_stage[out], nbytes)
@@ -185,7 +185,7 @@ def _same_rows(source: Buffer, out: Buffer, plan: Plan, extent: Extent) -> bool:
     if makes_slabs(out.op) and not isinstance(out.op, SendHalo) and shape[::2] == (1, out.width):
         shape = shape[1:]
     return (
-        source.place == out.place == "stored"
+        source.storage == out.storage == "stored"
         and isinstance(out.rows, Nodes)
         and (source.rows, source.precision) == (out.rows, out.precision)
         and len(shape) == 2

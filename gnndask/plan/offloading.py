@@ -9,7 +9,15 @@ from dataclasses import replace
 
 from gnndask.nn import ops
 from gnndask.nn.value import Nodes
-from gnndask.plan.kernel_ops import Fetch, Gather, Move, Offload, SendHalo, Visit, makes_slabs
+from gnndask.plan.kernel_ops import (
+    Fetch,
+    Move,
+    NeighbourReduce,
+    Offload,
+    SendHalo,
+    SpMM,
+    makes_slabs,
+)
 from gnndask.plan.layout import slab_shape
 from gnndask.plan.plan import Buffer, Plan, Stage, Step
 
@@ -20,7 +28,7 @@ def can_be_offloaded(plan: Plan) -> list[Buffer]:
     return [
         buffer
         for buffer in plan.buffers
-        if (buffer.place == "stored" or isinstance(buffer.op, ops.Features))
+        if (buffer.storage == "stored" or isinstance(buffer.op, ops.Features))
         and isinstance(buffer.rows, Nodes)
         and buffer.width > 1
         and buffer not in held
@@ -32,9 +40,9 @@ def can_be_offloaded(plan: Plan) -> list[Buffer]:
 def read_whole(step: Step) -> int:
     """How many of the step's first inputs it reads at any row."""
     match step.op:
-        case Gather() | SendHalo() | ops.FeatureMatMul(transposed=True):
+        case SpMM() | SendHalo() | ops.FeatureMatMul(transposed=True):
             return 1
-        case Visit(matrices=matrices):
+        case NeighbourReduce(matrices=matrices):
             return matrices * (1 + isinstance(step.inputs[0].op, SendHalo))
     return 0
 
@@ -43,8 +51,8 @@ def offload(plan: Plan, chosen: Set[Buffer]) -> Plan:
     offloaded = {
         buffer: replace(
             buffer,
-            place="offloaded",
-            op=buffer.op if buffer.place == "given" else Offload(buffer.op),
+            storage="offloaded",
+            op=buffer.op if buffer.storage == "given" else Offload(buffer.op),
         )
         for buffer in chosen
     }
@@ -56,7 +64,7 @@ def offload(plan: Plan, chosen: Set[Buffer]) -> Plan:
         whole = {}
         for source in dict.fromkeys(source for source in wanted if source in chosen):
             whole[source] = before.get(source) or replace(
-                source, place="stored", op=Fetch(source.op)
+                source, storage="stored", op=Fetch(source.op)
             )
             if source not in before:
                 fetch = Step((offloaded[source],), whole[source])
@@ -73,7 +81,7 @@ def _through_windows(
     windows: dict[Buffer, Buffer] = {}
 
     def window(buffer: Buffer) -> Buffer:
-        return replace(buffer, rows=stage.rows, place="piece" if stage.barrier else "batch")
+        return replace(buffer, rows=stage.rows, storage="piece" if stage.barrier else "batch")
 
     def read(source: Buffer) -> Buffer:
         if source in offloaded and source not in windows:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from gnndask.nn import ops
 from gnndask.nn.value import Value, in_order
-from gnndask.plan.kernel_ops import MAX_STAGES, Map, PackedMatMul
+from gnndask.plan.kernel_ops import MAX_EPILOGUE_OPS, Map, PackedMatMul
 from gnndask.plan.program import Program, count_uses, rewrite
 
 
@@ -29,12 +29,14 @@ def pack_in_products(program: Program, hoisted: set[Value]) -> Program:
         if not (isinstance(product.op, ops.MatMul) and whole and is_own(old.inputs[0], old)):
             return None
         x, weight = product.inputs
-        if op.stages:
-            by_row = op.stages == (ops.Multiply(),) and scales[0].per_node and scales[0].width == 1
+        if op.epilogue:
+            by_row = (
+                op.epilogue == (ops.Multiply(),) and scales[0].per_node and scales[0].width == 1
+            )
             movable = by_row and old not in evaluated and is_own(old.inputs[0].inputs[0], old)
-            if not (movable and isinstance(x.op, Map) and len(x.op.stages) < MAX_STAGES):
+            if not (movable and isinstance(x.op, Map) and len(x.op.epilogue) < MAX_EPILOGUE_OPS):
                 return None
-            x = replace(x.op, stages=(*x.op.stages, *op.stages))(*x.inputs, *scales)
+            x = replace(x.op, epilogue=(*x.op.epilogue, *op.epilogue))(*x.inputs, *scales)
         return PackedMatMul(product.op.transposed)(x, weight)
 
     return rewrite(program, rule)

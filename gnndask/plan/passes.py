@@ -85,8 +85,8 @@ def evaluation_forward(network: Network, request: Request) -> Program:
     program = {}
     for member, logits in enumerate(dict.fromkeys([*members, pooled]) if request.evaluate else ()):
         predicts = logits is pooled and TASKS[task].exclusive
-        tally = replace(_loss(request, None), member=member, predicts=predicts)
-        program[Result("tally", member=member)] = tally(logits)
+        scoring = replace(_loss(request, None), member=member, predicts=predicts)
+        program[Result("metrics", member=member)] = scoring(logits)
     for name in request.outputs:
         rows = {"logits": network.logits, "pooled": pooled}.get(name)
         program[Result("output", name)] = rows or _embeddings(network)

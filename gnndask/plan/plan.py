@@ -8,7 +8,7 @@ from typing import Literal
 
 from gnndask.graph.edges import EdgeSet
 from gnndask.nn.value import Op, Rows
-from gnndask.plan.kernel_ops import BARRIERS, Gather, Visit
+from gnndask.plan.kernel_ops import BARRIERS, NeighbourReduce, SpMM
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.plan.program import Result
 from gnndask.plan.request import Request
@@ -33,13 +33,13 @@ Storage = Literal["given", "stored", "batch", "piece", "offloaded"]
 class Buffer:
     rows: Rows
     width: int
-    place: Storage
+    storage: Storage
     op: Op  # what makes it
     precision: Literal["working", "float64", "bfloat16"] = "working"
 
     @property
     def is_partial(self) -> bool:
-        return self.place in ("batch", "piece")
+        return self.storage in ("batch", "piece")
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +98,7 @@ class Plan:
     @property
     def edge_sets(self) -> list[EdgeSet]:
         ops = (step.op for step in self.steps)
-        return list(dict.fromkeys(op.edges for op in ops if isinstance(op, Gather | Visit)))
+        return list(dict.fromkeys(op.edges for op in ops if isinstance(op, SpMM | NeighbourReduce)))
 
     @property
     def buffers(self) -> list[Buffer]:

@@ -22,7 +22,7 @@ from gnndask.plan.request import Request, Rewrite
 from gnndask.plan.restrict import restrict_rows
 from gnndask.plan.schedule import schedule, swept_rows
 from gnndask.plan.simplify import simplify
-from gnndask.plan.skipped_results import skip_gated_results
+from gnndask.plan.skipped_results import skip_masked_results
 
 # Which forward values to compute again, given the program and its hoisted values.
 RecomputePolicy = Callable[[Program, set[Value]], set[Value]]
@@ -49,8 +49,8 @@ def make_plan(
     if request.train and Rewrite.RECOMPUTE in on:
         program = recompute(program, recomputed(program, hoisted(program)))
     program = fuse(program, hoisted(program), chains=Rewrite.FUSE in on)
-    if request.device == "cpu" and Rewrite.GATES in on:  # cuBLAS cannot skip results
-        program = skip_gated_results(program)
+    if request.device == "cpu" and Rewrite.SKIP in on:  # cuBLAS cannot skip results
+        program = skip_masked_results(program)
     if request.device == "cuda" and Rewrite.FUSE in on:
         program = pack_in_products(program, hoisted(program))
 
@@ -113,8 +113,8 @@ def _stages(
         for group in schedule(wanted, done, eager)
     ]
 
-    # The loss is a result for its tally, and nobody reads its rows afterwards.
-    escapes = {value for result, value in program.items() if result.kind not in ("loss", "tally")}
+    # The loss is a result for its metric sums, and nobody reads its rows afterwards.
+    escapes = {value for result, value in program.items() if result.kind not in ("loss", "metrics")}
     for _, group in groups:
         escapes.update({source for value in group for source in value.inputs} - set(group))
     buffers = {value: _buffer(value, batches and value not in escapes) for value in values}
@@ -135,7 +135,7 @@ def _buffer(value: Value, stays_in_sweep: bool) -> Buffer:
     # Kernels look up a single column, such as a scale for each row, by the row's own number.
     whole = value.width == 1 or isinstance(op, BARRIERS) or makes_slabs(op)
     if stays_in_sweep and value.inputs and value.per_node and not whole:
-        buffer.place = "batch"
+        buffer.storage = "batch"
     if isinstance(op, ops.AllReduce) or (isinstance(op, ops.ColumnSums) and len(value.inputs) == 2):
         buffer.precision = "float64"
     return buffer

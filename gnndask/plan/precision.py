@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from gnndask.nn import ops
 from gnndask.nn.value import Nodes
-from gnndask.plan.kernel_ops import Fused, Gather, Map, PackedMatMul, SendHalo, Visit
+from gnndask.plan.kernel_ops import Fused, Map, NeighbourReduce, PackedMatMul, SendHalo, SpMM
 from gnndask.plan.plan import Buffer, Phase, Stage, Step
 
 _PRODUCTS = ops.MatMul | ops.WeightGradient
@@ -21,7 +21,7 @@ def store_in_bfloat16(stages: list[Stage], results: Iterable[Buffer]) -> list[St
         rows = step.output
         if isinstance(step.op, SendHalo):
             rows.precision = step.inputs[0].precision
-        elif isinstance(step.op, Fused) and rows.place == "stored" and _may_round(rows, exact):
+        elif isinstance(step.op, Fused) and rows.storage == "stored" and _may_round(rows, exact):
             rows.precision = "bfloat16"
     return [_with_widening(stage) for stage in stages]
 
@@ -34,7 +34,9 @@ def multiply_in_bfloat16(stages: list[Stage], results: Iterable[Buffer]) -> list
     steps = [step for stage in stages for step in stage.steps]
     exact, readers = _exact(steps, results), defaultdict(list)
     for step in reversed(steps):
-        copies = isinstance(step.op, ops.Join) or (isinstance(step.op, Map) and not step.op.stages)
+        copies = isinstance(step.op, ops.Join) or (
+            isinstance(step.op, Map) and not step.op.epilogue
+        )
         if isinstance(step.op, ops.PoolMembers) or (copies and step.output in exact):
             exact.update(step.inputs)
     for step in steps:
@@ -61,9 +63,9 @@ def multiply_in_bfloat16(stages: list[Stage], results: Iterable[Buffer]) -> list
 def _exact(steps: list[Step], results: Iterable[Buffer]) -> set[Buffer]:
     exact = set(results)
     for step in steps:
-        if isinstance(step.op, ops.Loss | ops.FeatureMatMul | Visit):
+        if isinstance(step.op, ops.Loss | ops.FeatureMatMul | NeighbourReduce):
             exact.update(step.inputs)
-        if isinstance(step.op, Gather) and step.op.unfinished:
+        if isinstance(step.op, SpMM) and step.op.unfinished:
             exact.add(step.output)
     return exact
 

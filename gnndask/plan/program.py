@@ -9,21 +9,21 @@ from gnndask.nn.value import Op, Value, in_order
 
 
 class Result(NamedTuple):
-    """loss, tally       of a member, in the training pass and in evaluation
+    """loss, metrics     of a member, in the training pass and in evaluation
     forward           a member's logits in the training pass, for a loss of the caller's own
     gradient, update  of a named parameter; an update is a running statistic's next value
     feature_gradient  of some `features`
     output            named rows of the evaluation
     """
 
-    kind: Literal["loss", "forward", "gradient", "update", "feature_gradient", "tally", "output"]
+    kind: Literal["loss", "forward", "gradient", "update", "feature_gradient", "metrics", "output"]
     name: str = ""
     member: int = 0
     features: Features | None = None
 
     @property
     def training(self) -> bool:
-        return self.kind not in ("tally", "output")
+        return self.kind not in ("metrics", "output")
 
 
 Program = dict[Result, Value]

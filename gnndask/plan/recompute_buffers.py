@@ -20,9 +20,9 @@ def can_be_recomputed(plan: Plan) -> dict[Buffer, set[Buffer]]:
         for step in stage.steps:
             barred.update(
                 source
-                for place, source in enumerate(step.inputs)
+                for at, source in enumerate(step.inputs)
                 if stage.barrier
-                or place < read_whole(step)
+                or at < read_whole(step)
                 or not _are_among(stage.rows, source.rows)
                 or (source in tied and source.rows != stage.rows)
             )
@@ -34,7 +34,7 @@ def can_be_recomputed(plan: Plan) -> dict[Buffer, set[Buffer]]:
     found: dict[Buffer, set[Buffer]] = {}
     for buffer, behind in sources.items():
         plain = buffer.width > 1 and not makes_slabs(buffer.op)
-        if buffer.place == "stored" and plain and buffer not in barred:
+        if buffer.storage == "stored" and plain and buffer not in barred:
             nearest = behind & found.keys()
             found[buffer] = nearest.union(*(found[each] for each in nearest))
     return found
@@ -78,8 +78,8 @@ def _with_own_copies(stage: Stage, chosen: Set[Buffer], makers: dict[Buffer, Ste
     def made(buffer: Buffer, op: Op, inputs: tuple[Buffer, ...]) -> Buffer:
         op = replace(op, rows=stage.rows) if isinstance(op, Fused) else op
         # Kernels look up a single column by the row's own number.
-        place: Storage = "batch" if buffer.width > 1 or buffer.is_partial else "stored"
-        steps.append(Step(inputs, replace(buffer, rows=stage.rows, place=place, op=op)))
+        storage: Storage = "batch" if buffer.width > 1 or buffer.is_partial else "stored"
+        steps.append(Step(inputs, replace(buffer, rows=stage.rows, storage=storage, op=op)))
         return steps[-1].output
 
     def at_hand(buffer: Buffer) -> Buffer:

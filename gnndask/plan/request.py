@@ -24,7 +24,7 @@ class Rewrite(Flag):
     RESTRICT = auto()
     RECOMPUTE = auto()
     FUSE = auto()
-    GATES = auto()
+    SKIP = auto()
     BATCH = auto()
     REUSE = auto()
     SHARE = auto()
@@ -58,7 +58,7 @@ class Request:
     graph: GraphFacts
     device: str = "cpu"
     train: bool = True
-    evaluate: bool = True  # tally every split in a pass without dropout
+    evaluate: bool = True  # score every split in a pass without dropout
     outputs: tuple[str, ...] = ()  # "logits", "pooled" or "embeddings", to be kept from that pass
     alternate: bool = True  # every training pass is followed by an evaluation
     summed_loss: bool = False  # the gradient of the loss's sum, not of its mean

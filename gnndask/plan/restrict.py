@@ -22,7 +22,7 @@ def restrict_rows(
 
     def asks_for(value: Value) -> list[int]:
         reaching = value.op.through_edges
-        return [needed[value] + (place < reaching) for place in range(len(value.inputs))]
+        return [needed[value] + (at < reaching) for at in range(len(value.inputs))]
 
     needed = dict.fromkeys(program.values(), 0)
     for value in reversed(in_order(program.values())):
@@ -41,8 +41,8 @@ def restrict_rows(
         elif isinstance(op, ops.Aggregate | ops.Take | ops.Features | OverEdges):
             op = replace(op, rows=rows)
         if not isinstance(op, ops.Aggregate | ops.Take):  # these read from any set of nodes
-            for place, hops in enumerate(asks_for(value)):
-                if inputs[place].per_node and inputs[place].rows != within(hops, value):
-                    inputs[place] = ops.Take(within(hops, value))(inputs[place])
+            for at, hops in enumerate(asks_for(value)):
+                if inputs[at].per_node and inputs[at].rows != within(hops, value):
+                    inputs[at] = ops.Take(within(hops, value))(inputs[at])
         new[value] = op(*inputs)
     return {result: new[value] for result, value in program.items()}

@@ -31,12 +31,14 @@ class Evaluator:
         kept = defaultdict(list)
         for member, span in layout.runs(lambda op: op.member or 0):
             kept[member].append(tuple(flat[span].reshape(-1, ALIGNMENT) for flat in flats))
-        self._keepers = {at: record_copies(self._backend, pairs) for at, pairs in kept.items()}
+        self._save_weights = {at: record_copies(self._backend, pairs) for at, pairs in kept.items()}
         self._best_predicted = None
         if job.request.evaluate and TASKS[self._task].exclusive:
-            predicted = executor.result(Result("tally", member=self._members * (self._members > 1)))
+            predicted = executor.result(
+                Result("metrics", member=self._members * (self._members > 1))
+            )
             self._best_predicted = executor.space.zeros(predicted.shape)
-            self._keep_predicted = record_copies(self._backend, [(predicted, self._best_predicted)])
+            self._save_predicted = record_copies(self._backend, [(predicted, self._best_predicted)])
         self._uncounted = False  # whether the best predictions are newer than the state's confusion
         self._scores = LogitScores(job, executor)
 
@@ -67,7 +69,7 @@ class Evaluator:
         if np.isnan(found).any():  # nothing to choose by, so the last weights are the best
             return self._with_scores(state, evaluation) if state.ending else state
         improved = state.patient & ~(found <= state.best_scores)
-        state = self.keep(state, improved)
+        state = self.save_best(state, improved)
         state = state._replace(best_scores=np.where(improved, found, state.best_scores))
         if improved[0] and self._members == 1:
             state = self._with_scores(state, evaluation)
@@ -75,11 +77,11 @@ class Evaluator:
             state = state._replace(patient=state.epoch - state.best_epochs < patience)
         return state if state.patient.any() else state._replace(ending="patience")
 
-    def keep(self, state: State, members: np.ndarray) -> State:
+    def save_best(self, state: State, members: np.ndarray) -> State:
         """Take the present weights of some members as their best."""
-        for member, keep in self._keepers.items():
+        for member, save in self._save_weights.items():
             if members[member]:
-                keep()
+                save()
         return state._replace(best_epochs=np.where(members, state.epoch, state.best_epochs))
 
     def score_ensemble(self, state: State, exchange: Exchange) -> State:
@@ -101,13 +103,13 @@ class Evaluator:
 
     def _with_scores(self, state: State, evaluation: Evaluation) -> State:
         if self._best_predicted is not None:
-            self._keep_predicted()
+            self._save_predicted()
             self._uncounted = True
-        tally, ranked = evaluation.totals[-1], evaluation.ranked[-1]
-        return state._replace(best_tally=tally, best_roc_aucs=ranked)
+        sums, ranked = evaluation.totals[-1], evaluation.ranked[-1]
+        return state._replace(best_tally=sums, best_roc_aucs=ranked)
 
     def _score(self, evaluation: Evaluation, member: int) -> float:
-        tally, ranked = evaluation.totals[member, VAL], evaluation.ranked[member, VAL]
+        sums, ranked = evaluation.totals[member, VAL], evaluation.ranked[member, VAL]
         metric = self._metric
-        score = scores.scores(tally, self._task, metric.name, ranked).get(metric.key, math.nan)
+        score = scores.scores(sums, self._task, metric.name, ranked).get(metric.key, math.nan)
         return -score if metric.lower_is_better else score

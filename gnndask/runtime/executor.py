@@ -61,7 +61,7 @@ class Executor:
     def output(self, name: str) -> np.ndarray:
         """A host copy of rows that the evaluation which has just run was asked to keep."""
         buffer = self.plan.results[Result("output", name)]
-        if buffer.place == "offloaded":
+        if buffer.storage == "offloaded":
             return self.space.offloader.read(buffer)
         return self.backend.read(self.space.array(buffer))
 

@@ -43,18 +43,18 @@ def footprint(job: Job, plan: Plan, local_graph: LocalGraph, backend: Backend) -
         return Footprint(**dry_run(job, plan, local_graph, cast("CudaBackend", backend)))
     extent, shard = local_graph.extent(plan, backend, backend.dtype.itemsize), local_graph.shard
     memory = map_memory(plan, extent)
-    other = state_bytes(job, plan) + memory.batch_bytes * backend.lanes
+    other = state_bytes(job, plan) + memory.batch_bytes * backend.threads
     other += NODE_BYTES * len(shard.labels)
     if shard.targets is not None:
         other += 2 * shard.targets.nbytes  # all, and the training nodes'
     for result, buffer in plan.results.items():
         copied = result.kind == "output"  # to the caller
         if copied or (result.kind == "loss" and plan.request.handed_gradient):
-            other += bytes_of(replace(buffer, place="stored"), plan, extent)
+            other += bytes_of(replace(buffer, storage="stored"), plan, extent)
     edges = _edge_bytes(local_graph, backend)
 
     features = shard.features
-    given = {b for b in plan.buffers if isinstance(b.op, ops.Features) and b.place == "given"}
+    given = {b for b in plan.buffers if isinstance(b.op, ops.Features) and b.storage == "given"}
     as_they_are = {ops.Features(features.shape[1])} if shard.feature_scales is None else set()
     held = in_memory = unmapped_feature_bytes(shard)
     held += sum(bytes_of(b, plan, extent) for b in given if not (in_memory and b.op in as_they_are))
@@ -69,7 +69,9 @@ def footprint(job: Job, plan: Plan, local_graph: LocalGraph, backend: Backend) -
     if in_place and not read_late and mapping_of(features) is not None:
         # The features' pages are let go once the constants have been made from them.
         steps = (s for stage in plan.stages if stage.phase is Phase.CONSTANTS for s in stage.steps)
-        made = sum(bytes_of(s.output, plan, extent) for s in steps if s.output.place != "offloaded")
+        made = sum(
+            bytes_of(s.output, plan, extent) for s in steps if s.output.storage != "offloaded"
+        )
         early = min(memory.stored_bytes, made)
         moments = [Footprint(early, held, edges, other), replace(moments[0], features=0)]
     moments.append(Footprint(0, 0, edges + _mapped_edge_bytes(shard), other))

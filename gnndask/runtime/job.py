@@ -141,7 +141,7 @@ WEIGHT_FIELDS = ("weights", "moments", "best_weights")  # those of a State as la
 class Evaluation(NamedTuple):
     """Of each member, and after them of an ensemble's mean prediction."""
 
-    tallies: np.ndarray  # [partitions, members, splits, …], of this worker
+    by_partition: np.ndarray  # [partitions, members, splits, …], of this worker
     totals: np.ndarray  # [members, splits, …], of the whole graph
     ranked: np.ndarray  # [members, splits]: a ranking metric, or NaN
     missed_probability: float | None = None  # this worker's share; see `scores.py`

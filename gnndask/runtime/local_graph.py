@@ -57,11 +57,11 @@ class LocalGraph:
         }
         return Extent(self.cuts, halos, itemsize, batching, batch_sizes(plan, batching))
 
-    def places(self, rows: Nodes, among: Nodes) -> np.ndarray:
+    def positions(self, rows: Nodes, among: Nodes) -> np.ndarray:
         """Where each node of one set is in another, or −1."""
-        places = np.full(len(self.shard.labels), -1, np.int32)
-        places[self.members[among]] = np.arange(len(self.members[among]))
-        return places[self.members[rows]]
+        positions = np.full(len(self.shard.labels), -1, np.int32)
+        positions[self.members[among]] = np.arange(len(self.members[among]))
+        return positions[self.members[rows]]
 
     def features(self, op: ops.Features, rows: slice = slice(None)) -> np.ndarray | csr_array:
         """The shard's own array where that will do. A copy is made a block at a time."""

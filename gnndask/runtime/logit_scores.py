@@ -30,7 +30,7 @@ class LogitScores:
         backend, plan = executor.backend, executor.plan
         self._scorer = backend if isinstance(backend, Scorer) else None
         outputs = [plan.results[Result("output", name)] for name in plan.request.outputs]
-        self._at_hand = bool(self._scorer) and all(rows.place != "offloaded" for rows in outputs)
+        self._at_hand = bool(self._scorer) and all(rows.storage != "offloaded" for rows in outputs)
         self._metric, self._ranked = METRICS[job.schedule.metric], job.ranked_classes
         known = self._metric.name in RANKED_ON_DEVICE and not plan.request.several_workers
         self._ranks = self._at_hand and known
@@ -77,8 +77,8 @@ class LogitScores:
 
 def added_up(cells: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each cell once, with the sum of its counts."""
-    cells, places = np.unique(cells, return_inverse=True)
-    return cells, np.bincount(places, counts).astype(np.int64)
+    cells, positions = np.unique(cells, return_inverse=True)
+    return cells, np.bincount(positions, counts).astype(np.int64)
 
 
 def _add_on_device(executor: Executor, job: Job, ranks: bool, missed: bool) -> None:

@@ -73,7 +73,7 @@ class MemoryBudget:
             return plan
         if not plan.request.sliced:
             plan = make_plan(job.network, replace(plan.request, sliced=True))
-        rates = Rates.typical(plan.request.device, backend.lanes, plan.request.precision)
+        rates = Rates.typical(plan.request.device, backend.threads, plan.request.precision)
         if fitted := budget.fit(plan, budget.Budget(self.free, need, extent, rates)):
             return fitted
         raise self._refusal(min(plain, need(budget.tightest(plan))), state_bytes(job, plan))

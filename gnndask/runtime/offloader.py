@@ -14,7 +14,7 @@ from gnndask.plan.memory import Extent, MemoryMap, bytes_of, shape_of
 from gnndask.plan.plan import Buffer, Plan, Stage, Step
 from gnndask.runtime.local_graph import LocalGraph
 
-OpenOffloadSpace = Callable[[int, int], OffloadSpace]  # of its bytes, and the most fetched at once
+OpenOffload = Callable[[int, int], OffloadSpace]  # of its bytes, and the most fetched at once
 
 
 def dtype_of(buffer: Buffer, backend: Backend) -> np.dtype:
@@ -46,57 +46,51 @@ class Offloader:
         memory: MemoryMap,
         local_graph: LocalGraph,
         backend: Backend,
-        open_offload_space: OpenOffloadSpace | None,
+        open_offload: OpenOffload | None,
     ) -> None:
-        """With no `open_offload_space`, it is only for a dry run."""
-        self._local_graph, self._places = local_graph, memory.offloaded
+        """With no `open_offload`, it is only for a dry run."""
+        self._local_graph, self._offsets = local_graph, memory.offloaded
         self._forms = {
             buffer: (shape_of(buffer, plan, extent)[-2:], dtype_of(buffer, backend))
             for buffer in memory.offloaded
         }
         self._indices: dict[tuple[Nodes, Nodes], np.ndarray] = {}
-        if memory.offloaded and open_offload_space:
-            self._offload_space = open_offload_space(
-                memory.offloaded_bytes, fetched_at_once(plan, extent)
-            )
+        if memory.offloaded and open_offload:
+            self._space = open_offload(memory.offloaded_bytes, fetched_at_once(plan, extent))
             for buffer in memory.offloaded:
                 if isinstance(buffer.op, ops.Features):
                     self._offload_features(buffer, buffer.op)
 
     def put(self, buffer: Buffer, rows: Array, start: int) -> None:
         """Offloads a buffer's rows from `start` on."""
-        self._offload_space.put(rows, self._places[buffer] + start * self._row_bytes(buffer))
+        self._space.put(rows, self._offsets[buffer] + start * self._row_bytes(buffer))
 
     def get(self, buffer: Buffer, rows: Array, start: int) -> None:
         """Fills `rows` with a buffer's from `start` on, and asks for as many after them."""
         (count, _), row_bytes = self._forms[buffer][0], self._row_bytes(buffer)
-        place = self._places[buffer] + start * row_bytes
-        self._offload_space.get(rows, place)
+        offset = self._offsets[buffer] + start * row_bytes
+        self._space.get(rows, offset)
         left = (count - start) * row_bytes - rows.nbytes
-        self._offload_space.expect(place + rows.nbytes, min(rows.nbytes, left))
+        self._space.expect(offset + rows.nbytes, min(rows.nbytes, left))
 
     def get_rows(self, buffer: Buffer, rows: Array, start: int, nodes: Nodes, index: Array) -> None:
-        """As `get`, for rows on other nodes. `index` has their places among the buffer's."""
+        """As `get`, for rows on other nodes. `index` has their positions among the buffer's."""
         assert isinstance(buffer.rows, Nodes)
         if (key := (nodes, buffer.rows)) not in self._indices:
-            self._indices[key] = self._local_graph.places(*key)
+            self._indices[key] = self._local_graph.positions(*key)
         wanted = RowIndex(self._indices[key], index, self._forms[buffer][0][0])
-        self._offload_space.get_rows(
-            rows, self._places[buffer], wanted.cut(start, start + len(rows))
-        )
+        self._space.get_rows(rows, self._offsets[buffer], wanted.cut(start, start + len(rows)))
 
     def expect(self, stage: Stage) -> None:
         """Start on a slab that the stage fetches whole."""
         for step in stage.steps:
             if isinstance(step.op, Fetch) and not step.output.is_partial:
                 shape, dtype = self._forms[step.inputs[0]]
-                self._offload_space.expect(
-                    self._places[step.inputs[0]], prod(shape) * dtype.itemsize
-                )
+                self._space.expect(self._offsets[step.inputs[0]], prod(shape) * dtype.itemsize)
 
     def read(self, buffer: Buffer) -> np.ndarray:
         host = np.empty(*self._forms[buffer])
-        self._offload_space.get_to_host(host, self._places[buffer])
+        self._space.get_to_host(host, self._offsets[buffer])
         return host
 
     def _row_bytes(self, buffer: Buffer) -> int:
@@ -104,7 +98,7 @@ class Offloader:
         return width * dtype.itemsize
 
     def _offload_features(self, buffer: Buffer, op: ops.Features) -> None:
-        place, dtype = self._places[buffer], self._forms[buffer][1]
+        offset, dtype = self._offsets[buffer], self._forms[buffer][1]
         for rows, block in self._local_graph.feature_blocks(op):
-            at = place + rows.start * self._row_bytes(buffer)
-            self._offload_space.put_from_host(in_dtype(block, dtype), at)
+            at = offset + rows.start * self._row_bytes(buffer)
+            self._space.put_from_host(in_dtype(block, dtype), at)

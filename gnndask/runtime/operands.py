@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gnndask.backends.epilogue import Code, Spread, Stage
+from gnndask.backends.epilogue import Code, EpilogueOp, Spread
 from gnndask.backends.protocol import Array, Attention, Edges, Epilogue, Side, Sparse
 from gnndask.graph.edges import EdgeSet
 from gnndask.nn import ops
@@ -24,12 +24,12 @@ class StepOperands:
         step: Step,
         space: Workspace,
         halos: Mapping[Buffer, Halo],
-        lane: int = 0,
+        thread: int = 0,
         parts: Array | None = None,
     ) -> None:
         """`parts` has what a sum over rows adds to in each chunk, or a loss in each partition."""
         self._step, self._space, self._halos = step, space, halos
-        self._lane, self._parts, self.nodes = lane, parts, space.plan.request.graph.nodes
+        self._thread, self._parts, self.nodes = thread, parts, space.plan.request.graph.nodes
 
     @property
     def inputs(self) -> list[Rows]:
@@ -41,24 +41,27 @@ class StepOperands:
 
     def _rows(self, buffer: Buffer) -> Rows:
         halo = self._halos.get(buffer)
-        array = halo.rows if halo else self._space.array(buffer, self._lane)
+        array = halo.rows if halo else self._space.array(buffer, self._thread)
         return Rows(array, buffer.width, buffer.is_partial)
 
     def epilogue(self, empty: bool = False) -> Epilogue:
         op, out, space = self._step.op, self._step.output, self._space
-        operands, stages = iter(self._step.inputs[1:]), []
-        for each in op.stages if isinstance(op, Fused) and not empty else ():
+        operands, chain = iter(self._step.inputs[1:]), []
+        for each in op.epilogue if isinstance(op, Fused) and not empty else ():
             code = Code[each.title.upper()]
             if isinstance(each, ops.Dropout):
                 rows = space.node_array("input_rows", out.rows)
-                stages.append(Stage(code, index=rows, constant=each.rate, number=each.number))
+                chain.append(EpilogueOp(code, index=rows, constant=each.rate, number=each.number))
             elif isinstance(each, ops.Binary):
                 operand = next(operands)
-                array, index = space.array(operand, self._lane), space.index(out.rows, operand.rows)
-                stages.append(Stage(code, array, _spread(operand, out), index))
+                array, index = (
+                    space.array(operand, self._thread),
+                    space.index(out.rows, operand.rows),
+                )
+                chain.append(EpilogueOp(code, array, _spread(operand, out), index))
             else:
-                stages.append(Stage(code, constant=getattr(each, "constant", 0.0)))
-        return space.backend.epilogue(stages)
+                chain.append(EpilogueOp(code, constant=getattr(each, "constant", 0.0)))
+        return space.backend.epilogue(chain)
 
     def index(self) -> Rows | None:
         index = self._space.index(self._step.output.rows, self._step.inputs[0].rows)
@@ -78,7 +81,7 @@ class StepOperands:
         shaped = parts.reshape(len(parts), terms, -1) if terms else parts
         return Part(shaped), self._parts is None and IsFirst()
 
-    def tally(self) -> Part:
+    def metric_sums(self) -> Part:
         return Part(self._parts)
 
     def sparse_features(self, features: ops.Features, transposed: bool) -> Sparse:

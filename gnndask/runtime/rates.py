@@ -35,22 +35,24 @@ def measure_rates(backend: Backend, device: str, adjacency: Adjacency, nodes: in
             times.append(backend.seconds(start, backend.mark()))
         return min(times)
 
-    def in_lanes(kernel: Callable[[Array, Array], None], x: Array, out: Array) -> None:
-        def run(lane: int, _: int) -> None:
-            rows = slice(len(x) * lane // backend.lanes, len(x) * (lane + 1) // backend.lanes)
+    def in_threads(kernel: Callable[[Array, Array], None], x: Array, out: Array) -> None:
+        def run(thread: int, _: int) -> None:
+            rows = slice(
+                len(x) * thread // backend.threads, len(x) * (thread + 1) // backend.threads
+            )
             kernel(x[rows], out[rows])
 
-        backend.run_chunks(run, backend.lanes)
+        backend.run_chunks(run, backend.threads)
 
     with backend.active():
         x, out, copy = matrix(ROWS, WIDTH), matrix(ROWS, WIDTH), backend.epilogue([])
-        copied = best_seconds(lambda: in_lanes(lambda a, b: backend.map(a, b, copy, 0), x, out))
+        copied = best_seconds(lambda: in_threads(lambda a, b: backend.map(a, b, copy, 0), x, out))
 
         weight = matrix(PRODUCT_WIDTH, PRODUCT_WIDTH)
-        rows = 2 * PRODUCT_WIDTH * backend.lanes if device == "cpu" else ROWS
+        rows = 2 * PRODUCT_WIDTH * backend.threads if device == "cpu" else ROWS
         left, product = (each.reshape(-1, PRODUCT_WIDTH)[:rows] for each in (x, out))
         multiplied = best_seconds(
-            lambda: in_lanes(lambda a, b: backend.matmul(a, weight, b, False), left, product)
+            lambda: in_threads(lambda a, b: backend.matmul(a, weight, b, False), left, product)
         )
 
         targets = min(ROWS, max(1, int(np.searchsorted(adjacency.offsets, SAMPLED_EDGES)) - 1))
@@ -67,7 +69,7 @@ def measure_rates(backend: Backend, device: str, adjacency: Adjacency, nodes: in
 
         launched = best_seconds(launch_many)
     return replace(
-        Rates.typical(device, backend.lanes),  # for the offload space
+        Rates.typical(device, backend.threads),  # for the offload space
         launches=LAUNCHES / launched,
         flops=2 * len(left) * PRODUCT_WIDTH**2 / multiplied,
         streamed=2 * 4 * ROWS * WIDTH / copied,

@@ -9,14 +9,14 @@ import numpy as np
 from gnndask.backends.protocol import Array
 from gnndask.graph.graph import SPLITS
 from gnndask.runtime.job import Job
-from gnndask.runtime.scores import tally_width
+from gnndask.runtime.scores import metric_sums_width
 from gnndask.runtime.workspace import Workspace
 
 
 class EpochSums(NamedTuple):
     """In float64. After an ensemble's members comes their mean prediction."""
 
-    training: Array  # tallies: [partitions, members, splits, …], summed over the epoch's passes
+    training: Array  # metric sums: [partitions, members, splits, …], summed over the epoch's passes
     evaluation: Array  # the same
     ranking: Array  # [members, classes, 2, splits]; see `Scorer`
     missed_probability: Array  # [1]
@@ -25,8 +25,8 @@ class EpochSums(NamedTuple):
 def shapes_of_sums(job: Job, partitions: int) -> list[tuple[int, ...]]:
     members, classes, task = len(job.network.members), job.network.classes, job.request.graph.task
     scored = members + (members > 1)
-    tallies = partitions, scored, len(SPLITS), tally_width(task, classes)
-    return [tallies, tallies, (scored, len(job.ranked_classes), 2, len(SPLITS)), (1,)]
+    sums = partitions, scored, len(SPLITS), metric_sums_width(task, classes)
+    return [sums, sums, (scored, len(job.ranked_classes), 2, len(SPLITS)), (1,)]
 
 
 class Readings:

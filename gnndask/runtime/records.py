@@ -47,9 +47,11 @@ def combine(reports: Sequence[Report], workers: Sequence[str], metric: str) -> R
         scored: list[Record] = [*members, record] if len(members) > 1 else [record]
         for entry, total, areas in zip(scored, totals, ranked, strict=True):
             entry |= split_scores(total, areas, first.task, metric)
-        tallies = np.concatenate([evaluation.tallies[:, -1] for evaluation in evaluations])
-        for entry, tally in zip(partitions, tallies, strict=True):
-            own = zip(SPLITS, tally, strict=True)
+        by_partition = np.concatenate(
+            [evaluation.by_partition[:, -1] for evaluation in evaluations]
+        )
+        for entry, sums in zip(partitions, by_partition, strict=True):
+            own = zip(SPLITS, sums, strict=True)
             entry |= {name: scores(row, first.task) for name, row in own if name in record}
         if missed is not None:
             shares = (evaluation.missed_probability or 0 for evaluation in evaluations)
@@ -58,10 +60,10 @@ def combine(reports: Sequence[Report], workers: Sequence[str], metric: str) -> R
 
 
 def split_scores(
-    tally: np.ndarray, ranked: np.ndarray, task: TaskName, metric: str
+    sums: np.ndarray, ranked: np.ndarray, task: TaskName, metric: str
 ) -> dict[str, Scores]:
     return {
         name: scores(row, task, metric, area)
-        for name, row, area in zip(SPLITS, tally, ranked, strict=True)
+        for name, row, area in zip(SPLITS, sums, ranked, strict=True)
         if row[TOTAL]
     }

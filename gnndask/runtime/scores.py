@@ -1,39 +1,39 @@
-"""Scores over the whole graph, from tallies that have been added up over its partitions."""
+"""Scores over the whole graph, from metric sums that have been added up over its partitions."""
 
 import math
 
 import numpy as np
 
-from gnndask.backends.protocol import TALLY_HEAD
-from gnndask.nn.metrics import METRICS, Tally
+from gnndask.backends.protocol import METRIC_HEAD
+from gnndask.nn.metrics import METRICS, MetricSums
 from gnndask.nn.tasks import CLASSIFICATION, TASKS
 
-LOSS, CORRECT, TOTAL = range(TALLY_HEAD)
+LOSS, CORRECT, TOTAL = range(METRIC_HEAD)
 Scores = dict[str, float]
 
 
-def tally_width(task: str, outputs: int) -> int:
-    return TALLY_HEAD + TASKS[task].tally_blocks * outputs
+def metric_sums_width(task: str, outputs: int) -> int:
+    return METRIC_HEAD + TASKS[task].metric_blocks * outputs
 
 
 def scores(row: np.ndarray, task: str, chosen: str = "loss", ranked: float = math.nan) -> Scores:
-    """The task's usual scores and the chosen one, from one split's row of a tally.
+    """The task's usual scores and the chosen one, from one split's row of metric sums.
 
     `ranked` is the chosen one's value if it ranks the nodes. With no nodes there are only counts.
     """
-    tally = _tally(row, task)
-    found = _usual(tally, task, chosen, ranked) if tally.total else {}
+    sums = _unpack(row, task)
+    found = _usual(sums, task, chosen, ranked) if sums.total else {}
     if task in CLASSIFICATION:
-        found["correct"] = int(tally.correct)
-    return found | {"total": int(tally.total)}
+        found["correct"] = int(sums.correct)
+    return found | {"total": int(sums.total)}
 
 
 def scores_by_output(row: np.ndarray, task: str) -> list[Scores]:
     """For each class, label or target. A ratio of nothing to nothing is zero."""
-    tally = _tally(row, task)
+    sums = _unpack(row, task)
     if task not in CLASSIFICATION:
-        columns = tally.by_output.T[:, :, None]
-        return [_usual(Tally(math.nan, 0, tally.total, column), task) for column in columns]
+        columns = sums.by_output.T[:, :, None]
+        return [_usual(MetricSums(math.nan, 0, sums.total, column), task) for column in columns]
     return [
         {
             "precision": correct / max(1, predicted),
@@ -41,18 +41,20 @@ def scores_by_output(row: np.ndarray, task: str) -> list[Scores]:
             "f1": 2 * correct / max(1, predicted + labelled),
             "total": int(labelled),
         }
-        for correct, predicted, labelled in tally.by_output.T.tolist()
+        for correct, predicted, labelled in sums.by_output.T.tolist()
     ]
 
 
-def _tally(row: np.ndarray, task: str) -> Tally:
-    loss, correct, total = row[:TALLY_HEAD].tolist()
-    return Tally(loss, correct, total, row[TALLY_HEAD:].reshape(TASKS[task].tally_blocks, -1))
+def _unpack(row: np.ndarray, task: str) -> MetricSums:
+    loss, correct, total = row[:METRIC_HEAD].tolist()
+    return MetricSums(
+        loss, correct, total, row[METRIC_HEAD:].reshape(TASKS[task].metric_blocks, -1)
+    )
 
 
-def _usual(tally: Tally, task: str, chosen: str = "loss", ranked: float = math.nan) -> Scores:
+def _usual(sums: MetricSums, task: str, chosen: str = "loss", ranked: float = math.nan) -> Scores:
     found = {
-        metric.key: float(metric.of_tally(tally) if metric.of_tally else ranked)
+        metric.key: float(metric.of_sums(sums) if metric.of_sums else ranked)
         for metric in METRICS.values()
         if task in metric.always or metric.name == chosen
     }

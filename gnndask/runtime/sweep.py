@@ -1,4 +1,4 @@
-"""A sweep at work: chunks of rows go to the lanes, and each batch goes through every step."""
+"""A sweep at work: chunks of rows go to the threads, and each batch goes through every step."""
 
 from gnndask.backends.protocol import Array
 from gnndask.nn import ops
@@ -12,7 +12,7 @@ from gnndask.runtime.workspace import Workspace
 
 
 class Sweep:
-    """Sums are kept per chunk and added in order, so it does not matter which lane ran which.
+    """Sums are kept per chunk and added in order, so it does not matter which thread ran which.
 
     A backend with one chunk has no such partial sums, and adds straight into the results.
     """
@@ -22,24 +22,24 @@ class Sweep:
         self._chunks = chunks_of(stage, space.extent)
         self._batch = space.extent.batch(stage.rows)
         self._direct = space.backend.chunks == 1
-        self._tallies: dict[Step, Array] = {}  # by partition
+        self._metric_sums: dict[Step, Array] = {}  # by partition
         self._sums: dict[Step, Array] = {}
         self._partials: dict[Step, Array] = {}  # by chunk
         for step in stage.steps:
             if isinstance(step.op, ops.Loss):
                 kind = sums.evaluation if step.op.scale is None else sums.training
-                tallies = self._tallies[step] = kind[:, step.op.member]
+                totals = self._metric_sums[step] = kind[:, step.op.member]
                 if not self._direct:
-                    shape = self._chunks, *tallies.shape[1:]
-                    self._partials[step] = space.zeros(shape, tallies.dtype)
+                    shape = self._chunks, *totals.shape[1:]
+                    self._partials[step] = space.zeros(shape, totals.dtype)
             elif isinstance(step.op, ops.Reduction):
                 self._sums[step] = space.array(step.output)
                 if not self._direct:
                     self._partials[step] = space.partials(step, self._chunks)
-        parts = self._tallies if self._direct else self._partials
+        parts = self._metric_sums if self._direct else self._partials
         self._calls = [
-            [space.bind(launch, stage.rows) for launch in _launches(stage, space, lane, parts)]
-            for lane in range(min(self._backend.lanes, self._chunks))
+            [space.bind(launch, stage.rows) for launch in _launches(stage, space, thread, parts)]
+            for thread in range(min(self._backend.threads, self._chunks))
         ]
 
     def run(self, start: int, stop: int, partition: int) -> None:
@@ -48,13 +48,13 @@ class Sweep:
         batches = -(-(stop - start) // batch)
         chunks = max(1, min(self._chunks, batches))
 
-        def run_chunk(chunk: int, lane: int) -> None:
+        def run_chunk(chunk: int, thread: int) -> None:
             for partials in self._partials.values():
                 backend.zero(partials[chunk])
             for number in range(batches * chunk // chunks, batches * (chunk + 1) // chunks):
                 first = start + number * batch
                 last = min(first + batch, stop)
-                for call in self._calls[lane]:
+                for call in self._calls[thread]:
                     call(first, last, partition if self._direct else chunk)
 
         if self._direct and partition == stop == 0:  # no batch from row 0 may come to clear them
@@ -65,14 +65,16 @@ class Sweep:
             if step in self._sums:
                 backend.sum_partials(partials[:chunks], self._sums[step], accumulate=partition > 0)
             else:
-                backend.sum_partials(partials[:chunks], self._tallies[step][partition], True)
+                backend.sum_partials(partials[:chunks], self._metric_sums[step][partition], True)
 
 
-def _launches(stage: Stage, space: Workspace, lane: int, parts: dict[Step, Array]) -> list[Launch]:
+def _launches(
+    stage: Stage, space: Workspace, thread: int, parts: dict[Step, Array]
+) -> list[Launch]:
     """The column sums of a map's result are taken by the map's own kernel."""
 
     def of(step: Step) -> list[Launch]:
-        return step.op.launches(StepOperands(step, space, {}, lane, parts.get(step)))
+        return step.op.launches(StepOperands(step, space, {}, thread, parts.get(step)))
 
     launches, waiting = [], list(stage.steps)
     while waiting:

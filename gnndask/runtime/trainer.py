@@ -28,7 +28,7 @@ class Trainer:
         self.job, self.executor, self.backend = job, executor, executor.backend
         self.updater = Updater(job.optimizer, executor, job.schedule.passes)
         self.evaluator = Evaluator(job, executor)
-        self._everyone = np.ones(len(job.network.members), bool)
+        self._all_members = np.ones(len(job.network.members), bool)
         self._shared_is_fresh = False  # whether evaluation has left what training shares with it
 
     def run_round(
@@ -60,12 +60,12 @@ class Trainer:
 
             if state.ending == "epochs" and np.isnan(state.best_scores).all():
                 if self._last_weights_are_sound(state, exchange):
-                    state = evaluator.keep(state, self._everyone)
+                    state = evaluator.save_best(state, self._all_members)
                 else:
                     state = state._replace(ending="diverged", epoch=state.epoch - 1)
                     reports = reports[:-1]
             finished = state.ending in ("epochs", "patience")
-            if finished and len(self._everyone) > 1 and self.job.request.evaluate:
+            if finished and len(self._all_members) > 1 and self.job.request.evaluate:
                 state = evaluator.score_ensemble(state, exchange)
                 self._shared_is_fresh = False
             state = evaluator.count_confusion(state, exchange)
@@ -102,7 +102,7 @@ class Trainer:
         return self.executor.readings.read()
 
     def _losses(self, sums: EpochSums) -> np.ndarray:
-        return sums.training[:, : len(self._everyone), TRAIN, LOSS] / self.job.schedule.passes
+        return sums.training[:, : len(self._all_members), TRAIN, LOSS] / self.job.schedule.passes
 
     def _last_weights_are_sound(self, state: State, exchange: Exchange) -> bool:
         """Finite weights may still overflow, so those that no evaluation has seen get a pass."""
@@ -125,7 +125,7 @@ class Trainer:
             if not np.isfinite(loss):
                 return before._replace(ending="diverged"), None
         if unchosen:  # with nothing to choose by, keep what was sound
-            before = self.evaluator.keep(before, self._everyone)._replace(**UNSCORED)
+            before = self.evaluator.save_best(before, self._all_members)._replace(**UNSCORED)
         self.updater.move_running_statistics()
         self.updater.step(epoch, schedule.lr_factor(epoch))
         state = before._replace(epoch=epoch, ending="epochs" if epoch >= schedule.epochs else None)

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from gnndask.backends.epilogue import Code, Stage
+from gnndask.backends.epilogue import Code, EpilogueOp
 from gnndask.backends.protocol import Array, Backend
 from gnndask.nn.ops import Parameter
 from gnndask.nn.optimizers import Optimizer
@@ -45,7 +45,7 @@ class Updater:
             latest, earlier = (
                 each.reshape(-1, ALIGNMENT) for each in (self.gradient, self._earlier)
             )
-            add = backend.epilogue([Stage(Code.ADD, earlier)] if number else [])
+            add = backend.epilogue([EpilogueOp(Code.ADD, earlier)] if number else [])
             backend.map(latest, latest if number + 1 == self._passes else earlier, add, 0)
 
     def sum_over_workers(self, exchange: Exchange, *others: np.ndarray) -> list[np.ndarray]:
@@ -111,8 +111,8 @@ class Descent:
             for member, *_, span in self._stretches:
                 rows = gradient[span].reshape(-1, ALIGNMENT)
                 backend.add_column_sums(rows, rows, self._squares[member])
-        for place, (member, *_, span) in enumerate(self._stretches):
-            scalars = self._scalars[place]
+        for at, (member, *_, span) in enumerate(self._stretches):
+            scalars = self._scalars[at]
             if clip:
                 backend.clip_scale(self._squares[member, 1], clip, scalars[:1])
             getattr(backend, self._optimizer.kernel)(

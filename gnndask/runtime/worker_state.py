@@ -42,21 +42,21 @@ class WorkerState:
         self._local_graph = local_graph = LocalGraph(self._plan, shard, hops, partitioning, worker)
         with backend.active():
             held = unmapped_feature_bytes(shard)
-            self._room = MemoryBudget.now(backend, job.memory_budget, memory_limit, held)
-            self._room.refuse_huge_edges(local_graph)
+            self._budget = MemoryBudget.now(backend, job.memory_budget, memory_limit, held)
+            self._budget.refuse_huge_edges(local_graph)
             local_graph.select_edges()
-            self.needs_slices = not self._room.holds(job, self._plan, local_graph, backend)
+            self.needs_slices = not self._budget.holds(job, self._plan, local_graph, backend)
 
     def set_up(self, sliced: bool = False) -> str | None:
         """Fits the plan to the memory and allocates it. Says what it gave up, if anything."""
         job, local_graph, backend = self._job, self._local_graph, self._backend
         plan = job.sliced().plan(self._workers) if sliced else self._plan
         with backend.active():
-            plan = self._room.fit(job, plan, local_graph, backend)
-            offload_space = partial(
-                backend.offload_space, scratch=job.scratch, memory_limit=self._memory_limit
+            plan = self._budget.fit(job, plan, local_graph, backend)
+            open_offload = partial(
+                backend.open_offload, scratch=job.scratch, memory_limit=self._memory_limit
             )
-            self.executor = Executor(job, Workspace(plan, local_graph, backend, offload_space))
+            self.executor = Executor(job, Workspace(plan, local_graph, backend, open_offload))
         return fallbacks(plan, self.executor.space.extent)
 
     @cached_property

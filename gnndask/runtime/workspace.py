@@ -17,7 +17,7 @@ from gnndask.plan.memory import map_memory, shape_of
 from gnndask.plan.plan import Buffer, Plan, Step
 from gnndask.runtime.launches import BatchCall, bind
 from gnndask.runtime.local_graph import LocalGraph
-from gnndask.runtime.offloader import Offloader, OpenOffloadSpace, dtype_of
+from gnndask.runtime.offloader import Offloader, OpenOffload, dtype_of
 
 Shape = tuple[int, ...]
 
@@ -30,17 +30,17 @@ class Workspace:
         plan: Plan,
         local_graph: LocalGraph,
         backend: Backend,
-        open_offload_space: OpenOffloadSpace | None,
+        open_offload: OpenOffload | None,
     ) -> None:
         self.plan, self.local_graph, self.backend = plan, local_graph, backend
         self.extent = local_graph.extent(plan, backend, backend.dtype.itemsize)
         self.memory = map_memory(plan, self.extent)
         # First, so that the features have left the memory before the arena takes it.
         self.offloader = Offloader(
-            plan, self.extent, self.memory, local_graph, backend, open_offload_space
+            plan, self.extent, self.memory, local_graph, backend, open_offload
         )
         self._arena = backend.allocate(self.memory.stored_bytes)
-        self._scratch = [backend.allocate(self.memory.batch_bytes) for _ in range(backend.lanes)]
+        self._scratch = [backend.allocate(self.memory.batch_bytes) for _ in range(backend.threads)]
         self._made: dict[Hashable, Any] = {}
         self.halo_keys: dict[EdgeSet, list[Array]] = {}  # sent and received; see `halo_input_rows`
         self.weights = self.zeros((plan.parameters.size,))
@@ -56,16 +56,16 @@ class Workspace:
         self.backend.zero(array)
         return array
 
-    def array(self, buffer: Buffer, lane: int = 0) -> Array:
+    def array(self, buffer: Buffer, thread: int = 0) -> Array:
         if isinstance(buffer.op, ops.Parameter):
             return self.plan.parameters.view(self.weights, buffer.op.name)
         if name := self.plan.gradients.get(buffer):
             return self.plan.parameters.view(self.gradient, name)
         shape, dtype = shape_of(buffer, self.plan, self.extent), dtype_of(buffer, self.backend)
-        if buffer.place == "given":
+        if buffer.storage == "given":
             return self._upload(buffer.op, shape, dtype, lambda: self._given(buffer, shape))
-        if buffer.place == "batch":
-            return self._carve(self._scratch[lane], self.memory.batch[buffer], shape, dtype)
+        if buffer.storage == "batch":
+            return self._carve(self._scratch[thread], self.memory.batch[buffer], shape, dtype)
         return self._carve(self._arena, self.memory.stored[buffer], shape, dtype)
 
     def partials(self, step: Step, chunks: int) -> Array:
@@ -80,7 +80,7 @@ class Workspace:
             return None
         shape = (self.extent.count(rows),)
         return self._upload(
-            (rows, among), shape, np.int32, lambda: self.local_graph.places(rows, among)
+            (rows, among), shape, np.int32, lambda: self.local_graph.positions(rows, among)
         )
 
     def node_array(self, name: str, rows: Rows) -> Array:

@@ -17,7 +17,7 @@ from gnndask.plan.request import GraphFacts, Request
 from gnndask.runs.model_file import TrainedModel
 from gnndask.runs.predictions import Predictions
 from gnndask.runtime.job import Job, Schedule
-from gnndask.runtime.stepper import predict_partition
+from gnndask.runtime.single_pass import predict_partition
 from gnndask.training.runners import load_job, open_runner
 from gnndask.training.settings import Placement, Settings
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gnndask.backends.dropout import pass_salt
-from gnndask.backends.epilogue import Code, Spread, Stage
+from gnndask.backends.epilogue import Code, EpilogueOp, Spread
 from tests.backends.matrices import Placed
 from tests.reference.dropout import keep_mask
 
@@ -50,12 +50,13 @@ class Chain:
         if spread in (Spread.FULL, Spread.PER_ROW):
             values = values[self._batch]
         return self.then(
-            Stage(code, operand.array, spread, index), lambda value: COMBINE[code](value, values)
+            EpilogueOp(code, operand.array, spread, index),
+            lambda value: COMBINE[code](value, values),
         )
 
     def transform(self, code, constant=0.0):
         return self.then(
-            Stage(code, constant=constant), lambda value: TRANSFORM[code](value, constant)
+            EpilogueOp(code, constant=constant), lambda value: TRANSFORM[code](value, constant)
         )
 
     def dropout(self, rate, number=0):
@@ -63,7 +64,7 @@ class Chain:
         kept = keep_mask(SEED, PASSES, number, input_rows[self._batch], self._width, rate)
         index = self._backend.upload(input_rows)
         return self.then(
-            Stage(Code.DROPOUT, index=index, constant=rate, number=number),
+            EpilogueOp(Code.DROPOUT, index=index, constant=rate, number=number),
             lambda value: np.where(kept, value / (1 - rate), 0),
         )
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gnndask.backends.epilogue import Code, Spread, Stage
+from gnndask.backends.epilogue import Code, EpilogueOp, Spread
 from gnndask.graph.graph import Adjacency
 from tests.backends.chains import Chain
 from tests.backends.graphs import LENGTHS, SOURCES, random_adjacency, to_dense
@@ -72,7 +72,7 @@ def test_out_may_be_an_operand(backend, device, rng):
     adjacency = random_adjacency(rng)
     slabs, values = random_slabs(backend, device, rng, 300)
     out = Placed(backend, rng.normal(size=(ROWS, 300)), "strided")
-    epilogue = backend.epilogue([Stage(Code.ADD, out.array)])
+    epilogue = backend.epilogue([EpilogueOp(Code.ADD, out.array)])
     backend.aggregate(backend.edges(adjacency, SOURCES), slabs, out.array, epilogue, 0)
     assert_close(out.read(), out.values + to_dense(adjacency) @ values, scale=SUM_SIZE)
 
@@ -83,7 +83,9 @@ def test_no_edges(backend, device, rng, rows, sources):
     edges = backend.edges(random_adjacency(rng, [0] * rows, 1), sources)
     slabs, _ = random_slabs(backend, device, rng, 7, sources=sources)
     out = poisoned(backend, rows, 7)
-    backend.aggregate(edges, slabs, out.array, backend.epilogue([Stage(Code.SHIFT, constant=2)]), 0)
+    backend.aggregate(
+        edges, slabs, out.array, backend.epilogue([EpilogueOp(Code.SHIFT, constant=2)]), 0
+    )
     np.testing.assert_array_equal(out.read(), np.full((rows, 7), 2.0))
 
 
@@ -107,7 +109,7 @@ def test_a_hub_with_a_million_edges(backend, device, rng):
     # Small whole numbers add up exactly, so one lost or doubled edge shows.
     values = rng.integers(1, 9, (leaves, 7)).astype(np.float32)
     slabs, out = writable(backend, as_slabs(device, values)), poisoned(backend, 3, 7)
-    epilogue = backend.epilogue([Stage(Code.SHIFT, constant=1)])
+    epilogue = backend.epilogue([EpilogueOp(Code.SHIFT, constant=1)])
     backend.aggregate(backend.edges(star, leaves), slabs, out.array, epilogue, 0)
     expected = np.stack([values[4], values.sum(axis=0, dtype=np.float64), values[9]]) + 1
     np.testing.assert_array_equal(out.read(), expected)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from gnndask.backends.protocol import TALLY_HEAD
+from gnndask.backends.protocol import METRIC_HEAD
 from gnndask.graph.graph import NO_SPLIT, TEST, TRAIN, VAL
 from tests.backends.matrices import LAYOUTS, Placed, assert_close, poisoned
 
@@ -12,7 +12,7 @@ SCALE = 0.25
 
 
 def binary_cross_entropy(x, y, weights):
-    """Each element's loss and slope, which rows are correct, and the tally's blocks."""
+    """Each element's loss and slope, which rows are correct, and the metric sums' blocks."""
     losses = weights * y * np.logaddexp(0, -x) + (1 - y) * np.logaddexp(0, x)
     slopes = (1 - y) * expit(x) - weights * y * expit(-x)
     return losses, slopes, ((x > 0) == y).all(axis=1), [(x > 0) * y, x > 0, y]
@@ -43,21 +43,21 @@ def random_rows(rng, loss, rows, width):
 
 
 def reference(loss, outputs, targets, weights, splits):
-    tally, gradient = [], np.zeros(outputs.shape)
+    metric_sums, gradient = [], np.zeros(outputs.shape)
     for split in (TRAIN, VAL, TEST):
         rows = splits == split
         losses, slopes, correct, blocks = loss(outputs[rows], targets[rows], weights)
         head = [losses.mean(axis=1).sum(), correct.sum(), rows.sum()]
-        tally.append(np.concatenate([head, *(block.sum(axis=0) for block in blocks)]))
+        metric_sums.append(np.concatenate([head, *(block.sum(axis=0) for block in blocks)]))
         if split == TRAIN:
             gradient[rows] = SCALE * slopes / outputs.shape[1]
-    return np.array(tally), gradient
+    return np.array(metric_sums), gradient
 
 
 def run(backend, loss, rows, layout="contiguous", with_gradient=True, before=0.0):
     outputs, targets, weights, splits = rows
-    slots = TALLY_HEAD + (4 if loss is squared_error else 3) * outputs.shape[1]
-    tally = Placed(backend, np.full((3, slots), before), dtype=np.float64)
+    slots = METRIC_HEAD + (4 if loss is squared_error else 3) * outputs.shape[1]
+    metric_sums = Placed(backend, np.full((3, slots), before), dtype=np.float64)
     gradient = poisoned(backend, *outputs.shape, layout)
     getattr(backend, loss.__name__)(
         Placed(backend, outputs, layout).array,
@@ -65,10 +65,10 @@ def run(backend, loss, rows, layout="contiguous", with_gradient=True, before=0.0
         backend.upload(splits.astype(np.uint8)),
         SCALE,
         gradient.array if with_gradient else None,
-        tally.array,
+        metric_sums.array,
         backend.upload(weights.astype(np.float32)),
     )
-    return tally.read(), gradient.read()
+    return metric_sums.read(), gradient.read()
 
 
 def assert_agrees(actual, expected):
@@ -78,17 +78,17 @@ def assert_agrees(actual, expected):
 
 @each_loss
 @pytest.mark.parametrize("width", [1, 7, 41, 400])
-def test_loss_tally_and_gradient(backend, rng, loss, width):
+def test_loss_metric_sums_and_gradient(backend, rng, loss, width):
     for layout in LAYOUTS:
         rows = random_rows(rng, loss, 75, width)
         assert_agrees(run(backend, loss, rows, layout), reference(loss, *rows))
 
 
 @each_loss
-def test_adds_to_the_tally_and_needs_no_gradient(backend, rng, loss):
+def test_adds_to_the_metric_sums_and_needs_no_gradient(backend, rng, loss):
     rows = random_rows(rng, loss, 75, 7)
-    tally, _ = run(backend, loss, rows, with_gradient=False, before=5.0)
-    np.testing.assert_allclose(tally, 5 + reference(loss, *rows)[0], rtol=1e-6)
+    metric_sums, _ = run(backend, loss, rows, with_gradient=False, before=5.0)
+    np.testing.assert_allclose(metric_sums, 5 + reference(loss, *rows)[0], rtol=1e-6)
 
 
 @each_loss
@@ -111,12 +111,12 @@ def test_nan_spoils_the_loss_of_its_own_split(backend, rng, loss):
     outputs = rng.normal(size=(4, 41))
     outputs[[1, 3], 17] = np.nan
     rows = outputs, np.ones((4, 41)), np.ones(41), np.array([TRAIN, VAL, TEST, NO_SPLIT])
-    tally, gradient = run(backend, loss, rows)
-    assert np.isnan(tally[:, 0]).tolist() == [False, True, False]
+    metric_sums, gradient = run(backend, loss, rows)
+    assert np.isnan(metric_sums[:, 0]).tolist() == [False, True, False]
     assert not gradient[1:].any()
 
 
 @each_loss
 def test_no_rows(backend, rng, loss):
-    tally, _ = run(backend, loss, random_rows(rng, loss, 0, 7))
-    assert not tally.any()
+    metric_sums, _ = run(backend, loss, random_rows(rng, loss, 0, 7))
+    assert not metric_sums.any()

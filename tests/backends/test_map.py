@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from gnndask.backends.dropout import pass_salt
-from gnndask.backends.epilogue import Code, Spread, Stage
+from gnndask.backends.epilogue import Code, EpilogueOp, Spread
 from gnndask.backends.protocol import BFLOAT16
-from gnndask.plan.kernel_ops import MAX_STAGES
+from gnndask.plan.kernel_ops import MAX_EPILOGUE_OPS
 from gnndask.plan.layout import slab_shape
 from tests.backends.chains import COMBINE, Chain
 from tests.backends.matrices import (
@@ -72,7 +72,7 @@ def test_nan_passes_through_relu_and_not_through_a_shut_gate(backend, rng):
     relu, _ = mapped(backend, values, Chain(backend, rng, 1, 5).transform(Code.RELU), start=0)
     np.testing.assert_array_equal(relu, [[np.nan, 0, 2, np.nan, np.nan]])
 
-    gate = Stage(Code.RELU_GRADIENT, Placed(backend, [[0, np.nan, 1, -1, 1]]).array)
+    gate = EpilogueOp(Code.RELU_GRADIENT, Placed(backend, [[0, np.nan, 1, -1, 1]]).array)
     gated, _ = mapped(backend, values, Chain(backend, rng, 1, 5).then(gate, np.copy), start=0)
     np.testing.assert_array_equal(gated, [[0, 0, 2, 0, np.nan]])
 
@@ -80,7 +80,7 @@ def test_nan_passes_through_relu_and_not_through_a_shut_gate(backend, rng):
 @pytest.mark.parametrize(("rate", "number"), [(0.0, 3), (0.1, 3), (0.5, 2**31), (0.9, 2**32 - 1)])
 def test_dropout_keeps_exactly_what_the_hash_says(backend, rate, number):
     input_rows = np.array([5, 0, 2**31 - 1, 77, 78, 12345], np.int32)
-    stage = Stage(Code.DROPOUT, index=backend.upload(input_rows), constant=rate, number=number)
+    stage = EpilogueOp(Code.DROPOUT, index=backend.upload(input_rows), constant=rate, number=number)
     epilogue = backend.epilogue([stage])
     for seed, passes in [(0, 0), (0, 1), (1, 0), (2**40, 1000)]:
         backend.begin_pass(pass_salt(seed, passes))
@@ -93,7 +93,7 @@ def test_dropout_keeps_exactly_what_the_hash_says(backend, rate, number):
 
 def test_the_longest_chain(backend, rng):
     chain = Chain(backend, rng, ROWS, 41, START).hidden_layer().dropout(0.2, number=2)
-    for _ in range((MAX_STAGES - 6) // 2):
+    for _ in range((MAX_EPILOGUE_OPS - 6) // 2):
         chain.transform(Code.SHIFT, 0.25).combine(Code.MULTIPLY, Spread.BATCH)
     assert_close(*mapped(backend, rng.normal(size=(ROWS, 41)), chain))
 
@@ -119,7 +119,7 @@ def test_out_may_be_the_source_or_an_operand(backend, rng, layout):
 
     source = Placed(backend, rng.normal(size=(ROWS, 300)))
     whole = Placed(backend, rng.normal(size=(START + ROWS, 300)), layout)
-    epilogue = backend.epilogue([Stage(Code.RELU), Stage(Code.ADD, whole.array)])
+    epilogue = backend.epilogue([EpilogueOp(Code.RELU), EpilogueOp(Code.ADD, whole.array)])
     backend.map(source.array, whole.array[START:], epilogue, START)
     whole.values[START:] += np.maximum(source.values, 0)
     assert_close(whole.read(), whole.values)

@@ -3,7 +3,7 @@ import threading
 import numpy as np
 import pytest
 
-from gnndask.backends.epilogue import Code, Stage
+from gnndask.backends.epilogue import Code, EpilogueOp
 from gnndask.backends.protocol import BFLOAT16
 from tests.backends.matrices import writable
 
@@ -39,7 +39,7 @@ def test_write_zero_and_read_touch_only_their_rows(backend, rng):
 def test_staging_follows_earlier_work_and_precedes_later_work(backend, rng, rows):
     values = rng.normal(size=(rows, 64)).astype(np.float32)
     array, result = writable(backend, values), writable(backend, values)
-    double = backend.epilogue([Stage(Code.SCALE, constant=2)])
+    double = backend.epilogue([EpilogueOp(Code.SCALE, constant=2)])
     staging = backend.staging(array)
     assert (type(staging), staging.shape, staging.dtype) == (np.ndarray, values.shape, np.float32)
 
@@ -56,13 +56,13 @@ def test_staging_follows_earlier_work_and_precedes_later_work(backend, rng, rows
 
 
 def test_each_chunk_runs_once_and_a_lane_runs_one_at_a_time(backend):
-    busy = [threading.Lock() for _ in range(backend.lanes)]
+    busy = [threading.Lock() for _ in range(backend.threads)]
     ran = []
 
-    def run(chunk, lane):
-        assert busy[lane].acquire(blocking=False)
+    def run(chunk, thread):
+        assert busy[thread].acquire(blocking=False)
         ran.append(chunk)
-        busy[lane].release()
+        busy[thread].release()
 
     backend.run_chunks(run, backend.chunks)
     backend.run_chunks(run, 0)

@@ -12,7 +12,7 @@ import pytest
 
 from gnndask.backends import disk_offload, host_memory
 from gnndask.backends.cuda import offload_space as cuda_offload_space
-from gnndask.backends.epilogue import Code, Stage
+from gnndask.backends.epilogue import Code, EpilogueOp
 from gnndask.backends.protocol import BFLOAT16, RowIndex
 from gnndask.errors import InputError
 from tests.backends.matrices import writable
@@ -33,7 +33,7 @@ def small_host(monkeypatch):
 def offload_space(request, backend, tmp_path):
     if request.param == "small host":
         request.getfixturevalue("small_host")
-    return backend.offload_space(ROWS * ROW_BYTES, 2 * BATCH * ROW_BYTES, tmp_path)
+    return backend.open_offload(ROWS * ROW_BYTES, 2 * BATCH * ROW_BYTES, tmp_path)
 
 
 def rows_at(backend, index, rows):
@@ -57,30 +57,30 @@ def test_any_order_of_calls_matches_an_array(backend, offload_space, seed):
     for _ in range(400):
         start = int(rng.choice([0, BATCH, 2 * BATCH, rng.integers(ROWS)]))
         count = min(int(rng.choice([BATCH, BATCH, BATCH, 0, 3, ROWS])), ROWS - start)
-        rows, place = model[start : start + count], start * ROW_BYTES
+        rows, offset = model[start : start + count], start * ROW_BYTES
         match rng.choice(6, p=[0.25, 0.3, 0.3, 0.07, 0.04, 0.04]):
             case 0:
                 rows[...] = rng.random(rows.shape)
                 checks.append((source := writable(backend, rows), rows.copy()))
                 backend.map(source, window[:count], copy, 0)
-                offload_space.put(window[:count], place)
+                offload_space.put(window[:count], offset)
             case 1:
-                offload_space.get(window[:count], place)
+                offload_space.get(window[:count], offset)
                 check(rows)
             case 2:
-                offload_space.expect(place, rows.nbytes)
+                offload_space.expect(offset, rows.nbytes)
             case 3:
                 index = np.flatnonzero(rng.random(ROWS - start) < rng.random()).astype(np.int32)
                 index[rng.random(len(index)) < rng.choice([0.2, 1])] = -1
                 offload_space.get_rows(
-                    window[: len(index)], place, rows_at(backend, index, ROWS - start)
+                    window[: len(index)], offset, rows_at(backend, index, ROWS - start)
                 )
                 check(np.where(index[:, None] < 0, 0, model[start:][index]))
             case 4:
                 rows[...] = rng.random(rows.shape)
-                offload_space.put_from_host(rows, place)
+                offload_space.put_from_host(rows, offset)
             case 5:
-                offload_space.get_to_host(host := np.empty_like(rows), place)
+                offload_space.get_to_host(host := np.empty_like(rows), offset)
                 np.testing.assert_array_equal(host, rows)
     for kept, expected in checks:
         np.testing.assert_array_equal(backend.read(kept), expected)
@@ -89,13 +89,13 @@ def test_any_order_of_calls_matches_an_array(backend, offload_space, seed):
 def test_a_sweep_may_write_over_what_it_reads(backend, offload_space, rng):
     values = rng.random((ROWS, WIDTH), np.float32)
     window, size = writable(backend, values[:BATCH]), BATCH * ROW_BYTES
-    double = backend.epilogue([Stage(Code.SCALE, constant=2)])
+    double = backend.epilogue([EpilogueOp(Code.SCALE, constant=2)])
     offload_space.put_from_host(values, 0)
-    for place in [*range(0, values.nbytes, size)] * 3:
-        offload_space.get(window, place)
-        offload_space.expect((place + size) % values.nbytes, size)
+    for offset in [*range(0, values.nbytes, size)] * 3:
+        offload_space.get(window, offset)
+        offload_space.expect((offset + size) % values.nbytes, size)
         backend.map(window, window, double, 0)
-        offload_space.put(window, place)
+        offload_space.put(window, offset)
     offload_space.get_to_host(found := np.empty_like(values), 0)
     np.testing.assert_array_equal(found, 8 * values)
 
@@ -114,7 +114,7 @@ def test_other_types_and_slabs(backend, offload_space, rng, dtype):
 def test_too_little_disk_is_refused(backend, small_host, tmp_path, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=2**20))
     with pytest.raises(InputError, match=r"needs 3 MiB of disk .* only 1 MiB is free.*--scratch"):
-        backend.offload_space(3 * 2**20, 0, tmp_path)
+        backend.open_offload(3 * 2**20, 0, tmp_path)
 
 
 def test_a_folder_in_memory_is_refused(backend, small_host, tmp_path, monkeypatch):
@@ -126,14 +126,14 @@ def test_a_folder_in_memory_is_refused(backend, small_host, tmp_path, monkeypatc
     (folder / "disk" / "link").symlink_to(folder)
     for refused in (folder, folder / "new", folder / "disk" / "link"):
         with pytest.raises(InputError, match="itself in memory"):
-            backend.offload_space(64, 0, refused)
-    backend.offload_space(64, 0, folder / "disk")
+            backend.open_offload(64, 0, refused)
+    backend.open_offload(64, 0, folder / "disk")
 
 
 def test_a_file_is_no_folder(backend, small_host, tmp_path):
     (tmp_path / "notes").touch()
     with pytest.raises(InputError, match="--scratch"):
-        backend.offload_space(64, 0, tmp_path / "notes")
+        backend.open_offload(64, 0, tmp_path / "notes")
 
 
 def test_a_killed_process_leaves_nothing_behind(tmp_path):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gnndask.backends.dropout import pass_salt
-from gnndask.backends.epilogue import Code, Spread, Stage
+from gnndask.backends.epilogue import Code, EpilogueOp, Spread
 from gnndask.backends.protocol import BFLOAT16
 from tests.backends.chains import Chain
 from tests.backends.matrices import LAYOUTS, WIDTHS, Placed, assert_close, poisoned, writable
@@ -21,8 +21,8 @@ def test_maps_that_read_each_other_keep_their_order(backend, seed):
         source, operand, out = rng.permutation(6)[:3].tolist()
         first, repeats = int(rng.integers(300)), int(rng.choice([0, 1, 6]))
         stages = [
-            Stage(Code.ADD, rows[operand : operand + 1, :400]),
-            Stage(Code.SCALE, constant=0.5),
+            EpilogueOp(Code.ADD, rows[operand : operand + 1, :400]),
+            EpilogueOp(Code.SCALE, constant=0.5),
         ]
         steps.append((source, operand, out, first, repeats, backend.epilogue(stages * repeats)))
 
@@ -46,7 +46,9 @@ def test_maps_that_read_each_other_keep_their_order(backend, seed):
 def test_each_replay_has_its_pass_and_makes_its_calls(backend):
     ones, out, calls = writable(backend, np.ones((9, 40), np.float32)), poisoned(backend, 9, 40), []
     rows = np.arange(9, dtype=np.int32)
-    drop = backend.epilogue([Stage(Code.DROPOUT, None, Spread.FULL, backend.upload(rows), 0.5, 3)])
+    drop = backend.epilogue(
+        [EpilogueOp(Code.DROPOUT, None, Spread.FULL, backend.upload(rows), 0.5, 3)]
+    )
 
     def work():
         backend.map(ones, out.array, drop, 0)

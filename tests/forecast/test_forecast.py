@@ -29,7 +29,7 @@ PAPERS = GraphModel(111_059_956, 2 * 1_615_685_872, 128, 172, 0.011, 0.2, symmet
 @pytest.fixture(autouse=True)
 def four_known_cores(monkeypatch):
     def rates(backend, *_):
-        return Rates(1e11 * backend.lanes, 1e10 * backend.lanes, 1e10 * backend.lanes)
+        return Rates(1e11 * backend.threads, 1e10 * backend.threads, 1e10 * backend.threads)
 
     monkeypatch.setattr(machines, "measure_rates", rates)
     monkeypatch.setattr(machines, "usable_cores", lambda: 4)

@@ -30,7 +30,7 @@ def choose_at_random(monkeypatch, seed):
         share = random.choice([0.3, 0.7, 1])
         return {buffer for buffer in buffers if random.random() < share}
 
-    def fit(room, job, plan, local_graph, backend):
+    def fit(_, job, plan, local_graph, backend):
         plan = recompute_buffers(plan, some(can_be_recomputed(plan)))
         return offload(
             replace(plan, batch_rows=int(random.choice([1, 7]))), some(can_be_offloaded(plan))
@@ -135,7 +135,7 @@ def test_the_choice_follows_the_rates(monkeypatch):
         return sum(
             step.output.width
             for step in plan.steps
-            if isinstance(step.op, Move) and step.output.place == "offloaded"
+            if isinstance(step.op, Move) and step.output.storage == "offloaded"
         )
 
     slow_disk, slow_sums = plan_at(offloaded=1e6), plan_at(flops=1e6, offloaded=1e12, fetched=1e12)

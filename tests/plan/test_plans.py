@@ -8,7 +8,7 @@ from gnndask import nn
 from gnndask.nn import ops
 from gnndask.nn.network import Network
 from gnndask.nn.value import ALL_NODES, Nodes
-from gnndask.plan.kernel_ops import Fused, Gather, PackedMatMul, SendHalo
+from gnndask.plan.kernel_ops import Fused, PackedMatMul, SendHalo, SpMM
 from gnndask.plan.memory import Extent, map_memory
 from gnndask.plan.plan import Phase
 from gnndask.plan.planner import make_plan
@@ -21,7 +21,7 @@ ACTIVATION = NODES * 256 * 4
 
 
 class Batching:
-    batch_rows, lanes, chunks = 512, 2, 2
+    batch_rows, threads, chunks = 512, 2, 2
 
 
 def plan_of(model, without=None, sparse=False, symmetric=False, **request):
@@ -85,7 +85,7 @@ def test_the_first_aggregation_and_its_halo_are_hoisted():
 @pytest.mark.parametrize("model", [gd.GCN, gd.GraphSAGE])
 def test_aggregation_is_on_the_narrower_side(model):
     plan = plan_of(model([256, 16, 64], input_dropout=0.5))
-    assert widths(plan, Gather) == [FEATURES, 16, 16, CLASSES, CLASSES, 16, 16]
+    assert widths(plan, SpMM) == [FEATURES, 16, 16, CLASSES, CLASSES, 16, 16]
 
 
 def test_sparse_features_cost_no_dense_product():
@@ -98,7 +98,7 @@ def test_a_map_moves_before_every_aggregation_of_sparse_features():
     model = Written(lambda x, classes: nn.linear(nn.aggregate(nn.aggregate(x)), classes))
     plan = plan_of(model, sparse=True)
     assert widths(plan, ops.FeatureMatMul) == [CLASSES] * 2
-    assert widths(plan, Gather) == [CLASSES] * 4
+    assert widths(plan, SpMM) == [CLASSES] * 4
 
 
 def test_linear_maps_of_one_input_are_merged():
@@ -109,20 +109,20 @@ def test_linear_maps_of_one_input_are_merged():
 
 def test_the_last_layer_is_computed_on_training_rows_alone():
     plan = plan_of(gd.GCN([256]))
-    forward, backward = (step.op.edges for step in steps(plan, Gather))
+    forward, backward = (step.op.edges for step in steps(plan, SpMM))
     assert (forward.source_hops, forward.target_hops) == (None, 0)
     assert (backward.source_hops, backward.target_hops) == (0, None)
     assert steps(plan, ops.Loss)[0].output.rows == Nodes(0)
 
 
 def test_a_layer_is_finished_by_the_kernel_that_aggregates_it():
-    first = steps(plan_of(gd.GCN([64], input_dropout=0.5)), Gather)[0]
-    assert [type(op) for op in first.op.stages] == [ops.Multiply, ops.Add, ops.Relu, ops.Dropout]
+    first = steps(plan_of(gd.GCN([64], input_dropout=0.5)), SpMM)[0]
+    assert [type(op) for op in first.op.epilogue] == [ops.Multiply, ops.Add, ops.Relu, ops.Dropout]
 
 
 def test_a_product_is_told_what_the_gate_will_zero():
     (backward,) = (s for s in steps(plan_of(gd.GCN([256])), ops.MatMul) if s.op.transposed)
-    assert isinstance(backward.inputs[2].op.stages[-1], ops.Dropout)
+    assert isinstance(backward.inputs[2].op.epilogue[-1], ops.Dropout)
 
 
 def test_a_symmetric_graph_needs_one_list_of_edges():
@@ -155,7 +155,7 @@ def test_evaluation_shares_the_first_layer_with_the_next_training_pass():
 
 def test_local_edges_are_summed_between_sending_a_halo_and_reading_it():
     plan = plan_of(gd.GraphSAGE([64, 64]), several_workers=True)
-    order = [getattr(step.op, "from_halo", "send") for step in steps(plan, Gather | SendHalo)]
+    order = [getattr(step.op, "from_halo", "send") for step in steps(plan, SpMM | SendHalo)]
     assert order == ["send", False, True] * 4
 
 
@@ -180,7 +180,7 @@ def test_parameters_are_views_of_one_array():
 
 
 def test_a_very_deep_model_is_planned():
-    assert len(steps(plan_of(gd.GCN([8] * 100, norm="batch")), Gather)) == 200
+    assert len(steps(plan_of(gd.GCN([8] * 100, norm="batch")), SpMM)) == 200
 
 
 @pytest.mark.parametrize("model", [gd.GCN([256, 256], norm="batch"), gd.GraphSAGE([256, 256])])

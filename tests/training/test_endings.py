@@ -9,7 +9,7 @@ import pytest
 
 import gnndask as gd
 from gnndask.graph.store import write_store
-from gnndask.runtime import stepper
+from gnndask.runtime import single_pass
 from tests.cli.commands import PATIENCE, gnndask, started, wait_for_epochs
 from tests.samples import random_arrays
 
@@ -93,7 +93,7 @@ def test_an_ensemble_that_diverges_is_scored_too(store, tmp_path):
 def test_an_ensemble_that_cannot_be_scored_shows_only_its_members(store, tmp_path, monkeypatch):
     options = {"members": 2, "out": tmp_path, "resume": True}
     gd.train(gd.GCN([8]), store, epochs=2, **options)  # whose scores must not be taken over
-    monkeypatch.setattr(stepper, "_using", None)
+    monkeypatch.setattr(single_pass, "_using", None)
     with pytest.raises(KeyboardInterrupt):
         gd.train(gd.GCN([8]), store, epochs=10**6, on_epoch=stop_with(KeyboardInterrupt), **options)
     summary = gd.load_run(tmp_path).summary

@@ -10,7 +10,7 @@ from numba.core.codegen import get_host_cpu_features
 from gnndask.backends.cpu.jit import NO_MATRIX, Matrix, address, inlined, kernel, matrix
 from gnndask.backends.cpu.pointwise import Table, finish, prefetch_operands
 from gnndask.backends.cpu.rows import CACHE_LINE, prefetch_row, read, write_stored
-from gnndask.backends.cpu.threads import Lanes
+from gnndask.backends.cpu.threads import ThreadPool
 from gnndask.backends.cpu.vector import (
     LANES,
     Vector,
@@ -37,7 +37,7 @@ LIST_PREFETCH_BYTES = 1024
 # The edge list is cut into segments of this length. One that lies within a single row is summed
 # beforehand, so that a hub is shared among the threads and its rounding stays small.
 SEGMENT = 1 << 14
-PIECES_PER_LANE = 16
+PIECES_PER_THREAD = 16
 SMALLEST_PIECE = 50_000  # edges; less is not worth waking a thread for
 
 Lists = tuple[int, int, int, int]  # addresses of offsets, sources and weights; number of edges
@@ -155,7 +155,7 @@ def aggregate_rows(
 
 
 def aggregate(
-    lanes: Lanes,
+    pool: ThreadPool,
     zero: np.floating,
     edges: CpuEdges,
     slabs: np.ndarray,
@@ -167,7 +167,7 @@ def aggregate(
     rows, width = out.shape
     slab_width = slabs.shape[2]
 
-    def share_out(
+    def run_in_parallel(
         lists: Lists, sums: Matrix, target: Matrix, spans: list[Any], table: Table, start: int
     ) -> None:
         # Slab by slab, so that all threads keep the same slab in the shared cache.
@@ -191,7 +191,7 @@ def aggregate(
                 start,
             )
 
-        lanes.run(run, len(sources) * len(spans))
+        pool.run(run, len(sources) * len(spans))
 
     offsets = edges.adjacency.offsets[start : start + rows + 1]
     first, last = np.searchsorted(edges.hub_segments * SEGMENT, offsets[[0, -1]])
@@ -201,9 +201,11 @@ def aggregate(
         sums = np.empty((hubs[-1] + 1, width), zero.dtype)  # only the hubs' pages are touched
         segment_sums = matrix(sums)
         segments = (address(edges.segment_offsets), *edges.lists[1:])
-        share_out(segments, NO_MATRIX, segment_sums, [(hub, hub + 1) for hub in hubs], (0, 0), 0)
-    spans = list(pairwise(balanced_cuts(offsets, PIECES_PER_LANE * lanes.count)))
-    share_out(edges.lists, segment_sums, matrix(out), spans, table, start)
+        run_in_parallel(
+            segments, NO_MATRIX, segment_sums, [(hub, hub + 1) for hub in hubs], (0, 0), 0
+        )
+    spans = list(pairwise(balanced_cuts(offsets, PIECES_PER_THREAD * pool.count)))
+    run_in_parallel(edges.lists, segment_sums, matrix(out), spans, table, start)
 
 
 def balanced_cuts(offsets: np.ndarray, pieces: int) -> list[int]:

@@ -35,11 +35,11 @@ from gnndask.backends.cpu.neighbourhoods import (
     load32,
     load48,
     load64,
-    share_out,
+    run_in_parallel,
 )
 from gnndask.backends.cpu.pointwise import COLUMN_STEP, MIX64, mix32
 from gnndask.backends.cpu.rows import CACHE_LINE, exp, prefetch_row, read, write
-from gnndask.backends.cpu.threads import Lanes
+from gnndask.backends.cpu.threads import ThreadPool
 from gnndask.backends.cpu.vector import (
     LANES,
     Vector,
@@ -384,7 +384,7 @@ def _merge_target_gradients(parts: np.ndarray, row: int) -> np.ndarray:
 
 
 def run(
-    lanes: Lanes,
+    pool: ThreadPool,
     job: int,
     sides: Sequence[Side],
     own: Sequence[np.ndarray],
@@ -399,7 +399,7 @@ def run(
         def summarise(piece: Piece) -> None:
             _statistics(zero, *piece, heads, slope)
 
-        return share_out(lanes, summarise, sides, own, out, start, _merge_statistics)
+        return run_in_parallel(pool, summarise, sides, own, out, start, _merge_statistics)
 
     width, scale = sides[0].rows[0].shape[1] // heads, 1 / (1 - float(how.rate))
     table = _hash_table(how, salt) if how.rate else None
@@ -409,5 +409,7 @@ def run(
         _attend(zero, *piece, job, heads, width, slope, drop)
 
     if job == TARGET_GRADIENT:
-        return share_out(lanes, attend, sides, own, out, start, _merge_target_gradients, 3 * heads)
-    return share_out(lanes, attend, sides, own, out, start)
+        return run_in_parallel(
+            pool, attend, sides, own, out, start, _merge_target_gradients, 3 * heads
+        )
+    return run_in_parallel(pool, attend, sides, own, out, start)

@@ -28,9 +28,9 @@ from gnndask.backends.cpu.jit import address, aligned_bytes, matrix
 from gnndask.backends.cpu.pointwise import CpuEpilogue
 from gnndask.backends.cpu.products import Products
 from gnndask.backends.cpu.sparse_features import CpuSparse
-from gnndask.backends.cpu.threads import Lanes, serial_blas
+from gnndask.backends.cpu.threads import ThreadPool, serial_blas
 from gnndask.backends.disk_offload import DiskOffload
-from gnndask.backends.epilogue import Stage
+from gnndask.backends.epilogue import EpilogueOp
 from gnndask.backends.protocol import Attention, Side
 from gnndask.graph.graph import Adjacency
 
@@ -38,7 +38,7 @@ Sides = Sequence[Side]
 Own = Sequence[np.ndarray]
 
 COMPILER_BYTES = 160 << 20  # what compiling the kernels leaves in a process, in a first run
-LANE_BYTES = 8 << 20  # a thread's stack, and its scratch for products
+THREAD_BYTES = 8 << 20  # a thread's stack, and its scratch for products
 
 
 class CpuBackend:
@@ -48,9 +48,9 @@ class CpuBackend:
 
     def __init__(self, threads: int = 1, dtype: DTypeLike = np.float32) -> None:
         self.dtype = np.dtype(dtype)
-        self.lanes = threads
+        self.threads = threads
         self.chunks = max(32, 4 * threads)
-        self._lanes = Lanes(threads)
+        self._pool = ThreadPool(threads)
         self._zero: Any = self.dtype.type(0)
         self._salt = 0
         self._products = Products(self.dtype)
@@ -62,12 +62,12 @@ class CpuBackend:
         return host_memory.available_bytes()
 
     def reserved_bytes(self, batch_bytes: int) -> int:
-        return COMPILER_BYTES + self.lanes * LANE_BYTES
+        return COMPILER_BYTES + self.threads * THREAD_BYTES
 
     def edge_bytes(self, rows: int, edges: int, weighted: bool) -> int:
         return 8 * rows + (4 + self.dtype.itemsize * weighted) * edges
 
-    def offload_space(
+    def open_offload(
         self, nbytes: int, batch_bytes: int, scratch: Path | None, memory_limit: int | None = None
     ) -> DiskOffload:
         return DiskOffload(nbytes, scratch)
@@ -90,7 +90,7 @@ class CpuBackend:
         array.fill(0)
 
     def run_chunks(self, run: Callable[[int, int], None], chunks: int) -> None:
-        self._lanes.run(run, chunks)
+        self._pool.run(run, chunks)
 
     def record(self, work: Callable[[], object]) -> Callable[[], object]:
         return work
@@ -115,8 +115,8 @@ class CpuBackend:
     def stage_in(self, array: np.ndarray, staging: np.ndarray) -> None:
         """The network has written straight into the array."""
 
-    def epilogue(self, stages: Sequence[Stage]) -> CpuEpilogue:
-        return pointwise.encode(stages)
+    def epilogue(self, ops: Sequence[EpilogueOp]) -> CpuEpilogue:
+        return pointwise.encode(ops)
 
     def edges(self, adjacency: Adjacency, sources: int) -> CpuEdges:
         return aggregate.encode(adjacency, self.dtype)
@@ -166,7 +166,7 @@ class CpuBackend:
         self, edges: CpuEdges, slabs: np.ndarray, out: np.ndarray, epilogue: CpuEpilogue, start: int
     ) -> None:
         aggregate.aggregate(
-            self._lanes, self._zero, edges, slabs, out, epilogue.table, self._salt, start
+            self._pool, self._zero, edges, slabs, out, epilogue.table, self._salt, start
         )
 
     def matmul(
@@ -224,7 +224,7 @@ class CpuBackend:
         splits: np.ndarray,
         scale: float,
         gradient: np.ndarray | None,
-        tally: np.ndarray,
+        metric_sums: np.ndarray,
         weights: np.ndarray,
         form: tuple[float, float] = (0.0, 0.0),
         predicted: np.ndarray | None = None,
@@ -236,7 +236,7 @@ class CpuBackend:
             address(splits),
             float(scale),
             matrix(gradient),
-            matrix(tally),
+            matrix(metric_sums),
             address(weights),
             *map(float, form),
             matrix(predicted),
@@ -251,7 +251,7 @@ class CpuBackend:
         splits: np.ndarray,
         scale: float,
         gradient: np.ndarray | None,
-        tally: np.ndarray,
+        metric_sums: np.ndarray,
         weights: np.ndarray,
         form: tuple[float, float],
     ) -> None:
@@ -262,7 +262,7 @@ class CpuBackend:
             address(splits),
             float(scale),
             matrix(gradient),
-            matrix(tally),
+            matrix(metric_sums),
             matrix(weights.reshape(1, -1)),
             *map(float, form),
             *outputs.shape,
@@ -275,7 +275,7 @@ class CpuBackend:
         splits: np.ndarray,
         scale: float,
         gradient: np.ndarray | None,
-        tally: np.ndarray,
+        metric_sums: np.ndarray,
         weights: np.ndarray,
         form: tuple[float, float] = (0.0, 0.0),
     ) -> None:
@@ -286,7 +286,7 @@ class CpuBackend:
             splits,
             scale,
             gradient,
-            tally,
+            metric_sums,
             weights,
             form,
         )
@@ -298,12 +298,20 @@ class CpuBackend:
         splits: np.ndarray,
         scale: float,
         gradient: np.ndarray | None,
-        tally: np.ndarray,
+        metric_sums: np.ndarray,
         weights: np.ndarray,
         form: tuple[float, float] = (np.inf, 1.0),
     ) -> None:
         self._columnwise_loss(
-            loss.squared_error, outputs, targets, splits, scale, gradient, tally, weights, form
+            loss.squared_error,
+            outputs,
+            targets,
+            splits,
+            scale,
+            gradient,
+            metric_sums,
+            weights,
+            form,
         )
 
     def pool_members(self, logits: np.ndarray, out: np.ndarray, exclusive: bool) -> None:
@@ -349,30 +357,30 @@ class CpuBackend:
     def attention_statistics(
         self, sides: Sides, own: Own, out: np.ndarray, start: int, how: Attention
     ) -> None:
-        attention.run(self._lanes, attention.STATISTICS, sides, own, out, start, how, self._salt)
+        attention.run(self._pool, attention.STATISTICS, sides, own, out, start, how, self._salt)
 
     def attend(self, sides: Sides, own: Own, out: np.ndarray, start: int, how: Attention) -> None:
-        attention.run(self._lanes, attention.ATTEND, sides, own, out, start, how, self._salt)
+        attention.run(self._pool, attention.ATTEND, sides, own, out, start, how, self._salt)
 
     def attend_target_gradient(
         self, sides: Sides, own: Own, out: np.ndarray, start: int, how: Attention
     ) -> None:
         attention.run(
-            self._lanes, attention.TARGET_GRADIENT, sides, own, out, start, how, self._salt
+            self._pool, attention.TARGET_GRADIENT, sides, own, out, start, how, self._salt
         )
 
     def attend_source_gradient(
         self, sides: Sides, own: Own, out: np.ndarray, start: int, how: Attention
     ) -> None:
         attention.run(
-            self._lanes, attention.SOURCE_GRADIENT, sides, own, out, start, how, self._salt
+            self._pool, attention.SOURCE_GRADIENT, sides, own, out, start, how, self._salt
         )
 
     def maximum(self, sides: Sides, own: Own, out: np.ndarray, start: int) -> None:
-        maxima.run(self._lanes, maxima.MAXIMUM, sides, own, out, start)
+        maxima.run(self._pool, maxima.MAXIMUM, sides, own, out, start)
 
     def share_among_ties(self, sides: Sides, own: Own, out: np.ndarray, start: int) -> None:
-        maxima.run(self._lanes, maxima.SHARES, sides, own, out, start)
+        maxima.run(self._pool, maxima.SHARES, sides, own, out, start)
 
     def maximum_gradient(self, sides: Sides, own: Own, out: np.ndarray, start: int) -> None:
-        maxima.run(self._lanes, maxima.GRADIENT, sides, own, out, start)
+        maxima.run(self._pool, maxima.GRADIENT, sides, own, out, start)

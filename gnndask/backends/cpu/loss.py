@@ -19,7 +19,7 @@ from gnndask.backends.cpu.vector import (
     splat,
     where_less,
 )
-from gnndask.backends.protocol import TALLY_HEAD
+from gnndask.backends.protocol import METRIC_HEAD
 from gnndask.graph.graph import NO_SPLIT, TRAIN
 
 
@@ -29,10 +29,10 @@ def _add(counts: int, position: int, amount: float) -> None:
 
 
 @inlined
-def _add_columns(amounts: Vector, tally: Matrix, split: int, column: int, count: int) -> None:
+def _add_columns(amounts: Vector, sums: Matrix, split: int, column: int, count: int) -> None:
     wide = np.float64(0)
-    total = read(wide, tally, split, column, count) + convert(amounts, wide)
-    write(total, tally, split, column, count)
+    total = read(wide, sums, split, column, count) + convert(amounts, wide)
+    write(total, sums, split, column, count)
 
 
 @inlined
@@ -69,7 +69,7 @@ def softmax_cross_entropy(
     splits: int,
     scale: float,
     gradient: Matrix,
-    tally: Matrix,
+    sums: Matrix,
     weights: int,
     gamma: float,
     smoothing: float,
@@ -129,15 +129,15 @@ def softmax_cross_entropy(
                 slope = peek(zero, target, column) - spread * scale * peek(zero, weights, column)
                 poke(cast(slope, zero), target, column)
 
-        counts = tally[0] + split * tally[1]
+        counts = sums[0] + split * sums[1]
         correct = 1.0 if predicted == label else 0.0
         for position, amount in (
             (0, weight * loss + all_spread * math.log(total) + spread_margins),
             (1, correct),
             (2, 1.0),
-            (TALLY_HEAD + label, correct),
-            (TALLY_HEAD + classes + predicted, 1.0),
-            (TALLY_HEAD + 2 * classes + label, 1.0),
+            (METRIC_HEAD + label, correct),
+            (METRIC_HEAD + classes + predicted, 1.0),
+            (METRIC_HEAD + 2 * classes + label, 1.0),
         ):
             _add(counts, position, amount)
 
@@ -162,7 +162,7 @@ def binary_cross_entropy(
     splits: int,
     scale: float,
     gradient: Matrix,
-    tally: Matrix,
+    sums: Matrix,
     weights: Matrix,
     gamma: float,
     smoothing: float,
@@ -208,9 +208,9 @@ def binary_cross_entropy(
             mistakes = mistakes + (predicted - target) * sign
             for block in range(3):
                 amounts = predicted * target if block == 0 else predicted if block == 1 else target
-                _add_columns(amounts, tally, split, TALLY_HEAD + block * labels + column, count)
+                _add_columns(amounts, sums, split, METRIC_HEAD + block * labels + column, count)
 
-        counts = tally[0] + split * tally[1]
+        counts = sums[0] + split * sums[1]
         _add(counts, 0, (lane_sum(losses) + others) / labels)
         _add(counts, 1, 1.0 if lane_sum(mistakes) == 0 else 0.0)
         _add(counts, 2, 1.0)
@@ -224,7 +224,7 @@ def squared_error(
     splits: int,
     scale: float,
     gradient: Matrix,
-    tally: Matrix,
+    sums: Matrix,
     weights: Matrix,
     delta: float,
     factor: float,
@@ -238,7 +238,7 @@ def squared_error(
         if split == NO_SPLIT:
             continue
 
-        counts, loss = tally[0] + split * tally[1], 0.0
+        counts, loss = sums[0] + split * sums[1], 0.0
         for column in range(width):
             target = np.float64(peek(zero, targets[0] + row * targets[1], column))
             error = peek(zero, outputs[0] + row * outputs[1], column) - target
@@ -250,10 +250,10 @@ def squared_error(
             if gradient[0] and split == TRAIN:
                 slope = cast(weighted * (2 * scale / width), zero)
                 poke(slope, gradient[0] + row * gradient[1], column)
-            _add(counts, TALLY_HEAD + column, abs(error))
-            _add(counts, TALLY_HEAD + width + column, error * error)
-            _add(counts, TALLY_HEAD + 2 * width + column, target)
-            _add(counts, TALLY_HEAD + 3 * width + column, target * target)
+            _add(counts, METRIC_HEAD + column, abs(error))
+            _add(counts, METRIC_HEAD + width + column, error * error)
+            _add(counts, METRIC_HEAD + 2 * width + column, target)
+            _add(counts, METRIC_HEAD + 3 * width + column, target * target)
         _add(counts, 0, loss / width)
         _add(counts, 2, 1.0)
 

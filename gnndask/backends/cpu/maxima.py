@@ -22,10 +22,10 @@ from gnndask.backends.cpu.neighbourhoods import (
     load32,
     load48,
     load64,
-    share_out,
+    run_in_parallel,
 )
 from gnndask.backends.cpu.rows import CACHE_LINE, prefetch_row, read, write
-from gnndask.backends.cpu.threads import Lanes
+from gnndask.backends.cpu.threads import ThreadPool
 from gnndask.backends.cpu.vector import (
     LANES,
     Vector,
@@ -102,7 +102,7 @@ def _compare_rows(
 
 
 def run(
-    lanes: Lanes,
+    pool: ThreadPool,
     job: int,
     sides: Sequence[Side],
     own: Sequence[np.ndarray],
@@ -116,6 +116,6 @@ def run(
         return np.where(total > 0, own[1][row] / total, 0) if job == SHARES else total
 
     zero, width = out.dtype.type(0), out.shape[1]
-    share_out(
-        lanes, lambda piece: _compare_rows(zero, *piece, job, width), sides, own, out, start, merge
+    run_in_parallel(
+        pool, lambda piece: _compare_rows(zero, *piece, job, width), sides, own, out, start, merge
     )

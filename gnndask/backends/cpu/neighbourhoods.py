@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gnndask.backends.cpu.aggregate import PIECES_PER_LANE, SEGMENT, balanced_cuts
+from gnndask.backends.cpu.aggregate import PIECES_PER_THREAD, SEGMENT, balanced_cuts
 from gnndask.backends.cpu.jit import NO_MATRIX, Matrix, address, inlined, matrix
-from gnndask.backends.cpu.threads import Lanes
+from gnndask.backends.cpu.threads import ThreadPool
 from gnndask.backends.cpu.vector import (
     Vector,
     join,
@@ -114,8 +114,8 @@ def add_parts(parts: np.ndarray, row: int) -> np.ndarray:
     return parts.sum(axis=0)
 
 
-def share_out(
-    lanes: Lanes,
+def run_in_parallel(
+    pool: ThreadPool,
     run: Callable[[Piece], None],
     sides: Sequence[Side],
     own: Sequence[np.ndarray],
@@ -161,13 +161,13 @@ def share_out(
             pieces.append(piece([(address(ends), *rest)], hub, result, True))
         merges.append((hub, results[:, 0], parts))  # `parts` keeps the offsets alive
 
-    cuts = {cut for ends in offsets for cut in balanced_cuts(ends, PIECES_PER_LANE * lanes.count)}
+    cuts = {cut for ends in offsets for cut in balanced_cuts(ends, PIECES_PER_THREAD * pool.count)}
     for first, last in pairwise(sorted(cuts | hubs | {hub + 1 for hub in hubs})):
         if first not in hubs:
             listed = [(address(e[first:]), *rest) for e, rest in zip(offsets, lists, strict=True)]
             pieces.append(piece(listed, first, out[first:last], False))
 
-    lanes.run(lambda number, _: run(pieces[number]), len(pieces))
+    pool.run(lambda number, _: run(pieces[number]), len(pieces))
     with np.errstate(all="ignore"):  # a run that diverges is stopped by its loss
         for hub, results, _ in merges:
             out[hub] = merge(results.astype(np.float64), hub)

@@ -19,14 +19,14 @@ from gnndask.backends.cpu.vector import (
     sqrt,
     where_less,
 )
-from gnndask.backends.epilogue import Code, Spread, Stage
+from gnndask.backends.epilogue import Code, EpilogueOp, Spread
 
-# The 8-byte fields of a stage in the table that kernels read.
+# The 8-byte fields of an op in the table that kernels read.
 CODE, SPREAD, ADDRESS, STRIDE, ITEM, INDEX, NUMBER, THRESHOLD, CONSTANT, FIELDS = range(10)
 MIX64 = tuple(np.uint64(factor) for factor in dropout.MIX64)
 MIX32, COLUMN_STEP = dropout.MIX32, dropout.COLUMN_STEP
 
-Table = tuple[int, int]  # address, stages
+Table = tuple[int, int]  # address, ops
 
 
 class CpuEpilogue(NamedTuple):
@@ -34,20 +34,20 @@ class CpuEpilogue(NamedTuple):
     owned: object  # keeps alive what the table points to
 
 
-def encode(stages: Sequence[Stage]) -> CpuEpilogue:
-    table = np.zeros((len(stages), FIELDS), np.int64)
-    for fields, stage in zip(table, stages, strict=True):
-        fields[[CODE, SPREAD, INDEX]] = stage.code, stage.spread, address(stage.index)
-        constant = stage.constant
-        if stage.operand is not None:
-            fields[[ADDRESS, STRIDE, ITEM]] = matrix(stage.operand)
-        if stage.spread is Spread.PER_COLUMN:
+def encode(ops: Sequence[EpilogueOp]) -> CpuEpilogue:
+    table = np.zeros((len(ops), FIELDS), np.int64)
+    for fields, op in zip(table, ops, strict=True):
+        fields[[CODE, SPREAD, INDEX]] = op.code, op.spread, address(op.index)
+        constant = op.constant
+        if op.operand is not None:
+            fields[[ADDRESS, STRIDE, ITEM]] = matrix(op.operand)
+        if op.spread is Spread.PER_COLUMN:
             fields[STRIDE] = 0
-        if stage.code is Code.DROPOUT:
-            fields[[NUMBER, THRESHOLD]] = stage.number, dropout.threshold(constant)
+        if op.code is Code.DROPOUT:
+            fields[[NUMBER, THRESHOLD]] = op.number, dropout.threshold(constant)
             constant = 1 / (1 - constant)
         fields.view(np.float64)[CONSTANT] = constant
-    return CpuEpilogue((address(table), len(stages)), (table, tuple(stages)))
+    return CpuEpilogue((address(table), len(ops)), (table, tuple(ops)))
 
 
 @inlined
@@ -66,12 +66,12 @@ def mix32(bits: Vector) -> Vector:
 
 
 @inlined
-def _operand(zero: float, stage: int, start: int, row: int, column: int, count: int) -> Vector:
-    spread, index = peek(np.int64, stage, SPREAD), peek(np.int64, stage, INDEX)
-    base, stride = peek(np.int64, stage, ADDRESS), peek(np.int64, stage, STRIDE)
+def _operand(zero: float, op: int, start: int, row: int, column: int, count: int) -> Vector:
+    spread, index = peek(np.int64, op, SPREAD), peek(np.int64, op, INDEX)
+    base, stride = peek(np.int64, op, ADDRESS), peek(np.int64, op, STRIDE)
     if spread != Spread.BATCH:
         row += start
-    item = peek(np.int64, stage, ITEM)
+    item = peek(np.int64, op, ITEM)
     if spread == Spread.PER_ROW:
         if item == 2:
             return convert(splat(peek(np.uint16, base + row * stride, 0), LANES), zero)
@@ -97,10 +97,10 @@ def finish(
     """Apply an epilogue to `count` columns of row `start + row`."""
     zeros = splat(zero, LANES)
     for position in range(table[1]):
-        stage = table[0] + position * FIELDS * 8
-        code = peek(np.int64, stage, CODE)
+        op = table[0] + position * FIELDS * 8
+        code = peek(np.int64, op, CODE)
         if code <= Code.RELU_GRADIENT:
-            operand = _operand(zero, stage, start, row, column, count)
+            operand = _operand(zero, op, start, row, column, count)
             if code == Code.ADD:
                 value = value + operand
             elif code == Code.MULTIPLY:
@@ -110,15 +110,15 @@ def finish(
         elif code == Code.RELU:
             value = where_less(value, zeros, zeros, value)
         elif code == Code.DROPOUT:
-            input_row = peek(np.int32, peek(np.int64, stage, INDEX), start + row)
-            key = row_key(salt, peek(np.int64, stage, NUMBER), input_row)
+            input_row = peek(np.int32, peek(np.int64, op, INDEX), start + row)
+            key = row_key(salt, peek(np.int64, op, NUMBER), input_row)
             bits = mix32(lane_numbers() * COLUMN_STEP + (key + column * COLUMN_STEP))
-            threshold = splat(peek(np.uint32, stage + THRESHOLD * 8, 0), LANES)
-            value = where_less(bits, threshold, zeros, value * peek(np.float64, stage, CONSTANT))
+            threshold = splat(peek(np.uint32, op + THRESHOLD * 8, 0), LANES)
+            value = where_less(bits, threshold, zeros, value * peek(np.float64, op, CONSTANT))
         elif code == Code.SCALE:
-            value = value * peek(np.float64, stage, CONSTANT)
+            value = value * peek(np.float64, op, CONSTANT)
         elif code == Code.SHIFT:
-            value = value + peek(np.float64, stage, CONSTANT)
+            value = value + peek(np.float64, op, CONSTANT)
         elif code == Code.SIGMOID:
             value = (zeros + 1) / (exp(zero, zeros - value) + 1)
         else:
@@ -129,12 +129,12 @@ def finish(
 @inlined
 def prefetch_operands(table: Table, row: int, column: int, count: int) -> None:
     for position in range(table[1]):
-        stage = table[0] + position * FIELDS * 8
-        if peek(np.int64, stage, STRIDE) > 8 and not peek(np.int64, stage, INDEX):
+        op = table[0] + position * FIELDS * 8
+        if peek(np.int64, op, STRIDE) > 8 and not peek(np.int64, op, INDEX):
             operand = (
-                peek(np.int64, stage, ADDRESS),
-                peek(np.int64, stage, STRIDE),
-                peek(np.int64, stage, ITEM),
+                peek(np.int64, op, ADDRESS),
+                peek(np.int64, op, STRIDE),
+                peek(np.int64, op, ITEM),
             )
             prefetch_row(operand, row, column, count)
 
@@ -161,10 +161,10 @@ def map_rows(
             target = (out[0] + slab * slab_stride, out[1], out[2])
             for offset in range(0, slab_width, LANES):
                 column = slab * slab_width + offset
-                room = min(LANES, slab_width - offset)
-                count = max(0, min(room, width - column))
+                padded = min(LANES, slab_width - offset)
+                count = max(0, min(padded, width - column))
                 value = zeros if taken < 0 else read_stored(zero, source, taken, column, count)
                 value = finish(zero, value, table, salt, start, row, column, count)
-                if count < room:
+                if count < padded:
                     value = keep_first(value, count, zeros)
-                write_stored(value, target, row, offset, room)
+                write_stored(value, target, row, offset, padded)

@@ -40,25 +40,25 @@ def serial_blas() -> Iterator[None]:
                 _limit.close()
 
 
-class Lanes:
-    """The calling thread is lane 0. The others end when this object is collected."""
+class ThreadPool:
+    """The calling thread is thread 0. The others end when this object is collected."""
 
     def __init__(self, count: int) -> None:
         self.count = count
-        self._pool = ThreadPoolExecutor(max(1, count - 1), thread_name_prefix="gnndask-lane")
+        self._pool = ThreadPoolExecutor(max(1, count - 1), thread_name_prefix="gnndask-thread")
 
     def run(self, run: Callable[[int, int], None], chunks: int) -> None:
         tickets = itertools.count()
 
-        def work(lane: int) -> None:
+        def work(thread: int) -> None:
             while (chunk := next(tickets)) < chunks:
-                run(chunk, lane)
+                run(chunk, thread)
 
-        others = [self._pool.submit(work, lane) for lane in range(1, min(self.count, chunks))]
+        others = [self._pool.submit(work, thread) for thread in range(1, min(self.count, chunks))]
         try:
             work(0)
         finally:
-            # A lane that has not started has nothing left to do.
+            # A thread that has not started has nothing left to do.
             started = [other for other in others if not other.cancel()]
             wait(started)
         for other in started:

@@ -6,23 +6,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from gnndask.backends.dropout import threshold
-from gnndask.backends.epilogue import Code, Spread, Stage
+from gnndask.backends.epilogue import Code, EpilogueOp, Spread
 from gnndask.backends.protocol import BFLOAT16, Array
-from gnndask.plan.kernel_ops import MAX_STAGES
+from gnndask.plan.kernel_ops import MAX_EPILOGUE_OPS
 
 
 def _struct(**fields: object) -> np.dtype:
     return np.dtype(list(fields.items()), align=True)
 
 
-LISTED_MAPS, LISTED_STAGES = 16, 32
+LISTED_MAPS, LISTED_OPS = 16, 32
 SCALAR_WORDS = 64
 
 POINTER = np.uint64
 MATRIX = _struct(data=POINTER, stride=np.int64, is_bfloat16=np.int32, aligned=np.int32)
 FLOATS = _struct(data=POINTER, stride=np.int64)
 DROPOUT = _struct(input_rows=POINTER, number=np.uint32, threshold=np.uint32, scale=np.float32)
-STAGE = _struct(
+EPILOGUE_OP = _struct(
     code=np.int32,
     spread=np.int32,
     constant=np.float32,
@@ -30,7 +30,7 @@ STAGE = _struct(
     index=POINTER,
     dropout=DROPOUT,
 )
-EPILOGUE = _struct(count=np.int32, stages=(STAGE, (MAX_STAGES,)))
+EPILOGUE = _struct(count=np.int32, ops=(EPILOGUE_OP, (MAX_EPILOGUE_OPS,)))
 MAP = _struct(
     source=MATRIX,
     index=POINTER,
@@ -42,9 +42,9 @@ MAP = _struct(
 )
 MAP_LIST = _struct(
     count=np.int32,
-    first_stages=(np.int32, (LISTED_MAPS + 1,)),
+    first_ops=(np.int32, (LISTED_MAPS + 1,)),
     maps=(MAP, (LISTED_MAPS,)),
-    stages=(STAGE, (LISTED_STAGES,)),
+    ops=(EPILOGUE_OP, (LISTED_OPS,)),
 )
 SCALARS = _struct(words=(np.uint32, (SCALAR_WORDS,)))
 EDGES = _struct(
@@ -55,7 +55,7 @@ SIDE = _struct(
     neighbours=POINTER,
     tasks=POINTER,
     joins=POINTER,
-    places=POINTER,
+    task_of_row=POINTER,
     piece_states=POINTER,
     input_rows=POINTER,
     rows=(GATHERED, (2,)),
@@ -96,25 +96,25 @@ LOSS_BATCH = _struct(
 @dataclass(frozen=True, eq=False)
 class PackedEpilogue:
     struct: np.ndarray
-    stages: tuple[Stage, ...]  # keeps alive the arrays that the struct points to
+    ops: tuple[EpilogueOp, ...]  # keeps alive the arrays that the struct points to
 
 
-def pack_epilogue(stages: Sequence[Stage]) -> PackedEpilogue:
-    if len(stages) > MAX_STAGES:
-        raise ValueError(f"an epilogue has at most {MAX_STAGES} stages, not {len(stages)}")
+def pack_epilogue(ops: Sequence[EpilogueOp]) -> PackedEpilogue:
+    if len(ops) > MAX_EPILOGUE_OPS:
+        raise ValueError(f"an epilogue has at most {MAX_EPILOGUE_OPS} ops, not {len(ops)}")
     struct = np.zeros((), EPILOGUE)
-    struct["count"] = len(stages)
-    for position, stage in enumerate(stages):
-        packed = struct["stages"][position]
-        packed["code"], packed["spread"] = stage.code, stage.spread
-        packed["constant"] = stage.constant
-        if stage.code == Code.DROPOUT:
-            packed["dropout"] = dropout(stage.index, stage.constant, stage.number)
-        elif stage.code in (Code.ADD, Code.MULTIPLY, Code.RELU_GRADIENT):
-            packed["operand"] = matrix(stage.operand)
-            if stage.spread == Spread.FULL:
-                packed["index"] = address(stage.index, np.int32)
-    return PackedEpilogue(struct, tuple(stages))
+    struct["count"] = len(ops)
+    for position, op in enumerate(ops):
+        packed = struct["ops"][position]
+        packed["code"], packed["spread"] = op.code, op.spread
+        packed["constant"] = op.constant
+        if op.code == Code.DROPOUT:
+            packed["dropout"] = dropout(op.index, op.constant, op.number)
+        elif op.code in (Code.ADD, Code.MULTIPLY, Code.RELU_GRADIENT):
+            packed["operand"] = matrix(op.operand)
+            if op.spread == Spread.FULL:
+                packed["index"] = address(op.index, np.int32)
+    return PackedEpilogue(struct, tuple(ops))
 
 
 def as_argument(value: object) -> object:

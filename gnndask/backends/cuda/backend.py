@@ -11,15 +11,15 @@ from gnndask.backends.cuda import counting
 from gnndask.backends.cuda.aggregation import multiply_rows
 from gnndask.backends.cuda.arguments import PackedEpilogue, contiguous, ints, matrix, pack_epilogue
 from gnndask.backends.cuda.blas import Blas
-from gnndask.backends.cuda.losses import Losses
+from gnndask.backends.cuda.losses import LossKernels
 from gnndask.backends.cuda.maps import NO_EPILOGUE, only_slab
-from gnndask.backends.cuda.neighbourhoods import Neighbourhoods
-from gnndask.backends.cuda.offload_space import open_offload_space
-from gnndask.backends.cuda.scores import Scores
+from gnndask.backends.cuda.neighbourhoods import NeighbourhoodKernels
+from gnndask.backends.cuda.offload_space import open_offload
+from gnndask.backends.cuda.scores import ScoreKernels
 from gnndask.backends.cuda.sources import Kernel
 from gnndask.backends.cuda.sparse_rows import SparseRows, upload_rows
 from gnndask.backends.cuda.tuning import WARP, Tuning, blocks_for, lanes_for
-from gnndask.backends.epilogue import Stage
+from gnndask.backends.epilogue import EpilogueOp
 from gnndask.backends.protocol import Array, OffloadSpace
 from gnndask.graph.graph import Adjacency
 
@@ -28,9 +28,9 @@ SGD = Kernel("optimisers.cu", "sgd")
 CLIP_SCALE = Kernel("optimisers.cu", "clip_scale")
 
 
-class CudaBackend(Losses, Neighbourhoods, Scores):
+class CudaBackend(LossKernels, NeighbourhoodKernels, ScoreKernels):
     dtype: np.dtype = np.dtype(np.float32)
-    lanes = 1
+    threads = 1  # of the host
     chunks = 1
     batch_rows = 2**18
 
@@ -47,19 +47,19 @@ class CudaBackend(Losses, Neighbourhoods, Scores):
         return backend
 
     def reserved_bytes(self, batch_bytes: int) -> int:
-        boxes = 2 * counting.allocated(batch_bytes)  # the offload space's, one each way
-        return counting.LIBRARY_BYTES + boxes
+        buffers = 2 * counting.allocated(batch_bytes)  # the offload space's, one each way
+        return counting.LIBRARY_BYTES + buffers
 
     def edge_bytes(self, rows: int, edges: int, weighted: bool) -> int:
         return counting.sparse_rows_bytes(rows, edges, weighted, self.tuning)
 
-    def offload_space(
+    def open_offload(
         self, nbytes: int, batch_bytes: int, scratch: Path | None, memory_limit: int | None = None
     ) -> OffloadSpace:
-        return open_offload_space(self, nbytes, batch_bytes, scratch, memory_limit)
+        return open_offload(self, nbytes, batch_bytes, scratch, memory_limit)
 
-    def epilogue(self, stages: Sequence[Stage]) -> PackedEpilogue:
-        return pack_epilogue(stages)
+    def epilogue(self, ops: Sequence[EpilogueOp]) -> PackedEpilogue:
+        return pack_epilogue(ops)
 
     def edges(self, adjacency: Adjacency, sources: int) -> SparseRows:
         return upload_rows(self, adjacency, sources)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gnndask.backends.cuda.neighbourhoods import SOURCE_GRADIENT, share_columns
-from gnndask.backends.cuda.schedule import TASK, split_limit
+from gnndask.backends.cuda.row_tasks import TASK, split_limit
 from gnndask.backends.cuda.tuning import WARP, Tuning, blocks_for
 from gnndask.backends.protocol import Array, Attention, Side
 from gnndask.graph.graph import SPLITS, Adjacency
@@ -49,7 +49,7 @@ class CountingGpu:
 
     def __init__(self, like: Any) -> None:
         self.dtype, self.tuning, self.batch_rows = like.dtype, like.tuning, like.batch_rows
-        self.lanes, self.chunks = like.lanes, like.chunks
+        self.threads, self.chunks = like.threads, like.chunks
         self.taken = Counter(activations=0, features=0, edges=0, other=allocated(8))  # the salt
         self.scratch_bytes = 0
 

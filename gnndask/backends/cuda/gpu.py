@@ -39,7 +39,7 @@ class Gpu:
         self.tuning = tuning
         self._cupy = cupy
         self._cuda = cupy.cuda
-        self.refusal: type[Exception] = cupy.cuda.runtime.CUDARuntimeError
+        self.runtime_error: type[Exception] = cupy.cuda.runtime.CUDARuntimeError
         self._device = self._cuda.Device(device)
         with self._device:
             self._work = self._cuda.Stream(non_blocking=True)

@@ -12,9 +12,9 @@ from gnndask.backends.cuda.arguments import (
     typed,
 )
 from gnndask.backends.cuda.sources import Kernel
-from gnndask.backends.cuda.sums import Sums
+from gnndask.backends.cuda.sums import SumKernels
 from gnndask.backends.cuda.tuning import blocks_for, lanes_for
-from gnndask.backends.protocol import TALLY_HEAD, Array
+from gnndask.backends.protocol import METRIC_HEAD, Array
 from gnndask.graph.graph import SPLITS
 
 SOFTMAX_CROSS_ENTROPY = Kernel("loss.cu", "softmax_cross_entropy")
@@ -26,7 +26,7 @@ POOL_SIGMOIDS = Kernel("pool.cu", "pool_sigmoids")
 COLUMNS_PER_LANE = 8  # so that a row's shuffles are few beside its loads
 
 
-class Losses(Sums):
+class LossKernels(SumKernels):
     def softmax_cross_entropy(
         self,
         logits: Array,
@@ -34,15 +34,15 @@ class Losses(Sums):
         splits: Array,
         scale: float,
         gradient: Array | None,
-        tally: Array,
+        metric_sums: Array,
         weights: Array,
         form: tuple[float, float] = (0.0, 0.0),
         predicted: Array | None = None,
     ) -> None:
         batch = _batch(logits, splits, scale, gradient, form, COLUMNS_PER_LANE)
         weights = contiguous(weights, np.float32)
-        own = contiguous(labels, np.int32), weights, floats(predicted), *_counted(tally)
-        self._launch_loss(SOFTMAX_CROSS_ENTROPY, batch, own, tally[:, :1])
+        own = contiguous(labels, np.int32), weights, floats(predicted), *_counted(metric_sums)
+        self._launch_loss(SOFTMAX_CROSS_ENTROPY, batch, own, metric_sums[:, :1])
 
     def binary_cross_entropy(
         self,
@@ -51,13 +51,13 @@ class Losses(Sums):
         splits: Array,
         scale: float,
         gradient: Array | None,
-        tally: Array,
+        metric_sums: Array,
         weights: Array,
         form: tuple[float, float] = (0.0, 0.0),
     ) -> None:
         batch = _batch(logits, splits, scale, gradient, form, COLUMNS_PER_LANE)
-        own = floats(targets), contiguous(weights, np.float32), *_counted(tally)
-        self._launch_loss(BINARY_CROSS_ENTROPY, batch, own, tally[:, :1])
+        own = floats(targets), contiguous(weights, np.float32), *_counted(metric_sums)
+        self._launch_loss(BINARY_CROSS_ENTROPY, batch, own, metric_sums[:, :1])
 
     def squared_error(
         self,
@@ -66,18 +66,20 @@ class Losses(Sums):
         splits: Array,
         scale: float,
         gradient: Array | None,
-        tally: Array,
+        metric_sums: Array,
         weights: Array,
         form: tuple[float, float] = (np.inf, 1.0),
     ) -> None:
         batch = _batch(outputs, splits, scale, gradient, form, columns_per_lane=1)
         own = floats(targets), contiguous(weights, np.float32)
-        self._launch_loss(SQUARED_ERROR, batch, own, tally[:, : TALLY_HEAD + 4 * outputs.shape[1]])
+        self._launch_loss(
+            SQUARED_ERROR, batch, own, metric_sums[:, : METRIC_HEAD + 4 * outputs.shape[1]]
+        )
 
     def _launch_loss(
         self, kernel: Kernel, batch: np.ndarray, own: tuple[object, ...], summed: Array
     ) -> None:
-        """`summed` is the part of the tally for which the kernel's blocks leave partial sums."""
+        """Runs a loss kernel, and adds its blocks' partial sums to `summed`."""
         blocks = self._reduction_blocks(int(batch["rows"]), int(batch["group"]))
         if blocks == 0:
             return
@@ -112,5 +114,5 @@ def _batch(
     return np.array((*arrays, rows, width, group, scale, form), LOSS_BATCH)
 
 
-def _counted(tally: Array) -> tuple[Array, np.int64]:
-    return typed(tally, np.float64), np.int64(row_stride(tally))
+def _counted(metric_sums: Array) -> tuple[Array, np.int64]:
+    return typed(metric_sums, np.float64), np.int64(row_stride(metric_sums))

@@ -4,7 +4,7 @@ import numpy as np
 
 from gnndask.backends.cuda.arguments import (
     LISTED_MAPS,
-    LISTED_STAGES,
+    LISTED_OPS,
     MAP,
     MAP_LIST,
     MATRIX,
@@ -39,7 +39,7 @@ def pack_map(source: Array, out: Array | None, start: int, index: Array | None) 
     return np.array((matrix(source), address(index, np.int32), target, *sizes), MAP)
 
 
-class Maps(Gpu):
+class MapKernels(Gpu):
     _list: np.ndarray | None = None  # small maps that have been recorded, and not yet enqueued
 
     def map(
@@ -55,7 +55,7 @@ class Maps(Gpu):
             return
         packed = pack_map(source, out, start, index)
         if self._captured is not None and out.size <= SMALL_MAP:
-            self._add_to_list(packed, epilogue.struct["stages"][: len(epilogue.stages)])
+            self._add_to_list(packed, epilogue.struct["ops"][: len(epilogue.ops)])
         else:
             self._launch_map(packed, epilogue)
 
@@ -71,17 +71,17 @@ class Maps(Gpu):
         given = packed, np.int32(rows_per_block), epilogue.struct, self.salt
         self.launch(MAP_ROWS, (blocks_for(rows, rows_per_block),), threads, *given)
 
-    def _add_to_list(self, packed: np.ndarray, stages: np.ndarray) -> None:
+    def _add_to_list(self, packed: np.ndarray, ops: np.ndarray) -> None:
         if (listed := self._list) is not None:
-            taken = listed["first_stages"][listed["count"]]
-            if listed["count"] == LISTED_MAPS or taken + len(stages) > LISTED_STAGES:
+            taken = listed["first_ops"][listed["count"]]
+            if listed["count"] == LISTED_MAPS or taken + len(ops) > LISTED_OPS:
                 self._flush()
         if (listed := self._list) is None:
             listed = self._list = np.zeros((), MAP_LIST)
         count = int(listed["count"])
-        first = listed["first_stages"][count]
-        listed["maps"][count], listed["stages"][first : first + len(stages)] = packed, stages
-        listed["count"], listed["first_stages"][count + 1] = count + 1, first + len(stages)
+        first = listed["first_ops"][count]
+        listed["maps"][count], listed["ops"][first : first + len(ops)] = packed, ops
+        listed["count"], listed["first_ops"][count + 1] = count + 1, first + len(ops)
 
     def _flush(self) -> None:
         listed, self._list = self._list, None

@@ -37,7 +37,7 @@ SHARE_AMONG_TIES = Reduction("maxima.cu", "ShareAmongTies", vectors=1, state=4)
 MAXIMUM_GRADIENT = Reduction("maxima.cu", "MaximumGradient", vectors=2, state=4)
 
 
-class Phase(IntEnum):
+class TaskKind(IntEnum):
     PIECES = 0
     SHORT_ROWS = 1
     LONG_ROWS = 2
@@ -66,7 +66,7 @@ def share_columns(width: int, head_width: int, tuning: Tuning, lanes: int = MIN_
     return Columns(width, heads, head_width, blocks_for(heads, sweeps), group, tiles)
 
 
-class Neighbourhoods(Gpu):
+class NeighbourhoodKernels(Gpu):
     def attention_statistics(
         self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int, how: Attention
     ) -> None:
@@ -139,12 +139,12 @@ class Neighbourhoods(Gpu):
         if how is not None:
             job["attention"] = self._pack_attention(how)
 
-        def launch(phase: Phase, packed: list[np.ndarray], tasks: Array, first: int = 0) -> None:
+        def launch(kind: TaskKind, packed: list[np.ndarray], tasks: Array, first: int = 0) -> None:
             job["sides"][: len(packed)], job["side_count"] = packed, len(packed)
             threads = self.tuning.aggregate_threads
             blocks = blocks_for(len(tasks) * columns.heads_per_sweep * columns.group, threads)
             grid = blocks, columns.sweeps
-            self.launch(kernel, grid, threads, job, tasks, *ints(len(tasks), first, phase))
+            self.launch(kernel, grid, threads, job, tasks, *ints(len(tasks), first, kind))
 
         pieces = [len(side.edges.pieces) for side in sides]
         lanes = columns.heads * columns.tiles * columns.group
@@ -152,9 +152,9 @@ class Neighbourhoods(Gpu):
         packed = [_pack_side(side, states[sum(pieces[:i]) :]) for i, side in enumerate(sides)]
         for side, alone in zip(sides, packed, strict=True):
             wanted = side.edges.piece_range(start, stop)
-            launch(Phase.PIECES, [alone], side.edges.pieces[wanted], wanted.start)
-        launch(Phase.SHORT_ROWS, packed, sides[0].edges.tasks_of(start, stop))
-        launch(Phase.LONG_ROWS, packed, sides[0].edges.joins_of(start, stop))
+            launch(TaskKind.PIECES, [alone], side.edges.pieces[wanted], wanted.start)
+        launch(TaskKind.SHORT_ROWS, packed, sides[0].edges.tasks_of(start, stop))
+        launch(TaskKind.LONG_ROWS, packed, sides[0].edges.joins_of(start, stop))
 
     def _pack_attention(self, how: Attention) -> np.ndarray:
         numbers = address(self.table(how.numbers), np.uint32) if how.rate > 0 else 0
@@ -184,7 +184,7 @@ def _pack_side(side: Side, piece_states: Array) -> np.ndarray:
     packed["neighbours"] = address(edges.sources, np.int32)
     packed["tasks"] = address(edges.tasks, np.int64)
     packed["joins"] = address(edges.joins, np.int64)
-    packed["places"] = address(edges.places, np.int32)
+    packed["task_of_row"] = address(edges.task_of_row, np.int32)
     packed["piece_states"] = address(piece_states, np.float32)
     packed["input_rows"] = address(side.input_rows, np.int32)
     for position, array in enumerate(side.rows):

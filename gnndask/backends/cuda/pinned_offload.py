@@ -11,115 +11,115 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gnndask.backends.cuda.gpu import bytes_in
-from gnndask.backends.cuda.maps import Maps
+from gnndask.backends.cuda.maps import MapKernels
 from gnndask.backends.protocol import Array, RowIndex
 
 
-class Parcel(NamedTuple):
+class Transfer(NamedTuple):
     """Bytes of the offload space that lie in a box."""
 
-    place: int
+    offset: int
     nbytes: int
-    offset: int  # in the box
+    slot: int  # in the box
     copied: Any  # the event of their copy over the bus
 
 
 class PinnedOffload:
-    def __init__(self, gpu: Maps, nbytes: int, batch_bytes: int) -> None:
+    def __init__(self, gpu: MapKernels, nbytes: int, batch_bytes: int) -> None:
         self._gpu, self._memory = gpu, gpu.pin(nbytes)
-        self._inbox, self._outbox = gpu.allocate(batch_bytes), gpu.allocate(batch_bytes)
-        self._expected: list[Parcel] = []  # the oldest first
-        self._leaving: deque[Parcel] = deque()
+        self._prefetch, self._writeback = gpu.allocate(batch_bytes), gpu.allocate(batch_bytes)
+        self._prefetched: list[Transfer] = []  # the oldest first
+        self._writing: deque[Transfer] = deque()
         # Runs of puts that the host has not waited for: by their end, the start and the last event.
-        self._unsettled: dict[int, tuple[int, Any]] = {}
+        self._pending_puts: dict[int, tuple[int, Any]] = {}
 
-    def put(self, array: Array, place: int) -> None:
+    def put(self, array: Array, offset: int) -> None:
         gpu, nbytes = self._gpu, array.nbytes
         if nbytes == 0:
             return
-        self._forget(place, nbytes)
-        if nbytes > len(self._outbox):
-            copied = gpu.copy_out(bytes_in(array), self._at(place, nbytes))
+        self._forget(offset, nbytes)
+        if nbytes > len(self._writeback):
+            copied = gpu.copy_out(bytes_in(array), self._at(offset, nbytes))
             gpu.work_after(copied)
         else:
-            offset = self._room_in_outbox(nbytes)
-            boxed = self._outbox[offset : offset + nbytes]
-            gpu.copy_within(boxed, array)
-            copied = gpu.copy_out(boxed, self._at(place, nbytes))
-            self._leaving.append(Parcel(place, nbytes, offset, copied))
-        runs = [self._unsettled.pop(end, (place, None)) for end in (place, place + nbytes)]
-        self._unsettled[place + nbytes] = min(start for start, _ in runs), copied
+            slot = self._writeback_slot(nbytes)
+            staged = self._writeback[slot : slot + nbytes]
+            gpu.copy_within(staged, array)
+            copied = gpu.copy_out(staged, self._at(offset, nbytes))
+            self._writing.append(Transfer(offset, nbytes, slot, copied))
+        runs = [self._pending_puts.pop(end, (offset, None)) for end in (offset, offset + nbytes)]
+        self._pending_puts[offset + nbytes] = min(start for start, _ in runs), copied
 
-    def put_from_host(self, host: np.ndarray, place: int) -> None:
-        self._forget(place, host.nbytes)
+    def put_from_host(self, host: np.ndarray, offset: int) -> None:
+        self._forget(offset, host.nbytes)
         self._gpu.synchronize()  # earlier gets may still be reading these bytes
-        np.ndarray(host.shape, host.dtype, self._memory, place)[...] = host
+        np.ndarray(host.shape, host.dtype, self._memory, offset)[...] = host
 
-    def get(self, array: Array, place: int) -> None:
+    def get(self, array: Array, offset: int) -> None:
         gpu, nbytes = self._gpu, array.nbytes
         if nbytes == 0:
             return
-        for parcel in self._forget(place, nbytes):
-            if 0 <= (skipped := place - parcel.place) <= parcel.nbytes - nbytes:
-                gpu.work_after(parcel.copied)
-                gpu.copy_within(array, self._inbox[parcel.offset + skipped :][:nbytes])
+        for transfer in self._forget(offset, nbytes):
+            if 0 <= (skipped := offset - transfer.offset) <= transfer.nbytes - nbytes:
+                gpu.work_after(transfer.copied)
+                gpu.copy_within(array, self._prefetch[transfer.slot + skipped :][:nbytes])
                 return
-        gpu.work_after(gpu.copy_in(bytes_in(array), self._at(place, nbytes)))
+        gpu.work_after(gpu.copy_in(bytes_in(array), self._at(offset, nbytes)))
 
-    def get_to_host(self, host: np.ndarray, place: int) -> None:
-        self._settle(place, host.nbytes)
-        host[...] = np.ndarray(host.shape, host.dtype, self._memory, place)
+    def get_to_host(self, host: np.ndarray, offset: int) -> None:
+        self._wait_for_puts(offset, host.nbytes)
+        host[...] = np.ndarray(host.shape, host.dtype, self._memory, offset)
 
-    def get_rows(self, array: Array, place: int, index: RowIndex) -> None:
+    def get_rows(self, array: Array, offset: int, index: RowIndex) -> None:
         shape = index.rows, array.shape[1]
-        matrix: np.ndarray = np.ndarray(shape, array.dtype, self._memory, place)
-        for stop, (start, copied) in self._unsettled.items():
-            if _overlap(start, stop - start, place, matrix.nbytes):
+        matrix: np.ndarray = np.ndarray(shape, array.dtype, self._memory, offset)
+        for stop, (start, copied) in self._pending_puts.items():
+            if _overlap(start, stop - start, offset, matrix.nbytes):
                 self._gpu.work_after(copied)
         self._gpu.take_pinned(matrix, array, index.on_device)
 
-    def expect(self, place: int, nbytes: int) -> None:
-        if not 0 < nbytes <= len(self._inbox):
+    def expect(self, offset: int, nbytes: int) -> None:
+        if not 0 < nbytes <= len(self._prefetch):
             return
-        self._forget(place, nbytes)
-        while (offset := self._room_in_inbox(nbytes)) is None:
-            del self._expected[0]
-        copied = self._gpu.copy_in(self._inbox[offset : offset + nbytes], self._at(place, nbytes))
-        self._expected.append(Parcel(place, nbytes, offset, copied))
+        self._forget(offset, nbytes)
+        while (slot := self._prefetch_slot(nbytes)) is None:
+            del self._prefetched[0]
+        copied = self._gpu.copy_in(self._prefetch[slot : slot + nbytes], self._at(offset, nbytes))
+        self._prefetched.append(Transfer(offset, nbytes, slot, copied))
 
-    def _at(self, place: int, nbytes: int) -> np.ndarray:
-        return self._memory[place : place + nbytes]
+    def _at(self, offset: int, nbytes: int) -> np.ndarray:
+        return self._memory[offset : offset + nbytes]
 
-    def _forget(self, place: int, nbytes: int) -> list[Parcel]:
-        """Takes out the expected parcels that hold any of these bytes."""
-        found = [p for p in self._expected if _overlap(p.place, p.nbytes, place, nbytes)]
-        self._expected = [parcel for parcel in self._expected if parcel not in found]
+    def _forget(self, offset: int, nbytes: int) -> list[Transfer]:
+        """Takes out the expected transfers that hold any of these bytes."""
+        found = [p for p in self._prefetched if _overlap(p.offset, p.nbytes, offset, nbytes)]
+        self._prefetched = [transfer for transfer in self._prefetched if transfer not in found]
         return found
 
-    def _room_in_inbox(self, nbytes: int) -> int | None:
-        """The first gap, so that the room of a parcel that was just got serves the next."""
-        offset = 0
-        for parcel in sorted(self._expected, key=lambda parcel: parcel.offset):
-            if offset + nbytes <= parcel.offset:
+    def _prefetch_slot(self, nbytes: int) -> int | None:
+        """The first gap, so that the room of a transfer that was just got serves the next."""
+        slot = 0
+        for transfer in sorted(self._prefetched, key=lambda transfer: transfer.slot):
+            if slot + nbytes <= transfer.slot:
                 break
-            offset = parcel.offset + parcel.nbytes
-        return offset if offset + nbytes <= len(self._inbox) else None
+            slot = transfer.slot + transfer.nbytes
+        return slot if slot + nbytes <= len(self._prefetch) else None
 
-    def _room_in_outbox(self, nbytes: int) -> int:
+    def _writeback_slot(self, nbytes: int) -> int:
         """It is a ring. Later work waits for the copies that still read the room."""
-        leaving = self._leaving
-        offset = leaving[-1].offset + leaving[-1].nbytes if leaving else 0
-        offset = offset if offset + nbytes <= len(self._outbox) else 0
-        while any(_overlap(parcel.offset, parcel.nbytes, offset, nbytes) for parcel in leaving):
-            self._gpu.work_after(leaving.popleft().copied)
-        return offset
+        writing = self._writing
+        slot = writing[-1].slot + writing[-1].nbytes if writing else 0
+        slot = slot if slot + nbytes <= len(self._writeback) else 0
+        while any(_overlap(transfer.slot, transfer.nbytes, slot, nbytes) for transfer in writing):
+            self._gpu.work_after(writing.popleft().copied)
+        return slot
 
-    def _settle(self, place: int, nbytes: int) -> None:
+    def _wait_for_puts(self, offset: int, nbytes: int) -> None:
         """Before the host reads these bytes."""
-        for stop, (start, copied) in list(self._unsettled.items()):
-            if _overlap(start, stop - start, place, nbytes):
+        for stop, (start, copied) in list(self._pending_puts.items()):
+            if _overlap(start, stop - start, offset, nbytes):
                 copied.synchronize()
-                del self._unsettled[stop]
+                del self._pending_puts[stop]
 
 
 def _overlap(start: int, nbytes: int, other_start: int, other_nbytes: int) -> bool:

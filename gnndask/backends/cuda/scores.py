@@ -6,7 +6,7 @@ import numpy as np
 
 from gnndask.backends.cuda.arguments import contiguous, floats, ints
 from gnndask.backends.cuda.sources import Kernel
-from gnndask.backends.cuda.sums import Sums
+from gnndask.backends.cuda.sums import SumKernels
 from gnndask.backends.cuda.tuning import blocks_for
 from gnndask.backends.protocol import Array
 from gnndask.graph.graph import SPLITS
@@ -19,7 +19,7 @@ MISSED_PROBABILITY = Kernel("scores.cu", "missed_probability")
 COUNT_CONFUSION = Kernel("scores.cu", "count_confusion")
 
 
-class Scores(Sums):
+class ScoreKernels(SumKernels):
     def add_ranking(
         self,
         metric: str,
@@ -36,14 +36,14 @@ class Scores(Sums):
         if exclusive:
             sizes = ints(rows, width, 1 - classes[0])
             self._on_rows(RANK_BASELINES, rows, floats(logits), *sizes, baselines)
-        for place, column in enumerate(classes):
+        for at, column in enumerate(classes):
             keys, spare = scratch[0], scratch[1]
             given = floats(logits), *known, splits, baselines, *ints(rows, column)
             self._on_rows(RANK_KEYS, rows, *given, keys)
             for power in range(max(0, rows - 1).bit_length()):
                 self._on_rows(MERGE_RUNS, rows, keys, *ints(rows), np.int64(1 << power), spare)
                 keys, spare = spare, keys
-            counted = contiguous(sums[place], np.float64)
+            counted = contiguous(sums[at], np.float64)
             self._on_rows(SUM_RANKS, rows, keys, *ints(rows, metric == "pr-auc"), counted)
 
     def add_missed_probability(

@@ -1,4 +1,4 @@
-"""A sparse matrix and its schedule on the device."""
+"""A sparse matrix and its tasks on the device."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -6,7 +6,7 @@ from enum import StrEnum
 import numpy as np
 
 from gnndask.backends.cuda.gpu import Gpu
-from gnndask.backends.cuda.schedule import schedule_rows
+from gnndask.backends.cuda.row_tasks import cut_into_tasks
 from gnndask.backends.cuda.tuning import blocks_for
 from gnndask.backends.protocol import Array
 from gnndask.graph.graph import Adjacency
@@ -26,11 +26,11 @@ class SparseRows:
     weights: Array | None
     input_rows: Array | None
     transposed: bool
-    # As in `Schedule`. A TASK record is a row of two int64, since CuPy has no structured arrays.
+    # As in `RowTasks`. A TASK record is a row of two int64, since CuPy has no structured arrays.
     tasks: Array
     joins: Array
     pieces: Array
-    places: Array
+    task_of_row: Array
     # On the host, to find the work of a range of rows
     window: int
     window_starts: np.ndarray
@@ -58,7 +58,7 @@ def upload_rows(
     transposed: bool = False,
 ) -> SparseRows:
     """With `input_rows` the matrix holds features, and without them edges."""
-    schedule = schedule_rows(adjacency.offsets, gpu.tuning)
+    cut = cut_into_tasks(adjacency.offsets, gpu.tuning)
 
     def upload(host: np.ndarray | None, dtype: type) -> Array | None:
         return None if host is None else gpu.upload(np.asarray(host, dtype))
@@ -77,12 +77,12 @@ def upload_rows(
         weights=upload(adjacency.weights, np.float32),
         input_rows=upload(input_rows, np.int32),
         transposed=transposed,
-        tasks=upload_tasks(schedule.tasks),
-        joins=upload_tasks(schedule.joins),
-        pieces=upload_tasks(schedule.pieces),
-        places=gpu.upload(schedule.places),
-        window=schedule.window,
-        window_starts=schedule.window_starts,
-        long_rows=schedule.joins["target"].copy(),
-        piece_rows=schedule.pieces["target"].copy(),
+        tasks=upload_tasks(cut.tasks),
+        joins=upload_tasks(cut.joins),
+        pieces=upload_tasks(cut.pieces),
+        task_of_row=gpu.upload(cut.task_of_row),
+        window=cut.window,
+        window_starts=cut.window_starts,
+        long_rows=cut.joins["target"].copy(),
+        piece_rows=cut.pieces["target"].copy(),
     )

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gnndask.backends.cuda.arguments import MATRIX, PackedEpilogue, contiguous, matrix, row_stride
-from gnndask.backends.cuda.maps import NO_EPILOGUE, Maps, pack_map
+from gnndask.backends.cuda.maps import NO_EPILOGUE, MapKernels, pack_map
 from gnndask.backends.cuda.sources import C_TYPES, Kernel
 from gnndask.backends.cuda.tuning import MAP_COLUMNS, WARP, blocks_for, lanes_for
 from gnndask.backends.protocol import Array
@@ -19,7 +19,7 @@ SUM_PARTIALS = {
 }
 
 
-class Sums(Maps):
+class SumKernels(MapKernels):
     def add_column_sums(self, x: Array, y: Array | None, out: Array, clear: bool = False) -> None:
         self._map_and_sum(pack_map(x, None, 0, None), NO_EPILOGUE, x, y, out, clear)
 

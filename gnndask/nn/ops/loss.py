@@ -10,16 +10,16 @@ from gnndask.nn.value import Op, Shape, Value
 
 @dataclass(frozen=True)
 class Loss(Op):
-    """Tallies the loss and the counts of each split. Its value seeds the backward pass: `scale`
-    times the gradient of a training node's loss, and zero for other nodes.
+    """Adds to each split's metric sums. Its value seeds the backward pass: `scale` times
+    the gradient of a training node's loss, and zero for other nodes.
 
-    With no scale it only tallies, and has no columns, or one with the class that it predicts.
+    With no scale it only sums, and has no columns, or one with the class that it predicts.
     With no task, the loss is the caller's, who hands over its gradient.
     """
 
     task: TaskName | None
     scale: float | None
-    member: int = 0  # whose tally it is; an ensemble's own comes after its members'
+    member: int = 0  # whose metric sums; an ensemble's own comes after its members'
     weights: tuple[float, ...] | None = None  # of the classes or outputs; see the protocol
     form: tuple[float, ...] = ()  # which of the task's losses; see `nn/losses.py`
     predicts: bool = False
@@ -34,7 +34,7 @@ class Loss(Op):
         task, gradient = TASKS[self.task], None if self.scale is None else out
         known = step.node_array(task.truth), step.node_array("splits")
         weights = step.constant(self.weights or (1.0,) * logits.width)
-        given = self.scale or 0.0, gradient, step.tally(), weights, self.form
+        given = self.scale or 0.0, gradient, step.metric_sums(), weights, self.form
         return [Launch(task.kernel, (logits, *known, *given, *[out] * self.predicts))]
 
 

@@ -18,7 +18,7 @@ from gnndask.plan.parameters import ParameterLayout
 from gnndask.plan.passes import training_only
 from gnndask.plan.request import Rewrite
 from gnndask.runtime.job import Job, State
-from gnndask.runtime.stepper import Float64Job, differentiate_partition
+from gnndask.runtime.single_pass import Float64Job, differentiate_partition
 from gnndask.training.jobs import make_job, open_graph
 from gnndask.training.runners import load_job, open_runner
 from gnndask.training.settings import Placement, Settings

@@ -23,7 +23,7 @@ from gnndask.plan.parameters import ParameterLayout
 from gnndask.plan.passes import training_only
 from gnndask.plan.request import GraphFacts, Request
 from gnndask.runs.model_file import TrainedModel
-from gnndask.runtime import stepper
+from gnndask.runtime import single_pass
 from gnndask.runtime.job import Job, Schedule
 from gnndask.runtime.runner import Runner
 from gnndask.training.runners import load_job, open_runner
@@ -96,7 +96,7 @@ class Probe:
         with open_runner(placement, client) as runner:
             self._runner: Runner = runner
             load_job(runner, self._job, self._graph, self._hops, placement)
-            parts = runner.call(stepper.forward_partition, lambda *_: (self._weights, 0))
+            parts = runner.call(single_pass.forward_partition, lambda *_: (self._weights, 0))
             logits = np.concatenate(parts)[self._chosen]
             if not np.isfinite(logits).all():
                 raise InputError(
@@ -115,7 +115,7 @@ class Probe:
         def arguments(*nodes: int) -> tuple[Any, ...]:
             return self._weights, 0, handed[slice(*np.searchsorted(self._seeded, nodes))]
 
-        parts = self._runner.call(stepper.backward_partition, arguments)
+        parts = self._runner.call(single_pass.backward_partition, arguments)
         features = np.concatenate([part for *_, part in parts if part is not None])
         assert parts[0][0] is not None
         return features[self._neighbours], self._layout.named(parts[0][0])

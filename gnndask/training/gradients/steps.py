@@ -27,7 +27,7 @@ from gnndask.nn.models import MAX_WIDTH
 from gnndask.nn.network import Model, Network
 from gnndask.options import declared_options, no_such, pick, refuse_unknown
 from gnndask.plan.parameters import ParameterLayout
-from gnndask.runtime import stepper
+from gnndask.runtime import single_pass
 from gnndask.runtime.job import Job, State
 from gnndask.runtime.records import Record
 from gnndask.runtime.runner import Runner
@@ -210,11 +210,11 @@ class Steps:
         """
         runner, weights, number = self._open_runner(), self._weights._flat.copy(), self._passes
         if training:
-            parts = runner.call(stepper.forward_partition, lambda *_: (weights, number))
+            parts = runner.call(single_pass.forward_partition, lambda *_: (weights, number))
             self._passes, self._forward_weights = number + 1, weights
             self._statistics_are_due = True
         else:
-            outputs = runner.call(stepper.predict_partition, lambda *_: (weights,))
+            outputs = runner.call(single_pass.predict_partition, lambda *_: (weights,))
             parts = [each["logits"] for each in outputs]
         logits = self._in_input_order(parts).reshape(self._shape)
         return unshifted(logits, self._modelled.target_shifts)
@@ -226,7 +226,7 @@ class Steps:
             raise InputError("backward needs a training pass since the last step: call forward().")
         handed = self._checked(gradient).reshape(self._graph.nodes, -1, self._shape[-1])
         (added, moved, _), *_ = runner.call(
-            stepper.backward_partition,
+            single_pass.backward_partition,
             lambda start, stop: (weights, number, handed[self._input_rows[start:stop]]),
         )
         assert added is not None and moved is not None
@@ -274,7 +274,7 @@ class Steps:
             ending="epochs",
         )
         if job.request.evaluate:
-            state = runner.call(stepper.score_partition, lambda *_: (state,))[0] or state
+            state = runner.call(single_pass.score_partition, lambda *_: (state,))[0] or state
         settings = self._settings | {"model": None, "epochs": epoch}  # no command repeats this run
         recoveries = self._events.count("recovered")
         summary = summarise(job, self._modelled, state, [], settings, runner.workers, recoveries)

@@ -19,7 +19,7 @@ from gnndask.runs.signals import signals_held
 from gnndask.runtime.job import Job, State
 from gnndask.runtime.records import Record
 from gnndask.runtime.runner import Runner
-from gnndask.runtime.stepper import score_partition
+from gnndask.runtime.single_pass import score_partition
 from gnndask.training.recording.monitors import Monitors, open_monitors
 from gnndask.training.recording.outcome import best_model, describe_weights, summarise
 from gnndask.training.recording.resuming import (

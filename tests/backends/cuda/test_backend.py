@@ -35,7 +35,7 @@ def every_kernel(backend):
     weight, gradient, moments = new(WIDTH, WIDTH), new(WIDTH, WIDTH), new(2, WIDTH * WIDTH)
     x, slabs = new(SOURCES, WIDTH), new(1, SOURCES, WIDTH)
     hidden, normed, logits, slope = (new(ROWS, WIDTH) for _ in range(4))
-    sums, tally = new(2, WIDTH, dtype=np.float64), new(3, 3 + 3 * WIDTH, dtype=np.float64)
+    sums, metric_sums = new(2, WIDTH, dtype=np.float64), new(3, 3 + 3 * WIDTH, dtype=np.float64)
     labels, splits, moment = new(ROWS, dtype=np.int32), new(ROWS, dtype=np.uint8), new(2, WIDTH)
     input_rows = backend.upload(np.arange(SOURCES, dtype=np.int32))
     how = Attention(2, 0.2, 0.5, (1, 2**31), input_rows)
@@ -53,12 +53,16 @@ def every_kernel(backend):
         backend.attention_statistics([Side(edges, [scores])] * 2, [t], statistics, 0, how)
         backend.attend([Side(edges, [x, scores], input_rows)] * 2, [t, statistics], normed, 0, how)
         backend.maximum([Side(edges, [x])], [], logits, 0)
-        backend.squared_error(normed[:, :3], logits[:, :3], splits, 1.0, None, tally, moment[0])
+        backend.squared_error(
+            normed[:, :3], logits[:, :3], splits, 1.0, None, metric_sums, moment[0]
+        )
         backend.row_wise("standardize", [1e-5], hidden, normed)
         backend.add_column_sums(normed, normed, sums)
         backend.covariance(sums, sums, ROWS, moment)
         backend.matmul(normed, weight, logits, False)
-        backend.softmax_cross_entropy(logits, labels, splits, 1 / ROWS, slope, tally, moment[1])
+        backend.softmax_cross_entropy(
+            logits, labels, splits, 1 / ROWS, slope, metric_sums, moment[1]
+        )
         backend.row_wise("standardize_gradient", [1e-5], slope, hidden, logits)
         backend.add_weight_gradient(normed, logits, gradient)
         backend.sum_partials(moment, sums[0], True)

@@ -37,7 +37,7 @@ class Watch:
     def __init__(self, monkeypatch):
         self.live, self.peaks, self.offloaded = Counter(), Counter(), []
         self.counts = getattr(sys.modules.get("cupy"), "counts", None)
-        allocate, offload_space = Gpu.allocate, CudaBackend.offload_space
+        allocate, open_offload = Gpu.allocate, CudaBackend.open_offload
 
         def counted_allocate(gpu, nbytes):
             array, key, taken = allocate(gpu, nbytes), id(gpu), taken_by(max(1, nbytes))
@@ -48,12 +48,12 @@ class Watch:
                 weakref.finalize(array, self.live.subtract, {key: taken})
             return array
 
-        def counted_offload_space(backend, nbytes, *others, **named):
+        def counted_open_offload(backend, nbytes, *others, **named):
             self.offloaded.append(nbytes)
-            return offload_space(backend, nbytes, *others, **named)
+            return open_offload(backend, nbytes, *others, **named)
 
         monkeypatch.setattr(Gpu, "allocate", counted_allocate)
-        monkeypatch.setattr(CudaBackend, "offload_space", counted_offload_space)
+        monkeypatch.setattr(CudaBackend, "open_offload", counted_open_offload)
 
     def run(self, function, budget=None, workers=1):
         """The result, and the least budget that would cover what it took."""

@@ -18,7 +18,7 @@ from gnndask.backends.cuda import (
     losses,
     maps,
     neighbourhoods,
-    schedule,
+    row_tasks,
     scores,
     sums,
 )
@@ -34,7 +34,7 @@ from gnndask.backends.cuda.vectors import (
 from gnndask.backends.epilogue import Code, Spread
 from gnndask.nn.ops import RowWise
 from gnndask.nn.optimizers import AdamScalars, SgdScalars
-from gnndask.plan.kernel_ops import MAX_STAGES
+from gnndask.plan.kernel_ops import MAX_EPILOGUE_OPS
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="needs NVRTC")
 
@@ -156,7 +156,7 @@ def test_python_and_cuda_agree_on_structs_and_codes():
     structs = {
         "Matrix": arguments.MATRIX,
         "Dropout": arguments.DROPOUT,
-        "Stage": arguments.STAGE,
+        "EpilogueOp": arguments.EPILOGUE_OP,
         "Epilogue": arguments.EPILOGUE,
         "Map": arguments.MAP,
         "MapList": arguments.MAP_LIST,
@@ -171,13 +171,13 @@ def test_python_and_cuda_agree_on_structs_and_codes():
         "Columns": arguments.COLUMNS,
         "Attention": arguments.ATTENTION,
         "Neighbourhoods": arguments.NEIGHBOURHOODS,
-        "Task": schedule.TASK,
+        "Task": row_tasks.TASK,
     }
     facts = [
-        f"{member.name} == {member.value}" for member in (*Code, *Spread, *neighbourhoods.Phase)
+        f"{member.name} == {member.value}" for member in (*Code, *Spread, *neighbourhoods.TaskKind)
     ]
     facts.append(f"4 * MAP_QUADS == {MAP_COLUMNS}")
-    facts.append(f"MAX_STAGES == {MAX_STAGES}")
+    facts.append(f"MAX_EPILOGUE_OPS == {MAX_EPILOGUE_OPS}")
     for reduction in REDUCTIONS:
         facts.append(f"sizeof({reduction.name}::State) == {4 * reduction.state}")
         facts.append(f"{reduction.name}::VECTORS == {reduction.vectors}")

@@ -43,7 +43,7 @@ def test_no_shape_changes_a_result(cuda_device, rng, field, value):
         backend.add_column_sums(x.array, x.array, sums.array)
         assert_close(sums.read(), np.stack([x.values.sum(axis=0), (x.values**2).sum(axis=0)]))
 
-        tally = Placed(backend, np.zeros((3, 3 + 3 * 41)), dtype=np.float64)
+        metric_sums = Placed(backend, np.zeros((3, 3 + 3 * 41)), dtype=np.float64)
         labels, splits = (backend.upload(np.zeros(SOURCES, t)) for t in (np.int32, np.uint8))
         backend.softmax_cross_entropy(
             x.array[:, :41],
@@ -51,12 +51,12 @@ def test_no_shape_changes_a_result(cuda_device, rng, field, value):
             splits,
             1.0,
             None,
-            tally.array,
+            metric_sums.array,
             backend.upload(np.ones(41, np.float32)),
         )
         logs = log_softmax(x.values[:, :41], axis=1)
         head = [-logs[:, 0].sum(), (logs.argmax(axis=1) == 0).sum(), SOURCES]
-        assert_close(tally.read()[0, :3], head)
+        assert_close(metric_sums.read()[0, :3], head)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 // out[r] = epilogue(sum of weight * input[source] over the edges of row start + r).
 //
-// GROUP lanes share a task, which is a row or a piece of a long one (see schedule.py). They load
+// GROUP lanes share a task, which is a row or a piece of a long one (see row_tasks.py). They load
 // the task's sources together and pass them round by shuffle, and each lane sums its own columns
 // in registers, in edge order. blockIdx.y picks a tile of columns, so that the device sweeps the
 // graph once per tile and only that tile competes for the L2 cache.
@@ -143,8 +143,8 @@ __global__ void __launch_bounds__(MAX_THREADS, resident_blocks(VECTORS * IN_FLIG
             if (task.target < 0) {
                 store_quad(pieces, ~task.target, column, width, sums[v][q]);
             } else {
-                const Place place{start, row - start, {column, 0, width}};
-                finish_quad(epilogue, salt, place, sums[v][q], out);
+                const Position pos{start, row - start, {column, 0, width}};
+                finish_quad(epilogue, salt, pos, sums[v][q], out);
             }
         }
     }

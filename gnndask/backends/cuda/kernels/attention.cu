@@ -17,11 +17,11 @@ struct Head {
     unsigned own_key = 0;
     int within_member = 0;
 
-    __device__ __forceinline__ explicit Head(const Seat& seat) : how(seat.job.attention) {
+    __device__ __forceinline__ explicit Head(const LaneContext& ctx) : how(ctx.job.attention) {
         if (!drops()) return;
-        number = how.numbers[seat.head / how.member_heads];
-        within_member = seat.head % how.member_heads;
-        const int input_row = how.dropout.input_rows[seat.job.start + seat.row];
+        number = how.numbers[ctx.head / how.member_heads];
+        within_member = ctx.head % how.member_heads;
+        const int input_row = how.dropout.input_rows[ctx.job.start + ctx.row];
         own_key = OWN_IS_TARGET ? node_key(how.salt, number, input_row) : input_row;
     }
 
@@ -51,12 +51,12 @@ struct Head {
 // The state is the largest e so far, and the sum of exp(e - largest).
 struct Statistics : Summing<2> {
     static constexpr int VECTORS = 0;
-    const Seat& seat;
+    const LaneContext& ctx;
     const Head<true> head;
     const float t;
 
-    __device__ __forceinline__ explicit Statistics(const Seat& seat)
-        : seat(seat), head(seat), t(seat.own_for_head(0)) {}
+    __device__ __forceinline__ explicit Statistics(const LaneContext& ctx)
+        : ctx(ctx), head(ctx), t(ctx.own_for_head(0)) {}
 
     static __device__ __forceinline__ State empty() { return {{LOWEST_FLOAT, 0.0f}}; }
 
@@ -69,7 +69,7 @@ struct Statistics : Summing<2> {
     }
 
     __device__ __forceinline__ float fetch(const Side& side, int u) const {
-        return __ldg(side.rows[0].at(u, seat.head));
+        return __ldg(side.rows[0].at(u, ctx.head));
     }
 
     __device__ __forceinline__ Numbers<1> weigh(State& state, float s) const {
@@ -78,12 +78,12 @@ struct Statistics : Summing<2> {
     }
 
     __device__ __forceinline__ void finish(State state, bool has_edges) const {
-        for (int step = seat.job.columns.group >> 1; step > 0; step >>= 1) {
+        for (int step = ctx.job.columns.group >> 1; step > 0; step >>= 1) {
             State other = state;
             update(other, [&](float own, int) { return __shfl_xor_sync(WHOLE_WARP, own, step); });
             merge(state, other);
         }
-        seat.write_for_head(0, has_edges ? state.at[0] + logf(state.at[1]) : 0.0f);
+        ctx.write_for_head(0, has_edges ? state.at[0] + logf(state.at[1]) : 0.0f);
     }
 };
 
@@ -95,16 +95,16 @@ struct AtTarget : Summing<STATE> {
         int input_row;
     };
 
-    const Seat& seat;
+    const LaneContext& ctx;
     const Head<true> head;
     const float t;
     const float statistic;
 
-    __device__ __forceinline__ explicit AtTarget(const Seat& seat)
-        : seat(seat), head(seat), t(seat.own_for_head(0)), statistic(seat.own_for_head(1)) {}
+    __device__ __forceinline__ explicit AtTarget(const LaneContext& ctx)
+        : ctx(ctx), head(ctx), t(ctx.own_for_head(0)), statistic(ctx.own_for_head(1)) {}
 
     __device__ __forceinline__ Fetched fetch(const Side& side, int u) const {
-        return {__ldg(side.rows[1].at(u, seat.head)), head.input_row(side, u)};
+        return {__ldg(side.rows[1].at(u, ctx.head)), head.input_row(side, u)};
     }
 
     __device__ __forceinline__ float alpha(const Fetched& edge) const {
@@ -125,7 +125,7 @@ struct Attend : AtTarget<4> {
     }
 
     __device__ __forceinline__ void finish(const State& state, bool) const {
-        seat.write_quad(state);
+        ctx.write_quad(state);
     }
 };
 
@@ -135,8 +135,8 @@ struct TargetGradient : AtTarget<3> {
     static constexpr bool WEIGHTED = true;
     const Quad g;
 
-    __device__ __forceinline__ explicit TargetGradient(const Seat& seat)
-        : AtTarget(seat), g(seat.own_quad(2)) {}
+    __device__ __forceinline__ explicit TargetGradient(const LaneContext& ctx)
+        : AtTarget(ctx), g(ctx.own_quad(2)) {}
 
     __device__ __forceinline__ Numbers<2> weigh(State& state, const Fetched& edge) const {
         const float share = alpha(edge), slope = head.leaky_slope(edge.s + t);
@@ -152,9 +152,9 @@ struct TargetGradient : AtTarget<3> {
     }
 
     __device__ __forceinline__ void finish(State state, bool) const {
-        update(state, [&](float part, int) { return group_sum(part, seat.job.columns.group); });
-        seat.write_for_head(0, state.at[SLOPED_D] - state.at[D] * state.at[SLOPED_ALPHA]);
-        seat.write_for_head(seat.job.columns.heads, state.at[D]);
+        update(state, [&](float part, int) { return group_sum(part, ctx.job.columns.group); });
+        ctx.write_for_head(0, state.at[SLOPED_D] - state.at[D] * state.at[SLOPED_ALPHA]);
+        ctx.write_for_head(ctx.job.columns.heads, state.at[D]);
     }
 };
 
@@ -169,24 +169,24 @@ struct SourceGradient : Summing<5> {
 
     static constexpr bool WEIGHTED = true;
     static constexpr int S = 4;
-    const Seat& seat;
+    const LaneContext& ctx;
     const Head<false> head;
     const Quad z;
     const float s;
 
-    __device__ __forceinline__ explicit SourceGradient(const Seat& seat)
-        : seat(seat), head(seat), z(seat.own_quad(0)), s(seat.own_for_head(1)) {}
+    __device__ __forceinline__ explicit SourceGradient(const LaneContext& ctx)
+        : ctx(ctx), head(ctx), z(ctx.own_quad(0)), s(ctx.own_for_head(1)) {}
 
     __device__ __forceinline__ Fetched fetch(const Side& side, int v) const {
-        const float* const t = side.rows[1].at(v, seat.head);
-        const int heads = seat.job.columns.heads;
+        const float* const t = side.rows[1].at(v, ctx.head);
+        const int heads = ctx.job.columns.heads;
         return {__ldg(t), __ldg(t + heads), __ldg(t + 2 * heads), head.input_row(side, v)};
     }
 
     __device__ __forceinline__ Numbers<2> weigh(State& state, const Fetched& edge) const {
         const float share = expf(head.leaky(s + edge.t) - edge.statistic);
         const float slope = head.leaky_slope(s + edge.t), kept = share * head.mask(edge.input_row);
-        if (seat.tile == 0) state.at[S] -= share * slope * edge.d;
+        if (ctx.tile == 0) state.at[S] -= share * slope * edge.d;
         return {{kept, kept * slope}};
     }
 
@@ -197,8 +197,8 @@ struct SourceGradient : Summing<5> {
     }
 
     __device__ __forceinline__ void finish(const State& state, bool) const {
-        const Columns& columns = seat.job.columns;
-        seat.write_quad({{state.at[0], state.at[1], state.at[2], state.at[3]}});
-        seat.write_for_head(columns.width, group_sum(state.at[S], columns.group));
+        const Columns& columns = ctx.job.columns;
+        ctx.write_quad({{state.at[0], state.at[1], state.at[2], state.at[3]}});
+        ctx.write_for_head(columns.width, group_sum(state.at[S], columns.group));
     }
 };

@@ -1,15 +1,15 @@
 // The chains of backends/epilogue.py. A chain is a kernel argument, so it is read from the
-// constant bank, and every thread takes the same branch at each stage.
+// constant bank, and every thread takes the same branch at each op.
 #pragma once
 #include "dropout.cuh"
 #include "matrix.cuh"
 
 enum Code : int { ADD, MULTIPLY, RELU_GRADIENT, SCALE, SHIFT, RELU, SIGMOID, RSQRT, DROPOUT };
 enum Spread : int { FULL, BATCH, PER_COLUMN, PER_ROW };
-constexpr int MAX_STAGES = 12;
+constexpr int MAX_EPILOGUE_OPS = 12;
 
-// Mirrored by STAGE and EPILOGUE in arguments.py.
-struct Stage {
+// Mirrored by EPILOGUE_OP and EPILOGUE in arguments.py.
+struct EpilogueOp {
     Code code;
     Spread spread;
     float constant;
@@ -20,11 +20,11 @@ struct Stage {
 
 struct Epilogue {
     int count;
-    Stage stages[MAX_STAGES];
+    EpilogueOp ops[MAX_EPILOGUE_OPS];
 };
 
 // Where a thread's quads lie: `row` counts from the batch's first row, which is `start`.
-struct Place {
+struct Position {
     int start;
     int row;
     Span span;
@@ -51,47 +51,47 @@ __device__ __forceinline__ void load_or_clear(
 
 template <int QUADS>
 __device__ __forceinline__ void load_operand(
-    const Stage& stage, const Place& place, Quad (&quads)[QUADS]) {
-    const int row = stage.spread == PER_COLUMN ? 0
-                    : stage.spread == BATCH    ? place.row
-                                               : place.start + place.row;
-    if (stage.spread == PER_ROW) {
-        const float value = load_one(stage.operand, row * stage.operand.stride);
+    const EpilogueOp& op, const Position& pos, Quad (&quads)[QUADS]) {
+    const int row = op.spread == PER_COLUMN ? 0
+                    : op.spread == BATCH    ? pos.row
+                                            : pos.start + pos.row;
+    if (op.spread == PER_ROW) {
+        const float value = load_one(op.operand, row * op.operand.stride);
         update_all(quads, [&](float, int, int) { return value; });
     } else {
-        load_or_clear(stage.operand, stage.index ? stage.index[row] : row, place.span, quads);
+        load_or_clear(op.operand, op.index ? op.index[row] : row, pos.span, quads);
     }
 }
 
-// A thread's quads share the cost of reading the stage, and of the row's dropout key.
+// A thread's quads share the cost of reading the op, and of the row's dropout key.
 template <int QUADS>
-__device__ __forceinline__ void apply_stage(
-    const Stage& stage, Salt salt, const Place& place, Quad (&quads)[QUADS]) {
-    if (stage.code <= RELU_GRADIENT) {
+__device__ __forceinline__ void apply_op(
+    const EpilogueOp& op, Salt salt, const Position& pos, Quad (&quads)[QUADS]) {
+    if (op.code <= RELU_GRADIENT) {
         Quad operand[QUADS] = {};
-        load_operand(stage, place, operand);
-        if (stage.code == ADD) {
+        load_operand(op, pos, operand);
+        if (op.code == ADD) {
             update_all(quads, [&](float v, int q, int i) { return v + operand[q].at[i]; });
-        } else if (stage.code == MULTIPLY) {
+        } else if (op.code == MULTIPLY) {
             update_all(quads, [&](float v, int q, int i) { return v * operand[q].at[i]; });
         } else {
             update_all(quads, [&](float v, int q, int i) {
                 return operand[q].at[i] > 0.0f ? v : 0.0f;
             });
         }
-    } else if (stage.code == RELU) {
+    } else if (op.code == RELU) {
         update_all(quads, [](float v, int, int) { return v < 0.0f ? 0.0f : v; });
-    } else if (stage.code == DROPOUT) {
-        const Dropout& dropout = stage.dropout;
-        const unsigned key = dropout_key(dropout, salt, place.start + place.row);
+    } else if (op.code == DROPOUT) {
+        const Dropout& dropout = op.dropout;
+        const unsigned key = dropout_key(dropout, salt, pos.start + pos.row);
         update_all(quads, [&](float v, int q, int i) {
-            return is_kept(dropout, key, place.span.column(q) + i) ? v * dropout.scale : 0.0f;
+            return is_kept(dropout, key, pos.span.column(q) + i) ? v * dropout.scale : 0.0f;
         });
-    } else if (stage.code == SCALE) {
-        update_all(quads, [&](float v, int, int) { return v * stage.constant; });
-    } else if (stage.code == SHIFT) {
-        update_all(quads, [&](float v, int, int) { return v + stage.constant; });
-    } else if (stage.code == SIGMOID) {
+    } else if (op.code == SCALE) {
+        update_all(quads, [&](float v, int, int) { return v * op.constant; });
+    } else if (op.code == SHIFT) {
+        update_all(quads, [&](float v, int, int) { return v + op.constant; });
+    } else if (op.code == SIGMOID) {
         update_all(quads, [](float v, int, int) { return 1.0f / (1.0f + expf(-v)); });
     } else {
         update_all(quads, [](float v, int, int) { return rsqrtf(v); });
@@ -99,16 +99,16 @@ __device__ __forceinline__ void apply_stage(
 }
 
 template <int QUADS>
-__device__ __forceinline__ void apply_stages(
-    const Stage* stages, int count, Salt salt, const Place& place, Quad (&quads)[QUADS]) {
+__device__ __forceinline__ void apply_ops(
+    const EpilogueOp* ops, int count, Salt salt, const Position& pos, Quad (&quads)[QUADS]) {
 #pragma unroll 1
-    for (int s = 0; s < count; ++s) apply_stage(stages[s], salt, place, quads);
+    for (int s = 0; s < count; ++s) apply_op(ops[s], salt, pos, quads);
 }
 
 // Stores the epilogue's result for one quad.
 __device__ __forceinline__ void finish_quad(
-    const Epilogue& epilogue, Salt salt, const Place& place, const Quad& quad, const Matrix& out) {
+    const Epilogue& epilogue, Salt salt, const Position& pos, const Quad& quad, const Matrix& out) {
     Quad quads[1] = {quad};
-    apply_stages(epilogue.stages, epilogue.count, salt, place, quads);
-    store_quad(out, place.row, place.span.first, place.span.width, quads[0]);
+    apply_ops(epilogue.ops, epilogue.count, salt, pos, quads);
+    store_quad(out, pos.row, pos.span.first, pos.span.width, quads[0]);
 }

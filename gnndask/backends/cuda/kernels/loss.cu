@@ -3,7 +3,7 @@
 // `group` lanes share a row. A lane reads only the columns that it writes, so `gradient` may be
 // the model's outputs. Each block leaves its sums of fractions in partials[split, block].
 #include "softmax.cuh"
-#include "tally.cuh"
+#include "metric_sums.cuh"
 
 // What every loss is given. Mirrored by LOSS_BATCH in arguments.py.
 struct LossBatch {
@@ -49,9 +49,9 @@ struct Focal {
 
 __global__ void __launch_bounds__(MAX_THREADS) softmax_cross_entropy(
     const LossBatch batch, const int* labels, const float* weights, const Floats predicted,
-    double* tally, int64 tally_stride, double* partials) {
+    double* sums, int64 sums_stride, double* partials) {
     const int classes = batch.width, lane = batch.lane(), group = batch.group;
-    const Counts counts(tally, tally_stride, classes);
+    const Counts counts(sums, sums_stride, classes);
     const float smoothing = batch.form[1], spread = smoothing / classes;
     float all_spread = 0.0f;
     if (smoothing > 0.0f) {
@@ -75,11 +75,11 @@ __global__ void __launch_bounds__(MAX_THREADS) softmax_cross_entropy(
         if (holds_label) {
             losses.add(split, weight * focal.loss);
             counts.add(split, NODES);
-            counts.add(split, TALLY_HEAD + classes + softmax.prediction);
-            counts.add(split, TALLY_HEAD + 2 * classes + label);
+            counts.add(split, METRIC_HEAD + classes + softmax.prediction);
+            counts.add(split, METRIC_HEAD + 2 * classes + label);
             if (softmax.prediction == label) {
                 counts.add(split, CORRECT);
-                counts.add(split, TALLY_HEAD + label);
+                counts.add(split, METRIC_HEAD + label);
             }
             if (predicted.data) *predicted.row(row) = softmax.prediction;
         }
@@ -101,11 +101,11 @@ __global__ void __launch_bounds__(MAX_THREADS) softmax_cross_entropy(
 }
 
 __global__ void __launch_bounds__(MAX_THREADS) binary_cross_entropy(
-    const LossBatch batch, const Floats targets, const float* weights, double* tally,
-    int64 tally_stride, double* partials) {
+    const LossBatch batch, const Floats targets, const float* weights, double* sums,
+    int64 sums_stride, double* partials) {
     const int labels = batch.width;
     const float share = 1.0f / labels;
-    const Counts counts(tally, tally_stride, labels);
+    const Counts counts(sums, sums_stride, labels);
     SplitSums losses;
     batch.for_each_row([&](int64 row, int split) {
         float loss = 0.0f;
@@ -125,9 +125,9 @@ __global__ void __launch_bounds__(MAX_THREADS) binary_cross_entropy(
                 add_side(labelled, 1.0f - batch.form[1] / 2);
                 if (batch.form[1] > 0.0f) add_side(!labelled, batch.form[1] / 2);
                 mistakes += labelled != predicted;
-                if (labelled && predicted) counts.add(split, TALLY_HEAD + column);
-                if (predicted) counts.add(split, TALLY_HEAD + labels + column);
-                if (labelled) counts.add(split, TALLY_HEAD + 2 * labels + column);
+                if (labelled && predicted) counts.add(split, METRIC_HEAD + column);
+                if (predicted) counts.add(split, METRIC_HEAD + labels + column);
+                if (labelled) counts.add(split, METRIC_HEAD + 2 * labels + column);
             }
             batch.set_gradient(row, column, split == TRAIN ? share * slope : 0.0f);
         }
@@ -142,12 +142,12 @@ __global__ void __launch_bounds__(MAX_THREADS) binary_cross_entropy(
     counts.flush();
 }
 
-// Here a block's partials are a whole tally. A lane sums one column at a time down the rows.
+// Here a block's partials are all the metric sums. A lane sums one column at a time down the rows.
 __global__ void __launch_bounds__(MAX_THREADS) squared_error(
     const LossBatch batch, const Floats targets, const float* weights, double* partials) {
     constexpr int TERMS = 4;
-    const int width = batch.width, slots = TALLY_HEAD + TERMS * width;
-    SplitSums head[TALLY_HEAD];
+    const int width = batch.width, slots = METRIC_HEAD + TERMS * width;
+    SplitSums head[METRIC_HEAD];
     for (int first_column = 0; first_column < width; first_column += batch.group) {
         const int column = first_column + batch.lane();
         SplitSums terms[TERMS];
@@ -174,11 +174,11 @@ __global__ void __launch_bounds__(MAX_THREADS) squared_error(
         const bool writing = int(threadIdx.x) < batch.group && column < width;
 #pragma unroll
         for (int t = 0; t < TERMS; ++t) {
-            terms[t].write(partials, slots, TALLY_HEAD + t * width + column, batch.group, writing);
+            terms[t].write(partials, slots, METRIC_HEAD + t * width + column, batch.group, writing);
         }
     }
 #pragma unroll
-    for (int slot = 0; slot < TALLY_HEAD; ++slot) {
+    for (int slot = 0; slot < METRIC_HEAD; ++slot) {
         head[slot].write(partials, slots, slot, 1, threadIdx.x == 0);
     }
 }

@@ -3,12 +3,12 @@
 
 // Some rows, shared out among the block's threads.
 __device__ __forceinline__ void map_in_block(
-    const Map& map, const Stage* stages, int count, Salt salt, int first_row, int rows) {
+    const Map& map, const EpilogueOp* ops, int count, Salt salt, int first_row, int rows) {
     const unsigned threads = (map.padded_width + 4 * MAP_QUADS - 1) / (4 * MAP_QUADS);  // to a row
     for (unsigned i = threadIdx.x; i < rows * threads; i += blockDim.x) {
         Quad quads[MAP_QUADS] = {};
         const int row = first_row + int(i / threads), first = 4 * int(i % threads);
-        map_quads(map, stages, count, salt, row, first, 4 * int(threads), quads);
+        map_quads(map, ops, count, salt, row, first, 4 * int(threads), quads);
     }
 }
 
@@ -16,25 +16,25 @@ __global__ void __launch_bounds__(MAX_THREADS) map_rows(
     const Map map, int rows_per_block, const IN_CONSTANT_BANK Epilogue epilogue, Salt salt) {
     const int first_row = blockIdx.x * rows_per_block;
     const int rows = min(rows_per_block, map.rows - first_row);
-    map_in_block(map, epilogue.stages, epilogue.count, salt, first_row, rows);
+    map_in_block(map, epilogue.ops, epilogue.count, salt, first_row, rows);
 }
 
-constexpr int LISTED_MAPS = 16, LISTED_STAGES = 32;
+constexpr int LISTED_MAPS = 16, LISTED_OPS = 32;
 
 // Mirrored by MAP_LIST in arguments.py. A kernel's arguments are at most 4 KiB.
 struct MapList {
     int count;
-    int first_stages[LISTED_MAPS + 1];
+    int first_ops[LISTED_MAPS + 1];
     Map maps[LISTED_MAPS];
-    Stage stages[LISTED_STAGES];
+    EpilogueOp ops[LISTED_OPS];
 };
 
 // One block does small maps in turn, so each may read what the ones before it wrote.
 __global__ void __launch_bounds__(MAX_THREADS) map_list(
     const IN_CONSTANT_BANK MapList listed, Salt salt) {
     for (int m = 0; m < listed.count; ++m) {
-        const int first = listed.first_stages[m], count = listed.first_stages[m + 1] - first;
-        map_in_block(listed.maps[m], listed.stages + first, count, salt, 0, listed.maps[m].rows);
+        const int first = listed.first_ops[m], count = listed.first_ops[m + 1] - first;
+        map_in_block(listed.maps[m], listed.ops + first, count, salt, 0, listed.maps[m].rows);
         __syncthreads();
     }
 }

@@ -19,11 +19,11 @@ struct Map {
 // Maps the quads from column `first` on, `step` apart, and leaves their results in `quads`.
 template <int QUADS>
 __device__ __forceinline__ void map_quads(
-    const Map& map, const Stage* stages, int count, Salt salt, int row, int first, int step,
+    const Map& map, const EpilogueOp* ops, int count, Salt salt, int row, int first, int step,
     Quad (&quads)[QUADS]) {
     const Span span{first, step, map.width};
     load_or_clear(map.source, map.index ? map.index[row] : row, span, quads);
-    apply_stages(stages, count, salt, {map.start, row, span}, quads);
+    apply_ops(ops, count, salt, {map.start, row, span}, quads);
     if (span.column(QUADS - 1) + 4 > map.width) {
         update_all(quads, [&](float v, int q, int i) {
             return span.column(q) + i < map.width ? v : 0.0f;

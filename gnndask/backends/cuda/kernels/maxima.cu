@@ -2,9 +2,9 @@
 #include "neighbourhoods.cuh"
 
 struct Maximum : Summing<4> {
-    const Seat& seat;
+    const LaneContext& ctx;
 
-    __device__ __forceinline__ explicit Maximum(const Seat& seat) : seat(seat) {}
+    __device__ __forceinline__ explicit Maximum(const LaneContext& ctx) : ctx(ctx) {}
 
     static __device__ __forceinline__ State empty() {
         return {{minus_infinity(), minus_infinity(), minus_infinity(), minus_infinity()}};
@@ -23,35 +23,35 @@ struct Maximum : Summing<4> {
     }
 
     __device__ __forceinline__ void finish(const State& state, bool has_edges) const {
-        seat.write_quad(has_edges ? state : Quad{});
+        ctx.write_quad(has_edges ? state : Quad{});
     }
 };
 
 struct ShareAmongTies : Summing<4> {
-    const Seat& seat;
+    const LaneContext& ctx;
     const Quad maxima;
 
-    __device__ __forceinline__ explicit ShareAmongTies(const Seat& seat)
-        : seat(seat), maxima(seat.own_quad(0)) {}
+    __device__ __forceinline__ explicit ShareAmongTies(const LaneContext& ctx)
+        : ctx(ctx), maxima(ctx.own_quad(0)) {}
 
     __device__ __forceinline__ void add(State& ties, const float*, const Quad* x) const {
         update(ties, [&](float count, int i) { return count + (x->at[i] == maxima.at[i]); });
     }
 
     __device__ __forceinline__ void finish(const State& ties, bool) const {
-        Quad shares = seat.own_quad(1);
+        Quad shares = ctx.own_quad(1);
         update(shares, [&](float g, int i) { return ties.at[i] > 0.0f ? g / ties.at[i] : 0.0f; });
-        seat.write_quad(shares);
+        ctx.write_quad(shares);
     }
 };
 
 struct MaximumGradient : Summing<4> {
     static constexpr int VECTORS = 2;
-    const Seat& seat;
+    const LaneContext& ctx;
     const Quad x;
 
-    __device__ __forceinline__ explicit MaximumGradient(const Seat& seat)
-        : seat(seat), x(seat.own_quad(0)) {}
+    __device__ __forceinline__ explicit MaximumGradient(const LaneContext& ctx)
+        : ctx(ctx), x(ctx.own_quad(0)) {}
 
     __device__ __forceinline__ void add(State& state, const float*, const Quad* rows) const {
         const Quad &maxima = rows[0], &shares = rows[1];
@@ -61,6 +61,6 @@ struct MaximumGradient : Summing<4> {
     }
 
     __device__ __forceinline__ void finish(const State& state, bool) const {
-        seat.write_quad(state);
+        ctx.write_quad(state);
     }
 };

@@ -5,7 +5,7 @@
 // quad of every neighbour to its state. blockIdx.y picks a few heads, so that the device sweeps the
 // graph once for them and only their columns compete for the L2 cache.
 //
-// The pieces of long rows (see schedule.py) come first, and leave their lanes' states in memory.
+// The pieces of long rows (see row_tasks.py) come first, and leave their lanes' states in memory.
 // A row then walks its edges on each side where it is short, and elsewhere merges its pieces.
 #pragma once
 #include "dropout.cuh"
@@ -28,7 +28,7 @@ struct Side {
     const int* neighbours;
     const Task* tasks;
     const Task* joins;
-    const int* places;
+    const int* task_of_row;
     void* piece_states;  // [pieces, heads, tiles, lanes] of states
     const int* input_rows;
     Gathered rows[2];
@@ -63,7 +63,7 @@ struct Neighbourhoods {
 };
 
 // What the tasks of a launch are. Rows are short or long by the first side.
-enum Phase : int { PIECES, SHORT_ROWS, LONG_ROWS };
+enum TaskKind : int { PIECES, SHORT_ROWS, LONG_ROWS };
 
 // Lets the compiler drop the code for bfloat16.
 __device__ __forceinline__ Matrix as_float32(const Matrix& matrix) {
@@ -71,7 +71,7 @@ __device__ __forceinline__ Matrix as_float32(const Matrix& matrix) {
 }
 
 // Where a lane works. One that is not `wanted` has a row and a head to read, and writes nothing.
-struct Seat {
+struct LaneContext {
     const Neighbourhoods& job;
     bool wanted;
     int row;  // of `own` and `out`
@@ -106,7 +106,7 @@ struct Seat {
     }
 };
 
-// The defaults of a reduction. Each also has a constructor from a Seat, and:
+// The defaults of a reduction. Each also has a constructor from a LaneContext, and:
 //
 //   add(state, weights, quads)   for a neighbour's quads of the side's first VECTORS matrices
 //   finish(state, has_edges)     which writes the result; every lane of the warp calls it
@@ -158,9 +158,9 @@ struct InFlight {
 
 template <typename Vector, typename Reduction>
 __device__ __forceinline__ void walk_edges(
-    const Reduction& reduction, const Seat& seat, const Side& side, int64 first, int count,
+    const Reduction& reduction, const LaneContext& ctx, const Side& side, int64 first, int count,
     typename Reduction::State& state) {
-    const int group = seat.job.columns.group;
+    const int group = ctx.job.columns.group;
     const int longest = longest_in_warp(count, group);
     const int* const neighbours = side.neighbours + first;
     const auto neighbour_at = [&](int position) {
@@ -168,21 +168,21 @@ __device__ __forceinline__ void walk_edges(
     };
     // No load of a row is conditional, so that all are issued together. A lane with no columns
     // reads the head's first, and one with no edge reads row 0: both are in the cache.
-    const int column = seat.column() < seat.head_end() ? seat.column() : seat.head_begin();
-    const int columns_left = seat.head_end() - column;
+    const int column = ctx.column() < ctx.head_end() ? ctx.column() : ctx.head_begin();
+    const int columns_left = ctx.head_end() - column;
 
-    int next = neighbour_at(seat.lane);
+    int next = neighbour_at(ctx.lane);
 #pragma unroll 1
     for (int done = 0; done < longest; done += group) {
         const int held = next;
-        next = neighbour_at(done + group + seat.lane);
+        next = neighbour_at(done + group + ctx.lane);
         const auto fetched = reduction.fetch(side, held);
         // The first rows are asked for before the weights wait for what was fetched.
         InFlight<Vector, Reduction::VECTORS> rows;
         rows.load(side, held, 0, group, column, columns_left);
         auto changed = state;
         const auto held_weights = reduction.weigh(changed, fetched);
-        keep_if(done + seat.lane < count, state, changed);
+        keep_if(done + ctx.lane < count, state, changed);
 
         if constexpr (Reduction::VECTORS > 0) {
 #pragma unroll 1
@@ -215,7 +215,7 @@ template <typename Reduction, typename Vector>
 __global__ void __launch_bounds__(MAX_THREADS, blocks_at_once(Reduction::VECTORS))
 reduce_neighbourhoods(
     const IN_CONSTANT_BANK Neighbourhoods job, const Task* tasks, int task_count, int first_piece,
-    int phase) {
+    int kind) {
     using State = typename Reduction::State;
     const Columns& columns = job.columns;
     const int group = columns.group;
@@ -229,17 +229,17 @@ reduce_neighbourhoods(
     const bool wanted =
         head < columns.heads && target >= job.start && target - job.start < job.rows;
     const int lane = threadIdx.x & (group - 1);
-    Seat seat{job, wanted, wanted ? target - job.start : 0, wanted ? head : 0, lane, 0};
+    LaneContext ctx{job, wanted, wanted ? target - job.start : 0, wanted ? head : 0, lane, 0};
 
     const int piece_stride = columns.heads * columns.tiles * group;
     const auto saved_state = [&](const Side& side, int piece) {
-        const int in_piece = (seat.head * columns.tiles + seat.tile) * group + lane;
+        const int in_piece = (ctx.head * columns.tiles + ctx.tile) * group + lane;
         return static_cast<State*>(side.piece_states) + int64(piece) * piece_stride + in_piece;
     };
 
 #pragma unroll 1
-    for (; seat.tile < columns.tiles; ++seat.tile) {
-        const Reduction reduction(seat);
+    for (; ctx.tile < columns.tiles; ++ctx.tile) {
+        const Reduction reduction(ctx);
         State state = Reduction::empty();
         bool has_edges = false;
 #pragma unroll 1
@@ -248,12 +248,12 @@ reduce_neighbourhoods(
             Task run{};
             bool is_long = false;
             if (wanted && s == 0) {
-                is_long = phase == LONG_ROWS;
+                is_long = kind == LONG_ROWS;
                 run = tasks[task_number];
             } else if (wanted) {
-                const int place = side.places[job.start + seat.row];
-                is_long = place < 0;
-                run = is_long ? side.joins[~place] : side.tasks[place];
+                const int number = side.task_of_row[job.start + ctx.row];
+                is_long = number < 0;
+                run = is_long ? side.joins[~number] : side.tasks[number];
             }
             has_edges |= run.count > 0;
             if (is_long) {
@@ -263,10 +263,10 @@ reduce_neighbourhoods(
                     Reduction::merge(state, *piece);
                 }
             }
-            walk_edges<Vector>(reduction, seat, side, run.first, is_long ? 0 : run.count, state);
+            walk_edges<Vector>(reduction, ctx, side, run.first, is_long ? 0 : run.count, state);
         }
 
-        if (phase != PIECES) {
+        if (kind != PIECES) {
             reduction.finish(state, has_edges);
         } else if (wanted) {
             *saved_state(job.sides[0], first_piece + task_number) = state;

@@ -4,13 +4,13 @@
 #include "matrix.cuh"
 
 // One lane's part of a row. Lanes past the last row have no columns, but still shuffle.
-struct Share {
+struct RowSlice {
     int64 row;
     int first_column;
     int end;
     int group;
 
-    __device__ Share(int rows, int width, int lanes)
+    __device__ RowSlice(int rows, int width, int lanes)
         : row(thread_in_grid() >> (__ffs(lanes) - 1)),
           first_column(4 * (threadIdx.x & (lanes - 1))),
           end(row < rows ? width : 0),
@@ -49,10 +49,10 @@ struct Moments {
     float mean;
     float inverse_deviation;
 
-    __device__ Moments(const Share& share, const Matrix& x, float epsilon) {
-        const float centre = share.mean(x, x, [](float v, float) { return v; });
+    __device__ Moments(const RowSlice& slice, const Matrix& x, float epsilon) {
+        const float centre = slice.mean(x, x, [](float v, float) { return v; });
         const float variance =
-            share.mean(x, x, [=](float v, float) { return (v - centre) * (v - centre); });
+            slice.mean(x, x, [=](float v, float) { return (v - centre) * (v - centre); });
         mean = centre;
         inverse_deviation = 1.0f / sqrtf(variance + epsilon);
     }
@@ -64,21 +64,21 @@ struct Moments {
 
 __global__ void __launch_bounds__(MAX_THREADS) standardize(
     const Matrix x, const Matrix out, int rows, int width, int group, float epsilon) {
-    const Share share(rows, width, group);
-    const Moments moments(share, x, epsilon);
-    share.write(x, x, out, [&](float v, float) { return moments.standardized(v); });
+    const RowSlice slice(rows, width, group);
+    const Moments moments(slice, x, epsilon);
+    slice.write(x, x, out, [&](float v, float) { return moments.standardized(v); });
 }
 
 // With y the standardized x:  out = (g - mean(g) - y * mean(g * y)) / deviation.
 __global__ void __launch_bounds__(MAX_THREADS) standardize_gradient(
     const Matrix gradient, const Matrix x, const Matrix out, int rows, int width, int group,
     float epsilon) {
-    const Share share(rows, width, group);
-    const Moments moments(share, x, epsilon);
-    const float shift = share.mean(gradient, gradient, [](float g, float) { return g; });
+    const RowSlice slice(rows, width, group);
+    const Moments moments(slice, x, epsilon);
+    const float shift = slice.mean(gradient, gradient, [](float g, float) { return g; });
     const float slope =
-        share.mean(gradient, x, [&](float g, float v) { return g * moments.standardized(v); });
-    share.write(gradient, x, out, [&](float g, float v) {
+        slice.mean(gradient, x, [&](float g, float v) { return g * moments.standardized(v); });
+    slice.write(gradient, x, out, [&](float g, float v) {
         return (g - shift - moments.standardized(v) * slope) * moments.inverse_deviation;
     });
 }

@@ -1,6 +1,6 @@
-// Scores that no tally gives, computed where the logits are.
+// Scores that the metric sums do not give, computed where the logits are.
 #include "softmax.cuh"
-#include "tally.cuh"
+#include "metric_sums.cuh"
 
 // A ranking sorts a key for each node. From its highest bits down, a key holds the node's split,
 // whether it has the class, and its score.

@@ -19,7 +19,7 @@ __global__ void __launch_bounds__(MAX_THREADS, 3) map_and_sum(
         for (unsigned row = blockIdx.x * groups + threadIdx.x / group; row < unsigned(map.rows);
              row += step) {
             Quad x[MAP_QUADS] = {}, right[MAP_QUADS] = {};
-            map_quads(map, epilogue.stages, epilogue.count, salt, row, span.first, span.step, x);
+            map_quads(map, epilogue.ops, epilogue.count, salt, row, span.first, span.step, x);
             if (map.out.is_bfloat16) {
                 update_all(x, [](float v, int, int) { return low_half(to_bfloat16(v)); });
             }

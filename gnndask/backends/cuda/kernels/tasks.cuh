@@ -2,7 +2,7 @@
 #pragma once
 #include "matrix.cuh"
 
-// Mirrored by TASK in schedule.py.
+// Mirrored by TASK in row_tasks.py.
 struct alignas(16) Task {
     int64 first;
     int count;

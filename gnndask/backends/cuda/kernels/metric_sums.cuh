@@ -1,11 +1,11 @@
-// The tally of backends/protocol.py, as one block adds to it.
+// The metric sums of backends/protocol.py, as one block adds to them.
 #pragma once
 #include "matrix.cuh"
 
 constexpr int TRAIN = 0;
 constexpr int SPLITS = 3;
-constexpr int LOSS = 0, CORRECT = 1, NODES = 2, TALLY_HEAD = 3;
-constexpr int SHARED_SLOTS = 1024;  // of a split's tally; the rest is counted in global memory
+constexpr int LOSS = 0, CORRECT = 1, NODES = 2, METRIC_HEAD = 3;
+constexpr int SHARED_SLOTS = 1024;  // of a split's sums; the rest is counted in global memory
 
 // The sum over the block's threads that have the same place in their groups of `group` lanes.
 __device__ __forceinline__ double block_sum(double value, int group) {
@@ -46,11 +46,11 @@ struct SplitSums {
 struct Counts {
     int (*shared)[SHARED_SLOTS];
     int shared_slots;
-    double* tally;
+    double* sums;
     int64 stride;
 
-    __device__ __forceinline__ Counts(double* tally, int64 stride, int classes)
-        : shared_slots(min(TALLY_HEAD + 3 * classes, SHARED_SLOTS)), tally(tally), stride(stride) {
+    __device__ __forceinline__ Counts(double* sums, int64 stride, int classes)
+        : shared_slots(min(METRIC_HEAD + 3 * classes, SHARED_SLOTS)), sums(sums), stride(stride) {
         __shared__ int block_counts[SPLITS][SHARED_SLOTS];
         shared = block_counts;
         for (int slot = threadIdx.x; slot < shared_slots; slot += blockDim.x) {
@@ -63,7 +63,7 @@ struct Counts {
         if (slot < SHARED_SLOTS) {
             atomicAdd(&shared[split][slot], 1);
         } else {
-            atomicAdd(tally + split * stride + slot, 1.0);
+            atomicAdd(sums + split * stride + slot, 1.0);
         }
     }
 
@@ -72,7 +72,7 @@ struct Counts {
         for (int slot = threadIdx.x; slot < shared_slots; slot += blockDim.x) {
             for (int s = 0; s < SPLITS; ++s) {
                 const int counted = shared[s][slot];
-                if (counted) atomicAdd(tally + s * stride + slot, double(counted));
+                if (counted) atomicAdd(sums + s * stride + slot, double(counted));
             }
         }
     }

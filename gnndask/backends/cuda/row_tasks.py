@@ -15,11 +15,11 @@ TASK = np.dtype([("first", np.int64), ("count", np.int32), ("target", np.int32)]
 
 
 @dataclass(frozen=True, eq=False)
-class Schedule:
+class RowTasks:
     tasks: np.ndarray  # TASK: a run of edges, and the row or ~piece that takes their sum
     joins: np.ndarray  # TASK: a run of pieces, and the long row that takes their sum
     pieces: np.ndarray  # TASK: each piece's run of edges, and its row
-    places: np.ndarray  # int32 [rows]: a short row's task, or ~join for a long one
+    task_of_row: np.ndarray  # int32 [rows]: a short row's task, or ~join for a long one
     window: int
     window_starts: np.ndarray  # [windows + 1]: each window's first task
 
@@ -29,7 +29,7 @@ def split_limit(edges: int, tuning: Tuning) -> int:
     return max(tuning.split_edges, edges // tuning.split_share)
 
 
-def schedule_rows(offsets: np.ndarray, tuning: Tuning) -> Schedule:
+def cut_into_tasks(offsets: np.ndarray, tuning: Tuning) -> RowTasks:
     offsets = np.asarray(offsets, dtype=np.int64)
     lengths = np.diff(offsets)
     limit = split_limit(int(lengths.sum()), tuning)
@@ -60,14 +60,14 @@ def schedule_rows(offsets: np.ndarray, tuning: Tuning) -> Schedule:
     window_sizes = np.bincount(windows, minlength=blocks_for(len(lengths), tuning.sort_window))
     tasks = tasks[order]
     whole = np.flatnonzero(tasks["target"] >= 0)
-    places = np.empty(len(lengths), np.int32)
-    places[tasks["target"][whole]] = whole
-    places[long_rows] = ~np.arange(len(long_rows))
-    return Schedule(
+    task_of_row = np.empty(len(lengths), np.int32)
+    task_of_row[tasks["target"][whole]] = whole
+    task_of_row[long_rows] = ~np.arange(len(long_rows))
+    return RowTasks(
         tasks=tasks,
         joins=_tasks(first_pieces, piece_counts, long_rows),
         pieces=_tasks(piece_firsts, ends - begins, piece_rows),
-        places=places,
+        task_of_row=task_of_row,
         window=tuning.sort_window,
         window_starts=np.concatenate([[0], np.cumsum(window_sizes)]),
     )
