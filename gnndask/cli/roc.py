@@ -69,7 +69,7 @@ def roc(
         epochs=epochs, lr=lr, weight_decay=weight_decay, seed=seed, undirected=undirected, out=out
     )
 
-    from gnndask.training.roc import RocModel, log_line, place_on_gpus, train_roc
+    from gnndask.training.roc import RocModel, log_line, train_roc, with_roc_gpus
 
     stdout = sys.stdout  # for the log lines alone
 
@@ -78,7 +78,7 @@ def roc(
             print(log_line(record), file=stdout, flush=True)
 
     with redirect_stdout(sys.stderr), showing_messages():
-        placement = place_on_gpus(placement, gpus)
+        placement = with_roc_gpus(placement, gpus)
         train_roc(
             file, RocModel(widths, dropout), settings, placement, decay_rate, decay_step, show
         )

@@ -1,4 +1,4 @@
-"""Lines up clusters by recursive bisection, so that any range of them has a small cut."""
+"""Orders clusters by recursive bisection, so that any range of them has a small cut."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ STRONGEST_LINKS = 32  # per cluster; the others are noise that only slows METIS 
 IMBALANCE = 400  # in thousandths: loose, so that a cut may go around a group and not through it
 
 
-def line_up(links: csr_array, sizes: np.ndarray) -> np.ndarray:
-    """Each cluster's place in the line. `links` holds the edge counts between clusters."""
+def order_clusters(links: csr_array, sizes: np.ndarray) -> np.ndarray:
+    """Each cluster's position in the order. `links` holds the edge counts between clusters."""
     links = _strongest(links)
     line = np.arange(len(sizes))
-    place = np.zeros(len(sizes), np.int64)  # where the cluster's piece starts
+    position = np.zeros(len(sizes), np.int64)  # where the cluster's piece starts
     pieces = [(0, len(line))]
     for start, stop in pieces:
         if stop - start < 2:
@@ -24,19 +24,19 @@ def line_up(links: csr_array, sizes: np.ndarray) -> np.ndarray:
         rows = links[members]
         second = _bisect(rows[:, members], sizes[members])
         # The half that is drawn more to what lies further on goes last.
-        onward = np.sign(place[rows.indices] - start) * rows.data
+        onward = np.sign(position[rows.indices] - start) * rows.data
         pull = np.bincount(np.repeat(second, np.diff(rows.indptr)), onward, 2)
         if pull[0] / sizes[members[~second]].sum() > pull[1] / sizes[members[second]].sum():
             second = ~second
         middle = stop - int(second.sum())
         line[start:middle], line[middle:stop] = members[~second], members[second]
-        place[members[second]] = middle
+        position[members[second]] = middle
         pieces += [(start, middle), (middle, stop)]
-    return place
+    return position
 
 
 def has_metis() -> bool:
-    """pymetis is installed only where it has a wheel, which leaves out Arm Linux."""
+    """Whether pymetis is installed. It has no wheel for Arm Linux."""
     return find_spec("pymetis") is not None
 
 

@@ -32,7 +32,7 @@ from gnndask.graph.recipe import (
 )
 from gnndask.graph.rows import ReorderedRows
 from gnndask.graph.shifts import find_feature_shifts, note_on_shifts, settle_targets, shifted
-from gnndask.graph.splits import settle_labels
+from gnndask.graph.splits import resolve_labels
 
 BYTES_PER_NODE, BYTES_PER_EDGE = 100, 15  # the least that building holds at once
 
@@ -47,10 +47,10 @@ def build_graph(
     reorder: bool = True,
     lazy_features: bool = False,
 ) -> Graph:
-    """With `lazy_features`, dense features stay where they are, for `write_store` to stream."""
+    """Prepare a raw graph. `lazy_features` leaves dense ones for `write_store` to stream."""
     _check_size(raw)
-    labels, splits = settle_labels(raw, optional=recipe is not None)
-    raw, own_recipe = _settle_features(raw, undirected, recipe)
+    labels, splits = resolve_labels(raw, optional=recipe is not None)
+    raw, own_recipe = _resolve_features(raw, undirected, recipe)
     features = None if own_recipe["kind"] == "degrees" else checked_features(raw)
 
     log.info("Merging %s edges", f"{len(raw.sources):,}")
@@ -150,7 +150,7 @@ def _check_size(raw: RawGraph) -> None:
     )
 
 
-def _settle_features(
+def _resolve_features(
     raw: RawGraph, undirected: bool, wanted: Recipe | None
 ) -> tuple[RawGraph, Recipe]:
     """The graph with the `wanted` types and a column for each, and the recipe that it has then."""

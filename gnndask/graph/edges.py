@@ -17,9 +17,9 @@ LEFT_OUT, REMOTE = -1, -2
 
 @dataclass(frozen=True)
 class EdgeSet:
-    gcn: (
-        bool  # weighted, with exactly one loop on each node; else unweighted, with the user's loops
-    )
+    """Which edges an aggregation reads, in which direction, and with which self loops."""
+
+    gcn: bool  # weighted, with one loop on each node; else unweighted, with the user's loops
     transposed: bool
     source_hops: int | None  # only nodes this near to a training node; see `reach.py`
     target_hops: int | None
@@ -27,7 +27,7 @@ class EdgeSet:
 
 @dataclass(frozen=True, eq=False)
 class ShardEdges:
-    """Rows are the shard's target nodes, in order."""
+    """An edge set on one worker, as local and halo edges into its target nodes, in order."""
 
     local: Adjacency  # from the shard's source nodes, numbered in order
     remote: Adjacency  # from the halo, which is in node order and so grouped by worker
@@ -41,7 +41,7 @@ def within(hops: np.ndarray, limit: int | None) -> np.ndarray:
 
 
 def check_neighbours(neighbours: np.ndarray, nodes: int) -> None:
-    """Kernels check no bounds, and a store on disk can be damaged."""
+    """Refuse node numbers out of range: a store can be damaged, and kernels check no bounds."""
     if len(neighbours) and neighbours.view(np.uint32).max() >= nodes:
         raise InputError(
             "The store is damaged: an edge names a node that it lacks. Prepare it again."
@@ -49,7 +49,7 @@ def check_neighbours(neighbours: np.ndarray, nodes: int) -> None:
 
 
 def loop_weights(shard: Shard, gcn: bool) -> np.ndarray:
-    """NaN where the node has no loop."""
+    """The weight of each node's self loop; NaN where it has none."""
     stored = ~np.isnan(shard.loops)
     weights = np.where(stored, shard.loops, 1) if gcn else np.where(stored, 1, np.nan)
     return weights.astype(np.float32)
@@ -67,7 +67,7 @@ def degrees(shard: Shard, gcn: bool) -> np.ndarray:
 def select_edges(
     shard: Shard, edge_set: EdgeSet, hops: np.ndarray, bounds: tuple[int, ...], worker: int
 ) -> ShardEdges:
-    """`hops` covers the whole graph, and `bounds` gives every worker's range."""
+    """Select a worker's edges and halo. `hops` and `bounds` cover the whole graph."""
     start, stop = bounds[worker], bounds[worker + 1]
     pulled, pushed = shard.incoming, shard.outgoing
     if edge_set.transposed:
@@ -75,22 +75,22 @@ def select_edges(
     is_source, is_target = within(hops, edge_set.source_hops), within(hops, edge_set.target_hops)
     sources, targets = np.flatnonzero(is_source[start:stop]), np.flatnonzero(is_target[start:stop])
 
-    places = np.where(is_source, REMOTE, LEFT_OUT).astype(np.int32)
-    places[start + sources] = np.arange(len(sources))
+    indices = np.where(is_source, REMOTE, LEFT_OUT).astype(np.int32)
+    indices[start + sources] = np.arange(len(sources))
     loops = np.where(is_source[start:stop], loop_weights(shard, edge_set.gcn), np.float32("nan"))
     offsets = np.zeros((2, len(targets) + 1), np.int64)
     readers = np.full(len(hops), -1, np.int32)
     lists = _read_only(pulled.offsets), _read_only(pulled.neighbours)
-    _count(*lists, targets, places, loops, offsets, readers)
+    _count(*lists, targets, indices, loops, offsets, readers)
 
     halo = np.flatnonzero(readers >= 0)
-    places[halo] = REMOTE - np.arange(len(halo))
+    indices[halo] = REMOTE - np.arange(len(halo))
     weighted = edge_set.gcn and pulled.weights is not None
     weights = _read_only(pulled.weights if weighted else np.empty(0, np.float32))
-    # One spare place each lets the kernel write first and decide afterwards.
+    # One spare entry each lets the kernel write first and decide afterwards.
     neighbours = [np.empty(edges + 1, np.int32) for edges in offsets[:, -1]]
     values = [np.empty((edges + 1) * weighted, np.float32) for edges in offsets[:, -1]]
-    _fill(*lists, weights, targets, places, loops, start, *neighbours, *values)
+    _fill(*lists, weights, targets, indices, loops, start, *neighbours, *values)
     local, remote = (
         Adjacency(offsets[part], neighbours[part][:-1], values[part][:-1] if weighted else None)
         for part in range(2)
@@ -106,7 +106,7 @@ def select_edges(
 
 
 def _read_only(array: np.ndarray | None) -> np.ndarray:
-    """So that mapped and in-memory graphs share one compiled kernel."""
+    """A read-only view, so that mapped and in-memory graphs share one compiled kernel."""
     view = np.asarray(array).view()
     view.flags.writeable = False
     return view
@@ -117,7 +117,7 @@ def _count(
     offsets: np.ndarray,
     neighbours: np.ndarray,
     targets: np.ndarray,
-    places: np.ndarray,
+    indices: np.ndarray,
     loops: np.ndarray,
     new_offsets: np.ndarray,
     readers: np.ndarray,
@@ -127,8 +127,8 @@ def _count(
         local += not np.isnan(loops[target])
         for edge in range(offsets[target], offsets[target + 1]):
             source = np.uint32(neighbours[edge])
-            local += places[source] >= 0
-            if places[source] == REMOTE:
+            local += indices[source] >= 0
+            if indices[source] == REMOTE:
                 remote += 1
                 if readers[source] < 0:
                     readers[source] = row
@@ -141,7 +141,7 @@ def _fill(
     neighbours: np.ndarray,
     weights: np.ndarray,
     targets: np.ndarray,
-    places: np.ndarray,
+    indices: np.ndarray,
     loops: np.ndarray,
     start: int,
     local_sources: np.ndarray,
@@ -153,17 +153,17 @@ def _fill(
     local = remote = 0
     for target in targets:
         if not np.isnan(loops[target]):
-            local_sources[local] = places[start + target]
+            local_sources[local] = indices[start + target]
             if weighted:
                 local_weights[local] = loops[target]
             local += 1
         for edge in range(offsets[target], offsets[target + 1]):
-            place = places[np.uint32(neighbours[edge])]
-            local_sources[local], remote_sources[remote] = place, REMOTE - place
+            index = indices[np.uint32(neighbours[edge])]
+            local_sources[local], remote_sources[remote] = index, REMOTE - index
             if weighted:
                 local_weights[local] = remote_weights[remote] = weights[edge]
-            local += place >= 0
-            remote += place <= REMOTE
+            local += index >= 0
+            remote += index <= REMOTE
 
 
 @numba.njit(nogil=True, cache=True)

@@ -23,7 +23,7 @@ DEGREE_FEATURE_NAMES = (
 
 
 def degree_features(in_degrees: np.ndarray, out_degrees: np.ndarray) -> np.ndarray:
-    """Of one width and scale on every graph, so that a model carries over to another."""
+    """Features from degrees, of one width and scale on every graph so that models carry over."""
     features = np.zeros((len(in_degrees), len(DEGREE_FEATURE_NAMES)), np.float32)
     features[:, 0], features[:, 1] = np.log1p(in_degrees), np.log1p(out_degrees)
     bins = np.minimum(np.frexp(in_degrees)[1], DEGREE_BINS - 1)

@@ -36,7 +36,7 @@ def named_arrays(graph: Graph) -> dict[str, Any]:
 
 
 def fingerprint(graph: Graph) -> str:
-    """Covers all that training sees; ids and feature names change no result and are left out."""
+    """A digest of all that training sees, which leaves out ids and feature names."""
     arrays = {name: a for name, a in named_arrays(graph).items() if not name.startswith("ids")}
     shapes = {name: [int(size) for size in array.shape] for name, array in arrays.items()}
     width = int(graph.features.shape[1])

@@ -22,12 +22,12 @@ log = logging.getLogger(__name__)
 
 
 def describe_file(files: StoreFiles, name: str) -> dict[str, Any]:
-    """Its entry under `files` in the manifest."""
+    """A file's entry under `files` in the manifest."""
     return {"stamp": files.stamp(name), "sample": _sample(files, name)}
 
 
 def check_samples(files: StoreFiles, manifest: dict[str, Any]) -> None:
-    """Finds a file that was overwritten as a whole, whatever its times say."""
+    """Compare sampled bytes with the manifest, to find an overwritten file whatever its times."""
     for name, entry in manifest.get("files", {}).items():
         if _sample(files, name) != entry["sample"]:
             raise _changed(f"{files.location}/{name}")
@@ -41,7 +41,7 @@ def verify(graph: Graph, manifest: dict[str, Any]) -> None:
 
 
 def verify_if_in_doubt(graph: Graph, files: StoreFiles, manifest: dict[str, Any]) -> None:
-    """A large store is read only if its files' stamps are not those of a time when it was sound."""
+    """Verify a small store, or a large one whose stamps differ from those last found sound."""
     names = [f"{name}.npy" for name in manifest["arrays"]]
     if sum(map(files.size, names)) <= SMALL_STORE:
         verify(graph, manifest)
@@ -49,9 +49,9 @@ def verify_if_in_doubt(graph: Graph, files: StoreFiles, manifest: dict[str, Any]
     stamps = {name: files.stamp(name) for name in names}
     if stamps == {name: entry["stamp"] for name, entry in manifest.get("files", {}).items()}:
         return
-    note, known = _note_on(graph), None
+    path, known = _stamps_path(graph), None
     with suppress(OSError, ValueError):
-        known = json.loads(note.read_bytes())
+        known = json.loads(path.read_bytes())
     if known == stamps:
         return
     remote = not isinstance(files, LocalFiles)
@@ -61,10 +61,10 @@ def verify_if_in_doubt(graph: Graph, files: StoreFiles, manifest: dict[str, Any]
         log.info("Verifying %s, which has not been checked here as it is now.", files.location)
         verify(graph, manifest)
     try:
-        note.parent.mkdir(parents=True, exist_ok=True)
-        note.write_text(json.dumps(stamps))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(stamps))
     except OSError as error:
-        log.warning("Cannot write %s: %s. The store will be checked again.", note, error.strerror)
+        log.warning("Cannot write %s: %s. The store will be checked again.", path, error.strerror)
 
 
 def _sample(files: StoreFiles, name: str) -> str:
@@ -75,8 +75,8 @@ def _sample(files: StoreFiles, name: str) -> str:
     return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
 
 
-def _note_on(graph: Graph) -> Path:
-    """Where the stamps are kept that this user last found sound. The store may be read-only."""
+def _stamps_path(graph: Graph) -> Path:
+    """The cache file for the stamps last found sound, since the store may be read-only."""
     key = json.dumps([graph.location, graph.fingerprint]).encode()
     return cache_folder() / "verified-stores" / f"{hashlib.sha256(key).hexdigest()[:32]}.json"
 

@@ -9,5 +9,7 @@ TaskName = Literal["classes", "multi-label", "regression"]
 
 @dataclass(frozen=True)
 class NodeType:
+    """A type of node, and the feature columns that it uses."""
+
     name: str
     columns: tuple[int, ...]  # its features, in ascending order; its other columns are zero

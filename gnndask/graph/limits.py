@@ -28,12 +28,14 @@ def check_limit(what: str, count: int, origin: str, advice: str = "") -> None:
 
 def check_memory(size: int, purpose: str, advice: str = "") -> None:
     """Refuse work that this machine could not hold, or this process within its caps."""
-    rooms = {"on this machine": psutil.virtual_memory().total} | memory_caps.rooms_under_ulimit()
+    available = {
+        "on this machine": psutil.virtual_memory().total
+    } | memory_caps.rooms_under_ulimit()
     if groups := memory_caps.rooms_in_groups():
-        rooms["within the limit of this job or container"] = min(groups)
-    where = min(rooms, key=rooms.__getitem__)
-    if size > rooms[where]:
+        available["within the limit of this job or container"] = min(groups)
+    where = min(available, key=available.__getitem__)
+    if size > available[where]:
         raise InputError(
             f"{purpose} needs at least {size_text(size)} of memory, and there is "
-            f"{size_text(max(0, rooms[where]))} {where}. {advice}".strip()
+            f"{size_text(max(0, available[where]))} {where}. {advice}".strip()
         )

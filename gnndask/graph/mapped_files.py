@@ -18,14 +18,14 @@ _ending = threading.Lock()  # several threads may fault at once
 
 
 def watch(path: Path) -> os.stat_result:
-    """Call it before the file is mapped."""
+    """Record a file's state before it is mapped, and install the SIGBUS handler."""
     _install_handler()
     _watched[path] = stat = path.stat()
     return stat
 
 
 def changed_in_place(stats: Stats) -> Stats:
-    """The present state of those that have changed.
+    """The new `stat` of each file that was changed in place.
 
     A file that was moved, removed or replaced is still mapped as it was, so it does not count.
     """
@@ -59,7 +59,7 @@ def _on_bus_error(number: int) -> None:
 
 @cache
 def _install_handler() -> int | None:
-    """Gives the handler that there was before."""
+    """Install the SIGBUS handler once, and return the previous one."""
     return _set_handler(_on_bus_error)
 
 

@@ -17,7 +17,7 @@ FEW_REVERSED = 0.5  # below this share of edges with a reverse, the user hears o
 
 @dataclass(frozen=True, eq=False)
 class MergedEdges:
-    """In the user's numbering. Entries are True, or the codes of `_encode`."""
+    """Merged adjacency matrices in the user's numbering. Entries are True, or `_encode`'s codes."""
 
     outgoing: csr_array
     incoming: csr_array  # `outgoing` itself in a symmetric graph
@@ -26,7 +26,7 @@ class MergedEdges:
 
 
 def merge_edges(raw: RawGraph, undirected: bool) -> MergedEdges:
-    """Repeats add their weights; an undirected edge keeps the larger of its two directions."""
+    """Merge repeats by adding their weights. An undirected edge keeps its larger direction."""
     outgoing = _sum_repeats(raw)
     notes = [] if len(raw.sources) else ["There are no edges."]
     if repeats := len(raw.sources) - outgoing.nnz:
@@ -74,7 +74,7 @@ def as_adjacency(matrix: csr_array) -> Adjacency:
 
 
 def _encode(weights: np.ndarray) -> np.ndarray:
-    """Positive integers in the weights' order: SciPy would drop an edge whose weight is 0."""
+    """Weights as positive integers in the same order, since SciPy would drop a weight of 0."""
     return np.abs(weights).view(np.int32) + 1
 
 

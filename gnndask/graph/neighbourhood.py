@@ -28,16 +28,16 @@ def hops_to(graph: Graph, nodes: np.ndarray, depth: int) -> tuple[np.ndarray, np
     return reached, hops[reached]
 
 
-def cut_out(graph: Graph, nodes: np.ndarray, is_rim: np.ndarray) -> Graph:
-    """The graph of these nodes, which hold all in-neighbours of those that are not on the rim.
+def subgraph(graph: Graph, nodes: np.ndarray, is_boundary: np.ndarray) -> Graph:
+    """The graph of `nodes`, which hold all in-neighbours of those not on the boundary.
 
-    A node on the rim is only ever read. It loses its in-edges, and its self loop takes on their
+    A boundary node is only ever read. It loses its in-edges, and its self loop takes on their
     weight, since GCN scales its row by that.
     """
     count, whole = len(nodes), graph.incoming
-    degrees, edges = _in_edges(graph, nodes[~is_rim])
+    degrees, edges = _in_edges(graph, nodes[~is_boundary])
     offsets = np.zeros(count + 1, np.int64)
-    offsets[1:][~is_rim] = degrees
+    offsets[1:][~is_boundary] = degrees
     sources = np.searchsorted(nodes, take(whole.neighbours, edges))
     weights = (
         np.ones(len(edges), np.float32) if whole.weights is None else take(whole.weights, edges)
@@ -52,7 +52,9 @@ def cut_out(graph: Graph, nodes: np.ndarray, is_rim: np.ndarray) -> Graph:
         for side in (matrix, matrix.tocsc())
     )
     loops = take(graph.loops, nodes)
-    loops[is_rim] = np.nan_to_num(loops[is_rim], nan=1) + _in_weights(graph, nodes[is_rim])
+    loops[is_boundary] = np.nan_to_num(loops[is_boundary], nan=1) + _in_weights(
+        graph, nodes[is_boundary]
+    )
     own = {
         name: take(array, nodes)
         for name in ("features", "labels", "splits", "input_rows", "targets", "types")
@@ -62,7 +64,7 @@ def cut_out(graph: Graph, nodes: np.ndarray, is_rim: np.ndarray) -> Graph:
 
 
 def take(array: Any, rows: np.ndarray) -> Any:
-    """A copy of some rows, in ascending order, of an array that may be far away."""
+    """A copy of some rows, in ascending order, of an array that may be remote."""
     if not isinstance(array, LazyRows):
         return array[rows]
     runs = np.split(rows, np.flatnonzero(np.diff(rows) > LONGEST_GAP) + 1) if len(rows) else []
@@ -77,7 +79,7 @@ def _spans(graph: Graph, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _in_edges(graph: Graph, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The nodes' in-degrees, and the places of their in-edges."""
+    """The nodes' in-degrees, and the indices of their in-edges."""
     starts, degrees = _spans(graph, nodes)
     before = np.cumsum(degrees) - degrees
     return degrees, np.repeat(starts - before, degrees) + np.arange(degrees.sum())

@@ -30,7 +30,7 @@ class Block(NamedTuple):
 def join_blocks(
     blocks: Sequence[Block], shape: tuple[int, int], origin: str
 ) -> np.ndarray | csr_array:
-    """Zeros everywhere else."""
+    """Assemble the types' blocks into one feature matrix, with zeros everywhere else."""
     check_limit("features", shape[1], origin)
     filled = sum(block.values.size for block in blocks)
     sparse = any(issparse(block.values) for block in blocks)
@@ -52,7 +52,7 @@ def join_blocks(
 
 
 def with_constant(raw: RawGraph) -> RawGraph:
-    """A last column, which is 1 for the types that have no other, so that they learn a vector."""
+    """Append a column that is 1 for the types with no features, so that they learn a vector."""
     assert raw.features is not None and raw.types is not None
     features, width = raw.features, raw.features.shape[1]
     bare = [kind.name for kind in raw.node_types if not kind.columns]
@@ -83,7 +83,7 @@ def given_width(recipe: Recipe) -> int:
     return recipe["width"] - recipe.get("constant", False)
 
 
-def model_places(names: Sequence[str], recipe: Recipe, origin: str) -> np.ndarray:
+def model_type_indices(names: Sequence[str], recipe: Recipe, origin: str) -> np.ndarray:
     """Each of these types' index among the model's."""
     known = [kind.name for kind in recipe_types(recipe)]
     if not names:
@@ -105,11 +105,13 @@ def fit_types(raw: RawGraph, recipe: Recipe) -> RawGraph:
     if not wanted:
         return _without_types(raw, recipe)
     if raw.types is None:
-        model_places((), recipe, raw.origin)
+        model_type_indices((), recipe, raw.origin)
     assert raw.types is not None
     present = np.flatnonzero(np.bincount(raw.types))
     places = np.zeros(len(raw.node_types), np.uint8)
-    places[present] = model_places([raw.node_types[i].name for i in present], recipe, raw.origin)
+    places[present] = model_type_indices(
+        [raw.node_types[i].name for i in present], recipe, raw.origin
+    )
     fitted = replace(raw, types=places[raw.types], node_types=wanted)
     if recipe["kind"] == "degrees":
         return fitted

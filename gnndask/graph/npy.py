@@ -20,6 +20,8 @@ class PickledArrayError(InputError):
 
 @dataclass(frozen=True)
 class NpyHeader:
+    """A `.npy` file's shape, layout and dtype, and where its values start."""
+
     shape: tuple[int, ...]
     fortran_order: bool
     dtype: np.dtype
@@ -31,7 +33,7 @@ class NpyHeader:
 
 
 def read_header(file: IO[bytes], size: int, origin: str) -> NpyHeader:
-    """Leaves `file` at the first value."""
+    """Read and check a `.npy` header, and leave `file` at the first value."""
     try:
         major, _ = np.lib.format.read_magic(file)
         formats = np.lib.format

@@ -1,6 +1,6 @@
 """The locality order: neighbours close together at every scale, for caches and for cuts.
 
-Nodes are grouped into clusters, the clusters are lined up by recursive bisection, and inside a
+Nodes are grouped into clusters, the clusters are ordered by recursive bisection, and inside a
 cluster the nodes of highest degree, whose rows are read most, come first.
 """
 
@@ -9,12 +9,12 @@ from __future__ import annotations
 import numpy as np
 from scipy.sparse import coo_array, csr_array
 
-from gnndask.graph.bisection import has_metis, line_up, metis_parts
+from gnndask.graph.bisection import has_metis, metis_parts, order_clusters
 from gnndask.graph.rows import row_blocks
 
 SAMPLED_NEIGHBOURS = 16  # per node: enough to tell its cluster, and it bounds the work
 SMALL_CLUSTER = 64  # nodes; nothing is gained by finer ones
-MOST_CLUSTERS = 8192  # about; lining up takes a bisection for each
+MOST_CLUSTERS = 8192  # about; ordering takes a bisection for each
 SMALL_GRAPH = 100_000  # nodes plus edges; below it METIS is done before Numba has loaded
 SCALE_STEP = 4
 
@@ -32,14 +32,16 @@ def sample_edges(incoming: csr_array, outgoing: csr_array) -> csr_array:
 def locality_order(sample: csr_array, degrees: np.ndarray) -> np.ndarray:
     """The input row of each new node number. The same edges always give the same order."""
     connected = np.flatnonzero(degrees)
-    place = np.full(len(degrees), len(degrees))  # isolated nodes go last
+    position = np.full(len(degrees), len(degrees))  # isolated nodes go last
     clusters = np.zeros(len(degrees), np.int64)
     if len(connected) > 2 * SMALL_CLUSTER:
         if len(connected) < len(degrees):
             sample = sample[connected][:, connected]
         parts = np.ones(sample.nnz, np.float32), sample.indices, sample.indptr
-        clusters[connected], place[connected] = _clusters_and_places(csr_array(parts, sample.shape))
-    return np.lexsort((-degrees, clusters, place)).astype(np.int32)
+        clusters[connected], position[connected] = _clusters_and_positions(
+            csr_array(parts, sample.shape)
+        )
+    return np.lexsort((-degrees, clusters, position)).astype(np.int32)
 
 
 def _sample(edges: csr_array, most: int) -> csr_array:
@@ -58,7 +60,7 @@ def _sample(edges: csr_array, most: int) -> csr_array:
     return csr_array((np.ones(len(neighbours), bool), neighbours, offsets), shape=edges.shape)
 
 
-def _clusters_and_places(graph: csr_array) -> tuple[np.ndarray, np.ndarray]:
+def _clusters_and_positions(graph: csr_array) -> tuple[np.ndarray, np.ndarray]:
     nodes = graph.shape[0]
     least_size = max(SMALL_CLUSTER, nodes // MOST_CLUSTERS)
     if nodes + graph.nnz < SMALL_GRAPH and has_metis():
@@ -67,8 +69,8 @@ def _clusters_and_places(graph: csr_array) -> tuple[np.ndarray, np.ndarray]:
     else:
         clusters, links = _natural_clusters(graph, least_size)
     bundles = _bundle_small(links, np.bincount(clusters), least_size // 2)
-    places = line_up(_contract(links, bundles), np.bincount(bundles[clusters]))
-    return clusters, places[bundles[clusters]]
+    positions = order_clusters(_contract(links, bundles), np.bincount(bundles[clusters]))
+    return clusters, positions[bundles[clusters]]
 
 
 def _natural_clusters(graph: csr_array, least_size: int) -> tuple[np.ndarray, csr_array]:
@@ -118,7 +120,7 @@ def _contract(graph: csr_array, clusters: np.ndarray) -> csr_array:
 
 
 def _bundle_small(links: csr_array, sizes: np.ndarray, least_size: int) -> np.ndarray:
-    """Bundle crumbs, such as tiny components, with others that lean on the same cluster."""
+    """Group small clusters, such as tiny components, by the large one they link to most."""
     small = np.flatnonzero(sizes < least_size)
     bundles = np.arange(len(sizes))
     if len(small):

@@ -13,6 +13,8 @@ EDGES_PER_NODE = 50
 
 @dataclass(frozen=True)
 class Partitioning:
+    """The node ranges of the partitions, and the partitions of each worker."""
+
     cuts: tuple[int, ...]  # partition p holds the nodes from cuts[p] up to cuts[p + 1]
     firsts: tuple[int, ...]  # worker w holds the partitions from firsts[w] up to firsts[w + 1]
 

@@ -30,7 +30,7 @@ class Labels:
 
 @dataclass(frozen=True, eq=False)
 class RawGraph:
-    """Readers check shapes, edge ends and weights; `build_graph` checks features and splits."""
+    """A reader's result, with edges and shapes checked. `build_graph` checks the rest."""
 
     origin: str  # how messages name the input
     nodes: int

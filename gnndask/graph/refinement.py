@@ -54,7 +54,7 @@ def _refine(
     """
     nodes = len(sizes)
     losses, halves, cut = np.zeros(nodes, np.int64), np.zeros(2, np.int64), 0
-    inland = np.ones(nodes, np.int64)  # nodes with no edge across go last, so a half grows whole
+    interior = np.ones(nodes, np.int64)  # nodes with no edge across go last, so a half grows whole
     for node in range(nodes):
         halves[sides[node]] += sizes[node]
         for edge in range(offsets[node], offsets[node + 1]):
@@ -63,9 +63,9 @@ def _refine(
             else:
                 losses[node] -= weights[edge]
                 cut += weights[edge] * sides[node]
-                inland[node] = 0
+                interior[node] = 0
     queues = [
-        [(inland[node], losses[node], node) for node in range(nodes) if sides[node] == side]
+        [(interior[node], losses[node], node) for node in range(nodes) if sides[node] == side]
         for side in range(2)
     ]
     for queue in queues:

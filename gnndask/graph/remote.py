@@ -21,7 +21,7 @@ HEADER_BYTES = 128  # what NumPy pads the header of a plain array to
 
 
 class RemoteFiles:
-    """Keys and endpoints come from fsspec's own configuration, on each machine that reads."""
+    """A store's files at a URL. Keys and endpoints come from each machine's fsspec settings."""
 
     def __init__(self, url: str) -> None:
         self.location = url.rstrip("/")
@@ -50,6 +50,8 @@ class RemoteFiles:
 
 
 class RemoteArray(LazyRows):
+    """A remote `.npy` file, read by ranges of rows."""
+
     def __init__(self, files: RemoteFiles, name: str, values: Values | None) -> None:
         self.files, self.name, self.values = files, name, values
         self.origin = f"{files.location}/{name}"
@@ -73,7 +75,7 @@ class RemoteArray(LazyRows):
 
 
 class RemoteSparse(LazyRows):
-    """Slices are `csr_array`s. The parts have SciPy's names."""
+    """A remote CSR matrix, whose slices are `csr_array`s. The parts have SciPy's names."""
 
     def __init__(self, data: Any, indices: Any, indptr: Any, width: int) -> None:
         self.data, self.indices, self.indptr = data, indices, indptr

@@ -17,7 +17,7 @@ BLOCK_BYTES = 1 << 23
 
 @dataclass(frozen=True, eq=False)
 class Shard:
-    """The fields are those of `Graph`, cut to the range.
+    """A `Graph`'s fields, cut to one worker's nodes.
 
     `splits` is one stored split, and `targets` are float32, less their shifts.
     """
@@ -49,7 +49,7 @@ class Shard:
         )
 
     def normalized(self) -> Shard:
-        """With each node's features divided by the sum of their sizes, unless that is zero."""
+        """This shard with each node's features divided by their L1 norm, unless that is zero."""
         features = self.features
         if isinstance(features, csr_array):
             scales = np.repeat(_scales(features), np.diff(features.indptr))
@@ -61,7 +61,7 @@ class Shard:
         return replace(self, feature_scales=scales)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        """Bare arrays, which Dask sends without pickling."""
+        """The shard as bare arrays, which Dask sends without pickling."""
         arrays = {name: getattr(self, name) for name in _NODE_ARRAYS}
         for side in ("incoming",) if self.outgoing is self.incoming else ("incoming", "outgoing"):
             parts = vars(getattr(self, side)).items()
@@ -111,7 +111,7 @@ def _scales(features: np.ndarray | csr_array) -> np.ndarray:
 
 
 def blocks_of(features: Any, rows: int) -> Iterator[slice]:
-    """Ranges of so many rows of the features, whose pages are let go after each."""
+    """Yield slices over the first `rows` rows, releasing the features' pages after each."""
     step = max(1, BLOCK_BYTES // (4 * features.shape[1]))
     for start in range(0, rows, step):
         yield slice(start, min(start + step, rows))

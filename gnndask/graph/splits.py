@@ -14,7 +14,7 @@ HELD_OUT = 0.2  # of each class, for validation and again for test
 SEED = 0
 
 
-def settle_labels(raw: RawGraph, optional: bool) -> tuple[Labels, np.ndarray]:
+def resolve_labels(raw: RawGraph, optional: bool) -> tuple[Labels, np.ndarray]:
     """The labels, with notes on what was assumed, and splits in which every node has one.
 
     Labels that are `optional`, as for prediction, are left out where they would be refused.
@@ -24,7 +24,7 @@ def settle_labels(raw: RawGraph, optional: bool) -> tuple[Labels, np.ndarray]:
         if isinstance(raw.labels, InputError):
             raise raw.labels
         if raw.labels is not None and raw.labels.names:
-            splits, notes = _settle_splits(raw, raw.labels)
+            splits, notes = _resolve_splits(raw, raw.labels)
             return replace(raw.labels, notes=(*raw.labels.notes, *notes)), splits
     except InputError as error:
         if not optional:
@@ -34,7 +34,7 @@ def settle_labels(raw: RawGraph, optional: bool) -> tuple[Labels, np.ndarray]:
     return none, np.full((raw.nodes, 1), NO_SPLIT, np.uint8)
 
 
-def _settle_splits(raw: RawGraph, labels: Labels) -> tuple[np.ndarray, list[str]]:
+def _resolve_splits(raw: RawGraph, labels: Labels) -> tuple[np.ndarray, list[str]]:
     unlabelled = labels.codes == NO_LABEL
     notes = []
     if count := int(unlabelled.sum()):
@@ -60,13 +60,13 @@ def _settle_splits(raw: RawGraph, labels: Labels) -> tuple[np.ndarray, list[str]
 
 
 def stratified_split(labels: np.ndarray) -> np.ndarray:
-    """Every class keeps at least one node for training."""
+    """Draw train, validation and test nodes by class. Each keeps at least one for training."""
     # A bit generator's raw stream is the part of NumPy's randomness that no release changes.
     shuffled = np.lexsort((np.random.PCG64(SEED).random_raw(len(labels)), labels))
     _, starts, sizes = np.unique(labels[shuffled], return_index=True, return_counts=True)
-    place = np.arange(len(labels)) - np.repeat(starts, sizes)
+    rank = np.arange(len(labels)) - np.repeat(starts, sizes)
     held_out = np.repeat(np.rint(HELD_OUT * sizes), sizes)
     split = np.empty(len(labels), np.uint8)
-    split[shuffled] = np.select([place < held_out, place < 2 * held_out], [VAL, TEST], TRAIN)
+    split[shuffled] = np.select([rank < held_out, rank < 2 * held_out], [VAL, TEST], TRAIN)
     split[labels == NO_LABEL] = NO_SPLIT
     return split

@@ -25,7 +25,7 @@ class Values:
     once: bool = False  # each value of the range appears once; checked by their sum
 
     def check(self, values: np.ndarray, origin: str, first: bool = True, last: bool = True) -> None:
-        """`first` and `last` say whether `values` reach the ends of the whole array."""
+        """Raise if `values` are out of range. `first`, `last`: they reach the array's ends."""
         if values.size == 0:
             return
         sound = self.least <= values.min() and values.max() <= self.most
@@ -44,6 +44,8 @@ class Values:
 
 
 class StoreFiles(Protocol):
+    """A store's files, on a local disk or behind fsspec."""
+
     location: str
 
     def read(self, name: str, start: int | None = None, stop: int | None = None) -> bytes: ...
@@ -70,6 +72,8 @@ def check_layout(found: Any, row_major: bool, shape: Shape, dtype: str, origin: 
 
 
 class LocalFiles:
+    """A store's files in a folder, whose arrays are memory-mapped."""
+
     def __init__(self, folder: Path) -> None:
         self.folder, self.location = folder, str(folder)
         self.mapped: Stats = {}

@@ -10,7 +10,7 @@ from gnndask.graph.graph import NO_LABEL, NO_SPLIT, SPLITS, Graph
 
 
 def summarize(graph: Graph) -> dict[str, Any]:
-    """Plain JSON values. Reads the node arrays, and no edge or feature."""
+    """A graph's statistics as JSON values. It reads the node arrays, and no edge or feature."""
     in_degrees = np.diff(np.asarray(graph.incoming.offsets))
     out_degrees = np.diff(np.asarray(graph.outgoing.offsets))
     labels = np.asarray(graph.labels)

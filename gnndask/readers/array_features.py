@@ -16,6 +16,8 @@ from gnndask.readers.type_names import name_types, type_name
 
 
 class NodeFeatures(NamedTuple):
+    """The nodes' feature matrix, with its columns' names and the nodes' types."""
+
     values: Any  # None where there are none
     names: tuple[str, ...] | None
     types: np.ndarray | None = None
@@ -47,7 +49,7 @@ def _types(node_type: Any, origin: str) -> tuple[np.ndarray, tuple[str, ...]]:
 def _by_type(
     x: Mapping[Any, Any], feature_names: Any, types: np.ndarray, names: tuple[str, ...], origin: str
 ) -> NodeFeatures:
-    """The types' columns lie side by side, in the order of the types."""
+    """Join each type's matrix into one, with their columns side by side in the types' order."""
     if not isinstance(feature_names, Mapping):
         raise InputError(f"{origin}: x is a dict by type, so feature_names should be one too.")
     own_names = {type_name(key): value for key, value in feature_names.items()}

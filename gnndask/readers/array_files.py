@@ -20,6 +20,8 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, O
 
 
 class ArrayFiles:
+    """The arrays of a folder or an `.npz`, by name."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         if path.is_dir():
@@ -61,7 +63,7 @@ class ArrayFiles:
 
 @contextmanager
 def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
-    """An archive within the size limit. Damage found while reading it is an `InputError`."""
+    """Open an archive, within the size limit. Damage found while reading is an `InputError`."""
     if not path.is_file():
         raise InputError(f"{path} is missing.")
     with path.open("rb") as file:
@@ -78,7 +80,7 @@ def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
 
 
 def _check_directory(archive: zipfile.ZipFile) -> None:
-    """The directory has no checksum, and damage to it would make an optional array vanish."""
+    """Check a zip's directory, which has no checksum: damage could hide an optional array."""
     for member in archive.infolist():
         archive.open(member).close()  # compares the name with the member's own header
         if _DIRECTORY_ENTRY in member.comment + member.extra:

@@ -14,7 +14,7 @@ from gnndask.graph.limits import check_limit
 from gnndask.graph.raw import Labels, counted
 from gnndask.readers.coercion import as_numbers, as_strings, distinct_texts, most_common
 from gnndask.readers.labels import BLANK_AMONG_NUMBERS, name_classes
-from gnndask.readers.targets import are_flags, from_listings, from_numbers, has_fractions
+from gnndask.readers.targets import are_flags, from_label_lists, from_numbers, has_fractions
 
 _row_name = "row {}".format
 
@@ -38,7 +38,7 @@ def read_y(y: np.ndarray, task: TaskName | None, given_names: Any, origin: str) 
 
     if width == 1:
         if task == "multi-label" and (numbers is None or not are_flags(numbers)):
-            listed = from_listings(*distinct_texts(y[:, 0]), origin, _row_name)
+            listed = from_label_lists(*distinct_texts(y[:, 0]), origin, _row_name)
             return listed if names is None else _named(listed, names, origin)
         if task == "classes" or numbers is None or (task is None and not has_fractions(numbers)):
             classes = name_classes(*distinct_texts(y[:, 0]), origin, _row_name, task is None)
@@ -52,7 +52,7 @@ def read_y(y: np.ndarray, task: TaskName | None, given_names: Any, origin: str) 
 
 
 def _numbers(y: np.ndarray, origin: str) -> np.ndarray:
-    """With NaN for None, empty text and the like."""
+    """`y` as numbers, with NaN for None, empty text and the like."""
     if y.dtype.kind in "biuf":
         return y
     codes, texts = distinct_texts(y.reshape(-1))
@@ -70,15 +70,15 @@ def _checked_names(given: Any, origin: str) -> tuple[str, ...]:
 
 
 def _named(labels: Labels, names: tuple[str, ...], origin: str) -> Labels:
-    """The labels are numbers into `names`, of which some may not occur."""
+    """Give numbered labels the user's `names`, of which some may not occur."""
     if unnamed := [n for n in labels.names if not n.isdecimal() or int(n) >= len(names)]:
         raise InputError(
             f"{origin} holds the label {unnamed[0]}, but there are {len(names)} classes, "
             "numbered from 0."
         )
-    places = [*map(int, labels.names)]
+    indices = [*map(int, labels.names)]
     if labels.targets is None:
-        return Labels(np.array([*places, NO_LABEL], np.int32)[labels.codes], names)
+        return Labels(np.array([*indices, NO_LABEL], np.int32)[labels.codes], names)
     targets = np.zeros((len(labels.codes), len(names)), np.float32)
-    targets[:, places] = labels.targets
+    targets[:, indices] = labels.targets
     return replace(labels, names=names, targets=targets)

@@ -159,7 +159,7 @@ def _highest_node(sources: np.ndarray, targets: np.ndarray) -> int:
 def check_ends(
     sources: np.ndarray, targets: np.ndarray, sizes: tuple[int, int], origin: str
 ) -> None:
-    """`sizes` count the nodes that sources and targets are numbered among."""
+    """Refuse edges whose ends are not nodes. `sizes` count the source and target nodes."""
 
     def strays(ends: np.ndarray, nodes: int) -> np.ndarray:
         outside = (ends < 0) | (ends >= nodes)

@@ -37,9 +37,9 @@ def as_numbers(values: Any, origin: str) -> np.ndarray:
         except (ValueError, TypeError, OverflowError):
             for index, value in np.ndenumerate(array):
                 if not _is_number(value):
-                    place = ", column ".join(map(str, index))
+                    where = ", column ".join(map(str, index))
                     raise InputError(
-                        f"{origin} holds {str(value)!r} in row {place}, which is not a number."
+                        f"{origin} holds {str(value)!r} in row {where}, which is not a number."
                     ) from None
     raise InputError(f"{origin} holds {array.dtype}, not real numbers.")
 
@@ -62,7 +62,7 @@ def most_common(names: Sequence[str]) -> str:
 
 
 def as_sparse(values: Any, origin: str) -> csr_array | None:
-    """None for anything that is not a SciPy or PyTorch sparse matrix."""
+    """A SciPy or PyTorch sparse matrix as CSR; None for anything else."""
     if str(getattr(values, "layout", "")).startswith("torch.sparse"):
         entries = values.detach().cpu().to_sparse_coo().coalesce()
         data, ends = as_numbers(entries.values(), origin), tuple(np.asarray(entries.indices()))
@@ -75,7 +75,7 @@ def as_sparse(values: Any, origin: str) -> csr_array | None:
 
 
 def checked_csr(data: Any, indices: Any, indptr: Any, shape: Any, origin: str) -> csr_array:
-    """A matrix from a file's parts. SciPy's own routines would trust its indices."""
+    """Build a CSR matrix from a file's arrays, checking the indices, which SciPy would trust."""
     data = as_numbers(data, origin)
     indices, indptr, shape = (as_array(part, origin) for part in (indices, indptr, shape))
     if not (

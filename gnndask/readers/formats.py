@@ -42,7 +42,7 @@ def read_path(
 
 
 def _read_arrays(path: Path, task: TaskName | None) -> RawGraph | None:
-    """None for a folder that can only hold tables."""
+    """Read any format but tables; None for a folder that holds no such format."""
     if Path(f"{path}{LUX_SUFFIX}").exists():
         return read_roc(path)
     if not path.is_dir():

@@ -13,7 +13,7 @@ from gnndask.readers.arrays import read_arrays
 
 
 def read_heterophily(files: ArrayFiles, task: TaskName | None) -> RawGraph:
-    """Edges are undirected and stored once, except in a file named `*_directed.npz`."""
+    """Read one graph. Its edges are undirected, unless the file is named `*_directed.npz`."""
     edges = files["edges"]
     if edges.ndim != 2 or edges.shape[1] != 2:
         raise InputError(f"{files.path}: edges has shape {edges.shape}; it should be (edges, 2).")

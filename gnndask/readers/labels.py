@@ -25,7 +25,7 @@ RowName = Callable[[int], str]
 def name_classes(
     codes: np.ndarray, texts: list[str], origin: str, row_name: RowName, assumed: bool = False
 ) -> Labels:
-    """`codes` index `texts`, the distinct labels as they were written.
+    """Number the classes. `codes` index `texts`, the distinct labels as they were written.
 
     Empty, NaN and −1 mean that the node has no label. `assumed` says that no task was given.
     """

@@ -80,7 +80,7 @@ def read_raw(
 
 
 def _check_same_task(found: TaskName, asked: TaskName | None, data: str | Path) -> None:
-    """A store has settled its task, and some formats only hold classes."""
+    """Refuse a `--task` other than the one that a store or a format fixes."""
     if asked not in (None, found):
         raise InputError(f"The task of {data} is {found}, and --task {asked} cannot change that.")
 
@@ -88,7 +88,7 @@ def _check_same_task(found: TaskName, asked: TaskName | None, data: str | Path) 
 def _read_named(
     data: str | Path, options: TableOptions, recipe: Recipe | None, task: TaskName | None
 ) -> RawGraph:
-    """A file or folder of that name comes before `demo` and the public data sets."""
+    """Read a path or, if there is no such path, the demo or the public data set of that name."""
     path, name = Path(data).expanduser(), str(data).lower()
     try:
         if is_store(data) or not (data and is_input(path)):

@@ -19,7 +19,7 @@ VALIDATION_NODES = 500  # those that follow the training nodes
 
 
 def read_planetoid(prefix: Path) -> RawGraph:
-    """`prefix` is the files' path up to the part, such as `cora/ind.cora`."""
+    """Read the files that start with `prefix`, such as `cora/ind.cora`."""
     y, tx, ty, allx, ally = (_matrix(Path(f"{prefix}.{part}")) for part in PARTS[1:6])
     listed, edge_index = _edges(Path(f"{prefix}.graph"))
     test = _test_rows(Path(f"{prefix}.test.index"))

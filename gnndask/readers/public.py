@@ -19,6 +19,8 @@ TIMEOUT_SECONDS = 30
 
 @dataclass(frozen=True)
 class Download:
+    """Where a public data set's files are."""
+
     base_url: str
     files: tuple[str, ...]
     inside: str = ""  # the graph's folder within a zip file

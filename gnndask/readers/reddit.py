@@ -27,7 +27,7 @@ def read_reddit(folder: Path) -> RawGraph:
 
 
 def _edge_index(files: ArrayFiles) -> np.ndarray:
-    """From what `scipy.sparse.save_npz` wrote. As in DGL and PyG, the values are not weights."""
+    """The edges in a file of `scipy.sparse.save_npz`. As in DGL and PyG, values are ignored."""
     if "row" in files:
         rows, columns = files["row"], files["col"]
         if rows.shape != columns.shape or rows.dtype != columns.dtype:

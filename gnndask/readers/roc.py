@@ -27,7 +27,7 @@ _MASK_WORDS = ("train", "val", "test", "none")
 def load_roc(
     prefix: str | Path, *, classes: int | None = None, recipe: Recipe | None = None
 ) -> Graph:
-    """`classes` is the last of ROC's `-layers`, so that a label is its own class number."""
+    """A graph from ROC's files. With `classes`, each label is its own class number."""
     return build_graph(read_roc(Path(prefix), classes), recipe=recipe)
 
 

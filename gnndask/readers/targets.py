@@ -1,4 +1,4 @@
-"""Settles what is to be predicted: a class, several labels, or numbers."""
+"""Decides what is to be predicted: a class, several labels, or numbers."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def has_fractions(values: np.ndarray) -> bool:
 def from_numbers(
     values: np.ndarray, names: Sequence[str], task: TaskName | None, origin: str, row_name: RowName
 ) -> Labels:
-    """`values` is [nodes, names], with NaN where there is none. Class numbers do not come here."""
+    """Labels from [nodes, names] one-hot rows, flags or amounts, with NaN for missing."""
     check_limit("targets", len(names), origin)
     notes: tuple[str, ...] = ()
     if task is None:
@@ -66,8 +66,8 @@ def from_numbers(
     return Labels(codes, tuple(names), task, targets, notes)
 
 
-def from_listings(codes: np.ndarray, texts: list[str], origin: str, row_name: RowName) -> Labels:
-    """`codes` index `texts` such as `x;y`. An empty one is unknown, and `[]` is none of them."""
+def from_label_lists(codes: np.ndarray, texts: list[str], origin: str, row_name: RowName) -> Labels:
+    """Multi-label targets from `texts[codes]` such as `x;y`. Empty is unknown; `[]` is none."""
     separator = next((s for s in SEPARATORS if any(s in text for text in texts)), SEPARATORS[0])
     listings = {
         code: _items(text.strip(), separator)
@@ -85,10 +85,10 @@ def from_listings(codes: np.ndarray, texts: list[str], origin: str, row_name: Ro
         names.sort(key=lambda name: (len(name), name))
     check_limit("targets", len(names), origin)
     check_memory(4 * len(codes) * len(names), f"Holding the {len(names):,} labels of each node")
-    place = {name: index for index, name in enumerate(names)}
+    index_of = {name: index for index, name in enumerate(names)}
     marks, known = np.zeros((len(texts), len(names)), bool), np.full(len(texts), NO_LABEL, np.int32)
     for code, items in listings.items():
-        marks[code, [place[item] for item in items]], known[code] = True, 0
+        marks[code, [index_of[item] for item in items]], known[code] = True, 0
     note = f"{origin} lists {counted(len(names), 'label')}, separated by {separator!r}."
     targets = marks[codes].astype(np.float32)
     return Labels(known[codes], tuple(names), "multi-label", targets, (note,))
@@ -129,7 +129,7 @@ def _from_one_hot(
 
 
 def _items(text: str, separator: str) -> list[str]:
-    """Also of `['x', 'y']`, which is how pandas and DuckDB write a list."""
+    """Split `x;y`, or `['x', 'y']` as pandas and DuckDB write a list, into its items."""
     if text.startswith("[") and text.endswith("]"):
         items = [item.strip().strip("'\"") for item in text[1:-1].split(separator)]
     else:

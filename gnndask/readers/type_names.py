@@ -16,7 +16,7 @@ NO_TYPE = ("", "nan", "<na>")
 
 
 def type_name(written: object) -> str:
-    """7, 7.0 and ' 7' are one type."""
+    """A type's canonical name: 7, 7.0 and ' 7' are one type."""
     text = written.decode(errors="replace") if isinstance(written, bytes) else str(written)
     return re.sub(r"^(-?[0-9]+)\.0*$", r"\1", normalize("NFC", text.strip()))
 
@@ -24,7 +24,7 @@ def type_name(written: object) -> str:
 def name_types(
     codes: np.ndarray, texts: Sequence[str], origin: str, row_name: Callable[[int], str]
 ) -> tuple[np.ndarray, tuple[str, ...]]:
-    """`codes` index `texts`, the distinct types. Integers sort by value, and names by letter."""
+    """Each node's type index, and the sorted names, from `texts[codes]`. Integers sort by value."""
     written = [type_name(text) for text in texts]
     if len(rows := np.flatnonzero(np.array([w.lower() in NO_TYPE for w in written], bool)[codes])):
         raise InputError(

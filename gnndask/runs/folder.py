@@ -106,7 +106,7 @@ class RunFolder:
                 "has stopped. If it was moved, give its new name as --out, with --resume."
             )
 
-    def cut_back(self, epochs: int) -> None:
+    def truncate(self, epochs: int) -> None:
         """Truncate the metrics to `epochs` lines, and remove half-written events and files."""
         for name, lines in ((METRICS, epochs), (EVENTS, None)):
             with self._appending(name) as file:

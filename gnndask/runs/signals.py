@@ -16,7 +16,7 @@ class Terminated(BaseException):
 
 
 @contextmanager
-def signals_held() -> Iterator[None]:
+def signals_deferred() -> Iterator[None]:
     """Defer SIGINT and SIGTERM to the end of the block, on the main thread."""
     held: list[int] = []
     try:

@@ -19,7 +19,7 @@ TENSORBOARD = "tensorboard"
 PREFIX = "events.out.tfevents."
 
 
-class Step(NamedTuple):
+class EpochScalars(NamedTuple):
     """One epoch's scalars, at TensorBoard's global step."""
 
     epoch: int
@@ -41,14 +41,16 @@ class EventFile:
         check_installed()
         self._guard = guard
         self._path = run / TENSORBOARD / f"{PREFIX}{time.time():.6f}.gnndask"
-        self._waiting: deque[Step] = deque()
+        self._waiting: deque[EpochScalars] = deque()
 
     def add(self, records: Sequence[Record]) -> None:
         """Queue epochs that have just ended. Their times are counted back from now."""
         ends = list(accumulate(each["train_seconds"] + each["eval_seconds"] for each in records))
         now = time.time()
         for record, end in zip(records, ends, strict=True):
-            self._waiting.append(Step(record["epoch"], now - ends[-1] + end, _scalars(record)))
+            self._waiting.append(
+                EpochScalars(record["epoch"], now - ends[-1] + end, _scalars(record))
+            )
 
     def write(self) -> None:
         """Append the queued epochs to the file. Another thread may add more meanwhile."""

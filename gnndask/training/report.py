@@ -15,10 +15,10 @@ from gnndask.training.invocation import invocation_of
 
 def write_report_of(folders: Sequence[Path], out: Path | None) -> Path:
     """Write the runs' HTML report and return its path. Only an earlier report is replaced."""
-    places = {Path(os.path.abspath(folder)): folder for folder in folders}  # noqa: PTH100
-    if len(places) > MOST_RUNS:
-        raise InputError(f"A report has at most {MOST_RUNS} runs, not {len(places)}.")
-    runs = [read_digest(folder, invocation_of) for folder in places.values()]
+    unique = {Path(os.path.abspath(folder)): folder for folder in folders}  # noqa: PTH100
+    if len(unique) > MOST_RUNS:
+        raise InputError(f"A report has at most {MOST_RUNS} runs, not {len(unique)}.")
+    runs = [read_digest(folder, invocation_of) for folder in unique.values()]
     names = run_names({run.place: run.place for run in runs})
     runs = [replace(run, name=names[run.place]) for run in runs]
     out = out or (folders[0] / REPORT if len(runs) == 1 else Path(REPORT))

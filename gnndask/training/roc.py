@@ -95,7 +95,7 @@ def train_roc(
     return run_job(job, graph, hops, placement, None, described, on_epoch)
 
 
-def place_on_gpus(placement: Placement, gpus: int | None) -> Placement:
+def with_roc_gpus(placement: Placement, gpus: int | None) -> Placement:
     """Apply ROC's count of GPUs, unless the placement already names a cluster or the CPU."""
     if gpus is None or placement.cluster_flags or placement.device == "cpu":
         return placement

@@ -104,7 +104,7 @@ class Run:
         folder.check_free()
         try:
             folder.claim()
-            folder.cut_back(0)
+            folder.truncate(0)
             folder.append(history)
             folder.save_result(self._model, self.summary)
         finally:

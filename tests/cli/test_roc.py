@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 import gnndask as gd
 from gnndask.cli.main import app
-from gnndask.training.roc import place_on_gpus
+from gnndask.training.roc import with_roc_gpus
 from gnndask.training.settings import Placement
 from tests.readers import writers
 from tests.reference.roc import DenseRoc
@@ -97,7 +97,7 @@ def test_rocs_machine_flags_are_accepted_and_one_epoch_is_the_default():
 )
 def test_the_count_of_gpus(asked, present, given, expected, warning, monkeypatch, caplog):
     monkeypatch.setattr("gnndask.training.roc.gpus_here", lambda required: present)
-    assert place_on_gpus(given, asked) == expected
+    assert with_roc_gpus(given, asked) == expected
     assert warning in caplog.text and bool(warning) == bool(caplog.text)
 
 

@@ -73,7 +73,7 @@ def exchanges(workers):
     for worker, exchange in zip(workers, pair, strict=True):
         plugin.installed(worker)
         worker.plugins[plugin.NAME].runs["run"] = plugin.WorkerRun(
-            "runner", "load", exchange, CpuBackend(1)
+            "run-id", "load", exchange, CpuBackend(1)
         )
     yield pair
     for worker in workers:

@@ -82,10 +82,8 @@ def test_local_workers_that_die_are_started_again(graph, tmp_path, monkeypatch, 
 
 def test_a_step_that_kills_its_worker_every_time_is_given_up(graph, monkeypatch):
     monkeypatch.setattr(runner, "LOSS_TRIES", 2)
-    placement, (job, hops) = (
-        Placement(workers=1, device="cpu"),
-        make_job(gd.GCN(), graph, Settings()),
-    )
+    placement = Placement(workers=1, device="cpu")
+    job, hops = make_job(gd.GCN(), graph, Settings())
     message = r"^Gave up after 2 tries in a row .* was lost.* Worker 0 was killed"
     with pytest.raises(gd.TrainingError, match=message), open_runner(placement, None) as workers:
         load_job(workers, job, graph, hops, placement)

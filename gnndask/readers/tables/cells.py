@@ -25,7 +25,7 @@ def is_list(kind: str) -> bool:
 
 
 def text(cell: str, kind: str) -> str:
-    """Never NULL. A float that is whole loses its '.0', since pandas turns ints into such."""
+    """SQL for a cell as text, never NULL. A whole float loses the '.0' that pandas gives ints."""
     if kind == TEXT:
         # Trimming is slow, and few cells need it.
         padded = " OR ".join(f"suffix({cell}, chr({code}))" for code in (32, 9, 160))
@@ -38,7 +38,7 @@ def text(cell: str, kind: str) -> str:
 
 
 def number(cell: str, kind: str, decimal_comma: bool) -> str:
-    """NULL unless the cell is a number, or true or false."""
+    """SQL for a cell as a number, with true and false as 1 and 0; otherwise NULL."""
     if is_numeric(kind) or kind == "BOOLEAN":
         return f"CAST({cell} AS DOUBLE)"
     written = text(cell, kind)
@@ -48,7 +48,7 @@ def number(cell: str, kind: str, decimal_comma: bool) -> str:
 
 
 def is_decimal_comma(written: str) -> str:
-    """True of 0,25 and 1,5, but not of 1,234, whose comma may separate thousands."""
+    """SQL that is true of 0,25 and 1,5, but not of 1,234, whose comma may mark thousands."""
     return rf"""(contains({written}, ',')
         AND regexp_full_match({written}, '[-+]?\d*,\d+([eE][-+]?\d+)?')
         AND NOT regexp_full_match({written}, '[-+]?[1-9]\d{{0,2}},\d{{3}}'))"""

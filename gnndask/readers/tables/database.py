@@ -19,7 +19,7 @@ MOST_THREADS = 4  # each takes a share of the working memory
 
 
 class Database:
-    """Users' text reaches SQL as parameters only; columns are named by position."""
+    """A DuckDB connection. Users' text reaches SQL as parameters only; columns go by position."""
 
     def __init__(self, connection: DuckDBPyConnection, scratch: Path) -> None:
         self.connection, self.scratch = connection, scratch
@@ -75,13 +75,13 @@ def reading(origin: str) -> Iterator[None]:
 
 def _cause(message: str) -> str:
     line = re.search(r"Error on Line: (\d+)", message)
-    place = f"line {line[1]}" if line else "a line"
+    where = f"line {line[1]}" if line else "a line"
     if "Expected Number of Columns" in message:
-        return f"{place} has too many cells. A cell that holds the separator needs quotes."
+        return f"{where} has too many cells. A cell that holds the separator needs quotes."
     if "unterminated quote" in message:
-        return f"{place} has a quote that is not closed, or text after a closing quote."
+        return f"{where} has a quote that is not closed, or text after a closing quote."
     if "Invalid unicode" in message or "codec can't decode" in message:
-        return f"{place} is not UTF-8 text. Save the file as UTF-8."
+        return f"{where} is not UTF-8 text. Save the file as UTF-8."
     if "state machine reached an invalid state" in message:
         return "it mixes kinds of line ending, or has a stray quote."
     summary = re.split(r"Possible (?:fixes|Solution)|\nLINE \d", message, flags=re.I)[0]

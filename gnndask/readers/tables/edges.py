@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class EdgeList:
+    """The edges as node numbers, in the files' order."""
+
     sources: np.ndarray
     targets: np.ndarray
     weights: np.ndarray | None
@@ -33,7 +35,7 @@ class EdgeList:
 def read_edges(
     database: Database, table: Table, roles: dict[str, int], node_origin: str, drop_unknown: bool
 ) -> EdgeList:
-    """Needs the table `ids`. Edges come back in the files' order."""
+    """Read the edges, joined with the table `ids` that `load_nodes` made."""
     nodes, id_bytes = database.first("SELECT count(*), sum(strlen(id)) FROM ids")
     database.allow_memory(BYTES_PER_NODE * nodes + 2 * id_bytes)
     starts = [0]
@@ -60,12 +62,12 @@ def read_edges(
     if strays and (not drop_unknown or strays == len(unknown)):
         edge = int(unknown.argmax())
         role = "source" if sources[edge] == UNKNOWN else "target"
-        place, name = cell(edge, role)
+        where, name = cell(edge, role)
         advice = "Add the nodes, or pass --drop-unknown-edges."
         if strays == len(unknown) > 1:
             advice = "No edge matches: check --id, --source and --target, and how ids are spelled."
         raise InputError(
-            f"{place}: the {role} {name!r} is not an id in {node_origin} "
+            f"{where}: the {role} {name!r} is not an id in {node_origin} "
             f"({counted(strays, 'such edge')}). {advice}"
         )
 
@@ -75,12 +77,12 @@ def read_edges(
         weights = found["comma_weight" if decimal_comma else "weight"]
         usable = (weights >= 0) & (weights <= np.finfo(np.float32).max)
         if len(bad := np.flatnonzero(~usable & ~unknown)):
-            place, written = cell(int(bad[0]), "weight")
+            where, written = cell(int(bad[0]), "weight")
             cause = cells.why_not_a_number(written, decimal_comma)
             if weights[bad[0]] < 0:
                 cause = f"holds {written}, and a weight must not be negative"
             raise InputError(
-                f"{place}: weight column {table.names[roles['weight']]!r} {cause} "
+                f"{where}: weight column {table.names[roles['weight']]!r} {cause} "
                 f"({counted(len(bad), 'such row')})."
             )
     if not strays:

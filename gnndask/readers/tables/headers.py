@@ -1,4 +1,4 @@
-"""Settles whether the first row of a text table is a header."""
+"""Decides whether the first row of a text table is a header."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from gnndask.errors import InputError
 from gnndask.graph.raw import listed
 from gnndask.readers.tables.database import Database
-from gnndask.readers.tables.layout import heads_numbers, is_number
+from gnndask.readers.tables.layout import has_text_above_numbers, is_number
 from gnndask.readers.tables.roles import (
     TableOptions,
     is_position,
@@ -25,7 +25,7 @@ def nodes_have_header(header_words: set[str]) -> IsHeader:
             and all(row[index : index + 1] != [cell] for row in rows[1:3])
             for index, cell in enumerate(rows[0])
         )
-        return named or rows[0][0] == "" or bool(heads_numbers(rows))
+        return named or rows[0][0] == "" or bool(has_text_above_numbers(rows))
 
     return decide
 
@@ -33,7 +33,7 @@ def nodes_have_header(header_words: set[str]) -> IsHeader:
 def edges_have_header(
     database: Database, header_words: set[str], options: TableOptions
 ) -> IsHeader:
-    """A row that names a node in the table `ids` is an edge."""
+    """The header test for an edge table: a row that names a node in `ids` is an edge."""
 
     def decide(rows: list[list[str]]) -> bool:
         first = rows[0]

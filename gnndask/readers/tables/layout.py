@@ -33,6 +33,8 @@ class _Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
+    """A text table's separator, and where its rows start."""
+
     separator: str | None  # None is any run of spaces and tabs
     skipped_lines: int
     titles: list[str]  # the skipped lines that are neither blank nor comments
@@ -64,7 +66,7 @@ def is_number(cell: str) -> bool:
     return re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", cell) is not None
 
 
-def heads_numbers(rows: Sequence[Sequence[str]]) -> bool | None:
+def has_text_above_numbers(rows: Sequence[Sequence[str]]) -> bool | None:
     """Whether the first row is text above every column of numbers; None if there are none."""
     tops = []
     for index, top in enumerate(rows[0]):
@@ -105,7 +107,7 @@ def _score(row: _Row, header_words: set[str]) -> int:
 
 
 def _first_row(rows: list[_Row], header_words: set[str]) -> int:
-    """Rows are passed over only when they cannot be data."""
+    """The index of the table's first row. Earlier ones are skipped only if they cannot be data."""
     scores = [_score(row, header_words) for row in rows[:PREAMBLE_ROWS]]
     best = scores.index(max(scores))
     header = rows[best]
@@ -121,6 +123,6 @@ def _first_row(rows: list[_Row], header_words: set[str]) -> int:
     width = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
     for index, row in enumerate(rows[:PREAMBLE_ROWS]):
         if row.filled > 1 and not (row.cells[0][:1] in ("#", "%") and len(row.cells) != width):
-            titled = heads_numbers([row.cells for row in rows[index:]])
+            titled = has_text_above_numbers([row.cells for row in rows[index:]])
             return index if titled or all(len(r.cells) != width for r in rows[:index]) else 0
     return 0

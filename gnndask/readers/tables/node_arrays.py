@@ -9,7 +9,7 @@ import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.graph.kinds import NodeType, TaskName
-from gnndask.graph.node_types import given_types, model_places
+from gnndask.graph.node_types import given_types, model_type_indices
 from gnndask.graph.raw import Labels, RawGraph, listed
 from gnndask.graph.recipe import Recipe
 from gnndask.readers.tables.database import Database
@@ -117,11 +117,11 @@ def _choose_columns(
 
 
 def _read_types(nodes: NodeTable, column: int | None, recipe: Recipe | None) -> TableTypes | None:
-    """In the model's order, if there is a model with types."""
+    """The nodes' types, numbered as in the recipe if it has types."""
     codes, names = (np.empty(0, np.uint8), ()) if column is None else read_types(nodes, column)
     if recipe is None or "types" not in recipe:
         return TableTypes(codes, names) if names else None
-    places = model_places(names, recipe, nodes.table.origin)
+    places = model_type_indices(names, recipe, nodes.table.origin)
     return TableTypes(places[codes], tuple(kind.name for kind in given_types(recipe)))
 
 

@@ -66,7 +66,7 @@ class NodeTable:
 
 
 def load_nodes(database: Database, table: Table, id_column: int) -> NodeTable:
-    """Also makes the table `ids`, of each node's `id` and number."""
+    """Load the database's table `nodes`, and make `ids`, of each node's `id` and number."""
     database.allow_memory(BYTES_PER_COLUMN * len(table.names))
     for index, part in enumerate(table.parts):
         into = "INSERT INTO nodes" if index else "CREATE TABLE nodes AS"
@@ -117,7 +117,7 @@ def read_types(nodes: NodeTable, column: int) -> tuple[np.ndarray, tuple[str, ..
 
 
 def read_split(nodes: NodeTable, column: int) -> np.ndarray | None:
-    """None if the column is empty throughout."""
+    """Each node's split from one column; None if it is empty throughout."""
     codes, words = nodes.distinct(column)
     splits = np.array([SPLIT_WORDS.get(word.strip().lower(), -1) for word in words])[codes]
     if len(bad := np.flatnonzero(splits < 0)):

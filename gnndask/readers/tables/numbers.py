@@ -31,7 +31,7 @@ class Census(NamedTuple):
 
     @property
     def is_numeric(self) -> bool:
-        """Mostly, so that a stray word among numbers is refused and does not drop the column."""
+        """Whether most cells are numbers. A stray word is then refused, and drops no column."""
         return self.usable > 0 and 2 * self.usable >= self.filled
 
     @property

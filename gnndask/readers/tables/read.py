@@ -18,7 +18,7 @@ from gnndask.graph.recipe import Recipe, check_recipe
 from gnndask.readers.tables.database import Database, open_database, reading
 from gnndask.readers.tables.edges import read_edges
 from gnndask.readers.tables.headers import edge_ends, edges_have_header, nodes_have_header
-from gnndask.readers.tables.layout import heads_numbers
+from gnndask.readers.tables.layout import has_text_above_numbers
 from gnndask.readers.tables.node_arrays import read_nodes
 from gnndask.readers.tables.roles import (
     EDGE_ROLES,
@@ -146,8 +146,8 @@ def _add_edges(
 
 
 def _check_first_row(table: Table, raw: RawGraph) -> None:
-    """In a node table of text alone, only an edge can show that the first row is a node."""
-    unsure = not table.has_header and heads_numbers(table.opening_rows) is None
+    """Refuse a text-only node table whose first row may be a header, as no edge names it."""
+    unsure = not table.has_header and has_text_above_numbers(table.opening_rows) is None
     if unsure and not (np.any(raw.sources == 0) or np.any(raw.targets == 0)):
         raise InputError(
             f"{table.origin}: the first row, {listed(table.opening_rows[0])}, may be a header or "

@@ -56,7 +56,7 @@ class TableOptions:
 
 
 def plain(name: str) -> str:
-    """'Node ID', 'node_id' and 'nodeId' are one name."""
+    """A column's name without case or punctuation: 'Node ID', 'node_id' and 'nodeId' are one."""
     return re.sub(r"[\W_]", "", name.lower())
 
 
@@ -79,7 +79,7 @@ def header_words(
 
 
 def find_column(names: Sequence[str], column: Column, by_position: bool = True) -> int | None:
-    """By the exact name, else by position, else by the name in another case or spacing."""
+    """A column's index, by exact name, else position, else name in another case or spacing."""
     if column in names:
         return names.index(column)
     if is_position(column):
@@ -111,7 +111,7 @@ def assign_roles(
     origin: str,
     optional: Collection[str] = (),
 ) -> dict[str, int]:
-    """By the options, else as in `earlier` (the model's own table), else by the usual names.
+    """Each role's column, by the options, else `earlier` (as in training), else usual names.
 
     Of several label columns this gives the first. An `optional` role is left out if in doubt.
     """
@@ -157,7 +157,7 @@ def assign_roles(
 
 
 def label_columns(names: Sequence[str], options: TableOptions, origin: str) -> list[int]:
-    """Those that the options ask for. A name may hold a comma itself."""
+    """The label columns that the options name. A name may itself hold a comma."""
     asked = _labels_asked(options)
     if isinstance(options.label, str) and len(asked) > 1 and options.label.strip() in names:
         asked = [options.label.strip()]

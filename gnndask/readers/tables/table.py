@@ -40,6 +40,8 @@ class Part:
 
 @dataclass(frozen=True)
 class Table:
+    """A table's columns, and a query for each of its files."""
+
     origin: str
     names: list[str]  # "0", "1" and so on where there is no header
     types: list[str]  # DuckDB's, or TEXT
@@ -52,7 +54,7 @@ class Table:
 def open_table(
     database: Database, source: Any, kind: str, header_words: set[str], is_header: IsHeader
 ) -> Table:
-    """`source` is a path, a glob, or a pandas or Arrow table; `kind` is "node" or "edge"."""
+    """Open a path, a glob, or a pandas or Arrow table. `kind` is "node" or "edge"."""
     if isinstance(source, str | os.PathLike):
         first, *others = [
             _open_file(database, path, header_words, is_header) for path in _paths(source)
@@ -131,7 +133,7 @@ def _opening(path: Path) -> Iterator[None]:
 
 
 def _check_gzip(file: Any, path: Path) -> None:
-    """Reading to the end tests the checksum, which DuckDB does not."""
+    """Read a gzip file to its end to test its checksum, which DuckDB does not."""
     while file.read(1 << 22):
         check_limit("unpacked bytes", file.tell(), str(path))
 
@@ -211,5 +213,5 @@ def _typed_table(database: Database, scan: str, parameters: tuple[str, ...], ori
 
 
 def _pattern(path: Path) -> str:
-    """DuckDB takes every path for a glob."""
+    """Escape a path for DuckDB, which takes every path for a glob."""
     return glob.escape(str(path.resolve()))

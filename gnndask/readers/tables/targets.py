@@ -15,7 +15,7 @@ from gnndask.readers.labels import name_classes
 from gnndask.readers.tables import cells
 from gnndask.readers.tables.nodes import NodeTable
 from gnndask.readers.tables.numbers import blank_cells, read_numbers, take_census
-from gnndask.readers.targets import are_flags, from_listings, from_numbers, has_fractions
+from gnndask.readers.targets import are_flags, from_label_lists, from_numbers, has_fractions
 
 # Such as 1,234.5 or 1.234,5. It is refused, and not taken for the name of a class.
 _GROUPED_AMOUNT = re.compile(r"[-+]?\d{1,3}((,\d{3})+\.|(\.\d{3})+,)\d+")
@@ -24,7 +24,7 @@ _GROUPED_AMOUNT = re.compile(r"[-+]?\d{1,3}((,\d{3})+\.|(\.\d{3})+,)\d+")
 def read_labels(
     nodes: NodeTable, columns: Sequence[int], task: TaskName | None, decimal_comma: bool
 ) -> Labels:
-    """`decimal_comma` says that the table's other numbers have one."""
+    """Read the label columns. `decimal_comma` says that the table's other numbers have one."""
     names = [nodes.table.names[column] for column in columns]
     origin = f"The label {'column' if len(names) == 1 else 'table of'} {listed(names, 4)}"
     if task == "classes" and len(columns) == 1:
@@ -40,7 +40,7 @@ def read_labels(
 
     if len(columns) == 1:
         if task == "multi-label" and (text.any() or not are_flags(values)):
-            return from_listings(*nodes.distinct(columns[0]), origin, nodes.place)
+            return from_label_lists(*nodes.distinct(columns[0]), origin, nodes.place)
         # A stray word among fractions is refused, and does not turn each number into a class.
         mostly_text = text.sum() >= np.isfinite(values).sum()
         if task is None and (mostly_text or not has_fractions(values)):

@@ -10,7 +10,7 @@ from scipy.sparse import issparse
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
-from gnndask.graph.neighbourhood import cut_out, hops_to, take
+from gnndask.graph.neighbourhood import hops_to, subgraph, take
 from gnndask.graph.reach import FAR, LARGEST_SUBSET, subset_sizes
 from gnndask.graph.shifts import unshifted
 from gnndask.graph.store import check_unchanged
@@ -73,7 +73,7 @@ class Probe:
         self.hops = hops[order]
         # Workers read a whole graph from its store, which beats being sent nearly all of it.
         if len(reached) <= LARGEST_SUBSET * graph.nodes:
-            graph = cut_out(graph, reached, hops == depth)
+            graph = subgraph(graph, reached, hops == depth)
             nodes, reached = np.searchsorted(reached, nodes), np.arange(len(reached))
         self._graph, self._neighbours = graph, reached[order]
         self._hops = np.full(graph.nodes, FAR, np.uint8)

@@ -29,8 +29,8 @@ class Monitors:
 
     def __init__(self, folder: Path | None, summary: dict[str, Any], guard: Guard) -> None:
         settings, self._folder, self._guard = summary["settings"], folder, guard
-        place = str(folder.resolve()) if folder else settings.get("model") or "run"
-        self._digester = Digester(place, invocation_of(settings), summary)
+        location = str(folder.resolve()) if folder else settings.get("model") or "run"
+        self._digester = Digester(location, invocation_of(settings), summary)
         self._lock, self._warned, self._closed = threading.Lock(), False, False
         wanted = settings.get("tensorboard")
         self._tensorboard = tensorboard.EventFile(folder, guard) if folder and wanted else None

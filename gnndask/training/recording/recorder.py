@@ -15,7 +15,7 @@ from gnndask.runs.files import unguarded
 from gnndask.runs.folder import Event, RunFolder
 from gnndask.runs.history import History
 from gnndask.runs.report.digest import INTERRUPTED
-from gnndask.runs.signals import signals_held
+from gnndask.runs.signals import signals_deferred
 from gnndask.runtime.job import Job, State
 from gnndask.runtime.records import Record
 from gnndask.runtime.runner import Runner
@@ -75,7 +75,7 @@ class Recorder:
         self._job, self._runner, folder = job, runner, self._folder
         self._checkpoint = with_weights(self._checkpoint, job, folder if self._resumed else None)
         with ExitStack() as stack:
-            with signals_held():
+            with signals_deferred():
                 self._update_summary("running")
                 earlier, self._saved_at = self._begin(folder) if folder else [], time.monotonic()
                 self._monitors = monitors = stack.enter_context(
@@ -108,7 +108,7 @@ class Recorder:
         if kind == "worker-lost":  # a store that is cut short ends the workers that read it
             check_unchanged(self._graph)
         event = {"time": time.time(), "epoch": self.state.epoch, "kind": kind, "message": message}
-        with signals_held():
+        with signals_deferred():
             if kind == "recovered":
                 self._checkpoint = self._checkpoint._replace(
                     recoveries=self._checkpoint.recoveries + 1
@@ -123,7 +123,7 @@ class Recorder:
     def record(self, state: State, records: list[Record]) -> None:
         assert self._monitors is not None
         check_unchanged(self._graph)  # or this round may have read other data
-        with signals_held():
+        with signals_deferred():
             if self._folder:
                 self._folder.append(records)
             before_last = self.state if self.state.epoch == self.pause_after else None
@@ -147,7 +147,7 @@ class Recorder:
             raise InputError(f"Another run has written to {folder.path} since this one started.")
         # First, so that no file ever counts on lines that have been cut off.
         folder.save(self._checkpoint, self.model, self.summary)
-        folder.cut_back(self.state.epoch)
+        folder.truncate(self.state.epoch)
         return folder.read_events()
 
     def _end(self, error: BaseException | None) -> None:
@@ -160,9 +160,9 @@ class Recorder:
             self._error = _message_of(error)
             event = "stopped", f"Stopped after epoch {epoch}. {self._error or INTERRUPTED}"
         with ExitStack() as last:
-            with signals_held():
+            with signals_deferred():
                 try:
-                    with suppress(TrainingError):  # the last room on a disk is for the checkpoint
+                    with suppress(TrainingError):  # a disk's last space is for the checkpoint
                         self.note(*event)
                     self._save("stopped")
                 except TrainingError as failure:
@@ -191,7 +191,7 @@ class Recorder:
                 traceback.clear_frames(error.__traceback__)
                 runner.recut(runner.partitioning)
             scored = runner.call(score_partition, lambda *_: (state,))[0]
-            with signals_held():
+            with signals_deferred():
                 self._save("stopped", scored)
         except Exception as failure:
             log.warning("Only each member's own scores are saved. %s", _message_of(failure))

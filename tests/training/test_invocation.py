@@ -47,12 +47,12 @@ def test_a_roc_run_is_repeated_with_its_own_flags(tmp_path):
 
 def test_what_came_from_python_is_said_to_have_no_command():
     graph = gd.from_arrays(**random_arrays(0))
-    recipe = invocation_of(gd.train(gd.GCN(), graph, epochs=0).summary["settings"])
-    assert recipe.command == "gnndask train DATA --model gcn --epochs 0"
-    assert "graph was made in Python" in recipe.note
+    invocation = invocation_of(gd.train(gd.GCN(), graph, epochs=0).summary["settings"])
+    assert invocation.command == "gnndask train DATA --model gcn --epochs 0"
+    assert "graph was made in Python" in invocation.note
     own = Written(lambda x, classes: gd.nn.linear(x, classes))
-    recipe = invocation_of(gd.train(own, graph, epochs=0).summary["settings"])
-    assert recipe.command is None and "model was written in Python" in recipe.note
+    invocation = invocation_of(gd.train(own, graph, epochs=0).summary["settings"])
+    assert invocation.command is None and "model was written in Python" in invocation.note
 
 
 @pytest.mark.parametrize(
@@ -64,5 +64,5 @@ def test_what_came_from_python_is_said_to_have_no_command():
     ],
 )
 def test_a_url_loses_its_secrets(data, shown):
-    recipe = invocation_of({"data": data, "model": "gcn"})
-    assert recipe.settings["data"] == shlex.split(recipe.command)[2] == shown
+    invocation = invocation_of({"data": data, "model": "gcn"})
+    assert invocation.settings["data"] == shlex.split(invocation.command)[2] == shown
