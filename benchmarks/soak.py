@@ -22,10 +22,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from unittest.mock import patch
 
-from gnndask.cluster.watch import in_background
-
 import gnndask as gd
 from benchmarks.workloads import print_table
+from gnndask.cluster.heartbeat_monitor import in_background
 from gnndask.cluster.runner import ClusterRunner
 from tests.cli.commands import PATIENCE, wait_until
 from tests.cluster.forked import cluster_across_hosts

@@ -23,7 +23,7 @@ from gnndask.graph.partition import Partitioning
 from gnndask.graph.shard import Shard
 from gnndask.runtime.job import State
 from gnndask.runtime.records import Record
-from gnndask.runtime.run_id import Arguments, LoadedJob
+from gnndask.runtime.runner import Arguments, LoadedJob
 
 MOST_NAMED = 4  # workers whose plans are described
 LARGEST_INLINE = 1 << 16  # bytes; a larger argument goes ahead of its task, and not inside it
