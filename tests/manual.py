@@ -3,13 +3,16 @@
 import re
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def code_blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)
 
 
 def run_example(page, containing):
     """The names that the page's one block of Python with this text defines."""
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)
-    (example,) = (block for block in blocks if containing in block)
+    (example,) = (block for block in code_blocks(page, "python") if containing in block)
     names = {"__name__": "__main__"}
     exec(example, names)
     return names
