@@ -1,19 +1,39 @@
 """The manual's examples run as they are written."""
 
 import re
+import shlex
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 
 import gnndask as gd
+from tests.cli.commands import gnndask
+from tests.emulation import emulated_cupy
 from tests.histories import ROUNDING, difference
-from tests.manual import ROOT, run_example
+from tests.manual import ROOT, code_blocks, run_example
 from tests.samples import random_arrays
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/models.md"])
 def test_the_python_example_on_the_demo_learns(page):
     assert run_example(page, '"demo"')["run"].summary["test"]["accuracy"] > 0.7
+
+
+def test_the_guides_commands_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)  # so that what --module adds is undone
+    for folder in ("datasets", "launch"):
+        (tmp_path / folder).symlink_to(ROOT / folder)
+    (tmp_path / "mine.py").write_text(*code_blocks("docs/guide.md", "python"))
+    for line in "".join(code_blocks("docs/guide.md", "sh")).replace("\\\n", "").splitlines():
+        with emulated_cupy() if "--device cuda" in line else nullcontext():
+            done = gnndask(*shlex.split(line)[1:])
+        assert not done.returncode, f"{line}\n{done.stderr}"
+    for run in ("first", "two", "gpu", "budget", "mine"):
+        assert gd.load_run(f"runs/{run}").summary["test"]["accuracy"] > 0.6
+    nodes = (ROOT / "datasets/example/nodes.csv").read_text().splitlines()
+    assert len((tmp_path / "runs/predictions.csv").read_text().splitlines()) == len(nodes)
 
 
 def appnp_in_pyg(layers, x, edges, linear, _):
@@ -65,7 +85,16 @@ def test_the_built_in_gcnii_is_the_manuals():
     np.testing.assert_equal(found, expected)
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
 def test_links_between_pages_lead_somewhere():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("datasets/*.md")):
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8")):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+    folders = ("", "docs/", "datasets/", "launch/")
+    for page in (page for folder in folders for page in ROOT.glob(f"{folder}*.md")):
+        text = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.S)
+        for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+            target = page.parent / file if file else page
+            assert target.exists(), f"{page.name}: {file}"
+            assert not anchor or anchor in anchors(target), f"{page.name}: {file}#{anchor}"
