@@ -18,7 +18,7 @@ LARGEST_SPAN = 1 << 21  # bytes: of one request to read ahead, and of one read t
 
 
 class DiskOffload:
-    """The file has no name, so the system removes it however the process ends."""
+    """The `OffloadSpace` in a nameless file, which is removed however the process ends."""
 
     def __init__(self, nbytes: int, scratch: Path | None) -> None:
         self._folder = folder = scratch or Path(tempfile.gettempdir())
@@ -74,11 +74,8 @@ class DiskOffload:
         left = array.data.cast("B") if array.size else memoryview(b"")
         try:
             while left:
-                if not (
-                    moved := (os.pwritev if writing else os.preadv)(
-                        self._descriptor, [left], offset
-                    )
-                ):
+                move = os.pwritev if writing else os.preadv
+                if not (moved := move(self._descriptor, [left], offset)):
                     raise OSError("it is cut short")
                 left, offset = left[moved:], offset + moved
         except OSError as error:

@@ -36,5 +36,5 @@ def pass_salt(seed: int, passes: int) -> int:
 
 
 def threshold(rate: float) -> int:
-    """For a rate in [0, 1)."""
+    """The hash below which an element is dropped, for a rate in [0, 1)."""
     return int(rate * 2**32)

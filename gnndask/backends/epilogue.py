@@ -31,6 +31,8 @@ class Spread(IntEnum):
 
 
 class EpilogueOp(NamedTuple):
+    """One pointwise op of an epilogue, with its operand or constant."""
+
     code: Code
     operand: Any = None  # a device array, in the backend's dtype or bfloat16
     spread: Spread = Spread.FULL

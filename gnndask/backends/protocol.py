@@ -69,7 +69,7 @@ class Attention(NamedTuple):
 
 
 class RowIndex(NamedTuple):
-    """Rows of a matrix, as int32 that rise but for any −1."""
+    """Which rows of a matrix to fetch, as ascending int32, with −1 for a row of zeros."""
 
     on_host: np.ndarray
     on_device: Array
@@ -97,10 +97,12 @@ class OffloadSpace(Protocol):
         """Row r is row index[r] of the matrix at `offset`, or zeros for −1. `array` is *stored*."""
 
     def expect(self, offset: int, nbytes: int) -> None:
-        """These bytes will be asked for next, so their fetching may start beside other work."""
+        """Prefetch these bytes, which will be asked for next, beside other work."""
 
 
 class Backend(Protocol):
+    """A device: its memory, its stream of work, and its kernels."""
+
     dtype: np.dtype
     name: str  # the device in words; workers on the same GPU give the same name
     threads: int  # how many chunks run at once
@@ -110,7 +112,7 @@ class Backend(Protocol):
     # Memory and scheduling
 
     def active(self) -> AbstractContextManager[object]:
-        """Everything below is called inside this, from any one thread at a time."""
+        """Make the device current. All else is called inside this, by one thread at a time."""
 
     def free_bytes(self) -> int: ...
 
@@ -121,18 +123,18 @@ class Backend(Protocol):
         """
 
     def edge_bytes(self, rows: int, edges: int, weighted: bool) -> int:
-        """What `edges` holds for an adjacency of this size."""
+        """The device memory that `edges` takes for an adjacency of this size."""
 
     def open_offload(
         self, nbytes: int, batch_bytes: int, scratch: Path | None, memory_limit: int | None = None
     ) -> OffloadSpace:
-        """Any files are in `scratch`, and go when it does. Refused if there is no room.
+        """Open an offload space, or refuse if it does not fit. Its files are in `scratch`.
 
         `memory_limit` is the most that this process may hold of the host's memory.
         """
 
     def allocate(self, nbytes: int) -> Array:
-        """Uninitialised uint8, aligned to 256 bytes."""
+        """Allocate uninitialised uint8, aligned to 256 bytes."""
 
     def upload(self, host: np.ndarray) -> Array:
         """A contiguous device array for reading only; it may share the host's memory."""
@@ -186,10 +188,10 @@ class Backend(Protocol):
     # Structures that are built once
 
     def epilogue(self, ops: Sequence[EpilogueOp]) -> Epilogue:
-        """At most MAX_EPILOGUE_OPS, and perhaps none."""
+        """Encode a chain of up to MAX_EPILOGUE_OPS ops for this device. It may be empty."""
 
     def edges(self, adjacency: Adjacency, sources: int) -> Edges:
-        """Row r of `adjacency` lists the rows, below `sources`, that are summed into row r."""
+        """Upload an adjacency, whose row r lists the rows, below `sources`, to sum into row r."""
 
     def sparse(self, matrix: csr_array, input_rows: np.ndarray, transposed: bool) -> Sparse:
         """A [nodes, features] matrix, used as it is or transposed. `input_rows` keys dropout."""
@@ -293,10 +295,9 @@ class Backend(Protocol):
         weights: Array,
         form: tuple[float, float] = (0.0, 0.0),
     ) -> None:
-        """As above, for targets y of 0 or 1. A row's loss is the mean over its columns of
+        """Like `softmax_cross_entropy`, for targets of 0 or 1 in each column.
 
-        that of two classes with the logits (0, logit) and the weights (1, weight).
-
+        A row's loss is the mean two-class loss, with logits (0, logit) and weights (1, weight).
         A label is predicted where its logit is positive, and a row is correct if all its labels
         are. A label's count of correct nodes is of those that have it and are predicted to.
         """
@@ -312,9 +313,8 @@ class Backend(Protocol):
         weights: Array,
         form: tuple[float, float] = (math.inf, 1.0),
     ) -> None:
-        """As above, but no row is correct. With e = √weight · |output − target| and the `form`
-
-        (δ, c), a row's loss is the mean of c · e² up to e = δ, and of c · δ · (2e − δ) beyond.
+        """The regression losses. With e = √weight · |output − target| and the `form` (δ, c),
+        a row's loss is the mean of c · e² up to e = δ, and of c · δ · (2e − δ) beyond.
         """
 
     def pool_members(self, logits: Array, out: Array, exclusive: bool) -> None:

@@ -12,14 +12,14 @@ from gnndask.options import Options, choice, flag, option
 
 @dataclass(frozen=True)
 class Loss(ABC):
-    """Its fields are named as in `LossOptions`."""
+    """A loss function and its settings, whose fields are named as in `LossOptions`."""
 
     name: ClassVar[str]
     tasks: ClassVar[tuple[str, ...]]
 
     @abstractmethod
     def scalars(self) -> tuple[float, float]:
-        """What its task's kernel is given as `form`."""
+        """The two numbers that select this loss in its task's kernel, as `form`."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,8 @@ LOSSES: dict[str, type[Loss]] = {
 
 @dataclass(frozen=True)
 class LossOptions(Options):
+    """The options that choose a loss and set it up."""
+
     loss: choice(LOSSES) | None = option(  # type: ignore[valid-type]
         None, "Training", "By default cross-entropy, and mse for regression."
     )
@@ -88,7 +90,7 @@ class LossOptions(Options):
     )
 
     def loss_for(self, task: str) -> Loss:
-        """Refuses a loss that is not the task's, and a setting that is not the loss's."""
+        """Build the chosen loss. Refuses one of another task, or another loss's setting."""
         kind = LOSSES[self.loss or TASKS[task].loss]
         if task not in kind.tasks:
             fitting = ", ".join(name for name, each in LOSSES.items() if task in each.tasks)

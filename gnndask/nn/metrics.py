@@ -13,7 +13,7 @@ from gnndask.nn.tasks import CLASSIFICATION, REGRESSION, TASKS, MultiLabel
 
 
 class MetricSums(NamedTuple):
-    """Sums over some nodes, of which there is at least one."""
+    """The sums over a split's nodes that its metrics are computed from."""
 
     loss: float
     correct: float
@@ -25,6 +25,8 @@ class MetricSums(NamedTuple):
 
 @dataclass(frozen=True)
 class Metric:
+    """A score of a split, computed from its metric sums or by ranking its nodes."""
+
     name: str  # as in --metric
     title: str
     tasks: tuple[str, ...]
@@ -42,7 +44,7 @@ class Metric:
 
 
 def macro_f1(counts: Any) -> float:
-    """The mean over the classes that are labelled or predicted, as in scikit-learn."""
+    """F1, averaged over the classes that are labelled or predicted, as in scikit-learn."""
     correct, predicted, labelled = counts
     seen = predicted + labelled > 0
     return (2 * correct[seen] / (predicted + labelled)[seen]).mean() if seen.any() else 0.0
@@ -61,7 +63,7 @@ def _mae(sums: MetricSums) -> float:
 
 
 def _r2(sums: MetricSums) -> float:
-    """The mean over the targets that vary."""
+    """R², averaged over the targets that vary."""
     _, squared, targets, squared_targets = sums.by_output
     spread = squared_targets - targets**2 / sums.total
     varies = spread > 1e-12 * squared_targets

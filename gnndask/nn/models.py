@@ -88,6 +88,8 @@ class GCN(Stack):
 
 @dataclass(frozen=True)
 class Pooling(Stack):
+    """A stack whose convolution has a choice of aggregation."""
+
     aggregation: Literal["mean", "sum", "max", "min"] | None = option(
         None, "Model", "Of the neighbours; by default, the mean in sage and the sum in gin."
     )

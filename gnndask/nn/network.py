@@ -23,11 +23,13 @@ class Model(ABC):
 
     @abstractmethod
     def forward(self, x: Value, classes: int) -> Value:
-        """From the features to a logit per class, or a number per target."""
+        """Map the features to a logit per class, or a number per target."""
 
 
 @dataclass(frozen=True)
 class Network:
+    """A traced model: the graph of values that ends in its logits."""
+
     logits: Value
 
     @classmethod
@@ -42,7 +44,7 @@ class Network:
         frozen: Sequence[str] = (),
         rescaled: bool = False,
     ) -> Network:
-        """`member_columns` has each member's features, with None for all of them."""
+        """Run a model's `forward` for each member. `member_columns` of None are all features."""
         members = []
         for member, columns in enumerate(member_columns):
             x = ops.Features(features if columns is None else len(columns), columns)()
@@ -86,7 +88,7 @@ class Network:
         return any(value.op == ops.Aggregate("gcn") for value in in_order([self.logits]))
 
     def to_data(self) -> list[dict[str, Any]]:
-        """One JSON object per value, the logits last. Inputs are indices in this list."""
+        """One JSON object per value, the logits last. Inputs are indices into this list."""
         indices = {value: index for index, value in enumerate(in_order([self.logits]))}
         return [
             {

@@ -17,6 +17,8 @@ class Matrix(NamedTuple):
 
 
 class Sizes(NamedTuple):
+    """The sizes that an op's cost is computed from."""
+
     rows: int  # that the op goes through
     inputs: Sequence[Matrix]
     output: Matrix
@@ -24,6 +26,8 @@ class Sizes(NamedTuple):
 
 
 class Cost(NamedTuple):
+    """The arithmetic and memory traffic of an op on one worker."""
+
     flops: float = 0.0  # of a dense product
     passes: float = 0.0  # over its first input, each about as long as a copy
     gathered: float = 0.0  # bytes of rows that are read through edges
@@ -44,7 +48,7 @@ class Batched(Protocol):
 
     @property
     def array(self) -> Any:
-        """All of it, on the device."""
+        """The whole array, on the device."""
 
     @property
     def width(self) -> int: ...
@@ -65,13 +69,13 @@ class Operands(Protocol):
     nodes: int  # in the whole graph
 
     def epilogue(self, empty: bool = False) -> Any:
-        """The op's own fused pointwise ops, or none."""
+        """The backend's encoding of the op's fused epilogue, or of an empty one."""
 
     def index(self) -> Batched | None:
         """Where each row is in the first input, if that is on other nodes."""
 
     def node_array(self, name: str) -> Batched:
-        """The nodes' "labels", "targets" or "splits"."""
+        """The batch's rows of the nodes' "labels", "targets" or "splits"."""
 
     def constant(self, values: tuple[float, ...]) -> Any: ...
 
@@ -95,4 +99,4 @@ class Operands(Protocol):
         """The arguments of a kernel over neighbourhoods, as in `backends/protocol.py`."""
 
     def transfer(self) -> Launch:
-        """The copy between the device and the level below that this step is."""
+        """The launch of this step's copy to or from the offload space."""

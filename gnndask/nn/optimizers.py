@@ -31,7 +31,7 @@ class AdamScalars(NamedTuple):
 
 
 class SgdScalars(NamedTuple):
-    """With g as in Adam:  velocity = momentum · velocity + g;  p −= lr · velocity"""
+    """The SGD kernel's scalars. With g as in Adam:  v = momentum · v + g;  p −= lr · v"""
 
     gradient_scale: float
     weight_decay: float
@@ -41,7 +41,7 @@ class SgdScalars(NamedTuple):
 
 @dataclass(frozen=True)
 class Optimizer(ABC):
-    """Its state starts as zeros, and its kernel updates that and the parameters in one pass."""
+    """An update rule. Its kernel updates its state, at first zeros, and the parameters."""
 
     kernel: ClassVar[str]  # the backend's method
     slots: ClassVar[int]  # values of state per parameter

@@ -7,6 +7,8 @@ from gnndask.graph.kinds import TaskName
 
 
 class Task(ABC):
+    """A kind of prediction, with its loss kernel and its default loss and metric."""
+
     name: TaskName
     output: str  # what one of the model's outputs stands for
     truth: str  # the shard's array that the loss compares them with

@@ -17,6 +17,8 @@ _current: ContextVar["Tracing"] = ContextVar("tracing")
 
 @dataclass
 class Tracing:
+    """The context of one call of a model's `forward`, which numbers and names what it makes."""
+
     node_types: Sequence[NodeType] = ()
     member: int | None = None
     frozen: Sequence[str] = ()  # patterns of names
@@ -51,7 +53,7 @@ def tracing() -> Tracing:
 
 
 def is_named_by(op: ops.Parameter, pattern: str) -> bool:
-    """A pattern may hold * and ?, and `convs.0` also names all under it."""
+    """Whether a pattern matches a parameter. It may hold * and ?; `a.0` covers `a.0.bias`."""
     names, patterns = (op.name, op.own_name), (pattern, f"{pattern}.*")
     if any(f"{name}.".startswith(f"{pattern}.") for name in names):  # a name may hold brackets
         return True

@@ -36,6 +36,8 @@ Rows = Nodes | int
 
 
 class Shape(NamedTuple):
+    """A value's rows and width."""
+
     rows: Rows
     width: int
 

@@ -1,4 +1,4 @@
-"""Keep each buffer, make it again, or offload it: whichever is quickest within a budget.
+"""Store each buffer, recompute it, or offload it: whichever is quickest within a budget.
 
 The search is greedy. It changes no exchange, so each worker decides for itself. Its rates are fixed
 and not measured, so that the same run gets the same plan.
@@ -26,6 +26,8 @@ SEARCH_STEPS = 4000  # a plan gets as many tries as this over its steps, which t
 
 @dataclass(frozen=True)
 class Budget:
+    """The bytes that are free, and how to measure a plan against them."""
+
     free: int
     need: Callable[[Plan], int]  # all that a worker would hold with a plan
     extent: Callable[[Plan], Extent]
@@ -37,14 +39,14 @@ def tightest(plan: Plan) -> Plan:
 
 
 def fit(plan: Plan, budget: Budget) -> Plan | None:
-    """None if even the tightest plan is too large."""
+    """The quickest plan found within the budget, or None if even the tightest is too large."""
     if budget.need(plan) <= budget.free:
         return plan
     if budget.need(least := tightest(plan)) > budget.free:
         return None
     plan = _with_fitting_batches(plan, budget)
     best = _search(plan, budget) or least
-    # A GPU's batches take so much room that more launches may cost less than more copies.
+    # A GPU's batches take so much memory that more launches may cost less than more copies.
     while plan.request.device == "cuda" and (rows := (plan.batch_rows or 0) // 2) >= FULL_GPU_BATCH:
         plan = replace(plan, batch_rows=rows)
         if not any(isinstance(step.op, Move) for step in best.steps):
@@ -85,7 +87,7 @@ def _with_fitting_batches(plan: Plan, budget: Budget) -> Plan:
 
 
 def _seconds(plan: Plan, budget: Budget) -> float:
-    """Of an epoch, less the work over edges, which is the same in every plan."""
+    """An epoch's predicted time, less the work over edges, which is the same in every plan."""
     works = stage_work(plan, budget.extent(plan), lambda _: 0, 0.0)
     return sum(
         work.seconds(budget.rates)

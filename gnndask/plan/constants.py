@@ -17,7 +17,7 @@ def constant_values(program: Program) -> set[Value]:
 
 
 def hoisted_values(program: Program) -> set[Value]:
-    """The constants, but for mere selections of rows: those cost more to hold than to make."""
+    """The constants to compute once. Selections of rows cost more to hold than to make."""
 
     def selects(value: Value) -> bool:
         op = value.op

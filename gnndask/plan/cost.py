@@ -25,7 +25,7 @@ GPU_LAUNCHES = 2e5  # a second
 
 @dataclass(frozen=True)
 class Rates:
-    """Of one worker, per second."""
+    """How much work of each kind one worker does in a second."""
 
     flops: float
     streamed: float  # bytes read and written in order
@@ -43,7 +43,7 @@ class Rates:
         return cls(threads * 7e10, memory, memory)
 
     def shared(self, workers: int) -> "Rates":
-        """Each has its own interpreter, and so launches no fewer kernels."""
+        """The rates of one of several workers on a device. Each launches kernels as quickly."""
         parts = {name: rate / workers for name, rate in vars(self).items()}
         return replace(Rates(**parts), launches=self.launches)
 
@@ -54,6 +54,8 @@ class Rates:
 
 
 class DataSheet(NamedTuple):
+    """A GPU's published peak rates and memory."""
+
     name: str
     teraflops: tuple[float, float, float]  # dense, in each precision
     bandwidth: float
@@ -61,7 +63,7 @@ class DataSheet(NamedTuple):
     bus: float  # to the host, each way
 
     def rates(self, precision: Precision) -> Rates:
-        """At the shares of its data sheet that an H200 reached; see docs/scaling.md."""
+        """Its rates, at the shares of its peaks that an H200 reached; see docs/scaling.md."""
         plain, *_ = self.teraflops
         at, bus = get_args(Precision).index(precision), BUS_SHARE * self.bus
         flops = 1e12 * max(PRODUCT_SHARES[at] * self.teraflops[at], PRODUCT_SHARES[0] * plain)
@@ -80,6 +82,8 @@ GPUS = {
 
 @dataclass
 class Work:
+    """The arithmetic, memory traffic and launches of a stage."""
+
     flops: float = 0.0  # of dense products
     multiplied: float = 0.0  # bytes that a GPU's products read and write, beside their arithmetic
     skipping_flops: float = 0.0  # on the non-zeros, where zeros are skipped
@@ -99,7 +103,7 @@ class Work:
         return products + max(streamed, gathered) + moved + self.launches / rates.launches
 
     def floor(self, rates: Rates) -> float:
-        """If arithmetic ran at BLAS's rate, all reuse hit the cache, and the two overlapped."""
+        """The least seconds: arithmetic at BLAS's rate, overlapped with perfectly cached reads."""
         additions = self.gathered / 4  # each takes the place of a multiply-add
         flops = self.flops + self.skipping_flops + 2 * additions
         return max(flops / rates.flops, (self.streamed + self.multiplied) / rates.streamed)
@@ -111,7 +115,7 @@ def stage_work(
     edges_of: Callable[[SpMM | NeighbourReduce], int],
     feature_density: float,
 ) -> dict[Stage, Work]:
-    """Adds up what each op says that it costs, as this plan's kind of device would bear it."""
+    """The work in each stage: the sum of its ops' costs, on the plan's kind of device."""
     on_cpu, works = plan.request.device == "cpu", {}
 
     @cache

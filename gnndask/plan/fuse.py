@@ -9,7 +9,7 @@ from gnndask.plan.program import Program, count_uses, rewrite
 
 
 def fuse(program: Program, hoisted: set[Value], chains: bool) -> Program:
-    """Without `chains`, each such op is a kernel of its own."""
+    """Rewrite such ops as `Fused` ones. Without `chains`, each is a kernel of its own."""
     uses = count_uses(program)
 
     def rule(old: Value, value: Value) -> Value | None:
@@ -25,7 +25,7 @@ def fuse(program: Program, hoisted: set[Value], chains: bool) -> Program:
             )
 
         def operand(side: int) -> Value:
-            """A selection of rows is read in place."""
+            """An input of the op, looking through a `Take`, which a kernel does as it reads."""
             selects = isinstance(old.inputs[side].op, ops.Take) and old.inputs[side].width > 1
             return value.inputs[side].inputs[0] if chains and selects else value.inputs[side]
 

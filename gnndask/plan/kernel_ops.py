@@ -1,4 +1,4 @@
-"""Ops that only the planner makes. They and those that it leaves alone have kernels."""
+"""The ops that the planner lowers a model to. Each maps onto a kernel or a transfer."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ CACHE_LINE = 64  # bytes: the least that reading a row costs
 
 @dataclass(frozen=True)
 class DegreeScale(Op):
-    """One column: d^-½ for GCN, else 1/d. Zero where d is."""
+    """A column of each node's normaliser: d^-½ for GCN, else 1/d, and zero for d = 0."""
 
     gcn: bool
 
@@ -44,7 +44,7 @@ class SendHalo(Op):
 
 @dataclass(frozen=True)
 class NeighbourReduce(Op):
-    """Runs the kernel of an op over edges.
+    """A non-linear reduction over each row's edges, such as attention, by `op`'s kernel.
 
     Its inputs are the halos, if there are any, of `matrices` matrices that are read through the
     edges; those matrices; and the ones that are read at the rows themselves.
@@ -73,7 +73,7 @@ class NeighbourReduce(Op):
 
 @dataclass(frozen=True, kw_only=True)
 class Fused(Op):
-    """Makes rows from its first input and passes them through `epilogue`, which take the others.
+    """Makes rows from its first input and applies an `epilogue`, whose ops take the others.
 
     A per-node input that is on other nodes than the result is read as `Take` would read it.
     """
@@ -109,7 +109,7 @@ class Map(Fused):
 
 @dataclass(frozen=True, kw_only=True)
 class SpMM(Fused):
-    """Sums packed rows over edges: those within the worker, or those from the halo."""
+    """Sparse-dense product: sums packed rows over the worker's own edges, or the halo's."""
 
     edges: EdgeSet
     from_halo: bool = False
@@ -140,7 +140,7 @@ class Move(Op):
 
 @dataclass(frozen=True)
 class Fetch(Move):
-    """From the offload space. Rows that are on other nodes are read as `Take` would read them."""
+    """Copies from the offload space. Rows on other nodes are read as `Take` would read them."""
 
     def cost(self, sizes: Sizes) -> Cost:
         return Cost(fetched=min(sizes.rows, sizes.inputs[0].rows) * sizes.inputs[0].row_bytes)
@@ -148,7 +148,7 @@ class Fetch(Move):
 
 @dataclass(frozen=True)
 class Offload(Move):
-    """To the offload space."""
+    """Copies to the offload space."""
 
     def cost(self, sizes: Sizes) -> Cost:
         return Cost(offloaded=sizes.output.nbytes)

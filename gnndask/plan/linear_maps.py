@@ -14,7 +14,7 @@ WIDEST_MERGE = 128
 
 
 def _dropped_features(value: Value) -> ops.Dropout | None:
-    """If the value is the features, perhaps after one dropout: that dropout."""
+    """The dropout on a value that is the features (of rate 0 if it has none), or else None."""
     if isinstance(value.op, ops.Features):
         return ops.Dropout(0.0, 0)
     if isinstance(value.op, ops.Dropout) and isinstance(value.inputs[0].op, ops.Features):
@@ -98,7 +98,7 @@ def _groups(program: Program, backward: bool) -> list[list[Value]]:
 
 
 def _merge(program: Program, groups: list[list[Value]]) -> Program:
-    """No group's last inputs may depend on any group."""
+    """Replace each group by one wider product. No group's last inputs may depend on a group."""
     parts = {}
     for group in groups:
         joined = ops.Join()(*(value.inputs[-1] for value in group))

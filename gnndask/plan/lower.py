@@ -10,7 +10,7 @@ from gnndask.plan.request import Request
 
 
 def slice_columns(program: Program) -> Program:
-    """Each column of an aggregation or a maximum depends on that column alone."""
+    """Split each wide aggregation or maximum into one op per slab of columns."""
 
     def rule(_: Value, value: Value) -> Value | None:
         slabs, width = slab_shape("cpu", max(1, value.width))
@@ -45,7 +45,7 @@ def lower(program: Program, request: Request) -> Program:
 
 
 def _aggregate(op: ops.Aggregate, x: Value, request: Request) -> Value:
-    """Normalising is scaling rows before and after, so an unweighted graph needs no edge values."""
+    """Lower an aggregation to `SpMM`s. Scaling rows before and after spares edge values."""
     gcn = op.kind == "gcn"
     if gcn or (op.kind == "mean" and op.transposed):
         x = _scaled(x, gcn)

@@ -1,4 +1,4 @@
-"""Give every buffer its place, once: those whose lives don't overlap share memory."""
+"""Give every buffer its offset, once: those whose lifetimes don't overlap share memory."""
 
 from bisect import insort
 from collections.abc import Hashable, Mapping
@@ -32,7 +32,7 @@ class Batching(Protocol):
 
 @dataclass(frozen=True)
 class Extent:
-    """The sizes on one worker."""
+    """The row counts, halo sizes and batch sizes of one worker."""
 
     cuts: Mapping[Nodes, tuple[int, ...]]  # for each set of nodes, where its partitions lie
     halos: Mapping[EdgeSet, tuple[int, int]]  # rows sent, and rows received
@@ -48,6 +48,8 @@ class Extent:
 
 
 class Life(NamedTuple):
+    """When a buffer is first and last needed, and its size."""
+
     first: int
     last: int
     nbytes: int
@@ -55,6 +57,8 @@ class Life(NamedTuple):
 
 @dataclass(frozen=True)
 class MemoryMap:
+    """Each buffer's offset in the arena, the threads' scratch or the offload space."""
+
     stored: dict[Buffer | Step, int]  # offsets; a step stands for its partial sums, one per chunk
     stored_bytes: int
     batch: dict[Buffer, int]  # offsets in each thread's scratch
@@ -64,7 +68,7 @@ class MemoryMap:
 
 
 class Lives(NamedTuple):
-    """In stages, but for `batch`, which is in steps."""
+    """Each buffer's lifetime, counted in stages or, for `batch`, in steps."""
 
     stored: dict[Buffer | Step, Life]
     owners: dict[Buffer, Buffer]  # of those that are written over another
@@ -73,7 +77,7 @@ class Lives(NamedTuple):
 
 
 def batch_sizes(plan: Plan, batching: Batching) -> dict[int | None, int]:
-    """A node type with narrow rows takes more of them at a time, and one with wide rows fewer."""
+    """Rows per batch by node type: more for a type with narrow rows, and fewer for wide."""
     widest: dict[int, int] = {}
     for buffer in plan.buffers:
         if isinstance(buffer.rows, Nodes) and (kind := buffer.rows.type) is not None:
@@ -107,7 +111,7 @@ def bytes_of(buffer: Buffer, plan: Plan, extent: Extent) -> int:
 
 
 def partial_bytes(step: Step, extent: Extent) -> int:
-    """What one chunk of a sweep sums into. A backend's only chunk sums into the result itself."""
+    """The size of one chunk's partial sums. A backend with one chunk needs none."""
     if extent.batching.chunks == 1:
         return 0
     itemsize = 8 if isinstance(step.op, ops.ColumnSums) else extent.itemsize
@@ -142,7 +146,7 @@ def map_memory(plan: Plan, extent: Extent) -> MemoryMap:
 
 
 def lives_of(plan: Plan, extent: Extent) -> Lives:
-    """A buffer that is written over ends with the stage before."""
+    """Find each buffer's lifetime. One that is overwritten ends with the stage before."""
     reuse = Rewrite.REUSE in plan.request.rewrites
     stored, owners, batch, offloaded = lives = Lives({}, {}, {}, {})
     last_stage, last_step = _last_uses(plan)
@@ -217,7 +221,7 @@ def _last_uses(plan: Plan) -> tuple[dict[Buffer, int], dict[Buffer, int]]:
 
 
 def _pack(lives: dict[Key, Life], reuse: bool) -> tuple[dict[Key, int], int]:
-    """The largest first, each in the lowest gap that is free for all its life."""
+    """Offsets and total size: the largest first, each in the lowest gap free for its life."""
     offsets: dict[Key, int] = {}
     taken: list[tuple[int, int, int, int]] = []  # by offset
     for key, (first, last, nbytes) in sorted(lives.items(), key=lambda item: -item[1].nbytes):

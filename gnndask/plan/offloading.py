@@ -1,4 +1,4 @@
-"""Move buffers a level down, and bring their rows back where they are needed.
+"""Move buffers to the offload space, and fetch their rows where they are needed.
 
 Row-wise work sees a batch of an offloaded buffer at a time, and an aggregation a piece of its
 results. What is read through edges is fetched whole, which in a sliced plan is one slab of columns.
@@ -23,7 +23,7 @@ from gnndask.plan.plan import Buffer, Plan, Stage, Step
 
 
 def can_be_offloaded(plan: Plan) -> list[Buffer]:
-    """Not a single column, since kernels look its rows up by their number."""
+    """The buffers that may be offloaded. Not single columns, which kernels index by row."""
     held = {buffer for result, buffer in plan.results.items() if result.kind != "output"}
     return [
         buffer

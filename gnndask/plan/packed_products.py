@@ -9,7 +9,7 @@ from gnndask.plan.program import Program, count_uses, rewrite
 
 
 def pack_in_products(program: Program, hoisted: set[Value]) -> Program:
-    """For a fused program. A scale for each row moves to the map that makes the left factor.
+    """Fuse packing into products. A scale for each row moves to the map of the left factor.
 
     That changes rounding, and depends on what else reads the factor. So it is left out of
     evaluation, whose bits `predict` has to repeat from a plan of its own.

@@ -16,7 +16,7 @@ Key = TypeVar("Key")
 
 
 class ParameterLayout:
-    """The trained parameters come first, so that gradients and moments share their offsets."""
+    """Each parameter's span in the flat array. Trained ones come first, as in the gradient."""
 
     def __init__(self, parameters: Sequence[Parameter]) -> None:
         self.parameters = {
@@ -55,7 +55,7 @@ class ParameterLayout:
         return flat
 
     def initial(self, seed: int) -> np.ndarray:
-        """A parameter's start depends on the seed and its own name, and on no other parameter."""
+        """Random initial weights. Each depends only on the seed and its parameter's name."""
         named = {}
         for name, op in self.parameters.items():
             own = [seed + (op.member or 0), zlib.crc32(op.own_name.encode())]

@@ -1,4 +1,4 @@
-"""From a network to the programs of its two passes."""
+"""Builds a network's programs for training and for evaluation."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -74,7 +74,7 @@ def differentiate(program: Program, request: Request) -> Program:
 
 
 def evaluation_forward(network: Network, request: Request) -> Program:
-    """An ensemble is scored member by member, and then by its mean prediction."""
+    """The program that scores each member, and an ensemble's mean prediction after them."""
     task, members = request.graph.task, network.members
     pooled = network.logits
     if len(members) > 1 and task == "regression":
@@ -104,7 +104,7 @@ def _unmarked(_: Value, value: Value) -> Value | None:
 
 
 def _as_evaluated(_: Value, value: Value) -> Value | None:
-    """With no dropout, and batch norm by its running statistics."""
+    """Rewrite an op for evaluation: no dropout, and batch norm by running statistics."""
     match value.op:
         case ops.Dropout() | ops.Embedding():
             return value.inputs[0]

@@ -15,7 +15,7 @@ from gnndask.plan.request import Request
 
 
 class Phase(Enum):
-    """They run in this order."""
+    """The parts of a plan, in the order in which they run."""
 
     CONSTANTS = "constants"  # once
     SHARED = "shared"  # once for each set of weights, for both of the passes below
@@ -31,6 +31,8 @@ Storage = Literal["given", "stored", "batch", "piece", "offloaded"]
 
 @dataclass(eq=False)
 class Buffer:
+    """The memory for one value, and how it is held."""
+
     rows: Rows
     width: int
     storage: Storage
@@ -44,6 +46,8 @@ class Buffer:
 
 @dataclass(frozen=True, eq=False)
 class Step:
+    """One op, from its input buffers to its output."""
+
     inputs: tuple[Buffer, ...]
     output: Buffer
 
@@ -70,6 +74,8 @@ class Stage:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    """The stages that compute a request's results."""
+
     request: Request
     parameters: ParameterLayout
     stages: tuple[Stage, ...]
@@ -87,7 +93,7 @@ class Plan:
 
     @cached_property
     def gradients(self) -> dict[Buffer, str]:
-        """Buffers that are made in their parameter's place in the flat gradient, and its name."""
+        """The buffers that are written straight into the flat gradient, with their names."""
         made = {step.output for s in self.stages if s.phase is Phase.TRAIN for step in s.steps}
         return {
             buffer: result.name

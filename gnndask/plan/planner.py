@@ -66,7 +66,7 @@ def make_plan(
 
 
 def _optimise(program: Program, request: Request, ensemble: bool) -> Program:
-    """One pass on its own: reorder the forward ops, differentiate, and tidy up."""
+    """Rewrite one pass: reorder its forward ops, differentiate, simplify and lower."""
     on, graph = request.rewrites, request.graph
     tidy = simplify if Rewrite.SIMPLIFY in on else merge_repeats
     sparse = graph.sparse_features and Rewrite.SPARSE in on

@@ -14,7 +14,7 @@ _ROUNDING = Fused | ops.Join | ops.RowWise  # on a GPU
 
 
 def store_in_bfloat16(stages: list[Stage], results: Iterable[Buffer]) -> list[Stage]:
-    """For a CPU: rows are stored and sent in 16 bits. Batches, being in the cache, are not."""
+    """On a CPU, store and send rows in 16 bits. Batches are in the cache, and stay in 32."""
     steps = [step for stage in stages for step in stage.steps]
     exact = _exact(steps, results)
     for step in steps:
@@ -27,16 +27,15 @@ def store_in_bfloat16(stages: list[Stage], results: Iterable[Buffer]) -> list[St
 
 
 def multiply_in_bfloat16(stages: list[Stage], results: Iterable[Buffer]) -> list[Stage]:
-    """For a GPU: the features and batches are in 16 bits too, and products take them as they are.
+    """On a GPU, hold rows, features and batches in 16 bits, and multiply them as they are.
 
     A product's result is rounded only where its readers would round theirs.
     """
     steps = [step for stage in stages for step in stage.steps]
     exact, readers = _exact(steps, results), defaultdict(list)
     for step in reversed(steps):
-        copies = isinstance(step.op, ops.Join) or (
-            isinstance(step.op, Map) and not step.op.epilogue
-        )
+        op = step.op
+        copies = isinstance(op, ops.Join) or (isinstance(op, Map) and not op.epilogue)
         if isinstance(step.op, ops.PoolMembers) or (copies and step.output in exact):
             exact.update(step.inputs)
     for step in steps:
@@ -79,7 +78,7 @@ def _is_narrow(rows: Buffer) -> bool:
 
 
 def _with_narrowing(stage: Stage, weights: dict[tuple[Phase, Buffer], Buffer]) -> list[Stage]:
-    """A product's factors have one type. Rows are copied in the sweep, and weights before it."""
+    """Add bfloat16 copies, so that a product's factors have one type."""
     before: list[Stage] = []
     steps: list[Step] = []
     batches: dict[tuple[Phase, Buffer], Buffer] = {}
@@ -107,7 +106,7 @@ def _with_narrowing(stage: Stage, weights: dict[tuple[Phase, Buffer], Buffer]) -
 
 
 def _with_widening(stage: Stage) -> Stage:
-    """Only fused kernels read bfloat16, so the others get a widened copy of each batch."""
+    """Add float32 copies of batches for the kernels that cannot read bfloat16."""
     steps: list[Step] = []
     widened: dict[Buffer, Buffer] = {}
     for step in stage.steps:

@@ -9,7 +9,9 @@ from gnndask.nn.value import Op, Value, in_order
 
 
 class Result(NamedTuple):
-    """loss, metrics     of a member, in the training pass and in evaluation
+    """Names one of a program's results. The kinds are:
+
+    loss, metrics     of a member, in the training pass and in evaluation
     forward           a member's logits in the training pass, for a loss of the caller's own
     gradient, update  of a named parameter; an update is a running statistic's next value
     feature_gradient  of some `features`

@@ -1,4 +1,4 @@
-"""Make a buffer's rows again in each sweep that reads them, so that it is never stored."""
+"""Recompute a buffer's rows in each sweep that reads them, so that it is never stored."""
 
 from collections.abc import Set
 from dataclasses import replace
@@ -12,7 +12,7 @@ from gnndask.plan.plan import Buffer, Plan, Stage, Step, Storage
 
 
 def can_be_recomputed(plan: Plan) -> dict[Buffer, set[Buffer]]:
-    """Each such buffer, with the others of them that it is made from."""
+    """The buffers that can be recomputed, each with those of them that it is made from."""
     sources: dict[Buffer, set[Buffer]] = {}  # the whole buffers behind a result of row-wise work
     barred = set(plan.results.values())
     tied = _tied_to_their_rows(plan)
@@ -83,7 +83,7 @@ def _with_own_copies(stage: Stage, chosen: Set[Buffer], makers: dict[Buffer, Ste
         return steps[-1].output
 
     def at_hand(buffer: Buffer) -> Buffer:
-        """Only this sweep's rows are made, which may be a few of the buffer's."""
+        """The buffer, or a copy of this sweep's rows of it if it has to be recomputed."""
         if buffer not in copies and (buffer in chosen or buffer.is_partial):
             inputs = tuple(map(at_hand, makers[buffer].inputs))
             if buffer.rows != stage.rows:

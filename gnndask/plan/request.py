@@ -14,7 +14,7 @@ from gnndask.nn.losses import Loss
 
 
 class Rewrite(Flag):
-    """Each is exact up to rounding, and can be turned off to test or to measure it."""
+    """The planner's optimisations. Each is exact up to rounding, and can be turned off."""
 
     SIMPLIFY = auto()
     HOIST = auto()
@@ -38,6 +38,8 @@ ALL_REWRITES = ~Rewrite(0)
 
 @dataclass(frozen=True)
 class GraphFacts:
+    """All that the planner knows about the graph."""
+
     nodes: int
     training_nodes: int
     subset_sizes: tuple[int, ...]  # the nodes within 0, 1, … hops of a training node
@@ -55,6 +57,8 @@ class GraphFacts:
 
 @dataclass(frozen=True)
 class Request:
+    """Which passes and outputs to plan, and for what device."""
+
     graph: GraphFacts
     device: str = "cpu"
     train: bool = True

@@ -15,7 +15,7 @@ from gnndask.plan.program import Program
 def restrict_rows(
     program: Program, subsets: int, constants: set[Value], whole_features: bool
 ) -> Program:
-    """`subsets` is how many counts of hops have a subset. Constants stay whole, to be shared."""
+    """Limit each value to the nodes that reach the loss, if within `subsets` hops."""
 
     def within(hops: int, value: Value) -> Nodes:
         return Nodes(hops if hops < subsets else None, getattr(value.rows, "type", None))

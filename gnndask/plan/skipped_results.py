@@ -7,7 +7,7 @@ from gnndask.plan.program import Program, count_uses, rewrite
 
 
 def skip_masked_results(program: Program) -> Program:
-    """For a fused program. The product gets the ReLU gradient's mask as a third input."""
+    """Give each such product the ReLU gradient's mask as a third input, after fusion."""
     uses = count_uses(program)
     masks: dict[Value, Value] = {}
     for value in in_order(program.values()):

@@ -1,4 +1,4 @@
-"""Collective operations on a backend's own arrays. Staging them through the host is its affair."""
+"""Collective operations on a backend's own arrays, which are staged through the host here."""
 
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -30,7 +30,7 @@ class AllToAll:
         self._arrival: Future[None] | None = None
 
     def start(self, exchange: Exchange) -> None:
-        """The rows leave once the work so far has written them, beside later work."""
+        """Send the rows once the work so far has written them, beside later work."""
         staged = self._backend.stage_out(self._outgoing, self._leaving)
         self._arrival = exchange.transfer(*self._messages, staged)
 
@@ -48,13 +48,13 @@ def all_reduce_on_device(
     exchange: Exchange,
     share: Array,
     total: Array,
-    *riders: np.ndarray,
+    *others: np.ndarray,
 ) -> list[np.ndarray]:
-    """total = Σ share over the workers. Gives the sums of host arrays that ride in its message."""
+    """total = Σ share over the workers. Also sums host arrays, in the same message."""
     meter.stop()
     own = backend.read(share)
     with meter.waiting():
-        summed, *sums = all_reduce(exchange, own, *riders)
+        summed, *sums = all_reduce(exchange, own, *others)
     backend.write(total, summed)
     return sums
 

@@ -23,7 +23,7 @@ from gnndask.runtime.workspace import Shape, Workspace
 
 
 def dry_run(job: Job, plan: Plan, local_graph: LocalGraph, backend: CudaBackend) -> Counter[str]:
-    """The bytes of "activations", "features", "edges" and "other". All last as long as the run."""
+    """The bytes that a GPU run holds, as "activations", "features", "edges" and "other"."""
     gpu = CountingGpu(backend)
     executor = Executor(job, space := _DryWorkspace(plan, local_graph, gpu))
     if plan.request.train or plan.request.evaluate:
@@ -52,7 +52,7 @@ class _DryWorkspace(Workspace):
         return self._once(key, lambda: hollow(shape, dtype))
 
     def _sparse(self, op: ops.Features, transposed: bool) -> Sparse:
-        """As if it had every column."""
+        """Count the memory of sparse features, as if the op read every column."""
         features: Any = self.local_graph.shard.features
         nodes, entries = self.extent.count(op.rows), features.size
         if op.rows != ALL_NODES:

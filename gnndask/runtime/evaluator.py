@@ -21,6 +21,8 @@ from gnndask.runtime.updater import record_copies
 
 
 class Evaluator:
+    """Scores the weights, and tracks each member's best weights and early stopping."""
+
     def __init__(self, job: Job, executor: Executor) -> None:
         self._schedule, self._executor, self._backend = job.schedule, executor, executor.backend
         self._task, self._members = job.request.graph.task, len(job.network.members)
@@ -34,23 +36,22 @@ class Evaluator:
         self._save_weights = {at: record_copies(self._backend, pairs) for at, pairs in kept.items()}
         self._best_predicted = None
         if job.request.evaluate and TASKS[self._task].exclusive:
-            predicted = executor.result(
-                Result("metrics", member=self._members * (self._members > 1))
-            )
+            pooled = self._members * (self._members > 1)
+            predicted = executor.result(Result("metrics", member=pooled))
             self._best_predicted = executor.space.zeros(predicted.shape)
             self._save_predicted = record_copies(self._backend, [(predicted, self._best_predicted)])
         self._uncounted = False  # whether the best predictions are newer than the state's confusion
         self._scores = LogitScores(job, executor)
 
     def start_evaluation(self, exchange: Exchange) -> None:
-        """Adds to the executor's readings, with no wait for the device on one worker."""
+        """Enqueue the evaluation pass, which adds to the executor's readings."""
         self._executor.run(Phase.SHARED, exchange)
         self._executor.run(Phase.EVALUATE, exchange)
         self._executor.meter.start()
         self._scores.start()
 
     def try_scores(self) -> None:
-        """Asks the device for every score that it computes, as a dry run has to."""
+        """Ask the device for every score that it computes, so that a dry run counts them."""
         self._scores.start()
         if self._best_predicted is not None and self._classes <= DENSE_CLASSES:
             self._scores.confusion(self._best_predicted)
@@ -78,14 +79,14 @@ class Evaluator:
         return state if state.patient.any() else state._replace(ending="patience")
 
     def save_best(self, state: State, members: np.ndarray) -> State:
-        """Take the present weights of some members as their best."""
+        """Copy the present weights of the members in a mask to their best weights."""
         for member, save in self._save_weights.items():
             if members[member]:
                 save()
         return state._replace(best_epochs=np.where(members, state.epoch, state.best_epochs))
 
     def score_ensemble(self, state: State, exchange: Exchange) -> State:
-        """Its members' best weights may never have been evaluated together. Uses up the weights."""
+        """Evaluate the members' best weights together. Overwrites the present weights."""
         self._backend.write(self._executor.space.weights, self._backend.read(self.best_weights))
         self._executor.readings.clear()
         self.start_evaluation(exchange)
@@ -93,7 +94,7 @@ class Evaluator:
         return self._with_scores(state, self.finish_evaluation(sums, exchange))
 
     def count_confusion(self, state: State, exchange: Exchange) -> State:
-        """Once a round, and only for the best weights."""
+        """Add the best weights' confusion matrix to the state, if they have changed."""
         if self._best_predicted is None or not self._uncounted:
             return state
         self._uncounted, shape = False, (len(SPLITS), self._classes, self._classes)

@@ -7,13 +7,11 @@ from typing import Protocol
 import numpy as np
 
 Messages = Mapping[int, Sequence[np.ndarray]]  # contiguous host arrays, by worker
-SMALLEST_SHARED_SUM = (
-    1 << 18
-)  # bytes; below it, a second round of messages costs more than it saves
+SMALLEST_SHARED_SUM = 1 << 18  # bytes; below it, a second round of messages does not pay
 
 
 class Exchange(Protocol):
-    """All workers make the same transfers in the same order, which is how they are matched."""
+    """Point-to-point transfers, which match because all workers make them in one order."""
 
     worker: int
     workers: int
@@ -28,7 +26,7 @@ class Exchange(Protocol):
 
 
 class LocalExchange:
-    """For a run in one process, which has nobody to talk to."""
+    """The `Exchange` of a run in one process, in which every transfer is empty."""
 
     worker = 0
     workers = 1
@@ -53,7 +51,7 @@ def all_reduce(exchange: Exchange, *shares: np.ndarray) -> list[np.ndarray]:
 
 
 def _sum_in_pieces(exchange: Exchange, shares: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Each worker adds up one piece and hands it round, so more workers add no traffic to it."""
+    """All-reduce as reduce-scatter and all-gather, so more workers add no traffic to each."""
     me, workers = exchange.worker, range(exchange.workers)
     totals = [share.copy() for share in shares]
     pieces = list(
@@ -74,7 +72,7 @@ def _total(parts: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def all_gather(exchange: Exchange, *parts: np.ndarray) -> list[np.ndarray]:
-    """Each array joined with the other workers'. A worker's arrays are equally long."""
+    """Each array concatenated over the workers. A worker's arrays are equally long."""
     lengths = _to_all(exchange, [np.array([len(parts[0])])], [[(1,)]] * exchange.workers)
     shapes = [[(int(length[0]), *part.shape[1:]) for part in parts] for (length,) in lengths]
     return [np.concatenate(each) for each in zip(*_to_all(exchange, parts, shapes), strict=True)]

@@ -31,6 +31,8 @@ MOST_RECORDED = 10_000
 
 
 class Executor:
+    """Binds a plan's stages to a workspace's arrays once, and runs them a phase at a time."""
+
     def __init__(self, job: Job, space: Workspace) -> None:
         self.space, self.plan, self.backend = space, space.plan, space.backend
         self.meter = Meter(self.backend, len(space.local_graph.partitions))
@@ -59,7 +61,7 @@ class Executor:
             release_pages(self.space.local_graph.shard.features)  # they may never be read again
 
     def output(self, name: str) -> np.ndarray:
-        """A host copy of rows that the evaluation which has just run was asked to keep."""
+        """A host copy of a named output of the last evaluation."""
         buffer = self.plan.results[Result("output", name)]
         if buffer.storage == "offloaded":
             return self.space.offloader.read(buffer)
@@ -69,7 +71,7 @@ class Executor:
         return self.space.array(self.plan.results[result])
 
     def _bind(self, stage: Stage) -> Action:
-        """No action holds `self`: the cycle would keep a finished run's memory from being freed."""
+        """A stage's action. None holds `self`: the cycle would keep a finished run's memory."""
         step, space, meter = stage.barrier or stage.steps[0], self.space, self.meter
         if isinstance(step.op, SendHalo):
             return self._bind_send(step)
@@ -83,7 +85,7 @@ class Executor:
         return self._each_partition(stage, Sweep(stage, space, self.readings.on_device).run)
 
     def _bind_small(self, stages: list[Stage]) -> Action:
-        """They are recorded together, so that the backend can merge their launches."""
+        """One action for consecutive small stages, so that the backend can merge launches."""
         space, meter = self.space, self.meter
         sweeps = [
             (Sweep(stage, space, self.readings.on_device), space.extent.count(stage.rows))
@@ -131,7 +133,7 @@ class Executor:
         return send
 
     def _bind_over_edges(self, stage: Stage, step: Step) -> Action:
-        """A partition at a time, or in pieces if any of the stage's rows are offloaded."""
+        """The action of a stage over edges: by partition, or in pieces if rows are offloaded."""
         space, meter = self.space, self.meter
         halos = [self._halos[source] for source in step.inputs if source in self._halos]
         calls = [
@@ -159,7 +161,7 @@ class Executor:
 
 
 def _is_small(stage: Stage) -> bool:
-    """Whether it computes on a matrix that is whole on each worker."""
+    """Whether a stage computes on a matrix that is whole on each worker, such as a weight."""
     return not (isinstance(stage.rows, Nodes) or isinstance(stage.steps[0].op, ops.AllReduce))
 
 

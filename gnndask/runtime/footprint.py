@@ -24,7 +24,7 @@ OTHER_COPIES = 2  # of the weights alone: their gradient, and the model that was
 
 @dataclass(frozen=True)
 class Footprint:
-    """In bytes, each part at the moment when their sum is largest."""
+    """A worker's peak memory in bytes, by what holds it."""
 
     activations: int
     features: int
@@ -105,6 +105,6 @@ def _edge_bytes(local_graph: LocalGraph, backend: Backend) -> int:
 
 
 def _mapped_edge_bytes(shard: Shard) -> int:
-    """What is read from the store while the edges are selected."""
+    """The bytes of the store that are mapped while the edges are selected."""
     arrays = [array for side in {shard.incoming, shard.outgoing} for array in vars(side).values()]
     return sum(array.nbytes for array in arrays if mapping_of(array) is not None)

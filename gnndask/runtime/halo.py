@@ -16,6 +16,8 @@ from gnndask.runtime.workspace import Workspace
 
 
 class Halo:
+    """Sends one buffer's boundary rows to other workers, and receives theirs into `rows`."""
+
     def __init__(self, step: Step, space: Workspace) -> None:
         assert isinstance(step.op, SendHalo)
         edge_set, backend = step.op.edges, space.backend

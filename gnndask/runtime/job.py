@@ -23,6 +23,8 @@ from gnndask.plan.request import Request
 
 @dataclass(frozen=True)
 class Schedule:
+    """How many epochs to run, when to evaluate and stop, and how the learning rate changes."""
+
     epochs: int
     eval_every: int = 1
     first_evaluation: int | None = None  # by default, after `eval_every` epochs
@@ -42,7 +44,7 @@ class Schedule:
         return self.eval_every > 0 and (epoch % self.eval_every == 0 or epoch == self.epochs)
 
     def lr_factor(self, epoch: int) -> float:
-        """The rate rises evenly through the warm-up, and the schedule covers the other epochs."""
+        """The learning rate's multiplier in an epoch: a linear warm-up, then the schedule."""
         if epoch <= self.warmup:
             return epoch / self.warmup
         done = epoch - 1 - self.warmup
@@ -57,6 +59,8 @@ class Schedule:
 
 @dataclass(frozen=True)
 class Job:
+    """The network and the settings of a run, the same on every worker."""
+
     network: Network
     request: Request
     optimizer: Optimizer
@@ -94,9 +98,9 @@ class Job:
 
 
 class State(NamedTuple):
-    """The same on every worker. The arrays are flat; see `plan/parameters.py`.
+    """The weights and progress of a run between rounds, the same on every worker.
 
-    Once it has diverged, only its best weights mean anything.
+    The arrays are flat. Once it has diverged, only its best weights mean anything.
     """
 
     epoch: int  # how many are done
@@ -106,7 +110,7 @@ class State(NamedTuple):
     # Each member of an ensemble has its own best epoch, as it would have alone.
     best_epochs: np.ndarray
     best_scores: np.ndarray  # NaN until there is one; greater is better
-    patient: np.ndarray  # whether the member may still improve on its best
+    patient: np.ndarray  # whether each member has yet to stop early
     # Of the best weights' evaluation, and empty while there is none.
     best_tally: np.ndarray = np.empty(0)
     best_roc_aucs: np.ndarray = np.empty(0)  # or another ranking metric; saved by this name
@@ -119,7 +123,7 @@ class State(NamedTuple):
 
     @classmethod
     def unweighted(cls, job: Job) -> "State":
-        """Before the first epoch, with empty arrays in place of `WEIGHT_FIELDS`."""
+        """The state before the first epoch, with empty arrays in place of `WEIGHT_FIELDS`."""
         members, none = len(job.network.members), np.empty(0, np.float32)
         best = np.zeros(members, np.int64), np.full(members, np.nan), np.ones(members, bool)
         return cls(0, none, none, none, *best, ending=None if job.schedule.epochs else "epochs")
@@ -139,7 +143,7 @@ WEIGHT_FIELDS = ("weights", "moments", "best_weights")  # those of a State as la
 
 
 class Evaluation(NamedTuple):
-    """Of each member, and after them of an ensemble's mean prediction."""
+    """One evaluation's metric sums, for each member and then an ensemble's mean prediction."""
 
     by_partition: np.ndarray  # [partitions, members, splits, …], of this worker
     totals: np.ndarray  # [members, splits, …], of the whole graph

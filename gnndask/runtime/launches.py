@@ -12,6 +12,8 @@ BatchCall = Callable[[int, int, int], None]
 
 
 class PerBatch:
+    """An argument of a launch that is worked out anew for each batch."""
+
     def at(self, start: int, stop: int, part: int) -> Any:
         """The argument for this batch; by default, its first row."""
         return start
@@ -30,13 +32,15 @@ class Rows(PerBatch):
         return self.array[:, rows] if self.array.ndim == 3 else self.array[rows]
 
     def columns(self, start: int, stop: int) -> "Rows":
-        """Of slabs, there has to be just one."""
+        """A range of columns of the same rows. Slabs have to be a single one."""
         matrix = self.array[0] if self.array.ndim == 3 else self.array
         return Rows(matrix[:, start:stop], stop - start, self.partial)
 
 
 @dataclass(frozen=True)
 class Several(PerBatch):
+    """A list of arguments that each follow the batch."""
+
     arguments: Sequence[PerBatch]
 
     def at(self, start: int, stop: int, part: int) -> list[Any]:

@@ -15,7 +15,7 @@ from gnndask.plan.plan import Plan
 
 
 class LocalGraph:
-    """Host arrays only. `hops` covers the whole graph; see `graph/reach.py`."""
+    """A worker's node sets, edges and features, on the host. `hops` covers the whole graph."""
 
     def __init__(
         self, plan: Plan, shard: Shard, hops: np.ndarray, partitioning: Partitioning, worker: int
@@ -38,7 +38,7 @@ class LocalGraph:
         self.edges: dict[EdgeSet, ShardEdges] = {}
 
     def select_edges(self) -> None:
-        """Apart from the rest, because it is the first step that takes much memory."""
+        """Select the plan's edge sets. Not in `__init__`, so that a budget can refuse first."""
         sides = {self.shard.incoming, self.shard.outgoing}
         for side in sides:
             check_neighbours(side.neighbours, len(self._hops))
@@ -50,7 +50,7 @@ class LocalGraph:
             release_pages(side.neighbours)
 
     def extent(self, plan: Plan, batching: Batching, itemsize: int) -> Extent:
-        """Halos count as empty until the edges have been selected."""
+        """This worker's sizes for a plan. Halos count as empty until edges are selected."""
         halos = dict.fromkeys(self._edge_sets, (0, 0)) | {
             edge_set: (sum(map(len, edges.sends)), int(edges.halo_counts.sum()))
             for edge_set, edges in self.edges.items()
@@ -64,7 +64,7 @@ class LocalGraph:
         return positions[self.members[rows]]
 
     def features(self, op: ops.Features, rows: slice = slice(None)) -> np.ndarray | csr_array:
-        """The shard's own array where that will do. A copy is made a block at a time."""
+        """The op's rows and columns of the features: the shard's own array, or else a copy."""
         features, scales = self.shard.features, self.shard.feature_scales
         if op.rows == ALL_NODES and op.columns is None and scales is None:
             return features if rows == slice(None) else features[rows]
@@ -79,7 +79,7 @@ class LocalGraph:
         return copy
 
     def feature_blocks(self, op: ops.Features) -> Iterator[tuple[slice, np.ndarray]]:
-        """Dense, and a few rows at a time."""
+        """Yield the op's features as dense blocks of a few rows."""
         for rows in blocks_of(self.shard.features, len(self.members[op.rows])):
             block = self.features(op, rows)
             yield rows, block.toarray() if isinstance(block, csr_array) else block
@@ -90,7 +90,7 @@ class LocalGraph:
         return scale[:, None]
 
     def halo_rows_by_partition(self, edge_set: EdgeSet) -> np.ndarray:
-        """Each halo row is counted for the first partition that reads it."""
+        """How many halo rows each partition is the first to read."""
         cuts = self.cuts[Nodes(edge_set.target_hops)]
         return np.diff(np.searchsorted(np.sort(self.edges[edge_set].first_readers), cuts))
 

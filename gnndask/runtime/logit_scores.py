@@ -21,7 +21,7 @@ DENSE_CLASSES = 256  # at most, for a device to count every cell of the confusio
 
 
 class LogitScores:
-    """Logits go to the host if they are offloaded, and for rankings over several workers."""
+    """Rankings and confusion counts. Offloaded logits, or several workers', rank on the host."""
 
     def __init__(self, job: Job, executor: Executor) -> None:
         self._executor, self._shard = executor, executor.space.local_graph.shard
@@ -48,7 +48,7 @@ class LogitScores:
         return np.array([ranking.ranked_scores(self._metric, exchange, x, *known) for x in scored])
 
     def missed_probability(self, sums: EpochSums) -> float | None:
-        """This worker's share, if the job asks for it."""
+        """This worker's Σ 1 − p(true class) over training nodes, if the job asks for it."""
         if not self._missed:
             return None
         if self._at_hand:

@@ -49,7 +49,7 @@ class MemoryBudget:
             f"on {'the machine' if on_cpu else backend.name}": backend.free_bytes() + held
         }
         if on_cpu:
-            bounds |= {name: room + held for name, room in rooms_under_ulimit().items()}
+            bounds |= {name: free + held for name, free in rooms_under_ulimit().items()}
         if memory_limit and on_cpu:
             bounds["within the worker's memory limit"] = memory_limit - taken
         if asked is not None:

@@ -13,7 +13,7 @@ ALL = slice(None)
 
 
 class Meter:
-    """What belongs to no one partition, such as waiting, is shared equally among them.
+    """Times each partition's work. What belongs to none, such as waiting, is shared equally.
 
     It marks the device's stream only where work passes from one partition to another, or stops.
     """

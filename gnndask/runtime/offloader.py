@@ -39,6 +39,8 @@ def fetched_at_once(plan: Plan, extent: Extent) -> int:
 
 
 class Offloader:
+    """Moves rows of a plan's offloaded buffers to and from the offload space."""
+
     def __init__(
         self,
         plan: Plan,
@@ -66,7 +68,7 @@ class Offloader:
         self._space.put(rows, self._offsets[buffer] + start * self._row_bytes(buffer))
 
     def get(self, buffer: Buffer, rows: Array, start: int) -> None:
-        """Fills `rows` with a buffer's from `start` on, and asks for as many after them."""
+        """Fetch a buffer's rows from `start` on into `rows`, and prefetch the next batch."""
         (count, _), row_bytes = self._forms[buffer][0], self._row_bytes(buffer)
         offset = self._offsets[buffer] + start * row_bytes
         self._space.get(rows, offset)
@@ -82,7 +84,7 @@ class Offloader:
         self._space.get_rows(rows, self._offsets[buffer], wanted.cut(start, start + len(rows)))
 
     def expect(self, stage: Stage) -> None:
-        """Start on a slab that the stage fetches whole."""
+        """Prefetch the slabs that a stage fetches whole."""
         for step in stage.steps:
             if isinstance(step.op, Fetch) and not step.output.is_partial:
                 shape, dtype = self._forms[step.inputs[0]]

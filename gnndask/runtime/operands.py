@@ -17,6 +17,8 @@ from gnndask.runtime.workspace import Workspace
 
 
 class StepOperands:
+    """The `Operands` of one step, from a workspace."""
+
     start = PerBatch()
 
     def __init__(
@@ -54,10 +56,8 @@ class StepOperands:
                 chain.append(EpilogueOp(code, index=rows, constant=each.rate, number=each.number))
             elif isinstance(each, ops.Binary):
                 operand = next(operands)
-                array, index = (
-                    space.array(operand, self._thread),
-                    space.index(out.rows, operand.rows),
-                )
+                array = space.array(operand, self._thread)
+                index = space.index(out.rows, operand.rows)
                 chain.append(EpilogueOp(code, array, _spread(operand, out), index))
             else:
                 chain.append(EpilogueOp(code, constant=getattr(each, "constant", 0.0)))

@@ -10,7 +10,7 @@ from gnndask.runtime.exchange import Exchange, all_gather, all_reduce
 
 
 def mean_over_classes(sums: np.ndarray) -> np.ndarray:
-    """From a `Scorer`'s [members, classes, 2, splits] to [members, splits], NaN for no class."""
+    """Average a `Scorer`'s ratios over the classes, to [members, splits]. NaN for no class."""
     above, below = sums[:, :, 0], sums[:, :, 1]
     with np.errstate(invalid="ignore"):
         return (above / np.maximum(below, 1)).sum(axis=1) / np.count_nonzero(below, axis=1)

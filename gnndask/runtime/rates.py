@@ -20,7 +20,7 @@ LAUNCHES = 100
 
 
 def measure_rates(backend: Backend, device: str, adjacency: Adjacency, nodes: int) -> Rates:
-    """`adjacency` is of the graph's first nodes: how well it caches sets aggregation's rate."""
+    """Time a copy, a product, launches, and an aggregation over the graph's first nodes."""
 
     def matrix(*shape: int) -> Array:
         array = carve(backend.allocate(4 * int(np.prod(shape))), 0, shape, np.float32)

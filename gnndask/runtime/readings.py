@@ -14,7 +14,7 @@ from gnndask.runtime.workspace import Workspace
 
 
 class EpochSums(NamedTuple):
-    """In float64. After an ensemble's members comes their mean prediction."""
+    """An epoch's float64 sums, for each member and then an ensemble's mean prediction."""
 
     training: Array  # metric sums: [partitions, members, splits, …], summed over the epoch's passes
     evaluation: Array  # the same
@@ -30,6 +30,8 @@ def shapes_of_sums(job: Job, partitions: int) -> list[tuple[int, ...]]:
 
 
 class Readings:
+    """The device array that holds an epoch's `EpochSums`."""
+
     def __init__(self, job: Job, space: Workspace) -> None:
         self._backend = space.backend
         self._shapes = shapes_of_sums(job, len(space.local_graph.partitions))

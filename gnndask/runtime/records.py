@@ -47,9 +47,7 @@ def combine(reports: Sequence[Report], workers: Sequence[str], metric: str) -> R
         scored: list[Record] = [*members, record] if len(members) > 1 else [record]
         for entry, total, areas in zip(scored, totals, ranked, strict=True):
             entry |= split_scores(total, areas, first.task, metric)
-        by_partition = np.concatenate(
-            [evaluation.by_partition[:, -1] for evaluation in evaluations]
-        )
+        by_partition = np.concatenate([each.by_partition[:, -1] for each in evaluations])
         for entry, sums in zip(partitions, by_partition, strict=True):
             own = zip(SPLITS, sums, strict=True)
             entry |= {name: scores(row, first.task) for name, row in own if name in record}

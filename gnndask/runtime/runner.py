@@ -31,7 +31,7 @@ class LoadedJob(NamedTuple):
 
 
 class Runner(Protocol):
-    """Workers may come and go in any method, so `workers` and `partitioning` are of the last."""
+    """Runs a job on workers. They may come and go, changing `workers` and `partitioning`."""
 
     workers: int
     partitioning: Partitioning  # once loaded
@@ -39,10 +39,10 @@ class Runner(Protocol):
 
     @property
     def client(self) -> Any:
-        """Dask's, or None without a cluster."""
+        """The Dask client, or None without a cluster."""
 
     def count_gpus(self, required: bool) -> int:
-        """The fewest that any worker has. If `required`, having none is an error that says why."""
+        """The fewest GPUs on any worker. If `required`, none is an error that says why."""
 
     def load(
         self, job: Job, graph: Graph, hops: np.ndarray, partitioning: Partitioning
@@ -57,8 +57,8 @@ class Runner(Protocol):
         """`function(worker_state, exchange, *arguments(start, stop))` on all workers at once.
 
         Gives each worker's result in turn. After a failure both are called again, and any call
-        may find a resident that has just been loaded, with other nodes. So what an earlier call
-        left in the resident can save work, and must never be needed.
+        may find a worker state that has just been loaded, with other nodes. So what an earlier
+        call left in it can save work, and must never be needed.
         """
 
 
@@ -73,6 +73,8 @@ def gpus_here(required: bool) -> int:
 
 
 class LocalRunner:
+    """The `Runner` whose one worker is this process."""
+
     workers = 1
     round_seconds = 0.2
     client = None
@@ -100,8 +102,5 @@ class LocalRunner:
         return state, [combine([report], ["0"], metric) for report in reports]
 
     def call(self, function: Callable[..., Result], arguments: Arguments) -> list[Result]:
-        return [
-            function(
-                self._worker_state, LocalExchange(), *arguments(0, self._loaded_job.graph.nodes)
-            )
-        ]
+        given = arguments(0, self._loaded_job.graph.nodes)
+        return [function(self._worker_state, LocalExchange(), *given)]

@@ -29,7 +29,7 @@ def scores(row: np.ndarray, task: str, chosen: str = "loss", ranked: float = mat
 
 
 def scores_by_output(row: np.ndarray, task: str) -> list[Scores]:
-    """For each class, label or target. A ratio of nothing to nothing is zero."""
+    """The scores of each class, label or target. A ratio of nothing to nothing is zero."""
     sums = _unpack(row, task)
     if task not in CLASSIFICATION:
         columns = sums.by_output.T[:, :, None]
@@ -47,9 +47,8 @@ def scores_by_output(row: np.ndarray, task: str) -> list[Scores]:
 
 def _unpack(row: np.ndarray, task: str) -> MetricSums:
     loss, correct, total = row[:METRIC_HEAD].tolist()
-    return MetricSums(
-        loss, correct, total, row[METRIC_HEAD:].reshape(TASKS[task].metric_blocks, -1)
-    )
+    by_output = row[METRIC_HEAD:].reshape(TASKS[task].metric_blocks, -1)
+    return MetricSums(loss, correct, total, by_output)
 
 
 def _usual(sums: MetricSums, task: str, chosen: str = "loss", ranked: float = math.nan) -> Scores:

@@ -20,13 +20,13 @@ from gnndask.runtime.executor import Executor
 from gnndask.runtime.job import Job, State
 from gnndask.runtime.worker_state import WorkerState
 
-# The number of the forward pass whose values a resident's buffers still hold.
+# The number of the forward pass whose values a worker's buffers still hold.
 _held: WeakKeyDictionary[WorkerState, int] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
 class Float64Job(Job):
-    """For the CPU alone."""
+    """A job that computes in float64 on the CPU, for checking gradients."""
 
     def open_backend(self, threads: int) -> Backend:
         from gnndask.backends.cpu.backend import CpuBackend
@@ -35,32 +35,28 @@ class Float64Job(Job):
 
 
 def forward_partition(
-    worker_state: WorkerState, exchange: Exchange, weights: np.ndarray, number: int
+    worker: WorkerState, exchange: Exchange, weights: np.ndarray, number: int
 ) -> np.ndarray:
-    """The logits that the loss is taken of, as [rows, members, outputs]."""
-    with _using(worker_state, exchange, weights) as executor:
-        _forward(worker_state, exchange, number)
-        members = range(len(worker_state.trainer.job.network.members))
+    """Run training pass `number` forward. Gives its logits as [rows, members, outputs]."""
+    with _using(worker, exchange, weights) as executor:
+        _forward(worker, exchange, number)
+        members = range(len(worker.trainer.job.network.members))
         results = (executor.result(Result("forward", member=member)) for member in members)
         logits = np.stack([executor.backend.read(result) for result in results], axis=1)
-    _held[worker_state] = number
+    _held[worker] = number
     return logits
 
 
 def backward_partition(
-    worker_state: WorkerState,
-    exchange: Exchange,
-    weights: np.ndarray,
-    number: int,
-    handed: np.ndarray,
+    worker: WorkerState, exchange: Exchange, weights: np.ndarray, number: int, handed: np.ndarray
 ) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarray | None]:
-    """From the gradient of a forward pass's logits: that of the parameters, the weights with
-    their running statistics moved, and for a probe the gradient of this worker's features."""
-    is_held = _held.get(worker_state) == number
-    with _using(worker_state, exchange, weights) as executor:
-        backend, updater = executor.backend, worker_state.trainer.updater
+    """Backpropagate the logits' gradient, `handed`. Gives the parameters' gradient, the weights
+    with new running statistics, and for a probe the gradient of this worker's features."""
+    is_held = _held.get(worker) == number
+    with _using(worker, exchange, weights) as executor:
+        backend, updater = executor.backend, worker.trainer.updater
         if not is_held:
-            _forward(worker_state, exchange, number)
+            _forward(worker, exchange, number)
         for member in range(handed.shape[1]):
             loss = executor.plan.results[Result("loss", member=member)]
             _write(backend, executor.space.handed_gradient(loss), handed[:, member])
@@ -75,41 +71,39 @@ def backward_partition(
 
 
 def predict_partition(
-    worker_state: WorkerState, exchange: Exchange, weights: np.ndarray
+    worker: WorkerState, exchange: Exchange, weights: np.ndarray
 ) -> dict[str, np.ndarray]:
     """The outputs that the job asks for, on this worker's nodes."""
-    with _using(worker_state, exchange, weights) as executor:
+    with _using(worker, exchange, weights) as executor:
         executor.run(Phase.SHARED, exchange)
         executor.run(Phase.EVALUATE, exchange)
         return {name: executor.output(name) for name in executor.plan.request.outputs}
 
 
-def score_partition(worker_state: WorkerState, exchange: Exchange, state: State) -> State | None:
+def score_partition(worker: WorkerState, exchange: Exchange, state: State) -> State | None:
     """The state with the scores of its best weights."""
-    with _using(worker_state, exchange, state.best_weights) as executor:
-        evaluator = worker_state.trainer.evaluator
+    with _using(worker, exchange, state.best_weights) as executor:
+        evaluator = worker.trainer.evaluator
         _write(executor.backend, evaluator.best_weights, state.best_weights)
         state = evaluator.count_confusion(evaluator.score_ensemble(state, exchange), exchange)
     return None if exchange.worker else state
 
 
 def differentiate_partition(
-    worker_state: WorkerState, exchange: Exchange, weights: np.ndarray
+    worker: WorkerState, exchange: Exchange, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """The first training pass of the job's own loss: this worker's share of each member's summed
     loss, and the gradient."""
-    with _using(worker_state, exchange, weights) as executor:
-        losses, _ = worker_state.trainer.compute_gradient(0, exchange)
-        gradient = worker_state.trainer.updater.gradient
+    with _using(worker, exchange, weights) as executor:
+        losses, _ = worker.trainer.compute_gradient(0, exchange)
+        gradient = worker.trainer.updater.gradient
         return losses.sum(axis=0), None if exchange.worker else executor.backend.read(gradient)
 
 
 @contextmanager
-def _using(
-    worker_state: WorkerState, exchange: Exchange, weights: np.ndarray
-) -> Iterator[Executor]:
-    _held.pop(worker_state, None)  # every pass reuses the buffers
-    executor = worker_state.executor
+def _using(worker: WorkerState, exchange: Exchange, weights: np.ndarray) -> Iterator[Executor]:
+    _held.pop(worker, None)  # every pass reuses the buffers
+    executor = worker.executor
     with executor.backend.active():
         _write(executor.backend, executor.space.weights, weights)
         executor.run(Phase.CONSTANTS, exchange)
@@ -117,14 +111,14 @@ def _using(
         executor.meter.take()  # or it would keep a GPU's events for ever
 
 
-def _forward(worker_state: WorkerState, exchange: Exchange, number: int) -> None:
-    worker_state.executor.backend.begin_pass(pass_salt(worker_state.trainer.job.seed, number))
-    worker_state.executor.run(Phase.SHARED, exchange)
-    worker_state.executor.run(Phase.FORWARD, exchange)
+def _forward(worker: WorkerState, exchange: Exchange, number: int) -> None:
+    worker.executor.backend.begin_pass(pass_salt(worker.trainer.job.seed, number))
+    worker.executor.run(Phase.SHARED, exchange)
+    worker.executor.run(Phase.FORWARD, exchange)
 
 
 def _feature_gradient(executor: Executor) -> np.ndarray | None:
-    """Node types and members each read rows and columns of their own, which may overlap."""
+    """A probe's feature gradient, summed over the node types and members that read them."""
     if not executor.plan.request.probe:
         return None
     local_graph = executor.space.local_graph

@@ -1,4 +1,4 @@
-"""A sweep at work: chunks of rows go to the threads, and each batch goes through every step."""
+"""Runs a sweep: chunks of rows go to the threads, and each batch goes through every step."""
 
 from gnndask.backends.protocol import Array
 from gnndask.nn import ops
@@ -12,16 +12,16 @@ from gnndask.runtime.workspace import Workspace
 
 
 class Sweep:
-    """Sums are kept per chunk and added in order, so it does not matter which thread ran which.
+    """The bound launches of a stage of row-wise steps.
 
-    A backend with one chunk has no such partial sums, and adds straight into the results.
+    Partial sums are per chunk and added in order, so it does not matter which thread ran which.
     """
 
     def __init__(self, stage: Stage, space: Workspace, sums: EpochSums) -> None:
         self._backend = space.backend
         self._chunks = chunks_of(stage, space.extent)
         self._batch = space.extent.batch(stage.rows)
-        self._direct = space.backend.chunks == 1
+        self._direct = space.backend.chunks == 1  # then sums go straight into the results
         self._metric_sums: dict[Step, Array] = {}  # by partition
         self._sums: dict[Step, Array] = {}
         self._partials: dict[Step, Array] = {}  # by chunk
@@ -43,7 +43,7 @@ class Sweep:
         ]
 
     def run(self, start: int, stop: int, partition: int) -> None:
-        """`partition` counts this worker's partitions, which are run in order."""
+        """Run the steps on one partition's rows. A worker runs its partitions in order."""
         backend, batch = self._backend, self._batch
         batches = -(-(stop - start) // batch)
         chunks = max(1, min(self._chunks, batches))
@@ -71,7 +71,7 @@ class Sweep:
 def _launches(
     stage: Stage, space: Workspace, thread: int, parts: dict[Step, Array]
 ) -> list[Launch]:
-    """The column sums of a map's result are taken by the map's own kernel."""
+    """A stage's launches, with the column sums of a map's result fused into the map."""
 
     def of(step: Step) -> list[Launch]:
         return step.op.launches(StepOperands(step, space, {}, thread, parts.get(step)))

@@ -22,6 +22,8 @@ UNSCORED = {
 
 
 class Trainer:
+    """Runs epochs: the training passes, the optimiser's step and the evaluation."""
+
     def __init__(self, job: Job, executor: Executor, held_bytes: Callable[[], int] = int) -> None:
         """`held_bytes` gives the memory to report."""
         self._held_bytes = held_bytes
@@ -74,9 +76,9 @@ class Trainer:
         return state._replace(best_weights=best), [r._replace(memory_bytes=held) for r in reports]
 
     def compute_gradient(self, epochs_done: int, exchange: Exchange) -> tuple[np.ndarray, float]:
-        """Leaves the whole graph's gradient, summed over the epoch's passes, with the updater.
+        """Compute the whole graph's gradient, summed over the passes, into `updater.gradient`.
 
-        Gives a pass's mean summed loss: of each own partition and member, and of all together.
+        Gives the summed loss, as a mean over passes: by own partition and member, and in all.
         """
         self._run_passes(epochs_done, exchange)
         losses = self._losses(self._read())
@@ -105,7 +107,7 @@ class Trainer:
         return sums.training[:, : len(self._all_members), TRAIN, LOSS] / self.job.schedule.passes
 
     def _last_weights_are_sound(self, state: State, exchange: Exchange) -> bool:
-        """Finite weights may still overflow, so those that no evaluation has seen get a pass."""
+        """Whether the last weights give a finite loss. Runs a pass if none was evaluated."""
         if not np.isfinite(state.weights).all():
             return False
         if self.job.schedule.evaluates(state.epoch):
@@ -124,7 +126,7 @@ class Trainer:
             losses, loss = self.compute_gradient(before.epoch, exchange)
             if not np.isfinite(loss):
                 return before._replace(ending="diverged"), None
-        if unchosen:  # with nothing to choose by, keep what was sound
+        if unchosen:  # no validation score yet, so the last finite weights are the best
             before = self.evaluator.save_best(before, self._all_members)._replace(**UNSCORED)
         self.updater.move_running_statistics()
         self.updater.step(epoch, schedule.lr_factor(epoch))

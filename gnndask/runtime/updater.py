@@ -16,6 +16,8 @@ from gnndask.runtime.executor import Executor
 
 
 class Updater:
+    """Holds the weights, gradient and moments on the device, and updates them."""
+
     def __init__(self, optimizer: Optimizer, executor: Executor, passes: int = 1) -> None:
         self._meter, self._backend, self._passes = executor.meter, executor.backend, passes
         space, plan, layout = executor.space, executor.plan, executor.plan.parameters
@@ -38,7 +40,7 @@ class Updater:
         self._descend = self._backend.record(partial(self._descent.descend, *arrays))
 
     def collect(self, number: int = 0) -> None:
-        """After each pass, from 0. The last leaves this worker's share of the summed gradient."""
+        """Add the gradients of pass `number`, from 0, to this worker's flat gradient."""
         self._gather()
         if self._passes > 1:
             backend = self._backend
@@ -49,14 +51,14 @@ class Updater:
             backend.map(latest, latest if number + 1 == self._passes else earlier, add, 0)
 
     def sum_over_workers(self, exchange: Exchange, *others: np.ndarray) -> list[np.ndarray]:
-        """Makes the shares into the whole graph's gradient. Gives the sums of the other arrays."""
+        """All-reduce the gradient in place. Gives the sums of the other arrays."""
         if exchange.workers == 1:
             return list(others)
         arrays = self.gradient, self.gradient, *others
         return all_reduce_on_device(self._backend, self._meter, exchange, *arrays)
 
     def step(self, number: int, lr_factor: float) -> None:
-        """`number` counts the steps from 1."""
+        """Take the optimiser's step `number`, counted from 1."""
         self._descent.set_scalars(number, lr_factor, 1 / self._passes)
         self._descend()
 
@@ -97,7 +99,7 @@ class Descent:
         self._scalars = zeros((len(self._stretches), width), backend.dtype)
 
     def set_scalars(self, number: int, lr_factor: float, gradient_scale: float) -> None:
-        """For the next step, which `number` counts from 1."""
+        """Write the kernel's scalars for step `number`, counted from 1."""
         rows = [
             self._optimizer.scalars(number, lr * lr_factor, decay, gradient_scale)
             for _, lr, decay, _ in self._stretches

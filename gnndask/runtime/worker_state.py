@@ -18,7 +18,7 @@ from gnndask.runtime.workspace import Workspace
 
 
 class WorkerState:
-    """It is made in two steps, since between them the workers agree on whether to slice.
+    """A worker's local graph, executor and trainer. `set_up` completes it.
 
     Slicing changes the halo messages, so if one worker `needs_slices`, all are set up with them.
     """
@@ -48,7 +48,7 @@ class WorkerState:
             self.needs_slices = not self._budget.holds(job, self._plan, local_graph, backend)
 
     def set_up(self, sliced: bool = False) -> str | None:
-        """Fits the plan to the memory and allocates it. Says what it gave up, if anything."""
+        """Fit the plan to the memory budget and allocate it. Gives its fallbacks, if any."""
         job, local_graph, backend = self._job, self._local_graph, self._backend
         plan = job.sliced().plan(self._workers) if sliced else self._plan
         with backend.active():
@@ -63,8 +63,7 @@ class WorkerState:
     def trainer(self) -> Trainer:
         job, executor, held = self._job, self.executor, host_memory.resident_bytes
         if job.request.device == "cuda":
-            held = partial(
-                int, footprint(job, executor.plan, self._local_graph, self._backend).total
-            )
+            total = footprint(job, executor.plan, self._local_graph, self._backend).total
+            held = partial(int, total)
         with self._backend.active():
             return Trainer(job, executor, held)

@@ -23,7 +23,7 @@ Shape = tuple[int, ...]
 
 
 class Workspace:
-    """`runtime/dry_run.py` counts what it would take, by replacing the methods that allocate."""
+    """Allocates and uploads a plan's arrays. `dry_run.py` overrides that, to count them."""
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class Workspace:
         self.gradient = self.zeros((plan.parameters.trained_size * plan.trains,))
 
     def bind(self, launch: Launch, rows: Rows) -> BatchCall:
-        """`rows` are those that its batches are cut from."""
+        """Make a launch into a call for each batch of `rows`."""
         return bind(launch, self.backend)
 
     def zeros(self, shape: Shape, dtype: Any = None) -> Array:
@@ -75,7 +75,7 @@ class Workspace:
         return self._carve(self._arena, self.memory.stored[step], shape, dtype)
 
     def index(self, rows: Rows, among: Rows) -> Array | None:
-        """How to read a buffer on one set of nodes for another, unless they are the same."""
+        """Each node's position in `among`, on the device, or None if the sets are the same."""
         if rows == among or not (isinstance(rows, Nodes) and isinstance(among, Nodes)):
             return None
         shape = (self.extent.count(rows),)

@@ -44,6 +44,8 @@ Lists = tuple[int, int, int, int]  # addresses of offsets, sources and weights; 
 
 
 class CpuEdges(NamedTuple):
+    """An adjacency as the CPU's kernels read it, with its hubs cut into segments."""
+
     adjacency: Adjacency
     lists: Lists
     segment_offsets: np.ndarray
@@ -64,7 +66,7 @@ def encode(adjacency: Adjacency, dtype: np.dtype) -> CpuEdges:
 
 
 def _row_sum(lanes: int, bfloat16: bool) -> Callable[..., Any]:
-    """The inner loops, with the slab's width and type as constants."""
+    """Build the loop that sums a row's neighbours, for a constant slab width and type."""
     kept = 1 << (lanes - 1).bit_length()
     distance = min(PREFETCH_EDGES, PREFETCH_BYTES // (lanes * (2 if bfloat16 else 4)))
 
@@ -201,9 +203,8 @@ def aggregate(
         sums = np.empty((hubs[-1] + 1, width), zero.dtype)  # only the hubs' pages are touched
         segment_sums = matrix(sums)
         segments = (address(edges.segment_offsets), *edges.lists[1:])
-        run_in_parallel(
-            segments, NO_MATRIX, segment_sums, [(hub, hub + 1) for hub in hubs], (0, 0), 0
-        )
+        each = [(hub, hub + 1) for hub in hubs]
+        run_in_parallel(segments, NO_MATRIX, segment_sums, each, (0, 0), 0)
     spans = list(pairwise(balanced_cuts(offsets, PIECES_PER_THREAD * pool.count)))
     run_in_parallel(edges.lists, segment_sums, matrix(out), spans, table, start)
 

@@ -124,7 +124,7 @@ def _gather_lanes(
 
 @inlined
 def _gather(zero: float, listed: int, edges: int, column: int, group: Group, into: int) -> None:
-    """Each store overwrites the spare lanes of the one before."""
+    """Copy a group's scores of each listed edge to `into`, side by side."""
     item = vector_bytes(splat(zero, 1))
     skip = (column + group[0]) * item
     if group[2] <= 4:
@@ -182,7 +182,7 @@ def _statistics(
 
 
 def _hash_table(how: Attention, salt: int) -> np.ndarray:
-    """For each group and lane: its member's salt, and its head's step within the member."""
+    """The dropout hash's constants for each group and lane: member's salt, and head's step."""
     table = []
     each = how.heads // len(how.numbers)
     for first in range(0, how.heads, GROUP):
@@ -205,7 +205,7 @@ def _edge_bits(table: int, sources: Vector, targets: Vector) -> Vector:
 
 
 def _sums_over(lanes: int, load_row: Callable[..., Any]) -> Callable[..., Any]:
-    """The inner loop, for at most `lanes` columns."""
+    """Build the loop that sums a block's weighted rows, for at most `lanes` columns."""
     kept = 1 << (lanes - 1).bit_length()
 
     def sums(zero: float, block: Block, column: int, count: int) -> tuple[Vector, Vector]:
@@ -259,7 +259,7 @@ def _weigh(
     drop: Dropout,
     row: int,
 ) -> Vector:
-    """Write α·m and, a list further on, α·m·leaky′. `mine` is the own scores and statistics.
+    """Write a block's edge weights α·m and α·m·leaky′. `mine` is the row's scores and statistics.
 
     Gives the terms of Σ α·leaky′ or, at a source, of Σ α·leaky′·d.
     """
@@ -313,7 +313,10 @@ def _attend(
     slope: float,
     drop: Dropout,
 ) -> None:
-    """`width` is a head's. A hub's part gives ∂t unfinished: [∂t + d·c, d, c = Σ α·leaky′]."""
+    """Attention or its gradients, by `job`, for heads of `width` columns.
+
+    A hub's part gives ∂t unfinished: [∂t + d·c, d, c = Σ α·leaky′].
+    """
     zeros, item = splat(zero, GROUP), out[2]
     listed, weights, dots = scratch(LISTED_BYTES), scratch(WEIGHTS_BYTES), scratch(LIST_BYTES)
     at_source = job == SOURCE_GRADIENT
@@ -378,7 +381,7 @@ def _merge_statistics(parts: np.ndarray, row: int) -> np.ndarray:
     return np.logaddexp.reduce(parts, axis=0)
 
 
-def _merge_target_gradients(parts: np.ndarray, row: int) -> np.ndarray:
+def _merge_at_targets(parts: np.ndarray, row: int) -> np.ndarray:
     pull, d, centre = parts.sum(axis=0).reshape(3, -1)
     return np.concatenate([pull - d * centre, d])
 
@@ -409,7 +412,5 @@ def run(
         _attend(zero, *piece, job, heads, width, slope, drop)
 
     if job == TARGET_GRADIENT:
-        return run_in_parallel(
-            pool, attend, sides, own, out, start, _merge_target_gradients, 3 * heads
-        )
+        return run_in_parallel(pool, attend, sides, own, out, start, _merge_at_targets, 3 * heads)
     return run_in_parallel(pool, attend, sides, own, out, start)

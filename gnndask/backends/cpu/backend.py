@@ -42,6 +42,8 @@ THREAD_BYTES = 8 << 20  # a thread's stack, and its scratch for products
 
 
 class CpuBackend:
+    """The `Backend` on the host's cores, whose arrays are NumPy's."""
+
     name = "cpu"
     # Few enough to stay in the cache, and enough that threads seldom meet at the GIL.
     batch_rows = 1024
@@ -279,17 +281,8 @@ class CpuBackend:
         weights: np.ndarray,
         form: tuple[float, float] = (0.0, 0.0),
     ) -> None:
-        self._columnwise_loss(
-            loss.binary_cross_entropy,
-            logits,
-            targets,
-            splits,
-            scale,
-            gradient,
-            metric_sums,
-            weights,
-            form,
-        )
+        given = splits, scale, gradient, metric_sums, weights, form
+        self._columnwise_loss(loss.binary_cross_entropy, logits, targets, *given)
 
     def squared_error(
         self,
@@ -302,17 +295,8 @@ class CpuBackend:
         weights: np.ndarray,
         form: tuple[float, float] = (np.inf, 1.0),
     ) -> None:
-        self._columnwise_loss(
-            loss.squared_error,
-            outputs,
-            targets,
-            splits,
-            scale,
-            gradient,
-            metric_sums,
-            weights,
-            form,
-        )
+        given = splits, scale, gradient, metric_sums, weights, form
+        self._columnwise_loss(loss.squared_error, outputs, targets, *given)
 
     def pool_members(self, logits: np.ndarray, out: np.ndarray, exclusive: bool) -> None:
         pool = loss.pool_softmaxes if exclusive else loss.pool_sigmoids
@@ -342,11 +326,7 @@ class CpuBackend:
         optimizers.adam(parameters, gradient, moments[0], moments[1], scalars)
 
     def sgd(
-        self,
-        parameters: np.ndarray,
-        gradient: np.ndarray,
-        moments: np.ndarray,
-        scalars: np.ndarray,
+        self, parameters: np.ndarray, gradient: np.ndarray, moments: np.ndarray, scalars: np.ndarray
     ) -> None:
         optimizers.sgd(parameters, gradient, moments[0], scalars)
 

@@ -38,7 +38,7 @@ def aligned_bytes(nbytes: int) -> np.ndarray:
 
 
 class _CacheFile(IndexDataCacheFile):
-    """Numba numbers its files in turn, so workers that compile at once could swap their code."""
+    """Names cache files by signature, since workers that compile at once could swap numbers."""
 
     def save(self, key: Any, data: Any) -> None:
         name = self._data_name(zlib.crc32(repr(key).encode()))
@@ -56,6 +56,6 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """A part of kernels. LLVM inlines it, so that vectors stay in registers."""
+    """Compile a function for LLVM to inline into kernels, so that vectors stay in registers."""
     unwrapped: Any = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}  # quicker to compile
     return numba.njit(forceinline=True, error_model="numpy", **unwrapped)(function)

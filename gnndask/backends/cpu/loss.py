@@ -77,7 +77,7 @@ def softmax_cross_entropy(
     rows: int,
     classes: int,
 ) -> None:
-    """`gradient` and `predictions` have the address 0 where there are none."""
+    """See `Backend`. `gradient` and `predictions` have the address 0 where there are none."""
     zeros, spread, all_spread = splat(zero, LANES), smoothing / classes, 0.0
     for column in range(classes):
         all_spread += spread * peek(zero, weights, column)
@@ -265,7 +265,7 @@ def squared_error(
 def pool_softmaxes(
     zero: float, logits: Matrix, out: Matrix, rows: int, classes: int, members: int, lowest: float
 ) -> None:
-    """`lowest` is the type's, which the difference of two finite logits may pass."""
+    """out = log(mean softmax) over the members, kept above the type's `lowest` number."""
     zeros = splat(zero, LANES)
     floor = zeros + lowest
     for row in range(rows):

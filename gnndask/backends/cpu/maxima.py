@@ -68,7 +68,7 @@ def _compare_rows(
     job: int,
     width: int,
 ) -> None:
-    """The parts of a hub give counts of ties, not shares."""
+    """Maxima, tie shares or the gradient, by `job`. A hub's part counts ties, for shares."""
     zeros, listed, item = splat(zero, LANES), scratch(LISTED_BYTES), out[2]
     for row in range(rows):
         total = degree(sides, row)

@@ -42,7 +42,7 @@ Own = tuple[Matrix, Matrix, Matrix]
 
 
 class Piece(NamedTuple):
-    """The first arguments of a kernel, in which rows count from the piece's first."""
+    """One thread's range of rows, as a kernel's first arguments. Its rows count from 0."""
 
     sides: Sides
     own: Own
@@ -105,7 +105,7 @@ load8, load16, load32, load64 = map(_loader, (8, 16, 32, 64))
 
 @inlined
 def load48(zero: float, at: int, count: int) -> Vector:
-    """From 33 to 48 columns, in 64 lanes."""
+    """Load 33 to 48 columns into 64 lanes."""
     first = load(splat(zero, 32), at)
     return join(first, widen(load16(zero, at + vector_bytes(first), count - 32), 32))
 

@@ -30,6 +30,8 @@ Table = tuple[int, int]  # address, ops
 
 
 class CpuEpilogue(NamedTuple):
+    """An epilogue encoded as the table that kernels interpret."""
+
     table: Table
     owned: object  # keeps alive what the table points to
 
@@ -152,7 +154,7 @@ def map_rows(
     salt: int,
     start: int,
 ) -> None:
-    """`slabs` is their number, their width and the bytes between them; a matrix is one slab."""
+    """`Backend.map`. `slabs` is the output's slab count, width and stride; a matrix has one."""
     zeros = splat(zero, LANES)
     slab_count, slab_width, slab_stride = slabs
     for row in range(rows):

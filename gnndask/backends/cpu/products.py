@@ -17,6 +17,8 @@ SMALLEST_WANTED_INNER = 96
 
 
 class Products:
+    """Dense matrix products, by BLAS or by skipping zeros, whichever the density favours."""
+
     def __init__(self, dtype: np.dtype) -> None:
         self._zero = dtype.type(0)
         self._spare: list[np.ndarray] = []
@@ -79,7 +81,7 @@ class Products:
 
     @contextmanager
     def _borrowed(self, nbytes: int) -> Iterator[np.ndarray]:
-        """Scratch memory. It is not kept by thread, since each round may have a new one."""
+        """Lend scratch memory from a pool. Not thread-local: each round may have a new thread."""
         try:
             memory = self._spare.pop()
         except IndexError:

@@ -34,7 +34,7 @@ TAYLOR = tuple(1 / math.factorial(power) for power in range(14))
 
 @inlined
 def read(zero: float, rows: Matrix, row: int, column: int, count: int) -> Vector:
-    """`count` columns from `column` on. The other lanes are zero."""
+    """Load `count` columns of a row from `column` on. The other lanes are zero."""
     at = rows[0] + row * rows[1] + column * rows[2]
     zeros = splat(zero, LANES)
     return load(zeros, at) if count == LANES else load_first(zeros, at, count)

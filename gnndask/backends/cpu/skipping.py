@@ -31,7 +31,7 @@ TILE_BYTES = 2 * LANES * LANES * 8
 
 
 def scratch_bytes(rows: int, itemsize: int) -> int:
-    """A tile, and for each row of the result a transposed strip, a padded tail and a mask."""
+    """A product's scratch: a tile, and for each row a transposed strip, a tail and a mask."""
     return TILE_BYTES + rows * (2 * LANES * itemsize + 8)
 
 
@@ -50,7 +50,7 @@ def density(zero: float, x: Matrix, rows: int, width: int) -> float:
 
 @kernel
 def transpose(zero: float, source: Matrix, target: Matrix, rows: int, width: int) -> None:
-    """`rows` and `width` are the source's."""
+    """target = sourceᵀ, for a source of `rows` × `width`."""
     item = source[2]
     for row in range(0, rows, SQUARE):
         for column in range(0, width, SQUARE):

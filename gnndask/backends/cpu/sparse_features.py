@@ -15,6 +15,8 @@ GROUP = 256  # entries whose dropout is drawn together
 
 
 class CpuSparse(NamedTuple):
+    """Sparse features as the addresses of their CSR arrays, which `owned` keeps alive."""
+
     entries: Entries
     transposed: bool
     owned: object
@@ -48,7 +50,7 @@ def sparse_matmul(
     dropout: tuple[int, int, int],
     scale: float,
 ) -> None:
-    """`dropout` is the salt, the dropout's number and its threshold."""
+    """out = dropout(entries) · dense. `dropout` is the salt, its number and its threshold."""
     offsets, columns, values, input_rows = entries
     salt, number, threshold = dropout
     kept = np.empty(GROUP, np.int64)

@@ -11,7 +11,7 @@ ROWS_TOGETHER = 16
 
 @kernel
 def add_column_sums(zero: float, x: Matrix, y: Matrix, out: Matrix, rows: int, width: int) -> None:
-    """`y` has the address 0 where only Σx is wanted."""
+    """out[0] += Σ x and, unless `y` has the address 0, out[1] += Σ x·y, over rows."""
     wide = np.float64(0)
     # A few rows at a time, so that memory is read nearly in order.
     for first in range(0, rows, ROWS_TOGETHER):

@@ -25,7 +25,7 @@ def _libraries() -> ThreadpoolController:
 
 @contextmanager
 def serial_blas() -> Iterator[None]:
-    """The limit is the whole process's, so it holds until the last of its runs has left."""
+    """Hold BLAS to one thread, in the whole process, until the last user has left."""
     global _users
     with _lock:
         if not _users:
@@ -41,7 +41,7 @@ def serial_blas() -> Iterator[None]:
 
 
 class ThreadPool:
-    """The calling thread is thread 0. The others end when this object is collected."""
+    """Runs chunks on `count` threads: the caller is thread 0, and the rest end with the pool."""
 
     def __init__(self, count: int) -> None:
         self.count = count

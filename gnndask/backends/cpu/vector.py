@@ -25,6 +25,8 @@ I32 = ir.IntType(32)
 
 
 class VectorType(types.Type):
+    """The Numba type of a fixed number of `lanes` of one element type."""
+
     def __init__(self, element: types.Number, lanes: int) -> None:
         self.element, self.lanes = element, lanes
         super().__init__(f"Vector({element}, {lanes})")
@@ -67,7 +69,7 @@ def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
 
 @intrinsic(prefer_literal=True)
 def splat(_: Any, scalar: Any, lanes: Any) -> Any:
-    """`lanes`, a constant, copies of a scalar."""
+    """A vector with a scalar in each of its `lanes`, a constant."""
     element = types.unliteral(scalar)
     result = VectorType(element, lanes.literal_value)
     return result(element, lanes), lambda _, b, __, args: _broadcast(b, args[0], result.lanes)
@@ -86,7 +88,7 @@ def lane_numbers(_: Any) -> Any:
 
 @intrinsic
 def load(_: Any, like: Any, address: Any) -> Any:
-    """A whole vector of the type of `like`."""
+    """Load a whole vector of the type of `like`."""
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
         return builder.load(builder.inttoptr(args[1], args[0].type.as_pointer()), align=2)
@@ -205,7 +207,7 @@ prefetch_once = _prefetch(locality=0)  # for a line that should not push others 
 
 @intrinsic
 def cast(_: Any, scalar: Any, like: Any) -> Any:
-    """A scalar in the type of another. Numba would widen mixed arithmetic to 64 bits."""
+    """Cast a scalar to the type of `like`. Numba would widen mixed arithmetic to 64 bits."""
     return like(scalar, like), lambda context, b, _, args: context.cast(b, args[0], scalar, like)
 
 
@@ -225,7 +227,7 @@ def _as_floats(builder: Any, value: Any, element: Any) -> Any:
 
 @intrinsic
 def convert(_: Any, value: Any, zero: Any) -> Any:
-    """Floats, or bfloat16 held as uint16, as floats of the type of `zero`."""
+    """Convert floats, or bfloat16 held as uint16, to the type of `zero`."""
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
         floats = args[0]
@@ -268,7 +270,7 @@ def to_bfloat16(_: Any, value: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def widen(_: Any, value: Any, lanes: Any) -> Any:
-    """A vector as the first of `lanes`, a constant; the rest are zero."""
+    """Pad a vector with zeros to `lanes`, a constant."""
     count = lanes.literal_value
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
@@ -325,7 +327,7 @@ where_less, where_equal = _choice("<"), _choice("==")
 
 @intrinsic
 def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
-    """`right` may be a scalar."""
+    """left · right + addend, where `right` may be a scalar."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         kind, factor = args[0].type, _spread(context, builder, args[1], right, left)
@@ -376,7 +378,7 @@ lane_max = _reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered(
 
 
 def _define_operator(function: Any, for_floats: str | None, for_integers: str | None) -> None:
-    """The right side may be a scalar, which is cast to the vector's element type."""
+    """Overload an operator for vectors. A scalar on the right is cast to the element type."""
 
     # Lowered in place: an overload would compile a function for every pair of types.
     @type_callable(function)

@@ -18,6 +18,8 @@ JOIN_PIECES = Kernel("aggregate.cu", "join_pieces")
 
 
 class Variant(NamedTuple):
+    """An instantiation of the aggregation kernel, with its lanes per row and column tiles."""
+
     kernel: Kernel
     lanes: int
     tiles: int

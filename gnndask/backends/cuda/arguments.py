@@ -95,6 +95,8 @@ LOSS_BATCH = _struct(
 
 @dataclass(frozen=True, eq=False)
 class PackedEpilogue:
+    """An epilogue as the struct that kernels take."""
+
     struct: np.ndarray
     ops: tuple[EpilogueOp, ...]  # keeps alive the arrays that the struct points to
 
@@ -118,7 +120,7 @@ def pack_epilogue(ops: Sequence[EpilogueOp]) -> PackedEpilogue:
 
 
 def as_argument(value: object) -> object:
-    """A struct becomes a copy with no fields, and anything else stays as it is.
+    """A kernel argument for CuPy: a struct as plain bytes, and anything else as it is.
 
     CuPy passes a NumPy array of one element by value. It finds the address through
     `__array_interface__`, which in each call would describe every field of a structured array.
@@ -129,7 +131,7 @@ def as_argument(value: object) -> object:
 
 
 def matrix(array: Array, whole_quads: bool = True) -> np.ndarray:
-    """`whole_quads` says that the kernel's quads begin at columns that are multiples of four."""
+    """Pack a MATRIX. `whole_quads` says that the kernel's loads begin at multiples of four."""
     is_bfloat16 = array.dtype == BFLOAT16
     if not is_bfloat16 and array.dtype != np.float32:
         raise TypeError(f"expected float32 or bfloat16, not {array.dtype}")
@@ -139,7 +141,7 @@ def matrix(array: Array, whole_quads: bool = True) -> np.ndarray:
 
 
 def pinned_matrix(host: np.ndarray) -> np.ndarray:
-    """Kernels reach pinned memory over the bus, at the address that the host uses."""
+    """Pack a MATRIX of pinned memory, which kernels read over the bus at the host's address."""
     pointer, stride = host.ctypes.data, host.shape[1]
     aligned = pointer % (4 * host.itemsize) == 0 and stride % 4 == 0
     return np.array((pointer, stride, host.dtype == BFLOAT16, aligned), MATRIX)
@@ -152,7 +154,7 @@ def floats(array: Array | None) -> np.ndarray:
 
 
 def ints(*values: int) -> list[np.int32]:
-    """NumPy refuses a value that does not fit, so no size ever wraps."""
+    """Kernel arguments as int32. NumPy refuses a value that does not fit, so none wraps."""
     return [np.int32(int(value)) for value in values]
 
 
@@ -164,7 +166,7 @@ def dropout(input_rows: Array | None, rate: float, number: int) -> np.ndarray:
 
 
 def row_stride(array: Array) -> int:
-    """In elements. The stride of an axis of length one means nothing, so it is not read."""
+    """Elements from one row to the next. The stride of an axis of length one is not read."""
     rows, width = array.shape
     if width > 1 and rows > 0 and array.strides[1] != array.itemsize:
         raise ValueError(f"a matrix needs unit column stride, but its strides are {array.strides}")
@@ -172,7 +174,7 @@ def row_stride(array: Array) -> int:
 
 
 def contiguous(array: Array, dtype: type | np.dtype | None = None) -> Array:
-    """A kernel sees only an address, and would misread any other layout or type in silence."""
+    """The array, checked for layout and type: a kernel would misread others in silence."""
     if not array.flags.c_contiguous:
         raise ValueError(f"expected a contiguous array, but its strides are {array.strides}")
     return array if dtype is None else typed(array, dtype)

@@ -29,6 +29,8 @@ CLIP_SCALE = Kernel("optimisers.cu", "clip_scale")
 
 
 class CudaBackend(LossKernels, NeighbourhoodKernels, ScoreKernels):
+    """The `Backend` on one GPU, whose arrays are CuPy's."""
+
     dtype: np.dtype = np.dtype(np.float32)
     threads = 1  # of the host
     chunks = 1
@@ -41,7 +43,7 @@ class CudaBackend(LossKernels, NeighbourhoodKernels, ScoreKernels):
 
     @classmethod
     def unopened(cls) -> Self:
-        """Tells what things would take on a GPU, with none at hand. It can run nothing."""
+        """A backend that needs no GPU. It estimates memory, and can run nothing."""
         backend = cls.__new__(cls)
         backend.tuning = Tuning()
         return backend

@@ -20,7 +20,7 @@ DISALLOW_REDUCED_PRECISION_REDUCTION = 16
 
 
 class Blas:
-    """Made and used with its device current. Products go to the current stream."""
+    """A cuBLAS handle, to be made and used with its device current, on the current stream."""
 
     def __init__(self, tf32: bool) -> None:
         """With `tf32`, tensor cores multiply float32 factors, rounded to 11 significant bits."""

@@ -19,7 +19,7 @@ LIBRARY_BYTES = (32 << 20) + 2 * PAGE
 
 
 def allocated(nbytes: int) -> int:
-    """The driver gives a large allocation whole pages, and cuts small ones from shared pages."""
+    """The device memory that an allocation takes: whole pages, or part of a shared one."""
     return round_up(max(1, nbytes), PAGE if nbytes > PAGE // 2 else 512)
 
 
@@ -29,14 +29,14 @@ def hollow(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 
 
 def sparse_rows_bytes(rows: int, edges: int, weighted: bool, tuning: Tuning) -> int:
-    """The arrays of `SparseRows`, but for `input_rows`."""
+    """The device memory of a `SparseRows`, apart from its `input_rows`."""
     pieces = _most_pieces(edges, tuning)
     tasks = [TASK.itemsize * count for count in (rows + pieces, pieces // 2, pieces)]
     return sum(map(allocated, [*tasks, 4 * rows, *[4 * edges] * (1 + weighted)]))
 
 
 def _most_pieces(edges: int, tuning: Tuning) -> int:
-    """A row just over the limit has two."""
+    """An upper bound on the pieces of long rows. A row just over the limit has two."""
     return 2 * (edges // split_limit(edges, tuning))
 
 
@@ -45,7 +45,7 @@ def _nothing(*arguments: Any) -> None:
 
 
 class CountingGpu:
-    """Takes the calls of `CudaBackend`, and counts their memory. Edges are just their number."""
+    """Takes the calls of `CudaBackend` in a dry run, and counts the memory that they need."""
 
     def __init__(self, like: Any) -> None:
         self.dtype, self.tuning, self.batch_rows = like.dtype, like.tuning, like.batch_rows

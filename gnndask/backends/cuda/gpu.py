@@ -143,14 +143,14 @@ class Gpu:
         return self.pin(array.nbytes).view(array.dtype).reshape(array.shape)
 
     def copy_out(self, array: Array, pinned: np.ndarray) -> Event:
-        """After the work so far, and beside later work."""
+        """Start a copy to the host. It follows the work so far, and overlaps later work."""
         with self._copying() as copied:
             if array.size:
                 contiguous(array).get(self._copies, out=pinned, blocking=False)
         return copied
 
     def copy_in(self, array: Array, pinned: np.ndarray) -> Event:
-        """After the work so far, and beside later work."""
+        """Start a copy to the device. It follows the work so far, and overlaps later work."""
         with self._copying() as copied:
             contiguous(array).set(pinned, self._copies)
         return copied
@@ -163,16 +163,16 @@ class Gpu:
         self._copies.record(copied)
 
     def copy_within(self, target: Array, source: Array) -> None:
-        """The bytes of one device array to another, in order with the kernels."""
+        """Copy one device array's bytes to another, in order with the kernels."""
         pointer = contiguous(source).data
         contiguous(target).data.copy_from_device_async(pointer, target.nbytes, self._work)
 
     def work_after(self, event: Event) -> None:
-        """Later kernels wait for it. The host does not."""
+        """Make later kernels wait for an event. The host does not wait."""
         self._work.wait_event(event)
 
     def call_after(self, event: Event, function: Callable[..., None], *given: Any) -> Future[None]:
-        """On another thread, in the order of these calls."""
+        """Call a function on another thread after an event. Calls keep their order."""
 
         def wait_and_call() -> None:
             with device:  # or this thread would open a context on GPU 0
@@ -224,7 +224,7 @@ class Gpu:
         return self._tables[numbers]
 
     def launch(self, kernel: Kernel, grid: tuple[int, ...], threads: int, *arguments: Any) -> None:
-        """Compiles the kernel on first use. An empty grid does nothing."""
+        """Enqueue a kernel, compiling it on first use. An empty grid does nothing."""
         if 0 in grid:
             return
         function = self._kernels.get(kernel)

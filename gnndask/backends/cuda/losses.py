@@ -27,6 +27,8 @@ COLUMNS_PER_LANE = 8  # so that a row's shuffles are few beside its loads
 
 
 class LossKernels(SumKernels):
+    """The part of `CudaBackend` that computes losses and pools an ensemble."""
+
     def softmax_cross_entropy(
         self,
         logits: Array,
@@ -72,9 +74,8 @@ class LossKernels(SumKernels):
     ) -> None:
         batch = _batch(outputs, splits, scale, gradient, form, columns_per_lane=1)
         own = floats(targets), contiguous(weights, np.float32)
-        self._launch_loss(
-            SQUARED_ERROR, batch, own, metric_sums[:, : METRIC_HEAD + 4 * outputs.shape[1]]
-        )
+        summed = metric_sums[:, : METRIC_HEAD + 4 * outputs.shape[1]]
+        self._launch_loss(SQUARED_ERROR, batch, own, summed)
 
     def _launch_loss(
         self, kernel: Kernel, batch: np.ndarray, own: tuple[object, ...], summed: Array

@@ -1,4 +1,4 @@
-"""Launches of epilogues on their own. In a recording, small ones in a row become one launch."""
+"""Launches of epilogues on their own. A recording merges consecutive small ones."""
 
 import numpy as np
 
@@ -40,6 +40,8 @@ def pack_map(source: Array, out: Array | None, start: int, index: Array | None) 
 
 
 class MapKernels(Gpu):
+    """The part of `CudaBackend` that applies an epilogue to rows."""
+
     _list: np.ndarray | None = None  # small maps that have been recorded, and not yet enqueued
 
     def map(

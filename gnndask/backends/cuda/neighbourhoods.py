@@ -18,6 +18,8 @@ STATISTICS_LANES = 8  # to a head: they load a sector of neighbours at once
 
 
 class Reduction(NamedTuple):
+    """A CUDA struct that reduces over a row's edges, and what its launch needs."""
+
     file: str
     name: str
     vectors: int  # how many of a side's matrices, from the first, are read a vector at a time
@@ -38,6 +40,8 @@ MAXIMUM_GRADIENT = Reduction("maxima.cu", "MaximumGradient", vectors=2, state=4)
 
 
 class TaskKind(IntEnum):
+    """What the tasks of a launch are."""
+
     PIECES = 0
     SHORT_ROWS = 1
     LONG_ROWS = 2
@@ -67,6 +71,8 @@ def share_columns(width: int, head_width: int, tuning: Tuning, lanes: int = MIN_
 
 
 class NeighbourhoodKernels(Gpu):
+    """The part of `CudaBackend` that computes attention and maxima."""
+
     def attention_statistics(
         self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int, how: Attention
     ) -> None:
@@ -108,7 +114,7 @@ class NeighbourhoodKernels(Gpu):
         return share_columns(width, width // how.heads, self.tuning)
 
     def _tiles(self, out: Array) -> Columns:
-        """Where columns are independent, any block of them will do for a head."""
+        """Cut independent columns into blocks, which the kernel treats as heads."""
         width = out.shape[1]
         return share_columns(width, min(width, 4 * self.tuning.lanes_per_row), self.tuning)
 
@@ -167,7 +173,7 @@ class NeighbourhoodKernels(Gpu):
 def _check_rows(
     sides: Sequence[Side], own: Sequence[Array], start: int, stop: int, needs_input_rows: bool
 ) -> None:
-    """A kernel would read past the end in silence."""
+    """Refuse arrays that are too short, since a kernel would read past their end in silence."""
     if any(len(array) < stop - start for array in own):
         raise ValueError(f"every own matrix needs {stop - start} rows")
     for side in sides:

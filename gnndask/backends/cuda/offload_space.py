@@ -35,7 +35,7 @@ def open_offload(
 
 @contextmanager
 def _pinning_lock() -> Iterator[None]:
-    """Workers on one host pin in turn, so that each sees what the others have taken."""
+    """A lock over the host's workers, so that each sees what the others have pinned."""
     import fcntl
 
     folder = os.open(tempfile.gettempdir(), os.O_RDONLY)
@@ -47,7 +47,7 @@ def _pinning_lock() -> Iterator[None]:
 
 
 class RelayedOffload:
-    """The file is written in the background, and read while the kernels so far are running."""
+    """A GPU's offload space in a file, which is written and read while kernels run."""
 
     def __init__(self, gpu: Gpu, disk: DiskOffload) -> None:
         self._disk, self._relay = disk, Relay(gpu, RELAYED_BYTES)

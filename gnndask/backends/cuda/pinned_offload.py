@@ -1,8 +1,8 @@
 """An offload space in the host's pinned memory, whose copies run beside the kernels.
 
 The next batch's kernels write over a batch's arrays at once, so a copy cannot use those while they
-run. Rows that are expected arrive in an inbox on the device, and rows that are put leave from an
-outbox. All copies over the bus are on one stream, which keeps each get after the puts before it.
+run. So rows arrive in a prefetch buffer on the device, and leave from a write-back buffer. All
+copies over the bus are on one stream, which keeps each get after the puts before it.
 """
 
 from collections import deque
@@ -16,15 +16,17 @@ from gnndask.backends.protocol import Array, RowIndex
 
 
 class Transfer(NamedTuple):
-    """Bytes of the offload space that lie in a box."""
+    """Bytes of the offload space that lie in the prefetch or the write-back buffer."""
 
     offset: int
     nbytes: int
-    slot: int  # in the box
+    slot: int  # where they start in that buffer
     copied: Any  # the event of their copy over the bus
 
 
 class PinnedOffload:
+    """The `OffloadSpace` in pinned memory."""
+
     def __init__(self, gpu: MapKernels, nbytes: int, batch_bytes: int) -> None:
         self._gpu, self._memory = gpu, gpu.pin(nbytes)
         self._prefetch, self._writeback = gpu.allocate(batch_bytes), gpu.allocate(batch_bytes)
@@ -91,13 +93,13 @@ class PinnedOffload:
         return self._memory[offset : offset + nbytes]
 
     def _forget(self, offset: int, nbytes: int) -> list[Transfer]:
-        """Takes out the expected transfers that hold any of these bytes."""
-        found = [p for p in self._prefetched if _overlap(p.offset, p.nbytes, offset, nbytes)]
+        """Remove and return the prefetched transfers that hold any of these bytes."""
+        found = [t for t in self._prefetched if _overlap(t.offset, t.nbytes, offset, nbytes)]
         self._prefetched = [transfer for transfer in self._prefetched if transfer not in found]
         return found
 
     def _prefetch_slot(self, nbytes: int) -> int | None:
-        """The first gap, so that the room of a transfer that was just got serves the next."""
+        """The first gap of this size in the prefetch buffer, if there is one."""
         slot = 0
         for transfer in sorted(self._prefetched, key=lambda transfer: transfer.slot):
             if slot + nbytes <= transfer.slot:
@@ -106,7 +108,7 @@ class PinnedOffload:
         return slot if slot + nbytes <= len(self._prefetch) else None
 
     def _writeback_slot(self, nbytes: int) -> int:
-        """It is a ring. Later work waits for the copies that still read the room."""
+        """The next slot in the write-back ring. Later work waits for copies that still read it."""
         writing = self._writing
         slot = writing[-1].slot + writing[-1].nbytes if writing else 0
         slot = slot if slot + nbytes <= len(self._writeback) else 0
@@ -115,7 +117,7 @@ class PinnedOffload:
         return slot
 
     def _wait_for_puts(self, offset: int, nbytes: int) -> None:
-        """Before the host reads these bytes."""
+        """Block the host until all puts to these bytes have arrived."""
         for stop, (start, copied) in list(self._pending_puts.items()):
             if _overlap(start, stop - start, offset, nbytes):
                 copied.synchronize()

@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 
 
 class Call(NamedTuple):
+    """A function and its arguments, to be replayed."""
+
     function: Callable[..., object]
     arguments: tuple[Any, ...]
 
 
 class Recording:
-    """Calling it does what `work` does, by the calls that `capture(work)` lists the first time."""
+    """Captures the calls that `work` makes when first called, and replays them from then on."""
 
     def __init__(
         self, work: Callable[[], object], capture: Callable[[Callable[[], object]], list[Call]]
@@ -25,5 +27,5 @@ class Recording:
             function(*arguments)
 
     def forget(self) -> None:
-        """For when memory that the calls point to has moved."""
+        """Drop the captured calls, because memory that they point to has moved."""
         self._calls = None

@@ -15,7 +15,7 @@ Handle = Callable[[np.ndarray, int], None]  # given some of an array's rows, and
 
 
 class Relay:
-    """The host waits only for a buffer whose last use, `BUFFERS` parts ago, has not ended."""
+    """Moves arrays between device and host in parts, through a ring of pinned buffers."""
 
     def __init__(self, gpu: Gpu, part_bytes: int) -> None:
         self._gpu, self._part_bytes = gpu, part_bytes
@@ -33,7 +33,7 @@ class Relay:
             self._gpu.work_after(copied)
 
     def from_device(self, array: Array, drain: Handle) -> None:
-        """`drain` is called in order, on another thread."""
+        """Copy an array to the host, calling `drain` on each part in order, on another thread."""
         copied = None
         for first, rows, buffer in self._parts(array):
             copied = self._gpu.copy_out(rows, buffer)

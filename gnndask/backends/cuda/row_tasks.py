@@ -16,6 +16,8 @@ TASK = np.dtype([("first", np.int64), ("count", np.int32), ("target", np.int32)]
 
 @dataclass(frozen=True, eq=False)
 class RowTasks:
+    """The units of work that a sparse matrix's rows are cut into, on the host."""
+
     tasks: np.ndarray  # TASK: a run of edges, and the row or ~piece that takes their sum
     joins: np.ndarray  # TASK: a run of pieces, and the long row that takes their sum
     pieces: np.ndarray  # TASK: each piece's run of edges, and its row
@@ -25,7 +27,7 @@ class RowTasks:
 
 
 def split_limit(edges: int, tuning: Tuning) -> int:
-    """The share bounds the number of pieces, and so the memory that holds their sums."""
+    """The most edges in an uncut row. It grows with the graph, to bound the pieces' memory."""
     return max(tuning.split_edges, edges // tuning.split_share)
 
 

@@ -1,4 +1,4 @@
-"""Launches of the scores that need every node's logits, which so stay on the device."""
+"""Launches of the scores that need every node's logits, so that those stay on the device."""
 
 from collections.abc import Sequence
 
@@ -20,6 +20,8 @@ COUNT_CONFUSION = Kernel("scores.cu", "count_confusion")
 
 
 class ScoreKernels(SumKernels):
+    """The part of `CudaBackend` that is a `Scorer`."""
+
     def add_ranking(
         self,
         metric: str,

@@ -12,13 +12,15 @@ C_TYPES = {np.dtype(np.float32): "float", np.dtype(np.float64): "double"}
 
 
 class Kernel(NamedTuple):
+    """A kernel's source file and name."""
+
     file: str
     name: str  # with its template arguments
 
 
 @cache
 def read_source(*names: str) -> str:
-    """Files with their headers written in, since CuPy's cache would miss a change to a header."""
+    """The files' text with their headers inlined, since CuPy's cache would miss a header."""
     seen: set[str] = set()
 
     def expand(name: str) -> str:

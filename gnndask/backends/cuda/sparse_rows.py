@@ -13,6 +13,8 @@ from gnndask.graph.graph import Adjacency
 
 
 class EdgeKind(StrEnum):
+    """What a sparse matrix's entries are."""
+
     UNWEIGHTED = "UNWEIGHTED"
     WEIGHTED = "WEIGHTED"
     FEATURES = "FEATURES"  # weighted, and subject to dropout
@@ -20,6 +22,8 @@ class EdgeKind(StrEnum):
 
 @dataclass(frozen=True, eq=False)
 class SparseRows:
+    """A CSR matrix on the device, with the tasks that its rows are cut into."""
+
     kind: EdgeKind
     shape: tuple[int, int]
     sources: Array
@@ -38,7 +42,7 @@ class SparseRows:
     piece_rows: np.ndarray
 
     def tasks_of(self, start: int, stop: int) -> Array:
-        """Whole windows: a kernel passes over the rows outside the range."""
+        """The tasks of the windows that cover these rows. A kernel skips the other rows."""
         first, end = self.window_starts[[start // self.window, blocks_for(stop, self.window)]]
         return self.tasks[int(first) : int(end)]
 
@@ -57,7 +61,7 @@ def upload_rows(
     input_rows: np.ndarray | None = None,
     transposed: bool = False,
 ) -> SparseRows:
-    """With `input_rows` the matrix holds features, and without them edges."""
+    """Cut a sparse matrix into tasks and upload it. With `input_rows` it holds features."""
     cut = cut_into_tasks(adjacency.offsets, gpu.tuning)
 
     def upload(host: np.ndarray | None, dtype: type) -> Array | None:

@@ -20,6 +20,8 @@ SUM_PARTIALS = {
 
 
 class SumKernels(MapKernels):
+    """The part of `CudaBackend` that sums over rows."""
+
     def add_column_sums(self, x: Array, y: Array | None, out: Array, clear: bool = False) -> None:
         self._map_and_sum(pack_map(x, None, 0, None), NO_EPILOGUE, x, y, out, clear)
 

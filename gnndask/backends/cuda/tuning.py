@@ -13,6 +13,8 @@ MIN_LANES = 4  # to a row: with fewer, their load of its sources would use littl
 
 @dataclass(frozen=True)
 class Tuning:
+    """The launch shapes of the kernels."""
+
     # Kernels over edges; those marked * are aggregation's alone. A block sums
     # aggregate_threads / lanes rows, over a tile of lanes · vectors_per_lane · 16 bytes of columns.
     aggregate_threads: int = 64

@@ -10,6 +10,8 @@ from gnndask.plan.layout import round_up
 
 
 class Vector(NamedTuple):
+    """A CUDA struct that loads part of a row, and how many columns it holds."""
+
     name: str
     columns: int
 

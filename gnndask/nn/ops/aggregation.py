@@ -82,7 +82,7 @@ class Maximum(OverEdges, saved_as="maximum"):
 
 @dataclass(frozen=True, kw_only=True)
 class ShareAmongTies(OverEdges):
-    """From x, its maxima and their gradient: the gradient over the neighbours that tie for each.
+    """From x, its maxima and their gradient: that gradient over the number of tied neighbours.
 
     An even share does not depend on the edges' order.
     """

@@ -13,6 +13,8 @@ from gnndask.nn.value import Value
 
 @dataclass(frozen=True, kw_only=True)
 class Attention(OverEdges):
+    """The settings that attention's forward and gradient ops share."""
+
     one_loop = True
     heads: int
     slope: float
@@ -26,7 +28,7 @@ class Attention(OverEdges):
 
 @dataclass(frozen=True, kw_only=True)
 class AttentionStatistics(Attention, saved_as="attention_statistics"):
-    """From s and t: log Σ exp(e) over a node's in-edges. `Attend`'s gradient covers it."""
+    """log Σ exp(e) over a node's in-edges, from s and t. `Attend`'s gradient covers it."""
 
     through_edges = 1
 
@@ -37,7 +39,7 @@ class AttentionStatistics(Attention, saved_as="attention_statistics"):
 
 @dataclass(frozen=True, kw_only=True)
 class Attend(Attention, saved_as="attend"):
-    """From z, s, t and the statistics: Σ dropout(α) · z[u] over a node's in-edges."""
+    """out[v] = Σ dropout(α) · z[u] over v's in-edges. The inputs are z, s, t and statistics."""
 
     through_edges = 2
 
@@ -56,7 +58,7 @@ class Attend(Attention, saved_as="attend"):
 
 @dataclass(frozen=True, kw_only=True)
 class AttendTargetGradient(Attention):
-    """From z, s, t, the statistics and the result's gradient g: ∂t, and d = Σ α · (g[v] · z[u])."""
+    """[∂t, d] with d = Σ α · (g[v] · z[u]), from z, s, t, statistics and the gradient g."""
 
     through_edges = 2
 
@@ -66,7 +68,7 @@ class AttendTargetGradient(Attention):
 
 @dataclass(frozen=True, kw_only=True)
 class AttendSourceGradient(Attention):
-    """From g, t, the statistics, d, z and s: ∂z and ∂s."""
+    """[∂z, ∂s], summed over a node's out-edges, from g, t, statistics, d, z and s."""
 
     through_edges, out_edges = 4, True
 

@@ -18,7 +18,7 @@ from gnndask.nn.value import ALL_NODES, Op, Value
 
 @dataclass(frozen=True)
 class BatchNorm(Op, saved_as="batch_norm"):
-    """y, from x, the weight, the bias, the running mean and the running variance."""
+    """Standardises x's columns. The other inputs are weight, bias, running mean and variance."""
 
     epsilon: float
     momentum: float
@@ -29,14 +29,14 @@ class BatchNorm(Op, saved_as="batch_norm"):
         return x.rows == ALL_NODES and self.epsilon >= 0 and shapes == [(Parameter, 1, x.width)] * 4
 
     def gradient(self, result: Value, gradient: Value) -> list[Value | None]:
-        """Those of the weight and the bias are this worker's shares."""
+        """The gradients of x and, as this worker's shares, of the weight and the bias."""
         x, weight, *_ = result.inputs
         mean, covariance = (TimesNodes()(half) for half in _moments(ColumnSums()(gradient, x), x))
         of_weight = covariance * Rsqrt()(_statistics(x)[1] + self.epsilon)
         return [BatchNormGradient(self.epsilon)(gradient, x, weight), of_weight, mean, None, None]
 
     def expanded(self, *inputs: Value, running: bool = False) -> Value:
-        """The same in simpler ops, by the graph's statistics or by the running ones."""
+        """Batch norm in simpler ops, by the graph's statistics or by the running ones."""
         x, weight, bias, *kept = inputs
         mean, variance = kept if running else _statistics(x)
         scale = Rsqrt()(variance + self.epsilon) * weight
@@ -45,12 +45,12 @@ class BatchNorm(Op, saved_as="batch_norm"):
 
 @dataclass(frozen=True)
 class BatchNormGradient(Op):
-    """∂x, from the result's gradient g, x and the weight."""
+    """Batch norm's ∂x, from the result's gradient g, x and the weight."""
 
     epsilon: float
 
     def expanded(self, gradient: Value, x: Value, weight: Value) -> Value:
-        """The same in simpler ops."""
+        """∂x in simpler ops."""
         mean, variance = _statistics(x)
         inverse = Rsqrt()(variance + self.epsilon)
         gradient_mean, covariance = _moments(AllReduce()(ColumnSums()(gradient, x)), x)

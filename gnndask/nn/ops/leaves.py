@@ -7,6 +7,8 @@ from gnndask.nn.value import ALL_NODES, Nodes, Op, Rows, Shape, Value
 
 @dataclass(frozen=True)
 class Leaf(Op):
+    """An op with no inputs, whose fields give its shape."""
+
     def shape(self, *inputs: Value) -> Shape:
         rows: Rows = vars(self)["rows"]
         return Shape(rows, vars(self)["width"])
@@ -14,6 +16,8 @@ class Leaf(Op):
 
 @dataclass(frozen=True)
 class Features(Leaf, saved_as="features"):
+    """The nodes' input features, or some of their columns."""
+
     width: int
     columns: tuple[int, ...] | None = None  # which of the graph's; by default, all
     rows: Nodes = ALL_NODES
@@ -69,7 +73,7 @@ class Filled(Leaf, saved_as="filled"):
 
 @dataclass(frozen=True)
 class Selector(Leaf, saved_as="selector"):
-    """Zeros and ones. As a linear map, it adds column i of its input to (i // run) % width."""
+    """A matrix of zeros and ones that adds column i of its input to (i // run) % width."""
 
     rows: int
     width: int

@@ -16,6 +16,8 @@ SEED_STEP = 0x85EBCA6B  # see `backends/dropout.py`
 
 @dataclass(frozen=True)
 class Pointwise(Op):
+    """An op on each element alone."""
+
     def accepts(self, *inputs: Value) -> bool:
         return len(inputs) == 1
 
@@ -26,7 +28,7 @@ class Pointwise(Op):
 
 @dataclass(frozen=True)
 class Binary(Pointwise):
-    """The second input has the shape of the first, or is a single row or column that repeats."""
+    """A pointwise op whose second input has the first's shape, or is one row or column."""
 
     def accepts(self, *inputs: Value) -> bool:
         left, right = inputs
@@ -35,6 +37,8 @@ class Binary(Pointwise):
 
 @dataclass(frozen=True)
 class Add(Binary, saved_as="add"):
+    """x + y."""
+
     @classmethod
     def of(cls, left: Value, right: Value | float) -> Value:
         if isinstance(right, Value):
@@ -50,6 +54,8 @@ class Add(Binary, saved_as="add"):
 
 @dataclass(frozen=True)
 class Multiply(Binary, saved_as="multiply"):
+    """x · y, element by element."""
+
     @classmethod
     def of(cls, left: Value, right: Value | float) -> Value:
         if isinstance(right, Value):
@@ -71,6 +77,8 @@ class ReluGradient(Binary):
 
 @dataclass(frozen=True)
 class Scale(Pointwise, saved_as="scale"):
+    """x · constant."""
+
     constant: float
 
     def gradient(self, result: Value, gradient: Value) -> list[Value]:
@@ -79,6 +87,8 @@ class Scale(Pointwise, saved_as="scale"):
 
 @dataclass(frozen=True)
 class Shift(Pointwise, saved_as="shift"):
+    """x + constant."""
+
     constant: float
 
     def gradient(self, result: Value, gradient: Value) -> list[Value]:
@@ -90,6 +100,8 @@ class Shift(Pointwise, saved_as="shift"):
 
 @dataclass(frozen=True)
 class Relu(Pointwise, saved_as="relu"):
+    """max(x, 0)."""
+
     def gradient(self, result: Value, gradient: Value) -> list[Value]:
         return [ReluGradient()(gradient, result)]
 
@@ -99,6 +111,8 @@ class Relu(Pointwise, saved_as="relu"):
 
 @dataclass(frozen=True)
 class Sigmoid(Pointwise, saved_as="sigmoid"):
+    """1 / (1 + exp(−x))."""
+
     def gradient(self, result: Value, gradient: Value) -> list[Value]:
         return [(1.0 - result) * result * gradient]
 
@@ -113,6 +127,8 @@ class Rsqrt(Pointwise):
 
 @dataclass(frozen=True)
 class Dropout(Pointwise, saved_as="dropout"):
+    """Zeroes each element with probability `rate`, and divides the rest by 1 − rate."""
+
     rate: float
     number: int  # its place among the dropouts of the model as written, which seeds its mask
 

@@ -8,7 +8,7 @@ from gnndask.nn.value import Op, Value
 
 @dataclass(frozen=True)
 class RowWise(Op):
-    """Its inputs and its result have one shape, and its fields are floats.
+    """An op on one row at a time. Its inputs and result have one shape, and its fields are floats.
 
     Its kernels have its `title` as their name, in `cpu/row_wise.py` and `kernels/row_wise.cu`. They
     are given the inputs, the result and the fields.

@@ -35,6 +35,8 @@ class Take(Op, saved_as="take"):
 
 @dataclass(frozen=True)
 class Columns(Op):
+    """x[:, start:stop]."""
+
     start: int
     stop: int
 
@@ -43,7 +45,7 @@ class Columns(Op):
 
 
 def split(value: Value, widths: Iterable[int]) -> list[Value]:
-    """Consecutive ranges of its columns."""
+    """Cut a value into consecutive ranges of columns, of these widths."""
     return [Columns(*span)(value) for span in pairwise(accumulate(widths, initial=0))]
 
 

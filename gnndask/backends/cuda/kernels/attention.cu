@@ -48,7 +48,7 @@ struct Head {
     }
 };
 
-// The state is the largest e so far, and the sum of exp(e - largest).
+// log(sum of exp(e)). The state is the largest e so far, and the sum of exp(e - largest).
 struct Statistics : Summing<2> {
     static constexpr int VECTORS = 0;
     const LaneContext& ctx;

@@ -38,7 +38,7 @@ __device__ __forceinline__ void update_all(Quad (&quads)[QUADS], Function functi
     }
 }
 
-// Zeros for a negative row.
+// Loads a row's quads, or zeros for a negative row.
 template <int QUADS>
 __device__ __forceinline__ void load_or_clear(
     const Matrix& matrix, int row, const Span& span, Quad (&quads)[QUADS]) {
@@ -63,7 +63,7 @@ __device__ __forceinline__ void load_operand(
     }
 }
 
-// A thread's quads share the cost of reading the op, and of the row's dropout key.
+// Applies one op to all of a thread's quads, so that it and the dropout key are read once.
 template <int QUADS>
 __device__ __forceinline__ void apply_op(
     const EpilogueOp& op, Salt salt, const Position& pos, Quad (&quads)[QUADS]) {

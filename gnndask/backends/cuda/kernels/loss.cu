@@ -142,7 +142,7 @@ __global__ void __launch_bounds__(MAX_THREADS) binary_cross_entropy(
     counts.flush();
 }
 
-// Here a block's partials are all the metric sums. A lane sums one column at a time down the rows.
+// The regression losses. A block's partials are all the metric sums, a column to a lane.
 __global__ void __launch_bounds__(MAX_THREADS) squared_error(
     const LossBatch batch, const Floats targets, const float* weights, double* partials) {
     constexpr int TERMS = 4;

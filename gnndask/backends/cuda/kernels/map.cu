@@ -1,7 +1,7 @@
 // Epilogues on their own: one over many rows, or many over a few.
 #include "map.cuh"
 
-// Some rows, shared out among the block's threads.
+// Maps some rows, shared out among the block's threads.
 __device__ __forceinline__ void map_in_block(
     const Map& map, const EpilogueOp* ops, int count, Salt salt, int first_row, int rows) {
     const unsigned threads = (map.padded_width + 4 * MAP_QUADS - 1) / (4 * MAP_QUADS);  // to a row
@@ -46,7 +46,7 @@ struct Scalars {
     unsigned words[SCALAR_WORDS];
 };
 
-// A copy from the host's ordinary memory may wait for the device. A kernel's arguments never do.
+// Writes its argument to the device. Unlike a copy from pageable memory, it never waits.
 __global__ void __launch_bounds__(MAX_THREADS) store_scalars(
     const IN_CONSTANT_BANK Scalars scalars, int count, unsigned* out) {
     if (int(threadIdx.x) < count) out[threadIdx.x] = scalars.words[threadIdx.x];

@@ -22,7 +22,7 @@ constexpr float LOWEST_FLOAT = -3.40282347e38f;
 
 __device__ __forceinline__ float minus_infinity() { return __uint_as_float(0xff800000u); }
 
-// Stays in registers, as long as every index is known to the compiler.
+// A few floats. They stay in registers, as long as every index is known to the compiler.
 template <int COUNT>
 struct Numbers {
     float at[COUNT];
@@ -58,7 +58,7 @@ __device__ __forceinline__ float high_half(unsigned pair) {
     return __uint_as_float(pair & 0xffff0000u);
 }
 
-// To nearest even. NaN is set apart because the carry could turn it into infinity or zero.
+// Rounds to nearest even. NaN is set apart because the carry could turn it into infinity or zero.
 __device__ __forceinline__ unsigned to_bfloat16(float value) {
     const unsigned bits = __float_as_uint(value);
     return value != value ? 0x7fc0u : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
@@ -87,7 +87,7 @@ struct Span {
     __device__ __forceinline__ int column(int quad) const { return first + quad * step; }
 };
 
-// Where it can, it asks for every quad before it waits for the first.
+// Loads a span of a row. Where it can, it issues every load before it waits for the first.
 template <int QUADS>
 __device__ __forceinline__ void load_quads(
     const Matrix& matrix, int64 row, const Span& span, Quad (&quads)[QUADS]) {

@@ -41,8 +41,8 @@ struct SplitSums {
     }
 };
 
-// Counts are whole numbers, which atomics add exactly in any order. The whole block makes this
-// together, and flushes it together.
+// A block's counters in shared memory. Atomics add whole numbers exactly in any order. All the
+// block's threads construct it and flush it together.
 struct Counts {
     int (*shared)[SHARED_SLOTS];
     int shared_slots;

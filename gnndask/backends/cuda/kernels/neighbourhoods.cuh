@@ -65,12 +65,12 @@ struct Neighbourhoods {
 // What the tasks of a launch are. Rows are short or long by the first side.
 enum TaskKind : int { PIECES, SHORT_ROWS, LONG_ROWS };
 
-// Lets the compiler drop the code for bfloat16.
+// Marks a matrix as float32, so that the compiler drops the code for bfloat16.
 __device__ __forceinline__ Matrix as_float32(const Matrix& matrix) {
     return {matrix.data, matrix.stride, false, matrix.aligned};
 }
 
-// Where a lane works. One that is not `wanted` has a row and a head to read, and writes nothing.
+// A lane's row, head and tile. A lane that is not `wanted` may read them, and writes nothing.
 struct LaneContext {
     const Neighbourhoods& job;
     bool wanted;
@@ -97,7 +97,7 @@ struct LaneContext {
     __device__ __forceinline__ void write_quad(const Quad& quad) const {
         if (wanted) store_quad(as_float32(job.out), row, column(), head_end(), quad);
     }
-    // For a number that is a sum over the head's tiles. Heads' numbers begin at `first_column`.
+    // Adds this tile's part to the head's number, which is in column `first_column` + head.
     __device__ __forceinline__ void write_for_head(int first_column, float part) const {
         if (!wanted || lane != 0) return;
         float* const numbers = static_cast<float*>(job.out.data) + row * job.out.stride;
@@ -126,7 +126,7 @@ struct Summing {
     __device__ __forceinline__ Numbers<1> weigh(State&, int) const { return {}; }
 };
 
-// A choice and not a branch, which the compiler would move the loads behind.
+// state = changed, if the condition holds. A branch would let the compiler delay the loads.
 template <int COUNT>
 __device__ __forceinline__ void keep_if(
     bool condition, Numbers<COUNT>& state, const Numbers<COUNT>& changed) {
@@ -138,7 +138,7 @@ template <typename Vector, int VECTORS>
 struct InFlight {
     Quad quads[IN_FLIGHT][VECTORS > 0 ? VECTORS : 1];
 
-    // Of the neighbours that the group's lanes hold, from `first_lane` on.
+    // Loads the neighbours that the group's lanes hold, from `first_lane` on.
     __device__ __forceinline__ void load(
         const Side& side, int held, int first_lane, int group, int column, int columns_left) {
         if constexpr (VECTORS > 0) {

@@ -2,12 +2,12 @@
 // underflows. `group` lanes share a row.
 #include "softmax.cuh"
 
-// The difference of two finite logits may overflow.
+// Clamps a log-probability, since the difference of two finite logits may overflow.
 __device__ __forceinline__ float kept_finite(float logarithm) {
     return logarithm < LOWEST_FLOAT ? LOWEST_FLOAT : logarithm;
 }
 
-// `out` holds the sum so far, and each of its columns belongs to one lane.
+// log(mean softmax). `out` holds the sum so far, and each of its columns belongs to one lane.
 __global__ void __launch_bounds__(MAX_THREADS) pool_softmaxes(
     const Floats logits, const Floats out, int rows, int classes, int members, int group) {
     const int64 row = thread_in_grid() / group;

@@ -21,7 +21,7 @@ __global__ void __launch_bounds__(MAX_THREADS) rank_baselines(
     baselines[row] = classes == 2 ? own[other] : largest + log(sum);
 }
 
-// With `labels` the classes are exclusive. Without them there are `targets`, and no baselines.
+// Each node's sort key for one class, from `labels` and baselines or else from `targets`.
 __global__ void __launch_bounds__(MAX_THREADS) rank_keys(
     const Floats logits, const int* labels, const Floats targets, const unsigned char* splits,
     const double* baselines, int rows, int column, uint64* keys) {
