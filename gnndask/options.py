@@ -1,9 +1,9 @@
 """A setting is declared once, for its flag, TOML key, keyword, default, limits and help."""
 
 import difflib
+import math
 import operator
 import os
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import Field, dataclass, field, fields
 from numbers import Integral, Real
@@ -12,6 +12,7 @@ from types import NoneType
 from typing import Any, Literal, get_args, get_origin
 
 from gnndask.errors import InputError
+from gnndask.validation import Rule, Text
 
 # What other tools call some settings, for a hint.
 OTHER_NAMES = {
@@ -20,21 +21,19 @@ OTHER_NAMES = {
     "num_epochs": "epochs",
     "l2": "weight_decay",
 }
+BOUNDS = {"least": operator.ge, "most": operator.le, "above": operator.gt, "below": operator.lt}
 
 
 @dataclass(frozen=True)
 class Option:
     group: str
     help: str
-    least: float | None = None
-    most: float | None = None
-    above: float | None = None
-    below: float | None = None
+    limits: Mapping[str, float]  # by the names in BOUNDS
 
 
 def option(default: Any, group: str, help: str, **limits: float) -> Any:
-    """A field of a dataclass that derives from `Options`."""
-    return field(default=default, metadata={"option": Option(group, help, **limits)})
+    """Declares a setting as a field of an `Options` class. `group` is its heading in --help."""
+    return field(default=default, metadata={"option": Option(group, help, limits)})
 
 
 def choice(names: Iterable[str]) -> Any:
@@ -89,42 +88,62 @@ def no_such(flag: str, kind: str, name: str, known: Sequence[str]) -> str:
 
 
 def _checked(declared: Field[Any], value: Any) -> Any:
+    """Converts an option's value, as given by flag, file or keyword, to its declared type."""
     kind, name = value_type(declared), flag(declared.name)
     if value is None and NoneType in get_args(declared.type):
         return None
     if get_origin(kind) is Literal:
-        if str(value).lower() not in get_args(kind):
-            raise InputError(f"{name} is one of {', '.join(get_args(kind))}, not {value!r}.")
-        return str(value).lower()
+        wanted = f"one of {', '.join(get_args(kind))}"
+        return Rule(wanted, kind, lambda given: str(given).lower()).read(value, name)
     if get_origin(kind) is Mapping:
-        entry_kind = get_args(kind)[1]
-        pairs = [*_dotted(value)] if isinstance(value, Mapping) else _pairs(value, entry_kind, name)
+        entry = get_args(kind)[1]
+        wanted = f"names and {'whole ' * (entry is int)}numbers, as in a=1,b=2"
+        pairs = Rule(wanted, list, lambda given: _pairs(given, entry)).read(value, name)
         if len(dict(pairs)) < len(pairs):
             raise InputError(f"{name} gives a name twice in {value!r}.")
-        return {key: _number(declared, entry_kind, entry) for key, entry in pairs}
+        return {key: _number(declared, entry, number) for key, number in pairs}
     if kind == Sequence[str]:
-        return _texts(value, name)
+        return Rule("names with commas between", tuple[str, ...], _names).read(value, name)
     if get_origin(kind) is Sequence:
-        return tuple(_number(declared, int, item) for item in _items(value, name))
+        items = Rule("whole numbers with commas between", list, _items).read(value, name)
+        return tuple(_number(declared, int, item) for item in items)
     if kind in (int, float):
         return _number(declared, kind, value)
-    if kind is bool and not isinstance(value, bool):
-        raise InputError(f"{name} is true or false, not {value!r}.")
-    if kind in (str, Path) and not (isinstance(value, str | os.PathLike) and str(value)):
-        raise InputError(f"{name} is a {'path' if kind is Path else 'text'}, not {value!r}.")
+    if kind is bool:
+        return Rule("true or false", bool).read(value, name)
+    text = Rule("a path" if kind is Path else "a text", Text, _text).read(value, name)
     # Unlike pathlib, this leaves alone a ~ that names no user.
-    return Path(os.path.expanduser(value)) if kind is Path else kind(value)  # noqa: PTH111
+    return Path(os.path.expanduser(text)) if kind is Path else text  # noqa: PTH111
 
 
-def _texts(value: Any, name: str) -> tuple[str, ...]:
-    texts = value.split(",") if isinstance(value, str) else value
-    if not (isinstance(texts, list | tuple) and all(isinstance(text, str) for text in texts)):
-        raise InputError(f"{name} is names with commas between, not {value!r}.")
-    return tuple(text.strip() for text in texts if text.strip())
+def _number(declared: Field[Any], kind: Any, value: Any) -> Any:
+    name = flag(declared.name)
+    number = Rule(f"a {'whole ' * (kind is int)}number", kind, _plain_number).read(value, name)
+    for bound, limit in declared.metadata["option"].limits.items():
+        if not BOUNDS[bound](number, limit):
+            words = f"at {bound}" if bound in ("least", "most") else bound
+            raise InputError(f"{name} is {words} {limit:,}, not {value}.")
+    return number
+
+
+def _plain_number(value: Any) -> float | None:
+    """A finite number, such as NumPy's, as an int or a float. Anything else gives None."""
+    if isinstance(value, bool) or not (isinstance(value, Real) and math.isfinite(value)):
+        return None
+    return int(value) if isinstance(value, Integral) else float(value)
+
+
+def _text(value: Any) -> str:
+    return str(path) if isinstance(path := os.fspath(value), str) else ""
+
+
+def _names(value: Any) -> list[str]:
+    texts = value if isinstance(value, list | tuple) else str.split(value, ",")
+    return [text for text in map(str.strip, texts) if text]
 
 
 def _dotted(table: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """TOML reads `convs.0 = 0.1` as a table within a table."""
+    """Flattens nested tables to dotted keys, since TOML reads `convs.0 = 0.1` as nested."""
     for key, entry in table.items():
         if isinstance(entry, Mapping):
             yield from _dotted(entry, f"{prefix}{key}.")
@@ -132,36 +151,14 @@ def _dotted(table: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, A
             yield f"{prefix}{key}", entry
 
 
-def _pairs(value: Any, kind: type, name: str) -> list[tuple[str, Any]]:
-    try:
-        items = (item.rsplit("=", 1) for item in _texts(value, name))
-        return [(key.strip(), kind(number)) for key, number in items]
-    except ValueError:
-        wanted = f"names and {'whole ' * (kind is int)}numbers, as in a=1,b=2"
-        raise InputError(f"{name} is {wanted}, not {value!r}.") from None
+def _pairs(value: Any, kind: type) -> list[tuple[str, Any]]:
+    if isinstance(value, Mapping):
+        return [*_dotted(value)]
+    items = (item.rsplit("=", 1) for item in _names(value))
+    return [(key.strip(), kind(number)) for key, number in items]
 
 
-def _items(value: Any, name: str) -> Iterable[Any]:
-    if not isinstance(value, str):
-        return value if isinstance(value, Iterable) else [value]
-    try:
+def _items(value: Any) -> list[Any]:
+    if isinstance(value, str):
         return [int(item) for item in value.replace(",", " ").split()]
-    except ValueError:
-        raise InputError(f"{name} is whole numbers with commas between, not {value!r}.") from None
-
-
-def _number(declared: Field[Any], kind: type, value: Any) -> Any:
-    name, limits = flag(declared.name), declared.metadata["option"]
-    wanted = Integral if kind is int else Real
-    is_number = isinstance(value, wanted) and not isinstance(value, bool)
-    if not (is_number and abs(value) <= sys.float_info.max):
-        raise InputError(f"{name} is a {'whole ' * (kind is int)}number, not {value!r}.")
-    for words, limit, holds in (
-        ("at least", limits.least, operator.ge),
-        ("at most", limits.most, operator.le),
-        ("above", limits.above, operator.gt),
-        ("below", limits.below, operator.lt),
-    ):
-        if limit is not None and not holds(value, limit):
-            raise InputError(f"{name} is {words} {limit:,}, not {value}.")
-    return kind(value)
+    return list(value) if isinstance(value, Iterable) else [value]

@@ -18,17 +18,42 @@ A column's record has its `name`, and one of: nothing more (a number or a truth 
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct, field
 
 from gnndask.errors import InputError
 from gnndask.graph.features import DEGREE_FEATURE_NAMES
-from gnndask.graph.json_checks import are_distinct_texts, is_exactly, require
 from gnndask.graph.kinds import NodeType
 from gnndask.graph.limits import LIMITS
+from gnndask.validation import Finite, are_distinct, checked, require
 
 Recipe = dict[str, Any]
 Record = dict[str, Any]
 _KINDS = {"given": "an array", "degrees": "node degrees", "columns": "a table's columns"}
+
+
+class _Column(Struct):
+    name: str
+    length: Annotated[int, Meta(gt=0)] = 1
+    categories: tuple[str, ...] = ()
+    mean: tuple[Finite, ...] = ()
+    deviation: tuple[Finite, ...] = ()
+
+
+class _Recipe(Struct):
+    width: int
+    undirected: bool
+    constant: bool = False
+    columns: tuple[_Column, ...] = ()
+    roles: dict[str, str] = field(default_factory=dict)
+    types: tuple[_Type, ...] = ()
+    shifts: tuple[tuple[int, Finite], ...] = ()
+
+
+class _Type(Struct):
+    name: str
+    columns: Annotated[list[int], Meta(min_length=1)]
 
 
 def check_recipe(recipe: Recipe) -> None:
@@ -42,31 +67,26 @@ def check_recipe(recipe: Recipe) -> None:
 def check_feature_recipe(recipe: Recipe) -> None:
     """Raises a ValueError unless building a graph could have given this recipe."""
     check_recipe(recipe)
-    width, constant = recipe["width"], recipe.get("constant", False)
+    read = checked(recipe, _Recipe, "feature recipe")
+    width = len(DEGREE_FEATURE_NAMES) if recipe["kind"] == "degrees" else read.width
     if recipe["kind"] == "columns":
         for record in recipe["columns"]:
             _check_record(record)
-        width = sum(map(record_width, recipe["columns"])) + bool(constant)
-        names = [record["name"] for record in recipe["columns"]]
-        require(are_distinct_texts(names), "its feature columns do not have a name each")
-    elif recipe["kind"] == "degrees":
-        width = len(DEGREE_FEATURE_NAMES)
+        width = sum(map(record_width, recipe["columns"])) + read.constant
     sound = (
-        is_exactly(recipe["width"], int)
-        and width == recipe["width"]
+        width == read.width
         and ("columns" in recipe) == (recipe["kind"] == "columns")
-        and is_exactly(recipe["undirected"], bool)
-        and (constant is False or (constant is True and "types" in recipe))
-        and all(is_exactly(name, str) for name in recipe.get("roles", {}).values())
+        and are_distinct([column.name for column in read.columns])
+        and all(0 <= at < width for at, _ in read.shifts)
     )
     require(sound, "its feature recipe is inconsistent")
-    shifts = recipe.get("shifts", ())
-    sound = all(
-        is_exactly(at, int) and 0 <= at < width and is_exactly(by, float) for at, by in shifts
-    )
-    require(sound, "its feature recipe has an unusable shift")
-    if "types" in recipe:
-        _check_types(recipe["types"], width)
+    if "types" in recipe or read.constant:
+        named = are_distinct([kind.name for kind in read.types])
+        counted = 0 < len(read.types) <= LIMITS["node types"]
+        require(named and counted, "its node types lack a name each")
+    for kind in read.types:
+        inside = sorted({column for column in kind.columns if 0 <= column < width})
+        require(kind.columns == inside, "a node type's columns are not among its features")
 
 
 def recipe_types(recipe: Recipe) -> tuple[NodeType, ...]:
@@ -106,25 +126,11 @@ def check_same_features(found: Recipe, wanted: Recipe, origin: str) -> None:
 
 def _check_record(record: Record) -> None:
     if "categories" in record:
-        sound = record.keys() == {"name", "categories"} and are_distinct_texts(record["categories"])
+        sound = record.keys() == {"name", "categories"} and are_distinct(record["categories"])
         require(sound, "a feature column's categories are not distinct texts")
-        return
-    width = record_width(record)
-    require(is_exactly(width, int) and width > 0, "a feature column has no length")
-    if "mean" in record or "deviation" in record:
-        mean, deviation = record["mean"], record["deviation"]
-        sound = len(mean) == len(deviation) == width
-        sound = sound and all(is_exactly(number, float) for number in (*mean, *deviation))
-        require(sound and min(deviation) > 0, "a feature column's scaling is unusable")
-
-
-def _check_types(types: list[dict[str, Any]], width: int) -> None:
-    named = are_distinct_texts([kind["name"] for kind in types])
-    require(named and 0 < len(types) <= LIMITS["node types"], "its node types lack a name each")
-    for columns in (kind["columns"] for kind in types):
-        inside = all(is_exactly(column, int) and 0 <= column < width for column in columns)
-        sound = inside and len(columns) > 0 and columns == sorted(set(columns))
-        require(sound, "a node type's columns are not among its features")
+    elif "mean" in record or "deviation" in record:
+        sound = len(record["mean"]) == len(record["deviation"]) == record_width(record)
+        require(sound and min(record["deviation"]) > 0, "a feature column's scaling is unusable")
 
 
 def _is_untouched(recipe: Recipe) -> bool:

@@ -16,10 +16,10 @@ from scipy.sparse import csr_array, issparse
 
 from gnndask.graph.fingerprint import fingerprint
 from gnndask.graph.graph import NO_LABEL, Graph
-from gnndask.graph.json_checks import is_exactly, require
 from gnndask.graph.kinds import TaskName
 from gnndask.graph.limits import check_memory
 from gnndask.graph.raw import Labels, RawGraph, listed
+from gnndask.validation import Finite, checked, require
 
 FAR = 1024  # times a column's range; at that distance, float32 errs by 6e-5 of the range
 NOISE = 1e-14  # of their size; values within it differ only by float64's rounding
@@ -36,7 +36,7 @@ def shift_of(values: np.ndarray) -> float:
 
 
 def feature_shift_of(values: np.ndarray) -> float:
-    """Features that float32 holds exactly have nothing to lose, and stay as they are."""
+    """The shift for a column of features: as `shift_of`, but 0 if float32 holds them exactly."""
     shift = shift_of(values)
     return shift if shift and np.any(values.astype(np.float32) != values) else 0.0
 
@@ -60,7 +60,7 @@ def settle_targets(labels: Labels) -> tuple[np.ndarray | None, tuple[float, ...]
 
 
 def without_target_shifts(graph: Graph) -> Graph:
-    """With its targets rounded to float32, as a model of version 1 was trained on them."""
+    """The graph with unshifted float32 targets, as a model of version 1 was trained on."""
     if not graph.target_shifts:
         return graph
     rounded = np.asarray(graph.targets, np.float32)
@@ -69,14 +69,14 @@ def without_target_shifts(graph: Graph) -> Graph:
 
 
 def check_target_shifts(shifts: tuple[Any, ...], task: TaskName, outputs: int) -> None:
-    """Of a saved file. Raises a ValueError."""
+    """Raises a ValueError unless a saved file has no shifts, or one for each regression target."""
+    checked(shifts, tuple[Finite, ...], "list of target shifts")
     sound = task == "regression" and len(shifts) == outputs
-    sound = sound and all(is_exactly(shift, float) for shift in shifts)
     require(sound or not shifts, "its targets' shifts are unusable")
 
 
 def find_feature_shifts(raw: RawGraph) -> dict[int, float]:
-    """By column. Only the nodes of the types that have a column count for it."""
+    """The non-zero shifts by feature column, each from the nodes whose type has that column."""
     features: Any = raw.features
     if np.can_cast(features.dtype, np.float32):
         return {}

@@ -18,7 +18,6 @@ from gnndask.errors import InputError
 from gnndask.graph.fingerprint import ids_digest, named_arrays
 from gnndask.graph.graph import NO_LABEL, NO_SPLIT, Adjacency, Graph
 from gnndask.graph.integrity import check_samples, describe_file, verify, verify_if_in_doubt
-from gnndask.graph.json_checks import is_exactly, require
 from gnndask.graph.kinds import TaskName
 from gnndask.graph.mapped_files import changed_in_place
 from gnndask.graph.recipe import check_feature_recipe, recipe_types
@@ -26,6 +25,7 @@ from gnndask.graph.rows import row_blocks
 from gnndask.graph.shifts import check_target_shifts
 from gnndask.graph.store_files import LocalFiles, StoreFiles, Values
 from gnndask.graph.texts import Texts
+from gnndask.validation import checked, require
 
 MANIFEST = "gnndask-store.json"
 STORE_VERSIONS = (1, 2)  # a store is of the second if it has `target_shifts`
@@ -39,7 +39,7 @@ def is_url(location: str | Path) -> bool:
 
 
 def is_store(location: str | Path) -> bool:
-    """Anything behind a URL is taken for a store, since nothing else is read that way."""
+    """Whether this is a store's folder, or a URL: nothing but a store is read from a URL."""
     return is_url(location) or (Path(location) / MANIFEST).is_file()
 
 
@@ -150,10 +150,10 @@ def check_unchanged(graph: Graph) -> None:
 def _open_graph(files: StoreFiles, manifest: dict[str, Any]) -> Graph:
     nodes, edges, width = (int(manifest[count]) for count in ("nodes", "edges", "features"))
     names, class_names = manifest["arrays"], tuple(map(str, manifest["class_names"]))
-    task, recipe = manifest.get("task", "classes"), dict(manifest["feature_recipe"])
+    task = checked(manifest.get("task", "classes"), TaskName, "task")
+    recipe = dict(manifest["feature_recipe"])
     check_feature_recipe(recipe)
     node_types = recipe_types(recipe)
-    require(is_exactly(task, TaskName), "its task is unknown")
     require(task == "classes" or bool(class_names), "its targets have no names")
     require(("node.targets" in names) == (task != "classes"), "its arrays do not suit its task")
     require(("node.types" in names) == bool(node_types), "its arrays do not suit its node types")

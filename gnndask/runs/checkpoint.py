@@ -44,7 +44,7 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path, guard: Guard = unguarde
 
 
 def read_checkpoint(path: Path, weights: bool = True) -> Checkpoint:
-    """Without `weights`, those are checked one array at a time, and left empty in the states."""
+    """Reads and verifies a checkpoint. `weights=False` leaves its weight arrays empty."""
 
     def read(name: str) -> tuple[str, np.ndarray]:
         tensor = map_tensor(path, name)

@@ -4,25 +4,25 @@ Kernels do no bounds checks, so every shape that reaches them has to be right. E
 raises a ValueError that says what is wrong.
 """
 
+import json
 from collections.abc import Mapping
-from dataclasses import fields
-from types import UnionType
-from typing import Any, get_args, get_origin, get_type_hints
+from dataclasses import asdict
 
 import numpy as np
 
-from gnndask.graph.json_checks import is_exactly, require
 from gnndask.graph.limits import LIMITS
 from gnndask.nn import ops
 from gnndask.nn.network import Network
-from gnndask.nn.value import ALL_NODES, Nodes, Op, Value, in_order
+from gnndask.nn.value import ALL_NODES, Nodes, Value, in_order
+from gnndask.validation import checked, require
 
 
 def check_network(network: Network, features: int, types: int, classes: int) -> None:
     rows = {ALL_NODES, *(Nodes(type=number) for number in range(types))}
     for value in in_order([network.logits]):
         name = type(value.op).__name__
-        require(_has_declared_types(value.op), f"its {name} op has a setting of the wrong type")
+        checked(settings := asdict(value.op), type(value.op), f"{name} op")
+        json.dumps(settings, allow_nan=False)  # refuses NaN and infinity, which are floats too
         require(_is_sound(value, features), f"its {name} op has wrong settings or inputs")
         require(value.rows in rows or not value.per_node, f"its {name} op has an unknown node type")
         readable = value.inputs[: 3 if isinstance(value.op, ops.Attend) else None]
@@ -41,21 +41,6 @@ def check_weights(network: Network, weights: Mapping[str, np.ndarray]) -> None:
     wanted = sorted((op.name, (op.rows, op.width)) for op in network.parameters)
     found = sorted((name, array.shape) for name, array in weights.items())
     require(bool(found) and found == wanted, "its weights are not those of its layers")
-
-
-def _has_declared_types(op: Op) -> bool:
-    declared = get_type_hints(type(op))
-    return all(_has_type(getattr(op, field.name), declared[field.name]) for field in fields(op))
-
-
-def _has_type(setting: Any, kind: Any) -> bool:
-    if isinstance(kind, UnionType):
-        return any(_has_type(setting, each) for each in get_args(kind))
-    if get_origin(kind) is tuple:
-        return type(setting) is tuple and all(is_exactly(item, int) for item in setting)
-    if kind is Nodes:
-        return type(setting) is Nodes and _has_type(setting.type, int | None)
-    return is_exactly(setting, kind)
 
 
 def _is_sound(value: Value, features: int) -> bool:

@@ -4,13 +4,13 @@ import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from msgspec import Meta
 from safetensors import SafetensorError, safe_open
 
 from gnndask.errors import InputError
-from gnndask.graph.json_checks import are_distinct_texts, is_exactly, require
 from gnndask.graph.kinds import TaskName
 from gnndask.graph.recipe import check_feature_recipe, recipe_types
 from gnndask.graph.shifts import check_target_shifts
@@ -18,6 +18,7 @@ from gnndask.nn.network import Network
 from gnndask.runs import model_checks as checks
 from gnndask.runs.files import Guard, unguarded, whole_file
 from gnndask.runs.tensors import write_tensors
+from gnndask.validation import are_distinct, checked, require
 
 MODEL_VERSIONS = (1, 2)  # a model is of the second if it has `target_shifts`
 
@@ -35,7 +36,14 @@ class TrainedModel:
     target_shifts: tuple[float, ...] = ()  # to add to the network's outputs; see graph/shifts.py
 
 
-_DESCRIBED = ("kind", "epochs", "class_names", "feature_recipe", "normalize_features", "task")
+_DESCRIBED = {  # the fields that are saved as JSON, and their types
+    "kind": str | None,
+    "epochs": Annotated[int, Meta(ge=0, le=2**63 - 1)],
+    "class_names": tuple[str, ...],
+    "feature_recipe": dict[str, Any],
+    "normalize_features": bool,
+    "task": TaskName,
+}
 # What plain data of the wrong form raises on its way to becoming a model.
 _MALFORMED = (AssertionError, AttributeError, LookupError, OverflowError, RecursionError, TypeError)
 
@@ -51,7 +59,7 @@ def write_model(model: TrainedModel, path: Path, guard: Guard = unguarded) -> No
 
 
 def read_model(path: Path) -> TrainedModel:
-    """The checksum finds damage. Anyone can compute one, so the content is checked as well."""
+    """Reads a model and checks its content, since a right checksum only rules out damage."""
     try:
         description, weights = _read_parts(path)
         stored = description.pop("checksum")
@@ -88,22 +96,13 @@ def _read_parts(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
 
 
 def _checked_model(description: dict[str, Any], weights: dict[str, np.ndarray]) -> TrainedModel:
-    kind, epochs, classes, recipe, normalize, task = (description[name] for name in _DESCRIBED)
-    counted = type(epochs) is int and 0 <= epochs < 2**63
-    require(
-        counted
-        and isinstance(kind, str | None)
-        and isinstance(normalize, bool)
-        and is_exactly(task, TaskName),
-        "a setting has the wrong type",
-    )
-    require(are_distinct_texts(classes), "its classes do not have a name each")
+    read = {name: checked(description[name], kind, name) for name, kind in _DESCRIBED.items()}
+    classes, recipe = read["class_names"], read["feature_recipe"]
+    require(are_distinct(classes), "its classes do not have a name each")
     check_feature_recipe(recipe)
     network = Network.from_data(description["network"])
     checks.check_network(network, recipe["width"], len(recipe_types(recipe)), len(classes))
     checks.check_weights(network, weights)
     shifts = tuple(description.get("target_shifts", ()))
-    check_target_shifts(shifts, task, len(classes))
-    return TrainedModel(
-        network, weights, kind, epochs, tuple(classes), recipe, normalize, task, shifts
-    )
+    check_target_shifts(shifts, read["task"], len(classes))
+    return TrainedModel(network, weights, **read, target_shifts=shifts)

@@ -2,13 +2,14 @@
 
 import difflib
 import tomllib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import MISSING, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 from gnndask.cluster.launch import values
 from gnndask.errors import InputError
+from gnndask.validation import Rule
 
 VERSION = 1
 LARGEST = 1 << 20  # bytes
@@ -30,12 +31,12 @@ OTHER_NAMES = {
 }
 
 
-def key(read: Callable[[Any], Any], default: Any = None, example: str = "") -> Any:
-    """A key that has an `example` is required."""
+def key(rule: Rule, default: Any = None, example: str = "") -> Any:
+    """Declares a key of a profile. One with an `example` is required: the refusal shows it."""
     if isinstance(default, dict):
-        return field(default_factory=dict, metadata={"read": read})
+        return field(default_factory=dict, metadata={"rule": rule})
     return field(
-        default=MISSING if example else default, metadata={"read": read, "example": example}
+        default=MISSING if example else default, metadata={"rule": rule, "example": example}
     )
 
 
@@ -135,7 +136,7 @@ LAUNCHERS: dict[str, type[Profile]] = {
 
 
 def read_profile(path: Path) -> Profile:
-    """Keys may be in any case, with - or _, at the top or under headings such as [resources]."""
+    """Reads a profile. Keys may be in any case, with - or _, at the top or under any heading."""
     given = _by_name(_entries(_document(path)), path)
     if (version := given.pop("version", VERSION)) != VERSION:
         raise InputError(f"{path} has version {version!r}, and this gnndask reads {VERSION}.")
@@ -159,11 +160,7 @@ def read_profile(path: Path) -> Profile:
         if name not in declared:
             advice = _advice(name, list(declared))
             raise InputError(f"A {launcher} profile has no key {name!r}, as {path} has. {advice}")
-        try:
-            read[name] = declared[name].metadata["read"](value)
-        except values.Wanted as wanted:
-            shown = "" if name == "env" else f", not {value!r}"  # it may hold a secret
-            raise InputError(f"{name} in {path} is {wanted}{shown}.") from None
+        read[name] = declared[name].metadata["rule"].read(value, f"{name} in {path}")
     for name, each in declared.items():
         if name not in read and (example := each.metadata.get("example")):
             raise InputError(f"{path} needs a line such as {name} = {example}.")

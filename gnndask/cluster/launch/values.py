@@ -1,123 +1,97 @@
-"""The kinds of value in a profile. Each function gives the value, or says what it must be."""
+"""The rules for the kinds of value in a profile."""
 
 import datetime
+import json
 import re
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta, convert
+
+from gnndask.sizes import size_bytes
+from gnndask.validation import Rule, Text, are_distinct
 
 WORD = re.compile(r"[\w.,:@+/=][\w.,:@+/=-]*")  # the same to a shell and to a queue's directives
-UNITS = {"k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-MOST = 4096
+SWITCHES = {"true": True, "yes": True, "on": True, "1": True}
+SWITCHES |= {"false": False, "no": False, "off": False, "0": False}
 
 
-class Wanted(ValueError):
-    """Its message ends the sentence "The key is ..."."""
+def _matching(pattern: str) -> Any:
+    return Annotated[str, Meta(pattern=rf"\A(?:{pattern})\Z")]
 
 
-def count(value: Any) -> int:
-    if not (re.fullmatch(r"[0-9]{1,4}", str(value).strip()) and 1 <= int(value) <= MOST):
-        raise Wanted(f"a whole number from 1 to {MOST}")
-    return int(value)
+def _line(value: Any) -> str | None:
+    text = str(convert(value, str | int)).strip()
+    return text if text.isprintable() else None
 
 
-def switch(value: Any) -> bool:
-    word = str(value).strip().lower()
-    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
-        raise Wanted("true or false")
-    return word in ("true", "yes", "on", "1")
+def _lines(value: Any) -> list[str]:
+    texts = convert([value] if isinstance(value, str) else value, list[str])
+    return [each for text in texts for each in text.splitlines() if each.strip()]
 
 
-def line(value: Any) -> str:
-    text = str(value).strip() if type(value) in (str, int) else ""
-    if not (text and text.isprintable()):
-        raise Wanted("one line of text")
-    return text
+def _hosts(value: Any) -> list[str] | None:
+    names = " ".join(_lines(value)).replace(",", " ").split()
+    ports = [int(name.partition(":")[2] or 0) for name in names]
+    return names if names and are_distinct(names) and max(ports) < 2**16 else None
 
 
-def word(value: Any) -> str:
-    if type(value) not in (str, int) or not WORD.fullmatch(str(value).strip()):
-        raise Wanted("one word of letters, digits and . , : @ + / = _ -")
-    return str(value).strip()
-
-
-def lines(value: Any) -> tuple[str, ...]:
-    texts = [value] if isinstance(value, str) else value
-    if not (isinstance(texts, list) and all(isinstance(each, str) for each in texts)):
-        raise Wanted("a list of lines")
-    return tuple(each for text in texts for each in text.splitlines() if each.strip())
-
-
-def hosts(value: Any) -> tuple[str, ...]:
-    wanted = Wanted('a list of different hosts, such as ["gpu1", "ada@gpu2:2222"]')
-    try:
-        names = tuple(" ".join(lines(value)).replace(",", " ").split())
-    except Wanted:
-        raise wanted from None
-    pattern = r"(\w[\w.-]*@)?\w[\w.-]*(:[0-9]{1,5})?"
-    if not names or len(set(names)) < len(names):
-        raise wanted
-    if not all(re.fullmatch(pattern, name) and _port(name) < 2**16 for name in names):
-        raise wanted
-    return names
-
-
-def host_and_port(value: Any) -> str:
-    """A port alone is on loopback. To Dask, ":8787" would be every interface."""
+def _address(value: Any) -> str | None:
+    """Returns "host:port". A port alone is on loopback: to Dask, ":8787" is every interface."""
     found = re.fullmatch(r"(?:(\w[\w.-]*)?:)?([0-9]{1,5})", str(value).strip())
-    if not found or int(found[2]) >= 2**16:
-        raise Wanted('a port, or an address such as "127.0.0.1:8787"')
-    return f"{found[1] or '127.0.0.1'}:{int(found[2])}"
+    return f"{found[1] or '127.0.0.1'}:{int(found[2])}" if found and int(found[2]) < 2**16 else None
 
 
-def size(value: Any) -> int:
-    """G, GB and GiB are all 2³⁰ bytes, as they are to the queues."""
-    found = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) *([kmgt])i?b?", str(value).strip().lower())
-    if not found or float(found[1]) * UNITS[found[2]] < UNITS["m"]:
-        raise Wanted('a size with its unit, such as "32GB"')
-    return int(float(found[1]) * UNITS[found[2]])
-
-
-def duration(value: Any) -> int:
-    """In seconds. "04:00" is minutes to SLURM and hours to LSF, so it is refused."""
+def _seconds(value: Any) -> int | None:
+    """Parses a time limit. "04:00" is minutes to SLURM and hours to LSF, so it is refused."""
     text = value.strftime("%H:%M:%S") if isinstance(value, datetime.time) else str(value)
     text, seconds = text.strip().lower(), 0.0
     part = r"([0-9]{1,7}(?:\.[0-9]+)?) *(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s) *"
     if clock := re.fullmatch(r"(?:([0-9]{1,3})-)?([0-9]{1,4}):([0-5][0-9]):([0-5][0-9])", text):
-        seconds = sum(
-            int(number or 0) * SECONDS[unit]
-            for number, unit in zip(clock.groups(), "dhms", strict=True)
-        )
+        parts = zip(clock.groups("0"), "dhms", strict=True)
+        seconds = sum(int(number) * SECONDS[unit] for number, unit in parts)
     elif re.fullmatch(f"(?:{part})+", text):
         seconds = sum(float(number) * SECONDS[unit[0]] for number, unit in re.findall(part, text))
-    if seconds < 60:
-        raise Wanted('a minute or more, written as "04:00:00", "2-00:00:00", "4h" or "90m"')
-    return round(seconds)
+    return round(seconds) if seconds >= 60 else None
 
 
-def variables(value: Any) -> dict[str, str]:
-    if not isinstance(value, dict) or not all(
-        re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name)
-        and type(text) in (str, int, float, bool)
-        and "\0" not in str(text)
-        for name, text in value.items()
-    ):
-        raise Wanted('a table of variables, such as { TMPDIR = "/scratch" }')
-    return {
-        name: str(text).lower() if type(text) is bool else str(text) for name, text in value.items()
-    }
+def _variables(value: Any) -> dict[str, str]:
+    given = convert(value, dict[str, str | int | float | bool]).items()
+    return {name: str(text).lower() if type(text) is bool else str(text) for name, text in given}
 
 
-def table(value: Any) -> dict[str, Any]:
-    if not isinstance(value, dict) or not _is_plain(value):
-        raise Wanted("a table of text, numbers, lists and tables")
-    return value
-
-
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, dict | list):
-        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, str | int | float)
-
-
-def _port(host: str) -> int:
-    return int(host.partition(":")[2] or 0)
+count = Rule(
+    "a whole number from 1 to 4096",
+    Annotated[int, Meta(ge=1, le=4096)],
+    lambda value: int(str(value)),
+)
+switch = Rule("true or false", bool, lambda value: SWITCHES.get(str(value).strip().lower()))
+line = Rule("one line of text", Text, _line)
+word = Rule("one word of letters, digits and . , : @ + / = _ -", _matching(WORD.pattern), _line)
+lines = Rule("a list of lines", tuple[str, ...], _lines)
+Host = _matching(r"(\w[\w.-]*@)?\w[\w.-]*(:[0-9]{1,5})?")
+hosts = Rule(
+    'a list of different hosts, such as ["gpu1", "ada@gpu2:2222"]',
+    tuple[Host, ...],  # type: ignore[valid-type]
+    _hosts,
+)
+host_and_port = Rule('a port, or an address such as "127.0.0.1:8787"', str, _address)
+size = Rule(
+    'a size with its unit, such as "32GB"',
+    Annotated[int, Meta(ge=2**20)],
+    lambda value: size_bytes(str(value), binary=True),
+)
+duration = Rule(
+    'a minute or more, written as "04:00:00", "2-00:00:00", "4h" or "90m"', int, _seconds
+)
+variables = Rule(
+    'a table of variables, such as { TMPDIR = "/scratch" }',
+    dict[_matching("[A-Za-z_][A-Za-z0-9_]*"), _matching(r"[^\0]*")],  # type: ignore[misc]
+    _variables,
+    secret=True,
+)
+table = Rule(
+    "a table of text, numbers, lists and tables",
+    dict[str, Any],
+    lambda value: json.loads(json.dumps(value)),  # TOML has dates too
+)
