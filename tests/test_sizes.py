@@ -1,7 +1,7 @@
 import pytest
 
 from gnndask.errors import InputError
-from gnndask.sizes import parse_bandwidth
+from gnndask.sizes import parse_bandwidth, size_bytes
 
 
 @pytest.mark.parametrize(
@@ -20,3 +20,20 @@ def test_a_binary_prefix():
 def test_an_unclear_bandwidth_is_refused(text):
     with pytest.raises(InputError, match="--bandwidth is a rate such as 10Gbit"):
         parse_bandwidth(text, "--bandwidth")
+
+
+@pytest.mark.parametrize(
+    ("text", "as_in_dask", "as_in_slurm"),
+    [
+        ("32GB", 32_000_000_000, 34_359_738_368),
+        (" 32 g", 32_000_000_000, 34_359_738_368),
+        ("32GiB", 34_359_738_368, 34_359_738_368),
+        ("1.5M", 1_500_000, 1_572_864),
+        ("100B", 100, 100),
+        ("32", None, None),
+        ("-1GB", None, None),
+        ("", None, None),
+    ],
+)
+def test_both_readings_of_a_size(text, as_in_dask, as_in_slurm):
+    assert (size_bytes(text), size_bytes(text, binary=True)) == (as_in_dask, as_in_slurm)
