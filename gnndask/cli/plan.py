@@ -43,10 +43,8 @@ def plan(
     from gnndask.training.jobs import make_job, open_graph
 
     if data is None:
-        graph_model = GraphModel.of(GraphSize(**size), settings.undirected)
-        report = forecast_by_size(
-            graph_model.job(model, settings), graph_model, placement, hardware
-        )
+        modelled = GraphModel.of(GraphSize(**size), settings.undirected)
+        report = forecast_by_size(modelled.job(model, settings), modelled, placement, hardware)
     else:
         graph = open_graph(data, settings.undirected)
         job, hops = make_job(model, graph, settings)

@@ -79,9 +79,8 @@ def roc(
 
     with redirect_stdout(sys.stderr), showing_messages():
         placement = with_roc_gpus(placement, gpus)
-        train_roc(
-            file, RocModel(widths, dropout), settings, placement, decay_rate, decay_step, show
-        )
+        model = RocModel(widths, dropout)
+        train_roc(file, model, settings, placement, decay_rate, decay_step, show)
 
 
 def _widths(layers: str) -> tuple[int, ...]:

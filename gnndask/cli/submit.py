@@ -38,10 +38,8 @@ def submit(
     cluster, options = combine(profile, options)
     if isinstance(cluster, Local):
         if dry_run:
-            placement = (
-                f"{flag(name)}={value}" for name, value in pick(options, Placement).items()
-            )
-            print(f"No job script: it runs as gnndask train does with {shlex.join(placement)}")
+            flags = (f"{flag(name)}={value}" for name, value in pick(options, Placement).items())
+            print(f"No job script: it runs as gnndask train does with {shlex.join(flags)}")
         else:
             run_training(data, options)
         return

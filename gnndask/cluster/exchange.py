@@ -38,12 +38,8 @@ class WorkerExchange:
 
     def __init__(self, host: Worker, group_id: str, names: Mapping[str, str]) -> None:
         """`names` are those of the run's workers, in order, by address."""
-        self._host, self._group_id, self._names, self._addresses = (
-            host,
-            group_id,
-            names,
-            list(names),
-        )
+        self._host, self._group_id = host, group_id
+        self._names, self._addresses = names, list(names)
         self.worker, self.workers = self._addresses.index(host.address), len(names)
         self._loop = internals.event_loop(host)
         self._numbers = itertools.count()

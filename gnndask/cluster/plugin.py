@@ -94,10 +94,8 @@ class RunsPlugin(WorkerPlugin):
         run = self.runs.pop(group_id)
         run.exchange.abandon()
         released = ReleasedRun(run.run_id, run.busy, weakref.ref(run.backend))
-        self._released = [
-            *(each for each in self._released if each.backend() is not None),
-            released,
-        ]
+        unfreed = [each for each in self._released if each.backend() is not None]
+        self._released = [*unfreed, released]
         _collect_later(released, FIRST_PAUSE)
 
     async def _accept(self, comm: Comm, group_id: str, sender: int) -> None:

@@ -29,7 +29,7 @@ MOST_NAMED = 4  # workers whose plans are described
 LARGEST_INLINE = 1 << 16  # bytes; a larger argument goes ahead of its task, and not inside it
 
 Result = TypeVar("Result")
-PinnedTask = tuple[Task, str]  # with the address of its worker
+Pinned = tuple[Task, str]  # with the address of its worker
 
 log = logging.getLogger(__name__)
 
@@ -38,11 +38,7 @@ class WorkerGroup:
     """Submits a job's tasks to a fixed set of workers, one task pinned to each."""
 
     def __init__(
-        self,
-        client: Client,
-        monitor: HeartbeatMonitor,
-        run_id: str,
-        members: Sequence[Member],
+        self, client: Client, monitor: HeartbeatMonitor, run_id: str, members: Sequence[Member]
     ) -> None:
         self._client, self._monitor = client, monitor
         self._run_id, self.members = run_id, list(members)
@@ -61,9 +57,7 @@ class WorkerGroup:
 
     def on_each(self, title: str, function: Callable[..., Result], *arguments: Any) -> list[Result]:
         """Call a function on every worker, as tasks: `Client.run` would block event loops."""
-        return self._compute(
-            self._task_per_worker(title, function, [arguments] * len(self.members))
-        )
+        return self._compute(self._tasks(title, function, [arguments] * len(self.members)))
 
     def load(
         self, loaded_job: LoadedJob, partitioning: Partitioning, memory_limit: int | None
@@ -97,10 +91,8 @@ class WorkerGroup:
 
     def run_round(self, state: State, epochs: int) -> tuple[State, list[Record]]:
         start = None if state is self._state else state
-        arguments = [
-            (self._id, self._inline_or_scatter(start, at), epochs) for at in self._addresses
-        ]
-        parts = self._task_per_worker("train-partition", tasks.train_partitions, arguments)
+        arguments = [(self._id, self._as_input(start, at), epochs) for at in self._addresses]
+        parts = self._tasks("train-partition", tasks.train_partitions, arguments)
         gather = Task(
             (self._task_group("gather-metrics"), next(self._steps)),
             tasks.gather_metrics,
@@ -114,18 +106,14 @@ class WorkerGroup:
     def call(self, function: Callable[..., Result], arguments: Arguments) -> list[Result]:
         title = "-".join(re.findall("[a-z]+", getattr(function, "__name__", "").lower()))
         each = [
-            (
-                self._id,
-                function,
-                *(self._inline_or_scatter(value, address) for value in arguments(*nodes)),
-            )
+            (self._id, function, *(self._as_input(value, address) for value in arguments(*nodes)))
             for address, nodes in zip(self._addresses, pairwise(self._bounds), strict=True)
         ]
-        return self._compute(self._task_per_worker(title or "call", tasks.call_on_partitions, each))
+        return self._compute(self._tasks(title or "call", tasks.call_on_partitions, each))
 
-    def _task_per_worker(
+    def _tasks(
         self, title: str, function: Callable[..., Any], arguments: Sequence[Sequence[Any]]
-    ) -> list[PinnedTask]:
+    ) -> list[Pinned]:
         group, step = self._task_group(title), next(self._steps)
         return [
             (Task((group, step, worker), tasks.run_task, function, *arguments[worker]), at)
@@ -145,22 +133,20 @@ class WorkerGroup:
         if key not in self._anchors:
             self._anchors[key] = self._client.submit(int, key=key, workers=self._addresses[:1])
 
-    def _submit(self, pinned: Sequence[PinnedTask], wanted: list[Any]) -> list[Future]:
+    def _submit(self, pinned: Sequence[Pinned], wanted: list[Any]) -> list[Future]:
         addresses = {task.key: address for task, address in pinned}
         with dask.annotate(workers=addresses.get):
             futures = self._client.get({task.key: task for task, _ in pinned}, wanted, sync=False)
         _release(self._sent)
         return futures
 
-    def _compute(
-        self, wanted: Sequence[PinnedTask], inputs: Sequence[PinnedTask] = ()
-    ) -> list[Any]:
+    def _compute(self, wanted: Sequence[Pinned], inputs: Sequence[Pinned] = ()) -> list[Any]:
         running = self._running = self._submit([*inputs, *wanted], [task.key for task, _ in wanted])
         results = self._wait(lambda: self._client.gather(running))
         _release(running)
         return results
 
-    def _inline_or_scatter(self, value: Any, address: str) -> Any:
+    def _as_input(self, value: Any, address: str) -> Any:
         return self._scatter([value], address)[0] if sizeof(value) > LARGEST_INLINE else value
 
     def _scatter(self, values: list[Any], address: str) -> list[TaskRef]:

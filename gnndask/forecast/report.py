@@ -37,28 +37,28 @@ class Worker:
     """One worker's plan, with its predicted memory, work and halo traffic."""
 
     machines: Machines
-    meta_graph: MetaGraph
+    meta: MetaGraph
     plan: Plan
     memory_error: DoesNotFit | None = None
 
     @cached_property
     def extent(self) -> Extent:
         backend = self.machines.backend
-        return self.meta_graph.extent(self.plan, backend, backend.dtype.itemsize)
+        return self.meta.extent(self.plan, backend, backend.dtype.itemsize)
 
     @cached_property
     def footprint(self) -> Footprint:
-        return footprint(self.machines.job, self.plan, self.meta_graph, self.machines.backend)
+        return footprint(self.machines.job, self.plan, self.meta, self.machines.backend)
 
     @cached_property
     def works(self) -> dict[Stage, Work]:
-        meta_graph = self.meta_graph
-        return stage_work(self.plan, self.extent, meta_graph.edges_of, meta_graph.feature_density)
+        meta = self.meta
+        return stage_work(self.plan, self.extent, meta.edges_of, meta.feature_density)
 
     @cached_property
     def halo_bytes(self) -> np.ndarray:
         """What each partition receives in a training pass."""
-        received = np.zeros(len(self.meta_graph.partitions), np.int64)
+        received = np.zeros(len(self.meta.partitions), np.int64)
         for stage in self.plan.stages:
             step = stage.barrier
             if (
@@ -66,15 +66,13 @@ class Worker:
                 and isinstance(step.op, SendHalo)
                 and stage.phase in (Phase.SHARED, Phase.TRAIN)
             ):
-                rows = self.meta_graph.halo_rows_by_partition(step.op.edges)
+                rows = self.meta.halo_rows_by_partition(step.op.edges)
                 received += rows * row_bytes(step.output, self.plan, self.extent)
         return received
 
-    def segments(self, phases: Collection[Phase], final_reduce_bytes: int) -> list[Segment]:
+    def segments(self, phases: Collection[Phase], reduced_bytes: int) -> list[Segment]:
         seconds = {stage: work.seconds(self.machines.rates) for stage, work in self.works.items()}
-        return list(
-            segments(self.plan, self.extent, self.meta_graph, seconds, phases, final_reduce_bytes)
-        )
+        return list(segments(self.plan, self.extent, self.meta, seconds, phases, reduced_bytes))
 
 
 def forecast(
@@ -97,19 +95,17 @@ def forecast(
 
 
 def forecast_by_size(
-    job: Job, graph_model: GraphModel, placement: Placement, hardware: Hardware
+    job: Job, modelled: GraphModel, placement: Placement, hardware: Hardware
 ) -> dict[str, Any]:
-    machines = find_machines(
-        job, placement, hardware, lambda _: graph_model.sample(), graph_model.nodes
-    )
+    machines = find_machines(job, placement, hardware, lambda _: modelled.sample(), modelled.nodes)
     workers, partitions = machines.workers, placement.partitions or machines.workers
     basis = (
-        f"Modelled: halos and hops, with {graph_model.far_share:.0%} of edges going anywhere. "
+        f"Modelled: halos and hops, with {modelled.far_share:.0%} of edges going anywhere. "
         "The model is fitted to synthetic graphs."
     )
     return _report(
         replace(machines, basis=[*machines.basis, basis]),
-        lambda plan: [graph_model.meta_graph(job, plan, workers, partitions)] * workers,
+        lambda plan: [modelled.meta_graph(job, plan, workers, partitions)] * workers,
     )
 
 
@@ -123,8 +119,8 @@ def _report(machines: Machines, meta_graphs: MetaGraphs) -> dict[str, Any]:
         merge_repeats(passes.training_forward(job.network, job.request)), job.request
     )
 
-    def timing(phases: Collection[Phase], final_reduce_bytes: int) -> Timing:
-        each = {worker: worker.segments(phases, final_reduce_bytes) for worker in set(workers)}
+    def timing(phases: Collection[Phase], reduced_bytes: int) -> Timing:
+        each = {worker: worker.segments(phases, reduced_bytes) for worker in set(workers)}
         return simulate([each[worker] for worker in workers], machines.link)
 
     def floor(worker: Worker) -> float:
@@ -169,38 +165,31 @@ def _fit(machines: Machines, meta_graphs: MetaGraphs) -> list[Worker]:
     """Fit each worker's plan to its budget. That takes seconds, so a larger one's is reused."""
     job, plan = machines.job, machines.job.plan(machines.workers)
     each = meta_graphs(plan)
-    fitting = (
-        machines.room.holds(job, plan, meta_graph, machines.backend) for meta_graph in set(each)
-    )
+    fitting = (machines.room.holds(job, plan, meta, machines.backend) for meta in set(each))
     if machines.workers > 1 and not all(fitting):
         plan = job.sliced().plan(machines.workers)
-    plain = [Worker(machines, meta_graph, plan) for meta_graph in dict.fromkeys(each)]
+    plain = [Worker(machines, meta, plan) for meta in dict.fromkeys(each)]
     fitted: dict[MetaGraph, Worker] = {}
     searched = None
     for worker in sorted(plain, key=lambda worker: -worker.footprint.total):
-        meta_graph = worker.meta_graph
+        meta = worker.meta
         if searched:
             borrower = replace(worker, plan=searched.plan)
             if borrower.footprint.total <= searched.footprint.total:
-                fitted[meta_graph] = borrower
+                fitted[meta] = borrower
                 continue
         try:
-            worker = replace(
-                worker, plan=machines.room.fit(job, plan, meta_graph, machines.backend)
-            )
+            worker = replace(worker, plan=machines.room.fit(job, plan, meta, machines.backend))
         except DoesNotFit as error:
             worker = replace(worker, memory_error=error)
-        fitted[meta_graph] = worker
+        fitted[meta] = worker
         searched = searched if worker.plan is plan else worker
-    return [fitted[meta_graph] for meta_graph in each]
+    return [fitted[meta] for meta in each]
 
 
 def _partitions(workers: Sequence[Worker]) -> Iterator[dict[str, int]]:
     for number, worker in enumerate(workers):
-        counts = (
-            np.diff(worker.meta_graph.cuts[ALL_NODES]).tolist(),
-            worker.meta_graph.partition_edges,
-        )
+        counts = np.diff(worker.meta.cuts[ALL_NODES]).tolist(), worker.meta.partition_edges
         for nodes, edges, nbytes in zip(*counts, worker.halo_bytes.tolist(), strict=True):
             yield {"worker": number, "nodes": nodes, "edges": edges, "halo_bytes": nbytes}
 

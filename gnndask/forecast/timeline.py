@@ -71,10 +71,10 @@ class Timing(NamedTuple):
 def segments(
     plan: Plan,
     extent: Extent,
-    meta_graph: MetaGraph,
+    meta: MetaGraph,
     seconds: Mapping[Stage, float],
     phases: Collection[Phase],
-    final_reduce_bytes: int,
+    reduced_bytes: int,
 ) -> Iterator[Segment]:
     """Split a worker's pass at its communications, which are the same on every worker."""
     computing, sends = 0.0, 0
@@ -86,13 +86,13 @@ def segments(
             computing = 0.0
         computing += seconds[stage]
         if isinstance(step.op, SendHalo):
-            count, row = meta_graph.counts[step.op.edges], row_bytes(step.output, plan, extent)
+            count, row = meta.counts[step.op.edges], row_bytes(step.output, plan, extent)
             yield Segment(computing, Send(count.sent * row, sum(count.received) * row, count.peers))
             travelling[step.output], computing, sends = sends, 0.0, sends + 1
         elif isinstance(step.op, ops.AllReduce):
             yield Segment(computing, AllReduce(bytes_of(step.output, plan, extent)))
             computing = 0.0
-    yield Segment(computing, AllReduce(final_reduce_bytes))
+    yield Segment(computing, AllReduce(reduced_bytes))
 
 
 def simulate(workers: Sequence[Sequence[Segment]], link: Link) -> Timing:

@@ -105,10 +105,7 @@ def _assume_task(values: np.ndarray) -> tuple[TaskName, str]:
         minus_one = ", in which -1 is a value" if np.any(values == -1) else ""
         return "regression", f"holds {found}: took the task to be regression{minus_one}."
     if np.any((values == 1).sum(axis=1) > 1):
-        return (
-            "multi-label",
-            "holds several 1s in a row: took the task to be multi-label.",
-        )
+        return "multi-label", "holds several 1s in a row: took the task to be multi-label."
     return "classes", (
         "holds at most one 1 in a row: took it for one-hot classes, and a row of 0s for no label. "
         "If the labels are independent, use --task multi-label."

@@ -30,12 +30,8 @@ class Balancer:
     def __init__(
         self, runner: Runner, graph: Graph, last_epoch: int, load_seconds: float, on_event: OnEvent
     ) -> None:
-        self._runner, self._graph, self._last_epoch, self._on_event = (
-            runner,
-            graph,
-            last_epoch,
-            on_event,
-        )
+        self._runner, self._graph = runner, graph
+        self._last_epoch, self._on_event = last_epoch, on_event
         self._edges = edges_before(graph)
         self._move_seconds, self._model = load_seconds, TimeModel()
         self._cut: Partitioning | None = None

@@ -35,9 +35,8 @@ def open_runner(
                     f"client and {placement.cluster_flags[0]} each name a cluster. Give one."
                 )
         elif placement.workers:
-            gpus = (
-                0 if placement.device == "cpu" else gpus_here(required=placement.device == "cuda")
-            )
+            device = placement.device
+            gpus = 0 if device == "cpu" else gpus_here(required=device == "cuda")
             wait = min(placement.worker_wait, START_SECONDS)  # no queue holds these workers up
             config = replace(config, worker_wait=wait, shared_memory=host_memory.available_bytes())
             client = stack.enter_context(
@@ -59,12 +58,9 @@ def threads_each(placement: Placement) -> int:
 
 def placed(job: Job, runner: Runner, placement: Placement) -> Job:
     """The job with its device, precision and threads."""
-    on_gpu = (
-        placement.device != "cpu" and runner.count_gpus(required=placement.device == "cuda") > 0
-    )
-    request = replace(
-        job.request, device="cuda" if on_gpu else "cpu", precision=placement.precision
-    )
+    device, precision = placement.device, placement.precision
+    on_gpu = device != "cpu" and runner.count_gpus(required=device == "cuda") > 0
+    request = replace(job.request, device="cuda" if on_gpu else "cpu", precision=precision)
     return replace(
         job,
         request=request,

@@ -56,10 +56,10 @@ def test_options_that_do_not_go_together(arguments, message, tmp_path):
 
 
 def test_bad_input_exits_with_2_and_leaves_nothing(tmp_path):
-    arguments = [*TABLES, "--label", "[bold]runner", "--out", tmp_path / "store"]
+    arguments = [*TABLES, "--label", "[bold]team", "--out", tmp_path / "store"]
     result = subprocess.run([*COMMAND, *arguments], capture_output=True, text=True, check=False)
     assert result.returncode == 2
-    assert "[bold]runner" in result.stderr and "Traceback" not in result.stderr
+    assert "[bold]team" in result.stderr and "Traceback" not in result.stderr
     assert not list(tmp_path.iterdir())
 
 

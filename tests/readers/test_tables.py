@@ -50,11 +50,11 @@ def test_masks_are_a_split_and_never_features(read):
 
 
 def test_ids_labels_and_row_numbers_are_never_features_by_default(read):
-    nodes = ",key,id,label,runner,f,note\n0,a,1,0,1,0.5,fine\n1,b,2,1,0,1.5,poor\n"
-    graph = read(nodes, id="key", label="runner")
+    nodes = ",key,id,label,team,f,note\n0,a,1,0,1,0.5,fine\n1,b,2,1,0,1.5,poor\n"
+    graph = read(nodes, id="key", label="team")
     assert graph.feature_names == ("f",)
     assert "'note'" in " ".join(graph.notes)
-    assert read(nodes, id="key", label="runner", features=["id", 5]).feature_names == ("id", "f")
+    assert read(nodes, id="key", label="team", features=["id", 5]).feature_names == ("id", "f")
 
 
 def test_columns_by_position_without_a_header(read):
@@ -124,7 +124,7 @@ def test_unknown_edges_are_dropped_on_request(read):
         ("id,label\na,1\nb,-2\n", EDGES, "-2 in .*data row 2.*--task regression"),
         ("id,label,class\na,x,y\nb,x,y\n", EDGES, "Choose one with --label"),
         ("id,f,f\na,1,2\nb,1,2\n", EDGES, "2 columns named 'f'"),
-        ("name,runner\na,x\nb,y\n", EDGES, "may be a header or a node"),
+        ("name,team\na,x\nb,y\n", EDGES, "may be a header or a node"),
         ("a,oops,1\nb,2,3\nc,4,5\n", EDGES, "data row 1 .*'oops'"),
         *(
             (f"id;f\na;1\nb;{cell}\n", EDGES, r"data row 2 \(node 'b'\): feature column 'f'")
@@ -142,8 +142,8 @@ def test_refusals(nodes, edges, message, read):
 
 
 def test_a_missing_column_is_named_with_those_there_are(read):
-    with pytest.raises(InputError, match=r"'runner' for --label\. Its columns are 'id', 'f'"):
-        read("id,f\na,1\nb,2\n", label="runner")
+    with pytest.raises(InputError, match=r"'team' for --label\. Its columns are 'id', 'f'"):
+        read("id,f\na,1\nb,2\n", label="team")
 
 
 MIXED = 'id,size,flat,ok,pair,town\na,1,7,yes,"[0, 2]",Oslo\nb,3,7,FALSE,"[4, 2]",Bern\n'
@@ -178,9 +178,9 @@ def test_a_recipe_repeats_what_was_fitted(read):
 
 
 def test_a_recipe_remembers_which_columns_had_which_role(read):
-    nodes, edges = "f,key,runner\n1,a,x\n2,b,y\n", "payee,payer,sum\na,b,3\n"
+    nodes, edges = "f,key,team\n1,a,x\n2,b,y\n", "payee,payer,sum\na,b,3\n"
     trained = read(
-        nodes, edges, id="key", label="runner", source="payer", target="payee", weight="sum"
+        nodes, edges, id="key", label="team", source="payer", target="payee", weight="sum"
     )
     assert content(read(nodes, edges, recipe=trained.feature_recipe)) == content(trained)
 

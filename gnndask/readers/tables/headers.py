@@ -8,12 +8,7 @@ from gnndask.errors import InputError
 from gnndask.graph.raw import listed
 from gnndask.readers.tables.database import Database
 from gnndask.readers.tables.layout import has_text_above_numbers, is_number
-from gnndask.readers.tables.roles import (
-    TableOptions,
-    is_position,
-    is_row_number,
-    plain,
-)
+from gnndask.readers.tables.roles import TableOptions, is_position, is_row_number, plain
 from gnndask.readers.tables.table import IsHeader
 
 

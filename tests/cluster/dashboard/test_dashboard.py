@@ -33,13 +33,13 @@ CUT_OFF = "() => { window.realFetch = fetch; window.fetch = () => Promise.reject
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    """Workers a and <b>, and a scheduler that serves Dask's own pages under /runner/dask."""
+    """Workers a and <b>, and a scheduler that serves Dask's own pages under /team/dask."""
     flags = [flag for flag in processes.ON_LOOPBACK if flag != "--no-dashboard"]
     with processes.Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
-        with patch.object(processes, "ON_LOOPBACK", [*flags, "--dashboard-prefix=runner/dask"]):
+        with patch.object(processes, "ON_LOOPBACK", [*flags, "--dashboard-prefix=team/dask"]):
             cluster.start_scheduler()
         cluster.add_workers("a", "<b>")
-        cluster.site = cluster.client.dashboard_link.replace("/status", "/runner/dask")
+        cluster.site = cluster.client.dashboard_link.replace("/status", "/team/dask")
         yield cluster
 
 
