@@ -139,7 +139,10 @@ def _with_assumed_gpus(job: Job, workers: int, sheet: DataSheet) -> Machines:
         MemoryBudget(int(sheet.memory), 0, f"on the {sheet.name}"),
         backend.reserved_bytes(0),
         Link(None, staging=rates.fetched),
-        [f"Assumed: the {sheet.name} reaches the share of its data sheet that an H200 did."],
+        [
+            f"Assumed: the data sheet of the {sheet.name}, at the shares of one that kernels have "
+            "reached, and no waiting for Python. No such run has been timed."
+        ],
     )
 
 

@@ -76,9 +76,10 @@ class MemoryBudget:
         rates = Rates.typical(plan.request.device, backend.threads, plan.request.precision)
         if fitted := budget.fit(plan, budget.Budget(self.free, need, extent, rates)):
             return fitted
-        raise self._refusal(min(plain, need(budget.tightest(plan))), state_bytes(job, plan))
+        least = min(plain, need(budget.tightest(plan)))
+        raise self._refusal(least, state_bytes(job, plan), backend.reserved_bytes(0))
 
-    def _refusal(self, needed: int, weights: int = 0) -> DoesNotFit:
+    def _refusal(self, needed: int, weights: int = 0, reserved: int = 0) -> DoesNotFit:
         smallest = needed + self.taken + WOBBLE * bool(self.taken)
         if self.bound:
             more, free = (size_text(max(0, size - self.held)) for size in (needed, self.free))
@@ -94,6 +95,8 @@ class MemoryBudget:
         advice = "Large graphs need less with more workers, or in --precision bfloat16."
         if 2 * weights > smallest:
             advice = f"The weights and their copies take {size_text(weights)}: try a smaller model."
+        elif not self.bound and 2 * (self.taken + reserved) > smallest:
+            advice = "Most of that is the process itself, with its libraries."
         error = DoesNotFit(f"{problem} {advice}")
         error.smallest = smallest
         return error
