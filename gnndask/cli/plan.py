@@ -49,6 +49,8 @@ def plan(
         graph = open_graph(data, settings.undirected)
         job, hops = make_job(model, graph, settings)
         report = forecast(job, graph, hops, placement, hardware)
+    if placement.budget_bytes is not None and not as_json:
+        print(f"The memory budget is {placement.budget_bytes:,} bytes for each worker.\n")
     print(json.dumps(report, indent=2) if as_json else "\n".join(_lines(report)))
 
 

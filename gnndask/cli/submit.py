@@ -1,6 +1,7 @@
 """`gnndask submit`."""
 
 import shlex
+import sys
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -47,6 +48,8 @@ def submit(
     from gnndask.cluster.launch.launchers import describe, launched
 
     described = describe(cluster)  # it also finds what is wrong with the profile
+    if isinstance(cluster, Remote) and cluster.memory:  # a dry run's stdout is the script alone
+        print(f"memory in {profile} is {cluster.memory:,} bytes for each worker.", file=sys.stderr)
     if dry_run:
         print(described)
         return

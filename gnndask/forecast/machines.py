@@ -1,4 +1,4 @@
-"""The workers that a prediction is for: how fast each is, its room, and its link."""
+"""The workers that a prediction is for: how fast each is, its memory, and its link."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ from gnndask.training.settings import Placement
 
 TRAINER_BYTES = 24 << 20  # what `train` has imported by the time it plans, and `plan` never does
 DASK_BYTES = 40 << 20  # what a worker's process holds beyond this one's
-UNKNOWN_ROOM = 1 << 62  # of another machine's workers
+UNKNOWN_MEMORY = 1 << 62  # of another machine's workers
 USUAL_BANDWIDTH = "10Gbit"  # of a running cluster, unless one is given
 
 
@@ -28,7 +28,7 @@ class Machines:
     workers: int
     backend: Backend  # only to size things by
     rates: Rates
-    room: MemoryBudget
+    memory: MemoryBudget
     process_bytes: int  # what a worker holds beside the plan, once its kernels are loaded
     link: Link
     basis: list[str]  # what was measured and what assumed, as sentences
@@ -36,7 +36,7 @@ class Machines:
 
 def find_machines(
     job: Job,
-    place: Placement,
+    placement: Placement,
     hardware: Hardware,
     sample: Callable[[int], Adjacency],
     nodes: int,
@@ -47,18 +47,18 @@ def find_machines(
     `sample(workers)` gives edges to measure on. `counted_bytes` are in this process already, and
     will be counted again with the plan.
     """
-    if hardware.gpu and place.device == "cpu":
+    if hardware.gpu and placement.device == "cpu":
         raise InputError("--gpu and --device cpu each name a device. Give one.")
-    running = bool(place.cluster_flags) and not place.workers
-    if hardware.bandwidth and not place.cluster_flags:
+    running = bool(placement.cluster_flags) and not placement.workers
+    if hardware.bandwidth and not placement.cluster_flags:
         raise InputError("--bandwidth is between machines. Say how many, with --workers.")
-    asked = replace(place, device="cpu") if hardware.gpu else place
+    asked = replace(placement, device="cpu") if hardware.gpu else placement
     if running:
-        with open_runner(place, None) as runner:
+        with open_runner(placement, None) as runner:
             job, workers = placed(job, runner, asked), runner.workers
         hardware = replace(hardware, bandwidth=hardware.bandwidth or USUAL_BANDWIDTH)
     else:
-        job, workers = placed(job, LocalRunner(), asked), place.workers or 1
+        job, workers = placed(job, LocalRunner(), asked), placement.workers or 1
     apart = hardware.bandwidth is not None
 
     if hardware.gpu:
@@ -66,33 +66,33 @@ def find_machines(
     elif job.request.device == "cuda":
         machines = _with_own_gpu(job, workers, apart, sample, nodes)
     else:
-        machines = _with_own_cores(job, workers, apart, place, sample, nodes, counted_bytes)
+        machines = _with_own_cores(job, workers, apart, placement, sample, nodes, counted_bytes)
 
-    room, link, basis = machines.room, machines.link, machines.basis
+    memory, link, basis = machines.memory, machines.link, machines.basis
     budget = job.memory_budget
-    if budget is not None and budget - room.taken < room.free:
-        room = MemoryBudget(budget - room.taken, room.taken, None)
+    if budget is not None and budget - memory.taken < memory.free:
+        memory = MemoryBudget(budget - memory.taken, memory.taken, None)
     if apart:
         link = replace(link, bandwidth=hardware.bytes_per_second, latency=hardware.latency / 1e3)
         basis = [*basis, f"Assumed: TCP at {hardware.bandwidth} and {hardware.latency:g} ms each."]
-    return replace(machines, room=room, link=link, basis=basis)
+    return replace(machines, memory=memory, link=link, basis=basis)
 
 
 def _with_own_cores(
     job: Job,
     workers: int,
     apart: bool,
-    place: Placement,
+    placement: Placement,
     sample: Callable[[int], Adjacency],
     nodes: int,
     counted_bytes: int,
 ) -> Machines:
     """Workers that share this machine are measured together, since they share its memory too."""
     cores, sharing = usable_cores(), 1 if apart else workers
-    threads = (place.threads or cores) if apart else threads_each(place)
+    threads = (placement.threads or cores) if apart else threads_each(placement)
     used = min(cores, sharing * threads)
     backend = replace(job, threads=used).open_backend(used)
-    room = MemoryBudget.now(
+    memory = MemoryBudget.now(
         backend, None, None, counted_bytes
     )  # as in a run: before any kernel is loaded
     rates = measure_rates(backend, "cpu", sample(workers), nodes)
@@ -104,12 +104,12 @@ def _with_own_cores(
         basis[0] += ", for each worker" if apart else f", which {workers} workers share"
     own_cores = threads if apart else used / sharing
     rates = replace(rates.shared(sharing), launches=rates.launches * min(1, own_cores))
-    dask_bytes = DASK_BYTES * bool(place.cluster_flags)
+    dask_bytes = DASK_BYTES * bool(placement.cluster_flags)
     process = MemoryBudget.now(backend, None, None, counted_bytes).taken + dask_bytes
-    free = UNKNOWN_ROOM if apart else room.free // sharing
-    room = replace(room, free=free, taken=room.taken + TRAINER_BYTES + dask_bytes)
+    free = UNKNOWN_MEMORY if apart else memory.free // sharing
+    memory = replace(memory, free=free, taken=memory.taken + TRAINER_BYTES + dask_bytes)
     backend, link = job.open_backend(threads), Link(None, hindrance=1 / own_cores)
-    return Machines(job, workers, backend, rates, room, process, link, [f"{basis[0]}."])
+    return Machines(job, workers, backend, rates, memory, process, link, [f"{basis[0]}."])
 
 
 def _with_own_gpu(
@@ -120,10 +120,10 @@ def _with_own_gpu(
     backend, sharing = job.open_backend(1), 1 if apart else -(-workers // gpus)
     rates = measure_rates(backend, "cuda", sample(workers), nodes).shared(sharing)
     with backend.active():
-        room = MemoryBudget.now(backend, None, None)
-    room, link = replace(room, free=room.free // sharing), Link(None, staging=rates.fetched)
+        memory = MemoryBudget.now(backend, None, None)
+    memory, link = replace(memory, free=memory.free // sharing), Link(None, staging=rates.fetched)
     basis = ["Measured: the GPU's rates here."]
-    return Machines(job, workers, backend, rates, room, backend.reserved_bytes(0), link, basis)
+    return Machines(job, workers, backend, rates, memory, backend.reserved_bytes(0), link, basis)
 
 
 def _with_assumed_gpus(job: Job, workers: int, sheet: DataSheet) -> Machines:

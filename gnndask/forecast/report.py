@@ -165,7 +165,7 @@ def _fit(machines: Machines, meta_graphs: MetaGraphs) -> list[Worker]:
     """Fit each worker's plan to its budget. That takes seconds, so a larger one's is reused."""
     job, plan = machines.job, machines.job.plan(machines.workers)
     each = meta_graphs(plan)
-    fitting = (machines.room.holds(job, plan, meta, machines.backend) for meta in set(each))
+    fitting = (machines.memory.holds(job, plan, meta, machines.backend) for meta in set(each))
     if machines.workers > 1 and not all(fitting):
         plan = job.sliced().plan(machines.workers)
     plain = [Worker(machines, meta, plan) for meta in dict.fromkeys(each)]
@@ -179,7 +179,7 @@ def _fit(machines: Machines, meta_graphs: MetaGraphs) -> list[Worker]:
                 fitted[meta] = borrower
                 continue
         try:
-            worker = replace(worker, plan=machines.room.fit(job, plan, meta, machines.backend))
+            worker = replace(worker, plan=machines.memory.fit(job, plan, meta, machines.backend))
         except DoesNotFit as error:
             worker = replace(worker, memory_error=error)
         fitted[meta] = worker

@@ -68,7 +68,8 @@ class Op:
     @property
     def title(self) -> str:
         """Its name in the listing of a plan."""
-        words = re.findall("[A-Z][a-z]*", type(self).__name__.replace("MatMul", "Matmul"))
+        name = type(self).__name__.replace("MatMul", "Matmul")
+        words = re.split("(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", name)
         return "_".join(words).lower() + "_transposed" * getattr(self, "transposed", False)
 
     def shape(self, *inputs: Value) -> Shape:

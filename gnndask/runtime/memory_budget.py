@@ -24,11 +24,15 @@ WOBBLE = 16 << 20  # how much a process's size may differ from one start to the 
 
 
 class DoesNotFit(InputError):
+    """No plan fits in a worker's memory."""
+
     smallest = 0  # the budget that would do
 
 
 @dataclass(frozen=True)
 class MemoryBudget:
+    """The bytes that a worker may take on its device."""
+
     free: int
     taken: int  # what the budget has to cover besides
     bound: str | None  # what sets `free`, unless it is the budget

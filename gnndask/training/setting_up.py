@@ -51,6 +51,8 @@ def set_up(model: Model, data: Graph | str | Path, options: Mapping[str, Any]) -
         graph = as_first_trained(graph, data, resumed)
     for note in graph.notes:
         log.info("%s", note)
+    if (budget := placement.budget_bytes) is not None:
+        log.info("The memory budget is %s bytes for each worker.", f"{budget:,}")
     job, hops = make_job(model, graph, start)
     return Setup(job, graph, hops, placement, describe_run(model, data, settings, placement))
 

@@ -11,6 +11,7 @@ from gnndask import memory_caps
 from gnndask.backends import host_memory
 from gnndask.graph.store import write_store
 from gnndask.runtime.runner import LocalRunner
+from gnndask.training.setting_up import set_up
 from tests.cases import further_after
 from tests.cli import commands
 
@@ -96,6 +97,13 @@ def test_the_smallest_budget_that_plan_names_does_for_train(tmp_path):
     smallest = re.search(r"--memory-budget (\w+)", gnndask("plan", *options, "1MB"))[1]
     gnndask("train", *options, smallest, "--out", tmp_path / "run")
     assert len(gd.load_run(tmp_path / "run").history) == 1
+
+
+@pytest.mark.parametrize(("size", "meant"), [("2GB", "2,000,000,000"), ("2GiB", "2,147,483,648")])
+def test_a_budget_is_shown_in_bytes(size, meant, caplog):
+    with caplog.at_level("INFO", "gnndask"):
+        set_up(gd.GCN(), "demo", {"memory_budget": size})
+    assert f"The memory budget is {meant} bytes for each worker." in caplog.messages
 
 
 def test_a_run_that_cannot_fit_is_refused_before_it_starts(tmp_path, monkeypatch):
