@@ -19,6 +19,7 @@ from gnndask.graph.fingerprint import fingerprint
 from gnndask.graph.graph import Graph
 from gnndask.graph.kinds import NodeType
 from gnndask.graph.limits import check_limit, check_memory
+from gnndask.graph.lost_digits import notes_on_features, notes_on_targets
 from gnndask.graph.merge import as_adjacency, merge_edges, renumber
 from gnndask.graph.node_types import fit_types, given_types, given_width, with_constant
 from gnndask.graph.order import locality_order, sample_edges
@@ -59,6 +60,10 @@ def build_graph(
     in_degrees, out_degrees = np.diff(edges.incoming.indptr), np.diff(outgoing.indptr)
     notes, feature_names = [*raw.notes, *edges.notes, *labels.notes], raw.feature_names
     notes += note_on_case([kind.name for kind in raw.node_types], "node types")
+    if recipe is None:
+        notes += notes_on_targets(labels)
+        if features is not None and "columns" not in own_recipe:  # a table's reader has told
+            notes += notes_on_features(raw)
     if features is None:
         features, feature_names = degree_features(in_degrees, out_degrees), DEGREE_FEATURE_NAMES
         reason = "There are no features" if raw.features is None else "As for the model"

@@ -87,7 +87,7 @@ def find_feature_shifts(raw: RawGraph) -> dict[int, float]:
             sampled |= may_be_far(_dense(features[rows[:: max(1, len(rows) // SAMPLED_ROWS)]]))
     columns = np.flatnonzero(sampled).tolist()
     shifts = {
-        column: feature_shift_of(values[_owners(raw, column)])
+        column: feature_shift_of(values[owner_rows(raw, column)])
         for column, values in zip(columns, _dense(features[:, columns]).T, strict=True)
     }
     return {column: shift for column, shift in shifts.items() if shift}
@@ -101,7 +101,7 @@ def shifted(raw: RawGraph, shifts: Mapping[int, float]) -> RawGraph:
     check_memory(8 * given.size, f"Shifting the features of {raw.origin}")
     features = given.astype(np.float64)
     for column, shift in shifts.items():
-        rows = _owners(raw, column)
+        rows = owner_rows(raw, column)
         if issparse(features):
             cells = rows, np.full(len(rows), column)
             features = features - csr_array((np.full(len(rows), shift), cells), features.shape)
@@ -118,7 +118,7 @@ def note_on_shifts(raw: RawGraph, shifts: Mapping[int, float]) -> str:
     )
 
 
-def _owners(raw: RawGraph, column: int) -> np.ndarray:
+def owner_rows(raw: RawGraph, column: int) -> np.ndarray:
     """The rows of the nodes that have this feature."""
     if raw.types is None:
         return np.arange(raw.nodes)

@@ -96,6 +96,29 @@ def test_a_tables_numbers_and_lists_keep_their_digits(standardize, tmp_path):
     assert (gd.from_tables(*alone, recipe=graph.feature_recipe).features == features[:1]).all()
 
 
+def lost(graph):
+    return [note for note in graph.notes if "loses its last digits" in note]
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_a_placeholder_that_costs_a_tables_column_its_digits_is_named(standardize, tmp_path):
+    times = FAR + SMALL
+    assert not lost(gd.from_tables(*write_tables(tmp_path, times), standardize=standardize))
+    times[5] = 0
+    notes = lost(gd.from_tables(*write_tables(tmp_path, times), standardize=standardize))
+    named = [note.split(" loses")[0] for note in notes]
+    assert named == ["The feature 'time'", "The feature 'pair[1]'", "The target 'label'"]
+    assert "near 1,700,000,0" in notes[0] and "1 node with 0." in notes[0]
+
+
+@pytest.mark.parametrize("form", [np.asarray, csr_array, lambda x: x.astype(int)])
+def test_a_placeholder_in_arrays_is_named_however_common(form):
+    x = np.c_[SMALL, FAR + SMALL, FAR + SMALL, FAR + 1e6 * SMALL, np.full(NODES, FAR + 1)]
+    x[:150, 2:] = -999
+    (note,) = lost(gd.from_arrays(**ARRAYS | {"x": form(x)}))
+    assert note.startswith("The feature '2'") and "150 nodes with -999." in note
+
+
 def test_the_commands_keep_the_digits(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_tables(tmp_path / "tables", FAR + SMALL)

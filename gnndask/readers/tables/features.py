@@ -11,6 +11,7 @@ import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.graph.limits import check_limit, check_memory
+from gnndask.graph.lost_digits import notes_on_columns
 from gnndask.graph.node_types import given_types
 from gnndask.graph.raw import counted, listed
 from gnndask.graph.recipe import Recipe, Record, recipe_shifts, record_width
@@ -23,6 +24,7 @@ from gnndask.readers.tables.numbers import Census, blank_cells, read_numbers, ta
 from gnndask.readers.tables.roles import TableOptions, find_column, require_column
 
 LARGE = 100  # the root mean square above which a column earns a note
+HUGE = 1e6  # a list with such an item is read in float64, to see whether it loses digits
 
 
 @dataclass(frozen=True)
@@ -169,6 +171,10 @@ def _fill(
         usable = (np.abs(values) <= np.finfo(np.float32).max).all(axis=1)
         if len(bad := np.flatnonzero(owned & ~usable)):
             _refuse(nodes, types, column, bad, record, decimal_comma)
+        if source.far is None:
+            notes += notes_on_columns(
+                values if source.owners.all() else values[owned], _feature_names(record)
+            )
         if source.to_scale:
             record |= _scaling(values if source.owners.all() else values[owned])
         if "mean" not in record and _is_far(source, values, owned):
@@ -247,9 +253,9 @@ def _precise_lists(nodes: NodeTable, source: _Source, column: int, owned: np.nda
     """In float32, since lists may be long, unless that would lose an item's last digits."""
     length = source.record["length"]
     values = _lists(nodes, column, length, "DOUBLE" if source.far else "FLOAT")
-    if source.far is None and may_be_far(values if owned.all() else values[owned]).any():
-        precise = _lists(nodes, column, length, "DOUBLE")
-        return precise if _is_far(source, precise, owned) else values
+    own = values if owned.all() else values[owned]
+    if source.far is None and (may_be_far(own).any() or max(own.max(), -own.min()) > HUGE):
+        return _lists(nodes, column, length, "DOUBLE")
     return values
 
 
