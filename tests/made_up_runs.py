@@ -70,7 +70,7 @@ def summary(history=(), ending="running", task="classes", classes=("a", "b", "c"
         "task": task,
         "metric": metric,
         "classes": list(classes),
-        "graph": {"nodes": 3000, "edges": 18000},
+        "graph": {"nodes": 3000, "edges": 18000, "fingerprint": "0" * 32},
         "settings": {"data": "demo", "model": "gcn", "epochs": 200, **settings},
         "versions": {"gnndask": "0"},
     }

@@ -128,8 +128,10 @@ def _line(run: Digest, curve: str, label: str, colour: str, dashed: bool = False
 
 def _of_score(prefix: str, score: str, lines: list[Line]) -> Chart:
     title = prefix + SCORES.get(score, score)
-    unit, size = ("%", 0.01) if score == "accuracy" else ("", 1)
-    return Chart("learning", title[0].upper() + title[1:], _in_units(lines, size), unit)
+    unit = "%" if score == "accuracy" else ""
+    if unit:
+        lines = [replace(line, y=[100 * y for y in line.y]) for line in lines]
+    return Chart("learning", title[0].upper() + title[1:], lines, unit)
 
 
 def _of_time(title: str, lines: list[Line]) -> Chart:
@@ -146,4 +148,5 @@ def _of_bytes(title: str, lines: list[Line]) -> Chart:
 
 
 def _in_units(lines: list[Line], size: float) -> list[Line]:
-    return [replace(line, y=[float(f"{y / size:.6g}") for y in line.y]) for line in lines]
+    """Not rounded: the legend rounds, and rounding twice could differ from a card."""
+    return [replace(line, y=[y / size for y in line.y]) for line in lines]

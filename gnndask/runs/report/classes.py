@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 MOST_ROWS = 100
@@ -53,17 +54,21 @@ def _shown(row: dict[str, Any]) -> dict[str, Any]:
     return row | dict.fromkeys(("precision", "recall", "f1")) if row.get("total") == 0 else row
 
 
-def _confusion(cells: list[list[int]], names: list[str], ranked: list[int]) -> Confusion:
+def _confusion(cells: list[list[int]], names: list[str], ranked: list[int]) -> Confusion | None:
+    """All classes in their order or, of too many, those with mistakes, the worst first."""
     sizes: Counter[int] = Counter()
     for true, predicted, count in cells:
         sizes[true] += count
         sizes[predicted] += 0
     wrong = Counter({(true, predicted): n for true, predicted, n in cells if true != predicted})
-    taken_for = {true: predicted for (true, predicted), _ in reversed(wrong.most_common())}
-    # The worst classes, each with the one that it is most often taken for.
-    wanted = dict.fromkeys(each for at in ranked for each in (at, taken_for.get(at, at)))
-    kept = [index for index in wanted if index in sizes][:MOST_IN_MATRIX]
-    place = {index: at for at, index in enumerate(sorted(kept))}
+    kept = sorted(sizes)
+    if len(kept) > MOST_IN_MATRIX:
+        taken_for = {true: predicted for (true, predicted), _ in reversed(wrong.most_common())}
+        pairs = ((at, taken_for[at]) for at in ranked if at in taken_for)
+        kept = list(dict.fromkeys(chain.from_iterable(pairs)))[:MOST_IN_MATRIX]
+    if not kept:
+        return None
+    place = {index: at for at, index in enumerate(kept)}
     counts = [[0] * len(place) for _ in place]
     for true, predicted, count in cells:
         if true in place and predicted in place:

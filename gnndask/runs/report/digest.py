@@ -18,7 +18,8 @@ from gnndask.runtime.records import Record
 
 MOST_EVENTS = 100
 MOST_PARTITIONS = 128
-UNEVEN = 1.1  # a partition is called slow from this many times the mean
+UNEVEN = 1.1  # a partition is called slow from this many times the mean,
+LEAST_LEAD_SECONDS = 0.002  # and this far above it: cold caches alone cost the first one less
 UNDER_WAY = ("running", "waiting")
 INTERRUPTED = "It was interrupted."  # ends the last event of a run that a signal stopped
 
@@ -70,8 +71,15 @@ class Digest:
         return max(self.loads, key=lambda load: load.compute_seconds, default=None)
 
     @property
+    def lead_seconds(self) -> float:
+        """The slowest partition's compute time less the mean."""
+        if not (self.slowest and self.imbalance):
+            return 0.0
+        return max(0.0, self.slowest.compute_seconds * (1 - 1 / self.imbalance))
+
+    @property
     def is_uneven(self) -> bool:
-        return (self.imbalance or 0) >= UNEVEN
+        return (self.imbalance or 0) >= UNEVEN and self.lead_seconds >= LEAST_LEAD_SECONDS
 
     def cut_off(self, state: str, reason: str | None = None) -> "Digest":
         """The run as it is left if it never saves again: its best weights are the saved ones."""
@@ -158,7 +166,8 @@ class Digester:
             reason=reason,
             time=time.time(),
             recipe=self._recipe,
-            facts={key: summary[key] for key in facts},
+            facts={key: summary[key] for key in facts}
+            | {"split": summary["settings"].get("split", 0)},
             metric=self._metric,
             epoch=self._epoch,
             planned_epochs=summary["settings"].get("epochs"),

@@ -67,11 +67,12 @@ def page(shown: dict[str, Any]) -> str:
 
 
 def _best(runs: Sequence[Digest]) -> set[int]:
-    """The places of the runs that validate best, among those of one metric and graph size."""
-    rivals: defaultdict[tuple[str, int], dict[int, float]] = defaultdict(dict)
+    """The places of the runs that validate best, among those of one metric, graph and split."""
+    rivals: defaultdict[tuple[str, str, int], dict[int, float]] = defaultdict(dict)
     for at, run in enumerate(runs):
         if run.best and (score := run.best.scores.get("val", {}).get(run.metric)) is not None:
-            rivals[run.metric, run.facts["graph"]["nodes"]][at] = merit(score, run.metric)
+            graph = run.facts["graph"].get("fingerprint", run.place)
+            rivals[run.metric, graph, run.facts["split"]][at] = merit(score, run.metric)
     return {
         at
         for merits in rivals.values()

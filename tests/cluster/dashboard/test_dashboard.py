@@ -29,6 +29,11 @@ from tests.made_up_runs import event, record, summary
 from tests.samples import random_arrays
 
 CUT_OFF = "() => { window.realFetch = fetch; window.fetch = () => Promise.reject(TypeError()); }"
+# A layout that is due, as after a resize, may run before Bokeh has a view of what was just added.
+LAY_OUT_AT_EACH_CHANGE = """() => Bokeh.index.roots.forEach(view =>
+    view.model.change.connect(() => view.invalidate_layout()))"""
+UPRIGHT_LINES = """() => [...Bokeh.documents[0].roots()[0].renderers.find(
+    each => each.glyph.type === "Segment").data_source.data.x]"""
 
 
 @pytest.fixture(scope="module")
@@ -152,6 +157,21 @@ def test_updates_leave_the_readers_selection_and_zoom(request, cluster, tmp_path
             assert page.locator(".events .wrap").first.inner_text() == "Lost in 44."
             assert page.inner_text("#tile-loss b") == f"{record(44, 44)['loss']:.4f}"
             assert epochs_in_view(page) == zoomed and not page.locator(".held").count()
+
+
+def test_new_upright_lines_and_curves_can_come_while_the_charts_are_laid_out(request, cluster):
+    history = [record(epoch) for epoch in range(1, 41)]
+    with open_monitors(cluster.client, None, summary(model="marked"), history, []) as run:
+        wait_until(lambda: "<h1>marked</h1>" in get(f"{cluster.site}/gnndask"))
+        with visiting(request.getfixturevalue("browser"), f"{cluster.site}/gnndask") as page:
+            drag_across(page)
+            page.evaluate(LAY_OUT_AT_EACH_CHANGE)
+            run.epochs([record(41, partitions=5)])
+            for kind in ("worker-lost", "waiting"):
+                run.event(event(41, kind))
+            page.wait_for_selector(".legend :text('waiting')")
+            page.evaluate("new Promise(requestAnimationFrame)")
+            assert page.evaluate(UPRIGHT_LINES)[-2:] == [41, 41]
 
 
 def test_a_run_with_no_workers_says_that_it_waits_and_stops_without_them(tmp_path):

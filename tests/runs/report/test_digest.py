@@ -157,6 +157,29 @@ def test_of_many_classes_the_worst_are_kept_and_those_with_no_nodes_come_last():
     assert (last["name"], last["f1"], last["recall"]) == ("c6", None, None)
 
 
+def test_a_matrix_of_many_classes_starts_with_the_worst_and_is_not_padded():
+    made = summary([record(1)], classes=[f"c{at}" for at in range(120)])
+    rows, right = made["per_class"]["test"], [[at, at, 9] for at in range(120)]
+    rows[110]["f1"], rows[70]["f1"] = 0.1, 0.2
+    made["confusion"]["test"] = [*right, [70, 3, 20], [110, 90, 50], [110, 1, 2]]
+    confusion = class_scores(made)["test"].confusion
+    assert (confusion.names, confusion.left_out) == (["c110", "c90", "c70", "c3"], 116)
+    assert confusion.counts == [[9, 50, 0, 0], [0, 9, 0, 0], [0, 0, 9, 20], [0, 0, 0, 9]]
+    assert confusion.others == [2, 0, 0, 0]
+    made["confusion"]["test"] = right
+    assert class_scores(made)["test"].confusion is None
+
+
+@pytest.mark.parametrize(
+    ("first", "others", "flagged"), [(0.92, 0.65, False), (92, 65, True), (1050, 1000, False)]
+)
+def test_a_partition_is_slowest_only_by_a_lead_that_matters(first, others, flagged):
+    line = record(1, partitions=4)
+    for entry in line["partitions"]:
+        entry["compute_seconds"] = (others if entry["partition"] else first) / 1000
+    assert digester([line]).digest().is_uneven == flagged
+
+
 def test_scores_keep_their_whole_digits():
     values = [26911.3, 9999.7, 1234.567, 0.5, 0.0012345, 0, -1.7e9, 3e-7, 1e30]
     expected = "26,911 10,000 1,234.57 0.5000 0.001234 0.0000 -1,700,000,000 3.000e-07 1.000e+30"

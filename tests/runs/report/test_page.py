@@ -127,12 +127,30 @@ def test_a_finger_scrolls_past_a_chart_reads_it_and_zooms(report_of, tmp_path):
         assert epochs_in_view(page) == whole
 
 
-def test_a_comparison_marks_the_best_run_of_each_metric(report_of, tmp_path):
+def test_a_legend_rounds_as_the_cards_do(report_of, tmp_path):
+    for task, score, values in [
+        ("regression", "rmse", {23656.48: "23,656", 23656.5: "23,656", 1234567.8: "1,234,568"}),
+        ("classes", "accuracy", {0.97125: "97.12 %", 0.9713499: "97.13 %", 0.25025: "25.02 %"}),
+    ]:
+        line = record(1, task=task)
+        for split, value in zip(("train", "val", "test"), values, strict=True):
+            line[split][score] = value
+        with report_of(write_run(tmp_path / task, [line], task=task)) as page:
+            assert texts(page, "#learning figure:nth-child(2) output") == [*values.values()]
+            assert {*values.values()} <= {*texts(page, ".scores td")}
+
+
+def test_a_comparison_marks_the_best_run_of_each_metric_graph_and_split(report_of, tmp_path):
     runs = [
         write_run(tmp_path / task / f"seed{seed}", [record(30, task=task, seed=seed)], task=task)
         for task in ("classes", "regression")
         for seed in (2, 0, 4)  # a lower seed learns faster
     ]
+    runs.append(write_run(tmp_path / "other split", [record(90)], split=1))
+    runs.append(write_run(tmp_path / "other graph", [record(90)]))
+    summary = json.loads((runs[-1] / "summary.json").read_text())
+    summary["graph"]["fingerprint"] = "1" * 32
+    (runs[-1] / "summary.json").write_text(json.dumps(summary))
     for run in runs:
         line = json.loads((run / "metrics.jsonl").read_text()) | {"epoch": 1}
         (run / "metrics.jsonl").write_text(json.dumps(line) + "\n")

@@ -2,7 +2,6 @@
 // Users' text reaches the page only as textContent, and never reaches Bokeh, which reads TeX in it.
 
 const INK = "#1f2933", SOFT = "#616e7c", RULE = "#e4e7eb";
-const DASHES = {solid: [], dashed: [4, 4], dotted: [2, 2]};
 const SHORTEST_DRAG = 12; // pixels
 
 function element(tag, parent, properties = {}) {
@@ -17,14 +16,15 @@ function setText(node, text) {
 function formatted(value, maximumSignificantDigits) {
   if (value && Math.abs(value) < 1e-5) return value.toExponential(2);
   const whole = Math.abs(value) >= 10 ** maximumSignificantDigits;
-  return value.toLocaleString("en", whole ? {maximumFractionDigits: 0} : {maximumSignificantDigits});
+  const digits = whole ? {maximumFractionDigits: 0} : {maximumSignificantDigits};
+  // As Python rounds the cards' figures: the exact value, with ties to even.
+  return new Intl.NumberFormat("en", {...digits, roundingMode: "halfEven"}).format(value.toPrecision(60));
 }
 
 class Figure {
   pointer = null; // the epoch that the reader points at
   zoom = null; // the first and last epoch in view
   drawn = []; // the renderers of each line
-  marks = [];
 
   constructor({group, title}) {
     this.card = element("figure", document.getElementById(group), {className: "card"});
@@ -35,6 +35,12 @@ class Figure {
     this.area = element("div", this.card, {className: "plot", tabIndex: 0, ariaLabel: title, role: "img"});
     this.cursor = element("i", this.area, {hidden: true});
     this.plot = emptyPlot({learning: 250, regions: 220, cost: 150}[group]);
+    this.marks = new Bokeh.ColumnDataSource({data: {x: [], colour: [], dash: []}});
+    // One glyph for all: Bokeh throws if it lays out a plot just after a Span was added to it.
+    this.uprights = this.plot.segment({
+      x0: {field: "x"}, x1: {field: "x"}, y0: 0, y1: 1, source: this.marks, level: "annotation",
+      line_color: {field: "colour"}, line_dash: {field: "dash"}, line_alpha: 0.6,
+    });
   }
 
   async show() {
@@ -65,14 +71,11 @@ class Figure {
   }
 
   drawMarks(marks) {
-    while (this.marks.length < marks.length) {
-      this.marks.push(new Bokeh.Span({dimension: "height", line_alpha: 0.6}));
-      this.plot.add_layout(this.marks.at(-1));
-    }
-    this.marks.forEach((span, at) => {
-      const [location, , line_color, style] = marks[at] ?? [];
-      span.setv(marks[at] ? {visible: true, location, line_color, line_dash: DASHES[style]} : {visible: false});
-    });
+    this.marks.data = {
+      x: marks.map(([epoch]) => epoch),
+      colour: marks.map(([, , colour]) => colour),
+      dash: marks.map(([, , , style]) => style),
+    };
   }
 
   writeLegend(lines, marks) {
@@ -103,6 +106,7 @@ class Figure {
     const values = lines.flatMap(({x, y}) => y.filter(inView(x)));
     if (top !== null && !zoom) y_range.setv({start: 0, end: top});
     else if (values.length) y_range.setv(padded(values, 0.05, 0.5));
+    this.uprights.glyph.setv({y0: {value: y_range.start}, y1: {value: y_range.end}});
     this.read(this.pointer);
   }
 
