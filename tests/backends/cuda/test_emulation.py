@@ -160,6 +160,6 @@ def test_a_halo_arrives_beside_local_work_but_not_under_it(gpu):
     gpu.stage_in(halo, staged)
     assert not summed.stream.has_passed(summed)
     gpu.map(halo, local, plain, 0)
-    assert (gpu.read(local) == 5).all()
     with pytest.raises(RuntimeError, match="races"):
         gpu.stage_in(halo, staged)
+    assert (gpu.read(local) == 5).all()
