@@ -45,7 +45,13 @@ def test_plan_from_a_size_and_a_config_says_what_it_assumed(tmp_path):
     )
     options = [*SIZE.split(), "--undirected", "--workers", 64, "--config", tmp_path / "plan.toml"]
     text = commands.gnndask("plan", *options).stdout
-    for part in ("No such run has been timed", "TCP at 10 Gbit/s", "Modelled: halos", "1,735,312", "Waiting"):
+    for part in (
+        "No such run has been timed",
+        "TCP at 10 Gbit/s",
+        "Modelled: halos",
+        "1,735,312",
+        "Waiting",
+    ):
         assert part in text
 
 
