@@ -1,16 +1,9 @@
 """Rewrites around linear maps."""
 
-from collections import defaultdict
-from itertools import accumulate
-
 from gnndask.nn import ops
-from gnndask.nn.value import Op, Value, in_order
+from gnndask.nn.value import Value
 from gnndask.plan.constants import constant_values
 from gnndask.plan.program import Program, count_uses, merge_repeats, rewrite
-
-# Past this joint width a product is bound by arithmetic, not by reading its input, and merging
-# would only tie the lifetimes of its results together.
-WIDEST_MERGE = 128
 
 
 def _dropped_features(value: Value) -> ops.Dropout | None:
@@ -72,43 +65,3 @@ def multiply_sparse_features(program: Program) -> Program:
         return None
 
     return rewrite(program, rule)
-
-
-def merge_linear_maps(program: Program) -> Program:
-    """x·W₁ and x·W₂ become x·[W₁ W₂], and likewise xᵀ·g₁ and xᵀ·g₂, so that x is read once."""
-    # Forward maps first: merging them changes the gradients that the others join.
-    for backward in (False, True):
-        program = _merge(program, _groups(program, backward))
-    return program
-
-
-def _groups(program: Program, backward: bool) -> list[list[Value]]:
-    found: dict[tuple[Op, tuple[Value, ...]], list[list[Value]]] = defaultdict(lambda: [[]])
-    for value in in_order(program.values()):
-        op = value.op
-        dense = (
-            op == (ops.WeightGradient() if backward else ops.MatMul()) and value.inputs[0].per_node
-        )
-        if dense or (isinstance(op, ops.FeatureMatMul) and op.transposed == backward):
-            groups = found[op, value.inputs[:-1]]
-            if value.width + sum(member.width for member in groups[-1]) > WIDEST_MERGE:
-                groups.append([])
-            groups[-1].append(value)
-    return [group for groups in found.values() for group in groups if len(group) > 1]
-
-
-def _merge(program: Program, groups: list[list[Value]]) -> Program:
-    """Replace each group by one wider product. No group's last inputs may depend on a group."""
-    parts = {}
-    for group in groups:
-        joined = ops.Join()(*(value.inputs[-1] for value in group))
-        for value, stop in zip(group, accumulate(value.width for value in group), strict=True):
-            parts[value] = joined, ops.Columns(stop - value.width, stop)
-
-    def rule(old: Value, value: Value) -> Value | None:
-        if old not in parts:
-            return None
-        joined, columns = parts[old]
-        return columns(value.op(*value.inputs[:-1], joined))
-
-    return merge_repeats(rewrite(program, rule))

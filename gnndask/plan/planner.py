@@ -84,8 +84,6 @@ def _optimise(program: Program, request: Request, ensemble: bool) -> Program:
             subsets = len(graph.subset_sizes)
             program = restrict_rows(program, subsets, constants(program), not request.probe)
         program = tidy(passes.differentiate(merge_repeats(program), request))
-    if Rewrite.MERGE in on:
-        program = linear_maps.merge_linear_maps(program)
     if ensemble and Rewrite.HORIZONTAL_FUSION in on:
         program = tidy(join_edge_ops(program, constants(program)))
     return lower(tidy(slice_columns(program)) if request.sliced else program, request)

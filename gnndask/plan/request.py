@@ -20,7 +20,6 @@ class Rewrite(Flag):
     HOIST = auto()
     NARROW = auto()
     SPARSE = auto()
-    MERGE = auto()
     RESTRICT = auto()
     RECOMPUTE = auto()
     FUSE = auto()

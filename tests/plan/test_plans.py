@@ -101,12 +101,6 @@ def test_a_map_moves_before_every_aggregation_of_sparse_features():
     assert widths(plan, SpMM) == [CLASSES] * 4
 
 
-def test_linear_maps_of_one_input_are_merged():
-    model = gd.GraphSAGE([16], input_dropout=0.5)
-    assert widths(plan_of(model, sparse=True), ops.FeatureMatMul) == [32, 32]
-    assert widths(plan_of(model, Rewrite.MERGE, sparse=True), ops.FeatureMatMul) == [16] * 4
-
-
 def test_the_last_layer_is_computed_on_training_rows_alone():
     plan = plan_of(gd.GCN([256]))
     forward, backward = (step.op.edges for step in steps(plan, SpMM))
