@@ -7,7 +7,7 @@ from typing import Any
 
 from gnndask.nn.models import MODELS
 from gnndask.options import declared_options, flag
-from gnndask.runs.report.digest import Recipe
+from gnndask.runs.report.digest import Invocation
 from gnndask.training.settings import Placement, Settings
 
 OF_ONE_TRY = ("out", "resume")
@@ -22,7 +22,7 @@ ROC_FLAGS = {
 }
 
 
-def invocation_of(settings: Mapping[str, Any]) -> Recipe:
+def invocation_of(settings: Mapping[str, Any]) -> Invocation:
     data, kind = settings.get("data"), settings.get("model")
     typed = {
         name: _typed(value)
@@ -36,7 +36,7 @@ def invocation_of(settings: Mapping[str, Any]) -> Recipe:
         words += [word for name, own in ROC_FLAGS.items() for word in (own, typed[name])]
         words += ["--undirected"] * settings["undirected"] + _flags(settings, Placement)
     elif kind not in MODELS:
-        return Recipe(None, "The model was written in Python, so no command repeats it.", shown)
+        return Invocation(None, "The model was written in Python, so no command repeats it.", shown)
     else:
         words = ["train", typed.get("data", "DATA"), "--model", kind]
         words += _flags(settings, MODELS[kind], Settings, Placement)
@@ -44,7 +44,7 @@ def invocation_of(settings: Mapping[str, Any]) -> Recipe:
             note = (
                 "The graph was made in Python. Save it as a store, and put that in place of DATA."
             )
-    return Recipe(shlex.join(["gnndask", *words]), note, shown)
+    return Invocation(shlex.join(["gnndask", *words]), note, shown)
 
 
 def _flags(settings: Mapping[str, Any], *owners: type) -> list[str]:

@@ -24,7 +24,7 @@ UNDER_WAY = ("running", "waiting")
 INTERRUPTED = "It was interrupted."  # ends the last event of a run that a signal stopped
 
 
-class Recipe(NamedTuple):
+class Invocation(NamedTuple):
     """How to repeat a run."""
 
     command: str | None
@@ -39,7 +39,7 @@ class Digest:
     state: str  # one of the states in docs/monitoring.md
     reason: str | None  # what it is waiting for, or why it failed
     time: float
-    recipe: Recipe
+    invocation: Invocation
     facts: dict[str, Any]  # the summary's small entries
     metric: str
     epoch: int
@@ -89,9 +89,9 @@ class Digest:
 class Digester:
     """Takes in a run as it goes. It keeps no reference to a record, which callers may change."""
 
-    def __init__(self, place: str, recipe: Recipe, summary: dict[str, Any]) -> None:
+    def __init__(self, place: str, invocation: Invocation, summary: dict[str, Any]) -> None:
         # A path's undecodable bytes could not be written to a page.
-        self._place, self._recipe = place.encode(errors="replace").decode(), recipe
+        self._place, self._invocation = place.encode(errors="replace").decode(), invocation
         self._curves: defaultdict[str, Curve] = defaultdict(Curve)
         self._events: deque[dict[str, Any]] = deque(maxlen=MOST_EVENTS)
         self._durations: deque[float] = deque(maxlen=RECENT_EPOCHS)
@@ -165,7 +165,7 @@ class Digester:
             state=state,
             reason=reason,
             time=time.time(),
-            recipe=self._recipe,
+            invocation=self._invocation,
             facts={key: summary[key] for key in facts}
             | {"split": summary["settings"].get("split", 0)},
             metric=self._metric,

@@ -43,8 +43,10 @@ def is_report(path: Path) -> bool:
 
 def view(runs: Sequence[Digest], **dashboard: Any) -> dict[str, Any]:
     """All of a page that changes. `dashboard` has what `templates/tabs.html` shows."""
-    names = dict.fromkeys(name for run in runs for name in run.recipe.settings)
-    differing = [name for name in names if len({run.recipe.settings.get(name) for run in runs}) > 1]
+    names = dict.fromkeys(name for run in runs for name in run.invocation.settings)
+    differing = [
+        name for name in names if len({run.invocation.settings.get(name) for run in runs}) > 1
+    ]
     html = _templates().get_template("view.html")
     titles = [run.name for run in runs]
     if len(runs) == 1 and runs[0].folder and not dashboard:  # its namesakes are not known

@@ -10,17 +10,17 @@ from typing import Any
 
 from gnndask.errors import InputError
 from gnndask.runs.folder import LOCK, METRICS, SUMMARY, RunFolder
-from gnndask.runs.report.digest import UNDER_WAY, Digest, Digester, Recipe
+from gnndask.runs.report.digest import UNDER_WAY, Digest, Digester, Invocation
 
 MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError)
 
 
-def read_digest(path: Path, recipe_of: Callable[[dict[str, Any]], Recipe]) -> Digest:
+def read_digest(path: Path, invocation_of: Callable[[dict[str, Any]], Invocation]) -> Digest:
     folder = RunFolder(path)
     try:
         abandoned = _is_abandoned(path)  # first, or a run that ends meanwhile would seem killed
         summary = folder.read_summary()
-        digester = Digester(os.path.abspath(path), recipe_of(summary["settings"]), summary)  # noqa: PTH100
+        digester = Digester(os.path.abspath(path), invocation_of(summary["settings"]), summary)  # noqa: PTH100
         digester.epochs(folder.read_metrics())
         for event in folder.read_events():
             with suppress(*MISSHAPEN):

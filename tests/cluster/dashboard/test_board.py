@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 from gnndask.cluster.dashboard import board as module
 from gnndask.cluster.dashboard.board import MOST_ENDED, SILENT_SECONDS, Board
-from gnndask.runs.report.digest import Digester, Recipe
+from gnndask.runs.report.digest import Digester, Invocation
 from tests.made_up_runs import summary
 
-PACKED = pickle.dumps(Digester("run", Recipe(None, None, {}), summary()).digest())
+PACKED = pickle.dumps(Digester("run", Invocation(None, None, {}), summary()).digest())
 
 
 def post(board, run, state, client="client"):

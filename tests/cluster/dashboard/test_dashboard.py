@@ -102,7 +102,7 @@ def test_curves_grow_during_a_run_and_text_stays_text(
             with visiting(chromium, link) as page:
                 wait_until(lambda: epochs_drawn(page) == [1, 2, 3])
                 assert page.inner_text("#heading .badge") == "running"
-                page.click(".recipe summary")
+                page.click(".invocation summary")
                 page.evaluate(CUT_OFF)
                 page.wait_for_selector("#heading .badge:text('state unknown')")
                 assert "gnndask report" in page.inner_text("#offline")
@@ -115,7 +115,7 @@ def test_curves_grow_during_a_run_and_text_stays_text(
                 page.wait_for_selector("#heading .badge:text('finished')")
                 losses = [each["loss"] for each in training.result().history]
                 assert drawn_curves(page)[0][0][1] == pytest.approx(losses, rel=1e-5)
-                assert page.is_visible(".recipe dl")
+                assert page.is_visible(".invocation dl")
                 assert page.inner_text("h1") == "<b>"
                 assert page.inner_text("[aria-current]") == "<b> finished"
                 assert page.locator(".partitions .name").all_inner_texts() == ["a", "<b>"]

@@ -6,12 +6,12 @@ import pytest
 from gnndask.runs.report import partition_scores, units
 from gnndask.runs.report.classes import MOST_IN_MATRIX, MOST_ROWS, class_scores
 from gnndask.runs.report.curve import MOST_SPANS, Curve
-from gnndask.runs.report.digest import MOST_PARTITIONS, Digester, Recipe
+from gnndask.runs.report.digest import MOST_PARTITIONS, Digester, Invocation
 from tests.made_up_runs import event, record, summary
 
 
 def digester(history=(), **options):
-    made = Digester("run", Recipe(None, None, {}), summary(**options))
+    made = Digester("run", Invocation(None, None, {}), summary(**options))
     made.epochs(history)
     return made
 
