@@ -28,6 +28,7 @@ from gnndask.runtime.memory_budget import DoesNotFit
 from gnndask.training.settings import Placement
 
 METRIC_SUMS_BYTES = 256  # about what an evaluation adds up
+RATE_KEYS = {"offloaded": "shelved"}  # in `plan --json`, where they differ from the fields
 
 MetaGraphs = Callable[[Plan], list[MetaGraph]]  # one per worker; equal ones may be shared
 
@@ -152,7 +153,7 @@ def _report(machines: Machines, meta_graphs: MetaGraphs) -> dict[str, Any]:
         "peak_memory_bytes": largest.footprint.total + process,
         "refusal": str(max(errors, key=lambda each: each.smallest)) if errors else None,
         "budget": _choices(plan, largest.extent),
-        "rates": vars(rates),
+        "rates": {RATE_KEYS.get(name, name): rate for name, rate in vars(rates).items()},
         "epoch_seconds": epoch.seconds,
         "wait_seconds": epoch.waiting,
         "eval_seconds": evaluation.seconds * job.request.evaluate,
