@@ -58,7 +58,7 @@ class Submitted:
 
     def status(self):
         status = self.process.wait(PATIENCE)
-        assert "Traceback" not in self.output
+        assert "Traceback" not in self.output, self.output
         return status
 
     def said(self, label):

@@ -68,9 +68,12 @@ class Launch:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"Port \d+ is already in use")
             try:
-                return self.closing(make(silence_logs=logging.CRITICAL, **options))
+                cluster = self.closing(make(silence_logs=logging.CRITICAL, **options))
             except RuntimeError as error:
                 raise InputError(f"The scheduler did not start. {error}") from None
+        # Dask's exit hook would race a close that outlasted its timeout, and print a traceback.
+        cluster.shutdown_on_close = False  # type: ignore[attr-defined]
+        return cluster
 
     def connect(self, cluster: Any, **options: Any) -> Client:
         return self.closing(Client(cluster, set_as_default=False, **options))
