@@ -27,7 +27,7 @@ CASES = {
     "sage": (gd.GraphSAGE([32, 32], dropout=0.5), {}, {}),
     "gat": (gd.GAT([32], heads=2, attention_dropout=0.2), {}, {}),
     "sparse": (gd.GCN([32], dropout=0.5), {"sparse": True}, {}),
-    "committee": (gd.GraphSAGE([32]), {}, {"members": 2}),
+    "ensemble": (gd.GraphSAGE([32, 32]), {}, {"members": 2}),
 }
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
@@ -93,7 +93,8 @@ def names_by_file():
         for width in range(1, 600)
     }
     kernels.update(r.kernel(v) for r in REDUCTIONS for v in (FLOAT32_VECTOR, RAGGED_VECTOR))
-    kernels.update(Kernel("row_wise.cu", op(0.0).title) for op in RowWise.__subclasses__())
+    row_wise = (op(*[0.0] * len(fields(op))) for op in RowWise.__subclasses__())
+    kernels.update(Kernel("row_wise.cu", op.title) for op in row_wise)
     modules = aggregation, backend, gpu, losses, maps, scores, sums
     for value in (value for module in modules for value in vars(module).values()):
         members = value.values() if isinstance(value, dict) else [value]
