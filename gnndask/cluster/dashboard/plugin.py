@@ -58,7 +58,7 @@ class DashboardPlugin(SchedulerPlugin):
         return self._path
 
 
-class Poster:
+class Publisher:
     """The client's side. Each digest is whole, so one that is lost leaves no gap."""
 
     def __init__(self, client: Client, folder: Path | None) -> None:

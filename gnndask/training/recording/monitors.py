@@ -67,9 +67,9 @@ class Monitors:
                 Background("TensorBoard", _unless_lost(self._tensorboard.write), TENSORBOARD_PACE)
             )
         if client is not None:
-            from gnndask.cluster.dashboard.plugin import Poster
+            from gnndask.cluster.dashboard.plugin import Publisher
 
-            post = Poster(client, folder).post
+            post = Publisher(client, folder).post
             dashboard = Background("The dashboard", lambda: post(self._digest()), DASHBOARD_PACE)
             self._each_round.append(dashboard)
             self._each_change.append(dashboard)
