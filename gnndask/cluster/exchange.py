@@ -7,10 +7,10 @@ until its receiver says where it goes, and is then read into that very memory.
 
 import asyncio
 import itertools
-import struct
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
+from typing import Any
 
 import numpy as np
 from distributed import Worker
@@ -22,7 +22,6 @@ from gnndask.errors import TrainingError
 from gnndask.runtime.exchange import Messages
 
 HANDLER = "gnndask_accept"
-HEADER = struct.Struct("<QQ")  # the transfer's number and its bytes, to be checked on arrival
 SMALLEST_IN_PLACE = 1 << 16  # bytes; less is copied behind its header, to travel in one write
 
 
@@ -49,11 +48,11 @@ class WorkerExchange:
         # These locks are first come, first served, which keeps overlapping transfers in order.
         self._writing: dict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._reading: dict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._busy: set[asyncio.Task[None]] = set()
+        self._busy: set[asyncio.Task[Any]] = set()
 
     def transfer(
         self, sends: Messages, receives: Messages, ready: Future[None] | None = None
-    ) -> Future[None]:
+    ) -> Future[int]:
         work = self._transfer(next(self._numbers), sends, receives, ready)
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
@@ -75,14 +74,16 @@ class WorkerExchange:
 
     async def _transfer(
         self, number: int, sends: Messages, receives: Messages, ready: Future[None] | None
-    ) -> None:
+    ) -> int:
         self.check()
-        work = [self._send(number, peer, arrays, ready) for peer, arrays in sends.items()]
+        work: list[Any] = [
+            self._send(number, peer, arrays, ready) for peer, arrays in sends.items()
+        ]
         work += [self._receive(number, peer, arrays) for peer, arrays in receives.items()]
         parts = [self._loop.create_task(each) for each in work]
         self._busy.update(parts)
         try:
-            await asyncio.gather(*parts)
+            return sum(filter(None, await asyncio.gather(*parts)))
         except asyncio.CancelledError:
             raise Abandoned from None
         finally:
@@ -105,11 +106,11 @@ class WorkerExchange:
             except OSError as error:
                 raise self._lost(peer) from error
 
-    async def _receive(self, number: int, peer: int, arrays: Sequence[np.ndarray]) -> None:
+    async def _receive(self, number: int, peer: int, arrays: Sequence[np.ndarray]) -> int:
         async with self._reading[peer]:
             comm = await asyncio.shield(self._incoming[peer])
             try:
-                await _read(comm, number, arrays)
+                return await _read(comm, number, arrays)
             except OSError as error:
                 raise self._lost(peer) from error
 
@@ -129,7 +130,7 @@ async def _finished(ready: Future[None]) -> None:
 
 async def _write(comm: Comm, number: int, arrays: Sequence[np.ndarray]) -> None:
     size = sum(array.nbytes for array in arrays)
-    header = HEADER.pack(number, size)
+    header = np.array([number, *(array.nbytes for array in arrays)], "<u8").tobytes()
     if not internals.carries_raw_bytes(comm):
         # Copies, since the peer may be handed these very objects after the transfer is over.
         await comm.write([header, *(to_serialize(array.copy()) for array in arrays)])
@@ -139,26 +140,30 @@ async def _write(comm: Comm, number: int, arrays: Sequence[np.ndarray]) -> None:
         await internals.write_raw(comm, [header, *_bytes_of(arrays)])
 
 
-async def _read(comm: Comm, number: int, arrays: Sequence[np.ndarray]) -> None:
+async def _read(comm: Comm, number: int, arrays: Sequence[np.ndarray]) -> int:
     if internals.carries_raw_bytes(comm):
-        header = bytearray(HEADER.size)
+        header = bytearray(8 * (1 + len(arrays)))
         await internals.read_raw(comm, [header])
-        _check_header(header, number, arrays)
-        await internals.read_raw(comm, _bytes_of(arrays))
+        parts = _filled_parts(header, number, arrays)
+        await internals.read_raw(comm, _bytes_of(parts))
     else:
         header, *received = await comm.read()
-        _check_header(header, number, arrays)
-        for array, values in zip(arrays, received, strict=True):
-            array[...] = values
+        parts = _filled_parts(header, number, arrays)
+        for part, values in zip(parts, received, strict=True):
+            part[...] = values.reshape(-1).view(np.uint8)
+    return sum(map(len, parts))
 
 
-def _check_header(header: bytearray, number: int, arrays: Sequence[np.ndarray]) -> None:
-    found, expected = HEADER.unpack(header), (number, sum(array.nbytes for array in arrays))
-    if found != expected:
+def _filled_parts(header: bytearray, number: int, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The bytes of each array that a message fills. Its header has its number and their sizes."""
+    found, *sizes = np.frombuffer(header, "<u8").tolist()
+    room = [array.nbytes for array in arrays]
+    if found != number or len(sizes) != len(room) or np.greater(sizes, room).any():
         raise TrainingError(
-            f"The workers are out of step: expected transfer {expected[0]} of {expected[1]} "
-            f"bytes, and got transfer {found[0]} of {found[1]}."
+            f"The workers are out of step: expected transfer {number} of {sum(room)} "
+            f"bytes, and got transfer {found} of {sum(sizes)}."
         )
+    return [a.reshape(-1).view(np.uint8)[:size] for a, size in zip(arrays, sizes, strict=True)]
 
 
 def _bytes_of(arrays: Sequence[np.ndarray]) -> list[memoryview]:

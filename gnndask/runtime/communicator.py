@@ -1,6 +1,6 @@
 """Collective operations on a backend's own arrays, which are staged through the host here."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 
 import numpy as np
@@ -9,36 +9,36 @@ from gnndask.backends.protocol import Array, Backend
 from gnndask.runtime.exchange import Exchange, Messages, all_reduce
 from gnndask.runtime.meter import Meter
 
+Arrays = Mapping[int, Sequence[Array]]  # contiguous, on the device, by worker
+
 
 class AllToAll:
-    """Sends consecutive rows of `outgoing` to each worker, and receives rows of `incoming` alike.
+    """Sends each worker its `outgoing` arrays, and fills the `incoming` ones from each.
 
-    Both are [slabs, rows, width], and the counts are of rows, by worker.
+    Several may be under way at once. All workers start theirs in the same order.
     """
 
-    def __init__(
-        self,
-        backend: Backend,
-        outgoing: Array,
-        sent: Sequence[int],
-        incoming: Array,
-        received: Sequence[int],
-    ) -> None:
+    def __init__(self, backend: Backend, outgoing: Arrays, incoming: Arrays) -> None:
         self._backend, self._outgoing, self._incoming = backend, outgoing, incoming
-        self._leaving, self._arriving = backend.staging(outgoing), backend.staging(incoming)
-        self._messages = _by_worker(self._leaving, sent), _by_worker(self._arriving, received)
-        self._arrival: Future[None] | None = None
+        self._leaving, self._arriving = (
+            {worker: list(map(backend.staging, arrays)) for worker, arrays in side.items()}
+            for side in (outgoing, incoming)
+        )
+        self._arrival: Future[int] | None = None
 
     def start(self, exchange: Exchange) -> None:
-        """Send the rows once the work so far has written them, beside later work."""
-        staged = self._backend.stage_out(self._outgoing, self._leaving)
-        self._arrival = exchange.transfer(*self._messages, staged)
+        """Send the arrays once the work so far has written them, beside later work."""
+        staged = None
+        for array, staging in _pairs(self._outgoing, self._leaving):
+            staged = self._backend.stage_out(array, staging)
+        self._arrival = exchange.transfer(self._leaving, self._arriving, staged)
 
     def wait(self) -> None:
-        """Returns once later work can read the rows. After the first call it does nothing."""
+        """Returns once later work can read what came in, and overwrite what went out."""
         if arrival := self._arrival:
             arrival.result()
-            self._backend.stage_in(self._incoming, self._arriving)
+            for array, staging in _pairs(self._incoming, self._arriving):
+                self._backend.stage_in(array, staging)
             self._arrival = None
 
 
@@ -59,10 +59,6 @@ def all_reduce_on_device(
     return sums
 
 
-def _by_worker(slabs: np.ndarray, counts: Sequence[int]) -> Messages:
-    stops = np.cumsum(counts)
-    return {
-        worker: [slab[stops[worker] - count : stops[worker]] for slab in slabs]
-        for worker, count in enumerate(counts)
-        if count
-    }
+def _pairs(arrays: Arrays, staging: Messages) -> Iterator[tuple[Array, np.ndarray]]:
+    for worker, each in arrays.items():
+        yield from zip(each, staging[worker], strict=True)

@@ -18,8 +18,12 @@ class Exchange(Protocol):
 
     def transfer(
         self, sends: Messages, receives: Messages, ready: Future[None] | None = None
-    ) -> Future[None]:
-        """Send arrays, once `ready`, and fill others. None may be touched until it is done."""
+    ) -> Future[int]:
+        """Send arrays, once `ready`, and fill others. None may be touched until it is done.
+
+        An array that is sent may be shorter than the one that receives it, whose rest is then left
+        as it is. The result is the number of bytes received.
+        """
 
     def check(self) -> None:
         """Raise if the run has been abandoned. Pending transfers fail then too."""
@@ -33,9 +37,9 @@ class LocalExchange:
 
     def transfer(
         self, sends: Messages, receives: Messages, ready: Future[None] | None = None
-    ) -> Future[None]:
-        done: Future[None] = Future()
-        done.set_result(None)
+    ) -> Future[int]:
+        done: Future[int] = Future()
+        done.set_result(0)
         return done
 
     def check(self) -> None:

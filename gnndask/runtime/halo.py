@@ -71,4 +71,13 @@ def fetch_input_rows(space: Workspace, exchange: Exchange) -> None:
 def _all_to_all(space: Workspace, edge_set: EdgeSet, outgoing: Array, incoming: Array) -> AllToAll:
     edges = space.local_graph.edges[edge_set]
     sent, received = [len(rows) for rows in edges.sends], edges.halo_counts.tolist()
-    return AllToAll(space.backend, outgoing, sent, incoming, received)
+    return AllToAll(space.backend, _by_worker(outgoing, sent), _by_worker(incoming, received))
+
+
+def _by_worker(slabs: Array, counts: list[int]) -> dict[int, list[Array]]:
+    stops = np.cumsum(counts).tolist()
+    return {
+        worker: [slabs[at, stops[worker] - count : stops[worker]] for at in range(len(slabs))]
+        for worker, count in enumerate(counts)
+        if count
+    }
