@@ -64,13 +64,15 @@ class Echo:
         self.worker, self.workers, self.seconds = worker, workers, 0.0
 
     def transfer(self, sends, receives, ready=None):
-        started = time.process_time()
+        started, received = time.process_time(), 0
         for peer, arrays in receives.items():
-            for at, array in enumerate(arrays):
-                array[...] = np.resize(sends[peer][at], array.shape) if peer in sends else 0
+            for array, sent in zip_longest(arrays, sends.get(peer, ())[: len(arrays)]):
+                values = array.reshape(-1)
+                values[...] = 0 if sent is None else np.resize(sent, len(values))
+                received += array.nbytes
         self.seconds += time.process_time() - started
         done = Future()
-        done.set_result(None)
+        done.set_result(received)
         return done
 
     def check(self):

@@ -37,12 +37,14 @@ class Post:
             if len(sides) < 2:
                 return done
             del self.waiting[key]
-        self.messages.append([array.shape for array in arrays])
-        for sent, received in zip(sides["send"][0], sides["receive"][0], strict=True):
-            assert (sent.shape, sent.dtype) == (received.shape, received.dtype)
-            received[...] = sent
-        for _, future in sides.values():
-            future.set_result(None)
+        (sent, sending), (room, receiving) = sides["send"], sides["receive"]
+        self.messages.append([array.shape for array in sent])
+        for source, target in zip(sent, room, strict=True):
+            assert source.dtype == target.dtype and source.size <= target.size
+            assert source.flags.c_contiguous and target.flags.c_contiguous
+            target.reshape(-1)[: source.size] = source.reshape(-1)
+        sending.set_result(0)
+        receiving.set_result(sum(array.nbytes for array in sent))
         return done
 
 
@@ -55,9 +57,15 @@ class ThreadExchange:
         number, me = next(self.numbers), self.worker
         if ready:
             ready.result()
-        parts = [self.post.meet((number, me, peer), "send", sends[peer]) for peer in sends]
+        parts = [
+            self.post.meet((number, me, peer), "send", arrays)
+            for peer, arrays in sends.items()
+            if len(arrays)
+        ]
         parts += [
-            self.post.meet((number, peer, me), "receive", receives[peer]) for peer in receives
+            self.post.meet((number, peer, me), "receive", arrays)
+            for peer, arrays in receives.items()
+            if len(arrays)
         ]
         return _AllOf(parts)
 
@@ -70,8 +78,7 @@ class _AllOf:
         self.parts = parts
 
     def result(self):
-        for part in self.parts:
-            part.result(timeout=60)
+        return sum(part.result(timeout=60) for part in self.parts)
 
 
 def make_job(model, graph, epochs=1, optimizer=None, seed=0, members=1, **request):

@@ -77,9 +77,9 @@ class WorkerExchange:
     ) -> int:
         self.check()
         work: list[Any] = [
-            self._send(number, peer, arrays, ready) for peer, arrays in sends.items()
+            self._send(number, peer, arrays, ready) for peer, arrays in sends.items() if arrays
         ]
-        work += [self._receive(number, peer, arrays) for peer, arrays in receives.items()]
+        work += [self._receive(number, peer, arrays) for peer, arrays in receives.items() if arrays]
         parts = [self._loop.create_task(each) for each in work]
         self._busy.update(parts)
         try:

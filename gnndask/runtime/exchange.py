@@ -22,7 +22,8 @@ class Exchange(Protocol):
         """Send arrays, once `ready`, and fill others. None may be touched until it is done.
 
         An array that is sent may be shorter than the one that receives it, whose rest is then left
-        as it is. The result is the number of bytes received.
+        as it is. A worker with no arrays may be left out, at either end. The result is the number
+        of bytes received.
         """
 
     def check(self) -> None:
