@@ -5,7 +5,7 @@ import os
 import time
 from concurrent.futures import Future
 from dataclasses import replace
-from itertools import groupby, pairwise, product
+from itertools import groupby, pairwise, product, zip_longest
 from math import nan
 from statistics import mean, median
 from unittest.mock import patch
