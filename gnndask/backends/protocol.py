@@ -66,6 +66,17 @@ class Attention(NamedTuple):
     rate: float = 0.0
     numbers: tuple[int, ...] = (0,)  # the dropout's, for each member; they share the heads equally
     input_rows: Array | None = None  # int32, for all own rows, uncut; only for dropout
+    # These are the `part`-th of so many equal `parts` of the heads that dropout counts.
+    part: int = 0
+    parts: int = 1
+
+    @property
+    def first_head(self) -> int:
+        return self.part * self.heads
+
+    @property
+    def member_heads(self) -> int:
+        return self.parts * self.heads // len(self.numbers)
 
 
 class RowIndex(NamedTuple):

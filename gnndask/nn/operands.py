@@ -55,6 +55,8 @@ class Batched(Protocol):
 
     def columns(self, start: int, stop: int) -> "Batched": ...
 
+    def slab(self, number: int) -> "Batched": ...
+
 
 class Operands(Protocol):
     """All that a step's kernels can be given. See `runtime/operands.py`."""

@@ -36,6 +36,9 @@ class Rows(PerBatch):
         matrix = self.array[0] if self.array.ndim == 3 else self.array
         return Rows(matrix[:, start:stop], stop - start, self.partial)
 
+    def slab(self, number: int) -> "Rows":
+        return Rows(self.array[number], self.array.shape[2], self.partial)
+
 
 @dataclass(frozen=True)
 class Several(PerBatch):

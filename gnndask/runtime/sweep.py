@@ -43,7 +43,7 @@ class Sweep:
         ]
 
     def run(self, start: int, stop: int, partition: int) -> None:
-        """Run the steps on one partition's rows. A worker runs its partitions in order."""
+        """Run the steps on some of a partition's rows. A worker goes through its rows in order."""
         backend, batch = self._backend, self._batch
         batches = -(-(stop - start) // batch)
         chunks = max(1, min(self._chunks, batches))
@@ -63,7 +63,7 @@ class Sweep:
         backend.run_chunks(run_chunk, chunks)
         for step, partials in self._partials.items():
             if step in self._sums:
-                backend.sum_partials(partials[:chunks], self._sums[step], accumulate=partition > 0)
+                backend.sum_partials(partials[:chunks], self._sums[step], accumulate=start > 0)
             else:
                 backend.sum_partials(partials[:chunks], self._metric_sums[step][partition], True)
 

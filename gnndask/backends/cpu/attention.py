@@ -184,10 +184,11 @@ def _statistics(
 def _hash_table(how: Attention, salt: int) -> np.ndarray:
     """The dropout hash's constants for each group and lane: member's salt, and head's step."""
     table = []
-    each = how.heads // len(how.numbers)
+    each = how.member_heads
     for first in range(0, how.heads, GROUP):
         _, _, spacing = _group.py_func(first, how.heads)
-        heads = [min(first + lane % spacing, how.heads - 1) for lane in range(GROUP)]
+        own = (min(first + lane % spacing, how.heads - 1) for lane in range(GROUP))
+        heads = [how.first_head + head for head in own]
         table.append([(salt + (how.numbers[head // each] << 32)) % 2**64 for head in heads])
         table.append([head % each * COLUMN_STEP for head in heads])
     return np.array(table, np.uint64)

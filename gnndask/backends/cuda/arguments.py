@@ -69,7 +69,12 @@ COLUMNS = _struct(
     tiles=np.int32,
 )
 ATTENTION = _struct(
-    slope=np.float32, member_heads=np.int32, numbers=POINTER, salt=POINTER, dropout=DROPOUT
+    slope=np.float32,
+    member_heads=np.int32,
+    first_head=np.int32,
+    numbers=POINTER,
+    salt=POINTER,
+    dropout=DROPOUT,
 )
 NEIGHBOURHOODS = _struct(
     sides=(SIDE, (2,)),

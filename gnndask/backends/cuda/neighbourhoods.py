@@ -166,7 +166,7 @@ class NeighbourhoodKernels(Gpu):
         numbers = address(self.table(how.numbers), np.uint32) if how.rate > 0 else 0
         dropout = arguments.dropout(how.input_rows, how.rate, 0)
         salt = address(self.salt, np.uint64)
-        fields = how.slope, how.heads // len(how.numbers), numbers, salt, dropout
+        fields = how.slope, how.member_heads, how.first_head, numbers, salt, dropout
         return np.array(fields, arguments.ATTENTION)
 
 

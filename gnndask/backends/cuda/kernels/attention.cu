@@ -19,8 +19,9 @@ struct Head {
 
     __device__ __forceinline__ explicit Head(const LaneContext& ctx) : how(ctx.job.attention) {
         if (!drops()) return;
-        number = how.numbers[ctx.head / how.member_heads];
-        within_member = ctx.head % how.member_heads;
+        const int head = how.first_head + ctx.head;
+        number = how.numbers[head / how.member_heads];
+        within_member = head % how.member_heads;
         const int input_row = how.dropout.input_rows[ctx.job.start + ctx.row];
         own_key = OWN_IS_TARGET ? node_key(how.salt, number, input_row) : input_row;
     }

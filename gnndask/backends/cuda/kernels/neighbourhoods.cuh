@@ -46,6 +46,7 @@ struct Columns {
 struct Attention {
     float slope;
     int member_heads;
+    int first_head;           // among all that dropout counts
     const unsigned* numbers;  // each member's, in place of the dropout's own
     Salt salt;
     Dropout dropout;
