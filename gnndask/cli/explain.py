@@ -11,6 +11,7 @@ import typer
 from gnndask.cli.flags import with_flags
 from gnndask.cli.info import printable
 from gnndask.cli.progress import showing_messages
+from gnndask.nn.tasks import TASKS
 from gnndask.training.settings import Placement
 
 
@@ -42,7 +43,7 @@ def explain(
 
 def _lines(found: dict[str, Any]) -> Iterator[str]:
     node, output, value = found["node"], found["output"], found["value"]
-    if found["task"] == "regression":
+    if TASKS[found["task"]].continuous:
         shown = f"{value:,.2f}" if 1e4 <= abs(value) < 1e15 else f"{value:.6g}"
         yield f"Node {node}: {output} is predicted as {shown}."
         yield "Effects are gradient times input, in its units."

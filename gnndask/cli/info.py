@@ -5,13 +5,14 @@ from typing import Annotated, Any
 
 import typer
 
+from gnndask.cli.flags import Data
+from gnndask.nn.tasks import TASKS
+
 MOST_CLASSES, MOST_SPLITS = 12, 3  # shown; --json has them all
 
 
 def info(
-    data: Annotated[
-        str, typer.Argument(help="demo, a public data set, a store, or a file or folder.")
-    ],
+    data: Data,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     undirected: Annotated[
         bool, typer.Option("--undirected", help="Add the reverse of every edge first.")
@@ -48,10 +49,10 @@ def format_summary(summary: dict[str, Any]) -> str:
         ("" if index else "Types", f"{name}: {_counts(sizes)}")
         for index, (name, sizes) in enumerate(summary["node_types"].items())
     ]
-    titles = {"classes": "Classes", "multi-label": "Labels", "regression": "Targets"}
     outputs, unlabelled = summary["classes"] or len(summary["targets"]), summary["unlabelled_nodes"]
-    task = "" if summary["task"] == "classes" else f" ({summary['task']})"
-    rows.append((titles[summary["task"]], f"{outputs:,}{task}; unlabelled nodes: {unlabelled:,}"))
+    task = TASKS[summary["task"]]
+    named = "" if task.exclusive else f" ({task.name})"
+    rows.append((task.title, f"{outputs:,}{named}; unlabelled nodes: {unlabelled:,}"))
     lines = _class_lines(summary["class_sizes"], summary["nodes"] - unlabelled)
     rows += [("", line) for line in lines + _target_lines(summary["targets"])]
 

@@ -11,12 +11,14 @@ class Task(ABC):
 
     name: TaskName
     output: str  # what one of the model's outputs stands for
+    title: str  # of a list of them
     truth: str  # the shard's array that the loss compares them with
     kernel: str  # the backend's method for every loss of this task
     metric_blocks: int  # of a number for each output; see `backends/protocol.py`
     loss: str  # the default
     metric: str  # the default, which a partition's metric sums alone give too
     exclusive = False  # whether a node has exactly one of the outputs
+    continuous = False  # whether the outputs are numbers in the user's units, and not logits
 
     @abstractmethod
     def outputs(self, logits: Any) -> Any:
@@ -26,7 +28,7 @@ class Task(ABC):
 class Classes(Task):
     """One class for each node."""
 
-    name, output, truth, exclusive = "classes", "class", "labels", True
+    name, output, title, truth, exclusive = "classes", "class", "Classes", "labels", True
     kernel, metric_blocks, loss, metric = "softmax_cross_entropy", 3, "cross-entropy", "accuracy"
 
     def outputs(self, logits: Any) -> Any:
@@ -38,7 +40,7 @@ class Classes(Task):
 class MultiLabel(Task):
     """Any number of labels for each node."""
 
-    name, output, truth = "multi-label", "label", "targets"
+    name, output, title, truth = "multi-label", "label", "Labels", "targets"
     kernel, metric_blocks, loss, metric = "binary_cross_entropy", 3, "cross-entropy", "f1"
 
     def outputs(self, logits: Any) -> Any:
@@ -50,7 +52,7 @@ class MultiLabel(Task):
 class Regression(Task):
     """One or more numbers for each node."""
 
-    name, output, truth = "regression", "target", "targets"
+    name, output, title, truth, continuous = "regression", "target", "Targets", "targets", True
     kernel, metric_blocks, loss, metric = "squared_error", 4, "mse", "rmse"
 
     def outputs(self, logits: Any) -> Any:

@@ -12,6 +12,7 @@ from gnndask.graph.graph import TRAIN, VAL, Graph
 from gnndask.graph.reach import hops_to_training
 from gnndask.graph.store import check_unchanged
 from gnndask.nn.network import Model, Network
+from gnndask.nn.tasks import TASKS
 from gnndask.options import no_such
 from gnndask.plan.request import GraphFacts, Request
 from gnndask.readers.load import fit_to_recipe, load
@@ -91,7 +92,7 @@ def make_network(model: Model, graph: Graph, settings: Settings) -> Network:
         node_types=graph.node_types,
         member_columns=_member_columns(graph, settings),
         frozen=settings.freeze,
-        rescaled=graph.task == "regression",
+        rescaled=TASKS[graph.task].continuous,
     )
     for pattern in settings.freeze:
         parameters.named_by(network, pattern, "--freeze")
@@ -140,7 +141,7 @@ def _type_batches(graph: Graph, settings: Settings) -> tuple[tuple[int, int], ..
 
 def _check_split(graph: Graph, settings: Settings) -> None:
     stored = graph.splits.shape[1]
-    if len(graph.class_names) < (2 if graph.task == "classes" else 1):
+    if len(graph.class_names) < (2 if TASKS[graph.task].exclusive else 1):
         found = f"only the class {graph.class_names[0]!r}" if graph.class_names else "no labels"
         raise InputError(
             f"Training needs at least two classes, and the graph has {found}. "

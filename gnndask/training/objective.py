@@ -34,7 +34,7 @@ def metric(graph: Graph, settings: Settings) -> Metric:
 def positive_class(graph: Graph, settings: Settings) -> int:
     """Of two classes, the one that is named 1, true or yes; otherwise the rarer in training."""
     names = [name.lower() for name in graph.class_names]
-    if graph.task != "classes" or len(names) != 2:
+    if not TASKS[graph.task].exclusive or len(names) != 2:
         return 1
     named = [at for at, name in enumerate(names) if name in YES]
     return named[0] if named else int(_truth(graph, settings).mean() <= 0.5)
@@ -43,14 +43,14 @@ def positive_class(graph: Graph, settings: Settings) -> int:
 def loss_weights(graph: Graph, settings: Settings) -> tuple[float, ...] | None:
     """The loss's weight for each class, each label's positive nodes, or each target."""
     weighted = settings.class_weights or settings.balance_classes
-    if graph.task == "regression":
+    if TASKS[graph.task].continuous:
         if weighted:
-            raise InputError("This graph's task is regression, which has no classes to weigh.")
+            raise InputError(f"This graph's task is {graph.task}, which has no classes to weigh.")
         return tuple((_training_units(graph, settings)[1] ** -2).tolist())
     if not weighted:
         return None
     truth, names = _truth(graph, settings), graph.class_names
-    exclusive = graph.task == "classes"
+    exclusive = TASKS[graph.task].exclusive
     counts = np.bincount(truth, minlength=len(names)) if exclusive else truth.sum(0, np.float64)
     weights = np.ones(len(names))
     if settings.balance_classes:
@@ -70,7 +70,7 @@ def loss_weights(graph: Graph, settings: Settings) -> tuple[float, ...] | None:
 
 def target_units(graph: Graph, settings: Settings) -> dict[str, np.ndarray]:
     """The mean and scale that map a model's standardised outputs to the targets' units."""
-    if graph.task != "regression":
+    if not TASKS[graph.task].continuous:
         return {}
     mean, deviation = _training_units(graph, settings)
     return {TARGET_MEAN: mean - (graph.target_shifts or 0), TARGET_SCALE: deviation}
@@ -78,7 +78,7 @@ def target_units(graph: Graph, settings: Settings) -> dict[str, np.ndarray]:
 
 def warn_of_rounded_targets(graph: Graph, settings: Settings) -> None:
     """Warn if a store of version 1 has lost a target's digits by keeping it in float32."""
-    if graph.task != "regression" or graph.target_shifts or not graph.location:
+    if not TASKS[graph.task].continuous or graph.target_shifts or not graph.location:
         return
     for name, values in zip(graph.class_names, _truth(graph, settings).T, strict=True):
         step, spread = np.spacing(abs(values).min()), np.ptp(values)

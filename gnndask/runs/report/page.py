@@ -12,6 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gnndask.nn.tasks import TASKS
 from gnndask.runs.files import Guard, unguarded, whole_file
 from gnndask.runs.report import units
 from gnndask.runs.report.charts import PALETTE, charts_of
@@ -85,8 +86,8 @@ def _best(runs: Sequence[Digest]) -> set[int]:
 
 def _classes_card(run: Digest) -> str:
     """Most of the work of a view, and it changes only with a checkpoint."""
-    ensemble = bool(run.saved and run.saved.members)
-    shown = {"classes": run.classes, "facts": run.facts, "ensemble": ensemble}
+    ensemble, noun = bool(run.saved and run.saved.members), TASKS[run.facts["task"]].output
+    shown = {"classes": run.classes, "facts": run.facts, "ensemble": ensemble, "noun": noun}
     return _render_classes(pickle.dumps(shown)) if run.classes else ""
 
 

@@ -8,8 +8,7 @@ from scipy.special import log_expit, log_softmax, logsumexp, softmax
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
-from gnndask.graph.kinds import TaskName
-from gnndask.nn.tasks import TASKS
+from gnndask.nn.tasks import TASKS, Task
 from gnndask.runs.model_file import TrainedModel
 from gnndask.training.gradients.probe import Probe, find_nodes, find_output
 from gnndask.training.settings import Placement
@@ -29,13 +28,13 @@ def explain(
     if not (isinstance(top, Integral) and int(top) >= 1):
         raise InputError(f"--top is a whole number, at least 1, not {top!r}.")
     column = None if output is None else find_output(model, output, "--output")
-    probe = Probe(model, graph, find_nodes(graph, [node]))
+    task, probe = TASKS[model.task], Probe(model, graph, find_nodes(graph, [node]))
     with probe.running(placement, client) as (logits,):
         logits = logits.astype(np.float64)
-        means = TASKS[model.task].outputs(logits).mean(axis=0)
+        means = task.outputs(logits).mean(axis=0)
         if column is None:
-            column = 0 if model.task == "regression" else int(means.argmax())
-        by_inputs, _ = probe.backward(0, _gradient(logits, column, model.task))
+            column = 0 if task.continuous else int(means.argmax())
+        by_inputs, _ = probe.backward(0, _gradient(logits, column, task))
     effects = by_inputs * probe.inputs()[0]
 
     names = graph.feature_names or tuple(map(str, range(effects.shape[1])))
@@ -64,17 +63,17 @@ def explain(
     }
 
 
-def _gradient(logits: np.ndarray, column: int, task: TaskName) -> np.ndarray:
+def _gradient(logits: np.ndarray, column: int, task: Task) -> np.ndarray:
     """The gradient, by each member's logits, of the mean value or mean probability's log-odds.
 
     A probability would have no gradient left where the model is sure.
     """
     gradient = np.zeros_like(logits)
-    if task == "regression":
+    if task.continuous:
         gradient[:, column] = 1 / len(logits)
         return gradient
     odds, gradient[:, column] = logits[:, column], 1
-    if task == "classes":
+    if task.exclusive:
         others = np.arange(logits.shape[1]) != column
         odds = odds - logsumexp(logits[:, others], axis=1)
         gradient[:, others] = -softmax(logits[:, others], axis=1)

@@ -25,6 +25,7 @@ from gnndask.graph.store import check_unchanged
 from gnndask.nn.losses import LossOptions
 from gnndask.nn.models import MAX_WIDTH
 from gnndask.nn.network import Model, Network
+from gnndask.nn.tasks import Regression
 from gnndask.options import declared_options, no_such, pick, refuse_unknown
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.runtime import single_pass
@@ -109,7 +110,7 @@ def _with_plain_outputs(graph: Graph, outputs: int) -> Graph:
     splits = np.zeros((graph.nodes, graph.splits.shape[1]), np.uint8)
     return replace(
         graph,
-        task="regression",
+        task=Regression.name,
         class_names=tuple(map(str, range(outputs))),
         targets=np.broadcast_to(np.float32(0), (graph.nodes, outputs)),
         target_shifts=(),
