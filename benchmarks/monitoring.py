@@ -19,7 +19,7 @@ from distributed import Client, LocalCluster
 
 import gnndask as gd
 from benchmarks.workloads import print_table, store_of
-from gnndask.cluster.dashboard.plugin import Poster
+from gnndask.cluster.dashboard.plugin import Publisher
 from gnndask.runs.report import page
 from gnndask.runs.report.digest import Digester
 from gnndask.runs.tensorboard import EventFile
@@ -89,8 +89,8 @@ def direct(store, epochs, epoch, folder):
         LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster,
         Client(cluster) as client,
     ):
-        poster, opener = Poster(client, None), build_opener(ProxyHandler({}))
-        posting = typical(lambda: poster.post(digester.digest()))
+        publisher, opener = Publisher(client, None), build_opener(ProxyHandler({}))
+        posting = typical(lambda: publisher.post(digester.digest()))
         view = client.dashboard_link.replace("/status", "/gnndask?view")
         polling = typical(lambda: opener.open(view).read())
 

@@ -9,7 +9,7 @@ from dataclasses import Field, dataclass, field, fields
 from numbers import Integral, Real
 from pathlib import Path
 from types import NoneType
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, Self, get_args, get_origin
 
 from gnndask.errors import InputError
 from gnndask.validation import Rule, Text
@@ -24,16 +24,9 @@ OTHER_NAMES = {
 BOUNDS = {"least": operator.ge, "most": operator.le, "above": operator.gt, "below": operator.lt}
 
 
-@dataclass(frozen=True)
-class Option:
-    group: str
-    help: str
-    limits: Mapping[str, float]  # by the names in BOUNDS
-
-
 def option(default: Any, group: str, help: str, **limits: float) -> Any:
     """Declares a setting as a field of an `Options` class. `group` is its heading in --help."""
-    return field(default=default, metadata={"option": Option(group, help, limits)})
+    return field(default=default, metadata={"group": group, "help": help, "limits": limits})
 
 
 def choice(names: Iterable[str]) -> Any:
@@ -47,14 +40,23 @@ class Options:
 
     def __post_init__(self) -> None:
         for declared in declared_options(type(self)):
-            object.__setattr__(
-                self, declared.name, _checked(declared, getattr(self, declared.name))
-            )
+            value = _checked(declared, getattr(self, declared.name))
+            object.__setattr__(self, declared.name, value)
+
+    @classmethod
+    def among(cls, options: Mapping[str, Any]) -> Self:
+        """Build it from those of the options that are its own."""
+        return cls(**pick(options, cls))
+
+    def fields_of(self, kind: type) -> dict[str, Any]:
+        """The options that the dataclass `kind` has a field of the same name for."""
+        names = {each.name for each in fields(kind)}
+        return {name: value for name, value in vars(self).items() if name in names}
 
 
 def declared_options(*owners: type) -> list[Field[Any]]:
     by_name = {each.name: each for owner in owners for each in fields(owner)}
-    return [each for each in by_name.values() if "option" in each.metadata]
+    return [each for each in by_name.values() if "limits" in each.metadata]
 
 
 def flag(name: str) -> str:
@@ -119,7 +121,7 @@ def _checked(declared: Field[Any], value: Any) -> Any:
 def _number(declared: Field[Any], kind: Any, value: Any) -> Any:
     name = flag(declared.name)
     number = Rule(f"a {'whole ' * (kind is int)}number", kind, _plain_number).read(value, name)
-    for bound, limit in declared.metadata["option"].limits.items():
+    for bound, limit in declared.metadata["limits"].items():
         if not BOUNDS[bound](number, limit):
             words = f"at {bound}" if bound in ("least", "most") else bound
             raise InputError(f"{name} is {words} {limit:,}, not {value}.")

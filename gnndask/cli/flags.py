@@ -1,7 +1,6 @@
 """Gives a command a flag for each declared option, and reads them from `--config` too."""
 
 import inspect
-import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import Field, dataclass
 from pathlib import Path
@@ -11,10 +10,11 @@ import typer
 
 from gnndask.cli.own_model import load_model
 from gnndask.errors import InputError
-from gnndask.nn.models import MODELS
+from gnndask.nn.models import MODELS, models_with
 from gnndask.nn.network import Model
 from gnndask.options import (
     Options,
+    choice,
     declared_options,
     flag,
     option,
@@ -22,6 +22,7 @@ from gnndask.options import (
     refuse_unknown,
     value_type,
 )
+from gnndask.toml_files import read_toml
 from gnndask.training.settings import CLUSTER_OPTIONS, Placement, Settings
 
 WIDEST_CHOICES = 12  # characters; more would crowd the flags out of a narrow terminal
@@ -34,9 +35,7 @@ Data = Annotated[str, typer.Argument(help="demo, a public data set, a store, or 
 class ModelChoice(Options):
     """The `--model` option."""
 
-    model: Literal["gcn", "sage", "gat", "gin", "gcnii"] = option(
-        "gcn", "Model", "A built-in model."
-    )
+    model: choice(MODELS) = option("gcn", "Model", "A built-in model.")  # type: ignore[valid-type]
 
 
 @dataclass(frozen=True)
@@ -88,19 +87,18 @@ def split_model(options: dict[str, Any]) -> tuple[Model, dict[str, Any]]:
         for name in options.keys() - others.keys() - {"module"}:
             raise InputError(f"{flag(name)} is for the built-in models, and not for --module.")
         return load_model(options["module"]), others
-    kind = MODELS[ModelChoice(**pick(options, ModelChoice)).model]
+    kind = MODELS[ModelChoice.among(options).model]
     own = pick(options, kind)
     for name in options.keys() - own.keys():
-        if owners := [other for other in MODELS if name in pick(options, MODELS[other])]:
+        if owners := models_with(name):
             raise InputError(f"{flag(name)} is for --model {' or '.join(owners)}.")
     return kind(**own), others
 
 
 def _parameter(declared: Field[Any]) -> inspect.Parameter:
-    kind, described = value_type(declared), declared.metadata["option"]
+    kind, text, group = value_type(declared), declared.metadata["help"], declared.metadata["group"]
     default: Any = declared.default
     name, metavar = flag(declared.name), {int: "N", float: "X", str: "TEXT"}.get(kind)
-    text = described.help
     if get_origin(kind) is Literal:
         kind, metavar = str, "|".join(choices := get_args(kind))
         if len(metavar) > WIDEST_CHOICES:
@@ -115,9 +113,7 @@ def _parameter(declared: Field[Any]) -> inspect.Parameter:
         name, metavar, default = f"{name}/--no-{name[2:]}", " ", None
     text += "" if default is None else f" Default: {default}."
     # None stands for "not given", so that a value from --config is not overruled by a default.
-    info = typer.Option(
-        name, help=text, metavar=metavar, show_default=False, rich_help_panel=described.group
-    )
+    info = typer.Option(name, help=text, metavar=metavar, show_default=False, rich_help_panel=group)
     annotation = Annotated[kind | None, info]  # type: ignore[valid-type]
     return inspect.Parameter(
         declared.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
@@ -126,26 +122,9 @@ def _parameter(declared: Field[Any]) -> inspect.Parameter:
 
 def read_config(path: Path, owners: Sequence[type]) -> dict[str, Any]:
     """Read options from TOML. Keys are flag names, with - or _, at the top or under headings."""
-    try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        cause = error.strerror if isinstance(error, OSError) else error
-        hint = ' Text needs quotes, as in model = "gat".' * str(error).startswith("Invalid value")
-        raise InputError(f"Cannot read the config {path}: {cause}.{hint}") from None
-    values: dict[str, Any] = {}
     tables = [
         each.name for each in declared_options(*owners) if get_origin(value_type(each)) is Mapping
     ]
-    for heading, entry in document.items():
-        is_heading = isinstance(entry, dict) and _plain_name(heading) not in tables
-        for key, value in entry.items() if is_heading else [(heading, entry)]:
-            name = _plain_name(key)
-            if name in values:
-                raise InputError(f"{path} sets {name} twice.")
-            values[name] = value
+    values = read_toml(path, "config", tables, 'model = "gat"')
     refuse_unknown(values, *owners, where=f" in {path}")
     return values
-
-
-def _plain_name(key: str) -> str:
-    return key.strip().lower().replace("-", "_")

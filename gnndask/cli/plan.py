@@ -30,13 +30,13 @@ def plan(
     **options: Any,
 ) -> None:
     """Show what train would run with these options, and predict its memory and time."""
-    hardware, size = Hardware(**pick(options, Hardware)), pick(options, GraphSize)
+    hardware, size = Hardware.among(options), pick(options, GraphSize)
     if data is not None and size:
         raise InputError(f"{flag(next(iter(size)))} describes a graph in place of DATA. Give one.")
     if "latency" in options and not hardware.bandwidth:
         raise InputError("--latency is for the link that --bandwidth describes.")
     model, options = split_model(options)
-    settings, placement = Settings(**pick(options, Settings)), Placement(**pick(options, Placement))
+    settings, placement = Settings.among(options), Placement.among(options)
 
     from gnndask.forecast.graph_model import GraphModel
     from gnndask.forecast.report import forecast, forecast_by_size

@@ -57,7 +57,7 @@ def submit(
         client = None
         if _has_work(data, options, cluster):
             with showing_messages():
-                wait = Placement(**pick(options, Placement)).worker_wait
+                wait = Placement.among(options).worker_wait
                 client = stack.enter_context(launched(cluster, wait))
         run_training(data, options, client)
 
@@ -72,8 +72,8 @@ def combine(path: Path, given: dict[str, Any]) -> tuple[Profile, dict[str, Any]]
         if name in options:
             raise InputError(f"submit starts its own cluster. For {flag(name)}, use gnndask train.")
     split_model(options)
-    Settings(**pick(options, Settings))
-    placement = Placement(**pick(options, Placement))
+    Settings.among(options)
+    placement = Placement.among(options)
 
     changes: dict[str, Any] = {"threads": placement.threads or profile.threads}
     if placement.workers:

@@ -11,7 +11,6 @@ from gnndask.cli.flags import TRAIN_OPTIONS, Data, split_model, with_flags
 from gnndask.cli.info import printable
 from gnndask.cli.progress import scores_text, showing_epochs, showing_messages
 from gnndask.errors import InputError
-from gnndask.options import pick
 from gnndask.training.settings import Settings
 
 
@@ -24,12 +23,12 @@ def train(data: Data, **options: Any) -> None:
 def run_training(data: str, options: dict[str, Any], client: object | None = None) -> None:
     """Run `gnndask train` with its flags by name, on a Dask `client` if one is given."""
     model, options = split_model(options)
-    Settings(**pick(options, Settings))  # a mistake is named before the slow imports
+    Settings.among(options)  # a mistake is named before the slow imports
 
     from gnndask.training.setting_up import with_own_epochs
     from gnndask.training.train import train
 
-    settings = Settings(**pick(with_own_epochs(options), Settings))
+    settings = Settings.among(with_own_epochs(options))
     saved_before = _time_saved(settings.out)
     with (
         nullcontext(settings.out) if settings.out else _new_folder(data) as out,

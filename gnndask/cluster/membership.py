@@ -1,6 +1,7 @@
 """Which of a cluster's workers a run may use. Each gets one health check, in the background."""
 
 import concurrent.futures
+import logging
 import time
 import uuid
 from collections.abc import Callable, Sequence
@@ -18,6 +19,8 @@ from gnndask.version import __version__
 HEALTH_CHECK_SECONDS = 60.0  # how long a worker that is there may take to import the package
 REMINDER_SECONDS = 15.0
 
+log = logging.getLogger(__name__)
+
 
 class HealthCheck(NamedTuple):
     """A health check in progress. `fault` gives what is wrong with the worker, or None."""
@@ -26,7 +29,7 @@ class HealthCheck(NamedTuple):
     fault: concurrent.futures.Future[str | None]
 
 
-class Probe(NamedTuple):
+class LinkProbe(NamedTuple):
     """A test in progress of the links between a quarantined worker and its peers."""
 
     peers: list[Member]
@@ -36,19 +39,12 @@ class Probe(NamedTuple):
 class Membership:
     """Tracks which workers are healthy, refused or quarantined."""
 
-    def __init__(
-        self,
-        client: Client,
-        monitor: HeartbeatMonitor,
-        on_event: OnEvent,
-        remind: Callable[[str], None],
-    ) -> None:
-        self._client, self._monitor = client, monitor
-        self._on_event, self._remind = on_event, remind
+    def __init__(self, client: Client, monitor: HeartbeatMonitor, on_event: OnEvent) -> None:
+        self._client, self._monitor, self._on_event = client, monitor, on_event
         self._health_checks: dict[Member, HealthCheck] = {}
         self._healthy: set[Member] = set()
         self._refused: dict[Member, str] = {}
-        self._cut_off: dict[Member, Probe | None] = {}
+        self._cut_off: dict[Member, LinkProbe | None] = {}
         self._under_way = self._needs_gpu = False
         isolate_errors()
         if fault := monitor.wait(
@@ -120,7 +116,7 @@ class Membership:
                 self._on_event("waiting", f"Waiting up to {seconds:g} s for {wanted} to join.")
             if waited - reminded >= REMINDER_SECONDS:
                 reminded = waited
-                self._remind(f"Still waiting for {wanted}, after {waited:.0f} of {seconds:g} s.")
+                log.info("Still waiting for %s, after %.0f of %g s.", wanted, waited, seconds)
             if pending:
                 concurrent.futures.wait(pending, POLL_SECONDS)
             if not pending or any(check.done() and check.exception() for check in pending):
@@ -134,7 +130,7 @@ class Membership:
                 return False
             if not (probe.cuts.exception() or probe.cuts.result()):
                 return True
-        self._cut_off[member] = Probe(peers, self._monitor.probe([member, *peers], [member]))
+        self._cut_off[member] = LinkProbe(peers, self._monitor.probe([member, *peers], [member]))
         return not peers
 
     def _check_health(self, member: Member) -> HealthCheck:

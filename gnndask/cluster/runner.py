@@ -60,7 +60,7 @@ class ClusterRunner:
         self.workers = 0
         self._run_id = uuid.uuid4().hex
         self._monitor = HeartbeatMonitor(client, config.worker_timeout)
-        self._membership = Membership(client, self._monitor, self._emit, log.info)
+        self._membership = Membership(client, self._monitor, self._emit)
         self._loaded_job: LoadedJob | None = None
         self._group: WorkerGroup | None = None
         self._members: list[Member] = []
@@ -94,7 +94,7 @@ class ClusterRunner:
         self._with_retries(lambda group: None)
 
     def run_round(self, state: State, epochs: int) -> tuple[State, list[Record]]:
-        return self._with_retries(lambda group: group.run_round(state, epochs))
+        return self._with_retries(lambda group: group.train(state, epochs))
 
     def call(self, function: Callable[..., Result], arguments: Arguments) -> list[Result]:
         return self._with_retries(lambda group: group.call(function, arguments))

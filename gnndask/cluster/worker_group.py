@@ -89,7 +89,7 @@ class WorkerGroup:
             loads = self.on_each("plan-partition", tasks.plan_partitions, self._id, sliced)
         self._check_loads(loads)
 
-    def run_round(self, state: State, epochs: int) -> tuple[State, list[Record]]:
+    def train(self, state: State, epochs: int) -> tuple[State, list[Record]]:
         start = None if state is self._state else state
         arguments = [(self._id, self._as_input(start, at), epochs) for at in self._addresses]
         parts = self._tasks("train-partition", tasks.train_partitions, arguments)

@@ -101,4 +101,4 @@ class LossOptions(Options):
             for each in fields(other) if other is not kind else ():
                 if getattr(self, each.name) != each.default:
                     raise InputError(f"{flag(each.name)} is for --loss {other.name}.")
-        return kind(**{each.name: getattr(self, each.name) for each in fields(kind)})
+        return kind(**self.fields_of(kind))

@@ -11,7 +11,7 @@ from gnndask.errors import InputError
 from gnndask.nn import functional as nn
 from gnndask.nn.network import Model
 from gnndask.nn.value import Value
-from gnndask.options import Options, declared_options, option, refuse_unknown
+from gnndask.options import Options, option, refuse_unknown
 
 MAX_WIDTH = 1 << 16
 MAX_LAYERS = 256
@@ -177,6 +177,11 @@ MODELS: dict[str, type[Stack]] = {
 }
 
 
+def models_with(name: str) -> dict[str, type[Stack]]:
+    """The built-in models that have an option of this name."""
+    return {key: model for key, model in MODELS.items() if name in model.__dataclass_fields__}
+
+
 def _refusing_unknown(model: type[Stack]) -> Callable[..., None]:
     """The model's `__init__`, with a clear error for a keyword that it lacks."""
     initialise = model.__init__
@@ -184,13 +189,9 @@ def _refusing_unknown(model: type[Stack]) -> Callable[..., None]:
     @wraps(initialise)
     def checked(self: Stack, *arguments: Any, **options: Any) -> None:
         for name in options:
-            owners = [
-                f"gd.{other.__name__}"
-                for other in MODELS.values()
-                if any(each.name == name for each in declared_options(other))
-            ]
-            if owners and f"gd.{model.__name__}" not in owners:
-                raise InputError(f"{name} is for {' or '.join(owners)}, not gd.{model.__name__}.")
+            if (owners := models_with(name).values()) and model not in owners:
+                others = " or ".join(f"gd.{other.__name__}" for other in owners)
+                raise InputError(f"{name} is for {others}, not gd.{model.__name__}.")
         refuse_unknown(options, model, where=f" in gd.{model.__name__}")
         initialise(self, *arguments, **options)
 

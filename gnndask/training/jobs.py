@@ -2,6 +2,7 @@
 
 import logging
 from collections import defaultdict
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -19,16 +20,6 @@ from gnndask.readers.load import fit_to_recipe, load
 from gnndask.runtime.job import Job, Schedule
 from gnndask.training import objective, parameters
 from gnndask.training.settings import Settings
-
-_SCHEDULED = (
-    "epochs",
-    "eval_every",
-    "patience",
-    "lr_schedule",
-    "warmup",
-    "lr_decay",
-    "lr_decay_every",
-)
 
 log = logging.getLogger(__name__)
 
@@ -65,17 +56,17 @@ def make_job(model: Model, graph: Graph, settings: Settings) -> tuple[Job, np.nd
         loss_weights=objective.loss_weights(graph, settings),
         type_batches=_type_batches(graph, settings),
     )
-    shared = {name: getattr(settings, name) for name in _SCHEDULED}
+    schedule = replace(
+        Schedule(**settings.fields_of(Schedule)),
+        metric=metric.name,
+        positive=objective.positive_class(graph, settings),
+        passes=settings.accumulate,
+    )
     job = Job(
         network,
         request,
         parameters.optimizer(network, settings),
-        Schedule(
-            **shared,
-            metric=metric.name,
-            positive=objective.positive_class(graph, settings),
-            passes=settings.accumulate,
-        ),
+        schedule,
         settings.seed,
         settings.split,
         settings.normalize_features,

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -47,10 +46,7 @@ def optimizer(network: Network, settings: Settings) -> Optimizer:
         for name in rates | decays
     )
     kind = OPTIMIZERS[settings.optimizer]
-    own = {
-        each.name: vars(settings)[each.name] for each in fields(kind) if each.name in vars(settings)
-    }
-    return kind(**own, groups=groups)
+    return kind(**settings.fields_of(kind), groups=groups)
 
 
 def saved(network: Network, graph: Graph, settings: Settings) -> dict[str, np.ndarray]:

@@ -17,6 +17,7 @@ from gnndask.runtime.records import Record
 from gnndask.runtime.runner import gpus_here
 from gnndask.training.jobs import make_job
 from gnndask.training.run import Run
+from gnndask.training.setting_up import Setup
 from gnndask.training.settings import Placement, Settings
 from gnndask.training.train import run_job
 
@@ -85,14 +86,8 @@ def train_roc(
         missed_probability=True,
     )
     job = replace(job, request=request, schedule=schedule)
-    described = {
-        "data": str(files),
-        **asdict(model),
-        **decay,
-        **asdict(settings),
-        **asdict(placement),
-    }
-    return run_job(job, graph, hops, placement, None, described, on_epoch)
+    described = {"data": str(files)} | asdict(model) | decay | asdict(settings) | asdict(placement)
+    return run_job(Setup(job, graph, hops, placement, described), None, on_epoch)
 
 
 def with_roc_gpus(placement: Placement, gpus: int | None) -> Placement:

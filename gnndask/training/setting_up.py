@@ -12,7 +12,7 @@ import numpy as np
 from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
 from gnndask.nn.network import Model
-from gnndask.options import pick, refuse_unknown
+from gnndask.options import refuse_unknown
 from gnndask.runs import tensorboard
 from gnndask.runs.folder import RunFolder
 from gnndask.runtime.job import Job
@@ -37,7 +37,7 @@ class Setup(NamedTuple):
 def set_up(model: Model, data: Graph | str | Path, options: Mapping[str, Any]) -> Setup:
     refuse_unknown(options, Settings, Placement)
     options = with_own_epochs(options)
-    settings, placement = Settings(**pick(options, Settings)), Placement(**pick(options, Placement))
+    settings, placement = Settings.among(options), Placement.among(options)
     start, resumed = settings, None
     if settings.tensorboard:
         tensorboard.check_installed()
@@ -59,7 +59,7 @@ def set_up(model: Model, data: Graph | str | Path, options: Mapping[str, Any]) -
 
 def with_own_epochs(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options, with a resumed run's saved `epochs` if they name none."""
-    settings = Settings(**pick(options, Settings))
+    settings = Settings.among(options)
     if settings.resume and settings.out and "epochs" not in options:
         with suppress(InputError, LookupError, TypeError):  # it starts afresh, or is refused later
             return {

@@ -2,27 +2,26 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from gnndask.errors import TrainingError
 from gnndask.graph.graph import Graph
 from gnndask.nn.network import Model
 from gnndask.runs.folder import RunFolder
 from gnndask.runs.signals import stoppable
-from gnndask.runtime.job import Job
+from gnndask.runtime.job import State
 from gnndask.runtime.records import Record
+from gnndask.runtime.runner import Runner
 from gnndask.training.balancer import Balancer
 from gnndask.training.recording.recorder import Recorder
-from gnndask.training.rounds import rounds
 from gnndask.training.run import Run
 from gnndask.training.runners import load_job, open_runner
-from gnndask.training.setting_up import set_up
-from gnndask.training.settings import Placement
+from gnndask.training.setting_up import Setup, set_up
+
+MOST_EPOCHS = 500  # in a round
 
 log = logging.getLogger(__name__)
 
@@ -44,20 +43,12 @@ def train(
         options: those of `gnndask train` outside its Model group, such as `epochs`, `lr`,
             `weight_decay` and `workers`. Files are written only if `out` is given.
     """
-    job, graph, hops, placement, settings = set_up(model, graph, options)
-    return run_job(job, graph, hops, placement, client, settings, on_epoch)
+    return run_job(set_up(model, graph, options), client, on_epoch)
 
 
-def run_job(
-    job: Job,
-    graph: Graph,
-    hops: np.ndarray,
-    placement: Placement,
-    client: object | None,
-    settings: dict[str, Any],
-    on_epoch: Callable[[Record], None] | None,
-) -> Run:
+def run_job(setup: Setup, client: object | None, on_epoch: Callable[[Record], None] | None) -> Run:
     """Train a job. Whatever stops it, its folder keeps the best weights, ready to resume."""
+    job, graph, hops, placement, settings = setup
     folder = RunFolder(settings["out"]) if settings["out"] else None
     with stoppable() as check_signals, ExitStack() as stack:
         if folder:
@@ -90,3 +81,21 @@ def run_job(
         )
     path = folder.path if folder else None
     return Run(recorder.model, recorder.summary, recorder.history.records, path, graph)
+
+
+def rounds(
+    runner: Runner, state: State, pause_after: int | None
+) -> Iterator[tuple[State, list[Record]]]:
+    """Yield each round's state and records. A round is one epoch, or many short ones.
+
+    One of them ends with the epoch `pause_after`.
+    """
+    epochs = 1
+    while not state.ending:
+        if pause_after is not None and state.epoch < pause_after:
+            epochs = min(epochs, pause_after - state.epoch)
+        started = time.perf_counter()
+        state, records = runner.run_round(state, epochs)
+        fitting = int(epochs * runner.round_seconds / (time.perf_counter() - started))
+        epochs = max(1, min(fitting, MOST_EPOCHS))
+        yield state, records

@@ -6,7 +6,7 @@ from safetensors.numpy import load_file
 
 import gnndask as gd
 from gnndask.backends import host_memory
-from gnndask.training.rounds import MOST_EPOCHS
+from gnndask.training.train import MOST_EPOCHS
 from tests.cases import further_after
 from tests.histories import losses, without_times
 from tests.samples import Written, random_arrays

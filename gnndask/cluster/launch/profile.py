@@ -1,18 +1,16 @@
 """A profile: a TOML file that names a launcher, its resources, and defaults for training."""
 
 import difflib
-import tomllib
-from collections.abc import Iterable, Iterator
 from dataclasses import MISSING, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 from gnndask.cluster.launch import values
 from gnndask.errors import InputError
+from gnndask.toml_files import by_name, read_toml
 from gnndask.validation import Rule
 
 VERSION = 1
-LARGEST = 1 << 20  # bytes
 TABLES = ("train", "env", "pod")  # any other heading only groups keys
 ALSO_OF_TRAINING = ("workers", "threads")
 
@@ -137,7 +135,7 @@ LAUNCHERS: dict[str, type[Profile]] = {
 
 def read_profile(path: Path) -> Profile:
     """Reads a profile. Keys may be in any case, with - or _, at the top or under any heading."""
-    given = _by_name(_entries(_document(path)), path)
+    given = read_toml(path, "profile", TABLES, 'launcher = "slurm"')
     if (version := given.pop("version", VERSION)) != VERSION:
         raise InputError(f"{path} has version {version!r}, and this gnndask reads {VERSION}.")
     launcher = str(given.pop("launcher", "")).strip().lower().replace("_", "-")
@@ -148,7 +146,7 @@ def read_profile(path: Path) -> Profile:
         raise InputError(f"train in {path} is a table of options: write it as [train].")
 
     declared = {each.name: each for each in fields(LAUNCHERS[launcher]) if each.metadata}
-    train = _by_name(train.items(), path)
+    train = by_name(train.items(), path)
     for name in train:
         if name in declared and name not in ALSO_OF_TRAINING:
             raise InputError(
@@ -165,39 +163,6 @@ def read_profile(path: Path) -> Profile:
         if name not in read and (example := each.metadata.get("example")):
             raise InputError(f"{path} needs a line such as {name} = {example}.")
     return LAUNCHERS[launcher](launcher=launcher, train=train, **read)
-
-
-def _document(path: Path) -> dict[str, Any]:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(LARGEST + 1)
-        if len(text) > LARGEST:
-            raise ValueError("it is longer than 1 MB")
-        return tomllib.loads(text)
-    except (OSError, ValueError, RecursionError) as error:
-        cause = error.strerror if isinstance(error, OSError) else error
-        raise InputError(f"Cannot read the profile {path}: {cause}.") from None
-
-
-def _entries(document: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    for name, entry in document.items():
-        if isinstance(entry, dict) and _plain(name) not in TABLES:
-            yield from _entries(entry)
-        else:
-            yield name, entry
-
-
-def _by_name(entries: Iterable[tuple[str, Any]], path: Path) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for name, value in entries:
-        if _plain(name) in found:
-            raise InputError(f"{path} sets {_plain(name)} twice.")
-        found[_plain(name)] = value
-    return found
-
-
-def _plain(name: str) -> str:
-    return name.strip().lower().replace("-", "_")
 
 
 def _advice(name: str, known: list[str]) -> str:

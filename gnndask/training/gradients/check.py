@@ -13,7 +13,7 @@ from gnndask.errors import TrainingError
 from gnndask.graph.graph import Graph
 from gnndask.nn.network import Model
 from gnndask.nn.ops import Parameter
-from gnndask.options import pick, refuse_unknown
+from gnndask.options import refuse_unknown
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.plan.passes import training_only
 from gnndask.plan.request import Rewrite
@@ -72,7 +72,7 @@ def check(
     The arguments are those of `gd.train`. Nothing is written.
     """
     refuse_unknown(options, Settings, Placement)
-    settings, placement = Settings(**pick(options, Settings)), Placement(**pick(options, Placement))
+    settings, placement = Settings.among(options), Placement.among(options)
     if placement.precision != "float32":
         log.warning("Gradients are checked in float32: coarser rounding would hide mistakes.")
     placement = replace(placement, precision="float32")

@@ -26,7 +26,7 @@ from gnndask.nn.losses import LossOptions
 from gnndask.nn.models import MAX_WIDTH
 from gnndask.nn.network import Model, Network
 from gnndask.nn.tasks import Regression
-from gnndask.options import declared_options, no_such, pick, refuse_unknown
+from gnndask.options import declared_options, no_such, refuse_unknown
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.runtime import single_pass
 from gnndask.runtime.job import Job, State
@@ -77,7 +77,7 @@ def steps(
     refuse_unknown(options, Settings, Placement)
     for name in options.keys() & _LEFT_TO_THE_CALLER:
         raise InputError(f"gd.steps has no setting {name!r}. {_LEFT_TO_THE_CALLER[name]}")
-    settings, placement = Settings(**pick(options, Settings)), Placement(**pick(options, Placement))
+    settings, placement = Settings.among(options), Placement.among(options)
     data, graph = graph, open_graph(graph, settings.undirected)
     for note in graph.notes:
         log.info("%s", note)

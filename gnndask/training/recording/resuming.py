@@ -23,7 +23,7 @@ from gnndask.training.settings import Placement, Settings
 FREE_TO_CHANGE = {"data", "epochs", "init_from"} | {
     each.name
     for each in declared_options(Settings, Placement)
-    if each.metadata["option"].group in ("Place", "Run")
+    if each.metadata["group"] in ("Place", "Run")
 }
 
 log = logging.getLogger(__name__)
