@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 
 from gnndask.errors import InputError
-from gnndask.runs.files import Guard, unguarded, whole_file
+from gnndask.runs.files import Guard, refusing_damage, unguarded, whole_file
 from gnndask.runs.tensors import map_tensor, write_tensors
 from gnndask.runtime.job import WEIGHT_FIELDS, State
 
@@ -53,7 +53,7 @@ def read_checkpoint(path: Path, weights: bool = True) -> Checkpoint:
         description[part][field] = tensor.copy() if kept else np.empty(0, tensor.dtype)
         return name, tensor
 
-    try:
+    with refusing_damage(f"{path} is not a whole gnndask checkpoint"):
         with safe_open(path, "numpy") as file:
             metadata, names = file.metadata() or {}, list(file.keys())
             text = metadata["gnndask-checkpoint"]
@@ -65,17 +65,8 @@ def read_checkpoint(path: Path, weights: bool = True) -> Checkpoint:
                 )
         if metadata["checksum"] != _checksum(text, map(read, sorted(names))):
             raise ValueError("it changed after it was saved")
-        states = {part: _state(description[part]) for part in _STATES}
+        states = {part: State(**fields) for part in _STATES if (fields := description[part])}
         return Checkpoint(**description | states)
-    except InputError:
-        raise
-    except (OSError, SafetensorError, ValueError, LookupError, TypeError, AttributeError) as error:
-        reason = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise InputError(f"{path} is not a whole gnndask checkpoint: {reason}.") from None
-
-
-def _state(fields: dict[str, Any] | None) -> State | None:
-    return None if fields is None else State(**fields)
 
 
 def _checksum(text: str, tensors: Iterable[tuple[str, np.ndarray]]) -> str:

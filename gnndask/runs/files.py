@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Files that appear whole or not at all, and are refused if they are damaged."""
 
 import os
 import secrets
@@ -6,16 +6,29 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from safetensors import SafetensorError
+
 from gnndask.errors import InputError
 
 PARTIAL = ".partial-"
+# What plain data of the wrong form raises when it is used, besides a ValueError.
+MALFORMED = (AssertionError, AttributeError, LookupError, OverflowError, RecursionError, TypeError)
 
 Guard = Callable[[], None]  # raises unless a path still leads to the folder that its writer locked
 
 
-def refuse_existing(path: Path) -> None:
-    if os.path.lexists(path):
-        raise InputError(f"{path} already exists, and is never overwritten. Choose another name.")
+@contextmanager
+def refusing_damage(verdict: str) -> Iterator[None]:
+    """Turn what reading a damaged file raises into an InputError: the `verdict`, and why."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, SafetensorError, ValueError) as error:
+        raise InputError(f"{verdict}: {error}.") from None
+    except MALFORMED as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else repr(error)
+        raise InputError(f"{verdict}: {reason}.") from None
 
 
 def unguarded() -> None:

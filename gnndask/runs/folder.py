@@ -6,13 +6,13 @@ import json
 import logging
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from gnndask.errors import InputError, TrainingError
 from gnndask.runs.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
-from gnndask.runs.files import PARTIAL, whole_file
+from gnndask.runs.files import PARTIAL, refusing_damage, whole_file
 from gnndask.runs.model_file import TrainedModel, read_model, write_model
 from gnndask.runtime.records import Record
 
@@ -157,7 +157,7 @@ class RunFolder:
             started = (self.path / METRICS).is_file()
             problem = "has saved nothing yet" if started else "is not a run folder"
             raise InputError(f"{self.path} {problem}: it has no {SUMMARY}.")
-        with self._reading():
+        with self.reading():
             summary = json.loads((self.path / SUMMARY).read_bytes())
             version = summary["version"]
         if version != RUN_VERSION:
@@ -170,7 +170,7 @@ class RunFolder:
     def read_metrics(self, epochs: int | None = None) -> Iterator[Record]:
         """All whole lines, or exactly the first `epochs`. A power cut may garble later ones."""
         count = 0
-        with self._reading():
+        with self.reading():
             for count, line in enumerate(itertools.islice(self._lines(METRICS), epochs), 1):
                 record = json.loads(line)
                 if record["epoch"] != count:
@@ -181,7 +181,7 @@ class RunFolder:
     def read_events(self) -> list[Event]:
         """The run's events. Nothing depends on them, so damaged lines are skipped."""
         events = []
-        with self._reading():
+        with self.reading():
             for line in self._lines(EVENTS):
                 with suppress(ValueError):
                     events.append(json.loads(line))
@@ -237,12 +237,8 @@ class RunFolder:
             self.guard()
             raise TrainingError(f"Cannot write {path}: {_reason(error)}.") from None
 
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, ValueError, LookupError, TypeError) as error:
-            raise InputError(f"The run {self.path} is damaged: {error}.") from None
+    def reading(self) -> AbstractContextManager[None]:
+        return refusing_damage(f"The run {self.path} is damaged")
 
 
 def _reason(error: Exception) -> str:

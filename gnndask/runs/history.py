@@ -10,10 +10,9 @@ MOST_PARTITION_ENTRIES = 50_000  # about 100 MB
 class History:
     """Every epoch, but only the latest with their `partitions`. `metrics.jsonl` has them all."""
 
-    def __init__(self, records: Iterable[Record] = ()) -> None:
+    def __init__(self) -> None:
         self.records: list[Record] = []
         self._thinned = self._entries = 0
-        self.extend(records)
 
     def extend(self, records: Iterable[Record]) -> None:
         for record in records:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import numpy as np
 from msgspec import Meta
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 
 from gnndask.errors import InputError
 from gnndask.graph.kinds import TaskName
@@ -16,7 +16,7 @@ from gnndask.graph.recipe import check_feature_recipe, recipe_types
 from gnndask.graph.shifts import check_target_shifts
 from gnndask.nn.network import Network
 from gnndask.runs import model_checks as checks
-from gnndask.runs.files import Guard, unguarded, whole_file
+from gnndask.runs.files import Guard, refusing_damage, unguarded, whole_file
 from gnndask.runs.tensors import write_tensors
 from gnndask.validation import are_distinct, checked, require
 
@@ -44,8 +44,6 @@ _DESCRIBED = {  # the fields that are saved as JSON, and their types
     "normalize_features": bool,
     "task": TaskName,
 }
-# What plain data of the wrong form raises on its way to becoming a model.
-_MALFORMED = (AssertionError, AttributeError, LookupError, OverflowError, RecursionError, TypeError)
 
 
 def write_model(model: TrainedModel, path: Path, guard: Guard = unguarded) -> None:
@@ -60,17 +58,11 @@ def write_model(model: TrainedModel, path: Path, guard: Guard = unguarded) -> No
 
 def read_model(path: Path) -> TrainedModel:
     """Reads a model and checks its content, since a right checksum only rules out damage."""
-    try:
+    with refusing_damage(f"{path} is not a whole gnndask model"):
         description, weights = _read_parts(path)
         stored = description.pop("checksum")
         require(stored == checksum(description, weights), "it changed after it was saved")
         return _checked_model(description, weights)
-    except InputError:
-        raise
-    except (OSError, SafetensorError, ValueError) as error:
-        raise InputError(f"{path} is not a whole gnndask model: {error}.") from None
-    except _MALFORMED as error:
-        raise InputError(f"{path} is not a whole gnndask model: {error!r}.") from None
 
 
 def checksum(description: dict[str, Any], weights: dict[str, np.ndarray]) -> str:

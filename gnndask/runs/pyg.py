@@ -1,5 +1,6 @@
 """Weights for PyG's own `GCN`, `GraphSAGE`, `GAT` and `GIN`, to be loaded strictly."""
 
+import os
 import re
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 from gnndask.errors import InputError
 from gnndask.nn.ops import Attend
 from gnndask.nn.value import in_order
-from gnndask.runs.files import refuse_existing, whole_file
+from gnndask.runs.files import whole_file
 from gnndask.runs.model_file import TrainedModel
 from gnndask.runs.tensors import write_tensors
 
@@ -39,7 +40,8 @@ def write_pyg(model: TrainedModel, path: Path) -> None:
             f"--hidden {','.join(map(str, widths))}. Read the weights by name from "
             "model.safetensors, or from run.weights."
         )
-    refuse_existing(path)
+    if os.path.lexists(path):
+        raise InputError(f"{path} already exists, and is never overwritten. Choose another name.")
     ops = (value.op for value in in_order([model.network.logits]))
     heads = next((op.heads for op in ops if isinstance(op, Attend)), 1)
     state: dict[str, np.ndarray] = {}

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from itertools import accumulate
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import SPLITS
@@ -17,14 +17,6 @@ from gnndask.runtime.records import Record
 
 TENSORBOARD = "tensorboard"
 PREFIX = "events.out.tfevents."
-
-
-class EpochScalars(NamedTuple):
-    """One epoch's scalars, at TensorBoard's global step."""
-
-    epoch: int
-    time: float
-    scalars: dict[str, float]
 
 
 def check_installed() -> None:
@@ -38,19 +30,18 @@ class EventFile:
     """A run's event file. It replaces earlier ones, whose epochs a resumed run may repeat."""
 
     def __init__(self, run: Path, guard: Guard = unguarded) -> None:
-        check_installed()
         self._guard = guard
         self._path = run / TENSORBOARD / f"{PREFIX}{time.time():.6f}.gnndask"
-        self._waiting: deque[EpochScalars] = deque()
+        self._waiting: deque[dict[str, Any]] = deque()  # the fields of each Event
 
     def add(self, records: Sequence[Record]) -> None:
         """Queue epochs that have just ended. Their times are counted back from now."""
         ends = list(accumulate(each["train_seconds"] + each["eval_seconds"] for each in records))
         now = time.time()
         for record, end in zip(records, ends, strict=True):
-            self._waiting.append(
-                EpochScalars(record["epoch"], now - ends[-1] + end, _scalars(record))
-            )
+            values = [{"tag": tag, "simple_value": each} for tag, each in _scalars(record).items()]
+            when = {"wall_time": now - ends[-1] + end, "step": record["epoch"]}
+            self._waiting.append(when | {"summary": {"value": values}})
 
     def write(self) -> None:
         """Append the queued epochs to the file. Another thread may add more meanwhile."""
@@ -58,7 +49,7 @@ class EventFile:
         from tensorboardX.proto.event_pb2 import Event
         from tensorboardX.record_writer import masked_crc32c
 
-        steps, events = [self._waiting.popleft() for _ in range(len(self._waiting))], []
+        events = [Event(**self._waiting.popleft()) for _ in range(len(self._waiting))]
         self._guard()
         if not self._path.exists():
             self._path.parent.mkdir(exist_ok=True)
@@ -66,10 +57,7 @@ class EventFile:
             self._guard()
             for path in earlier:
                 path.unlink()
-            events.append(Event(wall_time=time.time(), file_version="brain.Event:2"))
-        for step in steps:
-            values = [{"tag": tag, "simple_value": value} for tag, value in step.scalars.items()]
-            events.append(Event(wall_time=step.time, step=step.epoch, summary={"value": values}))
+            events.insert(0, Event(wall_time=time.time(), file_version="brain.Event:2"))
         with self._path.open("ab") as file:
             self._guard()
             for event in events:

@@ -10,6 +10,7 @@ from gnndask.graph.graph import Graph
 from gnndask.graph.shifts import without_target_shifts
 from gnndask.readers.load import fit_to_recipe, load
 from gnndask.readers.roc import load_roc
+from gnndask.runs.files import refusing_damage
 from gnndask.runs.model_file import TrainedModel
 from gnndask.training.jobs import open_graph
 from gnndask.training.settings import Settings
@@ -31,14 +32,12 @@ class TrainingInfo:
 
     @classmethod
     def of(cls, summary: dict[str, Any]) -> "TrainingInfo":
-        try:
+        with refusing_damage("The run's summary.json is damaged"):
             given = summary["settings"]
             origin = given["data"] if given["data"] is None else str(given["data"])
             settings = Settings(split=given["split"], eval_every=given["eval_every"])
             fingerprint = summary["graph"]["fingerprint"]
             return cls(origin, fingerprint, "layers" in given, given["precision"], settings)
-        except (LookupError, TypeError) as error:
-            raise InputError(f"The run's summary.json is damaged: {error!r}.") from None
 
     def settings_on(self, graph: Graph) -> Settings | None:
         """The training settings if `graph` is the one that was trained on, else None."""

@@ -1,15 +1,18 @@
-"""A report of run folders."""
+"""A report of run folders, whether or not their runs have ended."""
 
+import fcntl
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from gnndask.errors import InputError
-from gnndask.runs.folder import SUMMARY
+from gnndask.runs.files import MALFORMED
+from gnndask.runs.folder import LOCK, METRICS, SUMMARY, RunFolder
+from gnndask.runs.report.digest import UNDER_WAY, Digest, Digester
 from gnndask.runs.report.names import run_names
 from gnndask.runs.report.page import MOST_RUNS, REPORT, is_report, write_report
-from gnndask.runs.report.read import read_digest
 from gnndask.training.invocation import invocation_of
 
 
@@ -18,7 +21,7 @@ def write_report_of(folders: Sequence[Path], out: Path | None) -> Path:
     unique = {Path(os.path.abspath(folder)): folder for folder in folders}  # noqa: PTH100
     if len(unique) > MOST_RUNS:
         raise InputError(f"A report has at most {MOST_RUNS} runs, not {len(unique)}.")
-    runs = [read_digest(folder, invocation_of) for folder in unique.values()]
+    runs = [_read_digest(folder) for folder in unique.values()]
     names = run_names({run.place: run.place for run in runs})
     runs = [replace(run, name=names[run.place]) for run in runs]
     out = out or (folders[0] / REPORT if len(runs) == 1 else Path(REPORT))
@@ -33,3 +36,26 @@ def refresh_report(folder: Path) -> None:
     report = folder / REPORT
     if not report.exists() or report.stat().st_mtime < (folder / SUMMARY).stat().st_mtime:
         write_report_of([folder], report)
+
+
+def _read_digest(path: Path) -> Digest:
+    folder = RunFolder(path)
+    with folder.reading():
+        abandoned = _is_abandoned(path)  # first, or a run that ends meanwhile would seem killed
+        summary = folder.read_summary()
+        digester = Digester(os.path.abspath(path), invocation_of(summary["settings"]), summary)  # noqa: PTH100
+        digester.epochs(folder.read_metrics())
+        for event in folder.read_events():
+            with suppress(ValueError, *MALFORMED):
+                digester.event(event)
+        times = [(path / METRICS).stat().st_mtime, (path / SUMMARY).stat().st_mtime]
+        digest = replace(digester.digest(), time=max(times))
+        return digest.cut_off("killed") if abandoned and digest.state in UNDER_WAY else digest
+
+
+def _is_abandoned(path: Path) -> bool:
+    """Whether nobody holds the folder's lock. Where it cannot be tried, somebody may."""
+    with suppress(OSError), (path / LOCK).open("rb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        return True
+    return False

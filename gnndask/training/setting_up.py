@@ -11,13 +11,14 @@ import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
+from gnndask.nn.models import MODELS
 from gnndask.nn.network import Model
-from gnndask.options import refuse_unknown
+from gnndask.options import pick, refuse_unknown
 from gnndask.runs import tensorboard
 from gnndask.runs.folder import RunFolder
 from gnndask.runtime.job import Job
 from gnndask.training.jobs import make_job, open_graph
-from gnndask.training.recording.outcome import describe, origin
+from gnndask.training.recording.outcome import origin
 from gnndask.training.recording.resuming import as_first_trained
 from gnndask.training.settings import Placement, Settings
 
@@ -62,14 +63,14 @@ def with_own_epochs(options: Mapping[str, Any]) -> dict[str, Any]:
     settings = Settings.among(options)
     if settings.resume and settings.out and "epochs" not in options:
         with suppress(InputError, LookupError, TypeError):  # it starts afresh, or is refused later
-            return {
-                **options,
-                "epochs": RunFolder(settings.out).read_summary()["settings"]["epochs"],
-            }
+            saved = RunFolder(settings.out).read_summary()["settings"]
+            return {**options, "epochs": saved["epochs"]}
     return dict(options)
 
 
 def describe_run(
     model: Model, data: Graph | str | Path, settings: Settings, placement: Placement
 ) -> dict[str, Any]:
-    return {"data": origin(data), **describe(model), **asdict(settings), **asdict(placement)}
+    kind = next((name for name, built_in in MODELS.items() if type(model) is built_in), None)
+    own = pick(vars(model), type(model)) if kind else {}
+    return {"data": origin(data), "model": kind, **own, **asdict(settings), **asdict(placement)}

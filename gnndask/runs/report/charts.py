@@ -47,11 +47,12 @@ class Chart:
 
 def charts_of(digests: Sequence[Digest]) -> list[Chart]:
     charts = _of_one(digests[0]) if len(digests) == 1 else _side_by_side(digests)
-    return [chart for chart in charts if chart.lines]
+    events = digests[0].events if len(digests) == 1 else []
+    marks = [(each["epoch"], *MARKS[each["kind"]]) for each in events if each["kind"] in MARKS]
+    return [replace(chart, marks=marks) for chart in charts if chart.lines]
 
 
 def _of_one(run: Digest) -> Iterator[Chart]:
-    marks = [(each["epoch"], *MARKS[each["kind"]]) for each in run.events if each["kind"] in MARKS]
     best = (
         run.best.epoch if run.best and "val" in run.best.scores and not run.best.members else None
     )
@@ -62,26 +63,25 @@ def _of_one(run: Digest) -> Iterator[Chart]:
             lines += _line(run, "members.highest", "highest member", GREY, dashed=True)
         for split, colour in SPLIT_COLOURS.items():
             lines += _line(run, f"{split}.{score}", split, colour)
-        yield replace(_of_score("", score, lines), best=best, marks=marks)
-    yield from (replace(chart, marks=marks) for chart in _by_partition(run))
+        yield replace(_of_score("", score, lines), best=best)
+    yield from _by_partition(run)
 
     def lines_of(labels: dict[str, str]) -> list[Line]:
         named = zip(labels.items(), PALETTE, strict=False)
         return [line for names, colour in named for line in _line(run, *names, colour)]
 
     times = lines_of({"train_seconds": "training", "eval_seconds": "evaluation"})
-    charts = [_of_time("Epoch time", times)]
+    yield _of_time("Epoch time", times)
     if run.curves.get("compute.most") != run.curves.get("compute.mean"):
         labels = {"compute.mean": "compute", "wait.mean": "wait", "compute.most": "slowest"}
-        charts.append(_of_time("Time per partition", lines_of(labels)))
+        yield _of_time("Time per partition", lines_of(labels))
     if any(value for _, value in run.curves.get("halo.sum", ())):
         labels = {"halo.sum": "all partitions", "halo.most": "largest"}
-        charts.append(_of_bytes("Halo traffic", lines_of(labels)))
+        yield _of_bytes("Halo traffic", lines_of(labels))
     labels = {"memory.most": "largest worker", "memory.least": "smallest"}
     if run.curves.get("memory.most") == run.curves.get("memory.least"):
         labels = {"memory.most": "worker"}
-    charts.append(_of_bytes("Memory", lines_of(labels)))
-    yield from (replace(chart, marks=marks) for chart in charts)
+    yield _of_bytes("Memory", lines_of(labels))
 
 
 def _by_partition(run: Digest) -> Iterator[Chart]:
@@ -137,16 +137,15 @@ def _of_score(prefix: str, score: str, lines: list[Line]) -> Chart:
 def _of_time(title: str, lines: list[Line]) -> Chart:
     # The first epoch loads or compiles the kernels, and would flatten all the others.
     top = max((y for line in lines for y in line.y[1:] or line.y), default=0)
-    unit, size = time_unit(top)
-    return Chart("cost", title, _in_units(lines, size), unit, 1.1 * top / size or 1)
+    return _of_cost(title, lines, top, *time_unit(top))
 
 
 def _of_bytes(title: str, lines: list[Line]) -> Chart:
     top = max((y for line in lines for y in line.y), default=0)
-    unit, size = byte_unit(top)
-    return Chart("cost", title, _in_units(lines, size), unit, 1.1 * top / size or 1)
+    return _of_cost(title, lines, top, *byte_unit(top))
 
 
-def _in_units(lines: list[Line], size: float) -> list[Line]:
-    """Not rounded: the legend rounds, and rounding twice could differ from a card."""
-    return [replace(line, y=[y / size for y in line.y]) for line in lines]
+def _of_cost(title: str, lines: list[Line], top: float, unit: str, size: float) -> Chart:
+    # Not rounded: the legend rounds, and rounding twice could differ from a card.
+    lines = [replace(line, y=[y / size for y in line.y]) for line in lines]
+    return Chart("cost", title, lines, unit, 1.1 * top / size or 1)

@@ -12,7 +12,7 @@ from gnndask.runs.report.classes import ClassScores, class_scores
 from gnndask.runs.report.curve import Curve, Point
 from gnndask.runs.report.partition_loads import RECENT_EPOCHS, Load, RecentLoads
 from gnndask.runs.report.partition_scores import PartitionHistory, PartitionScores
-from gnndask.runs.report.scores import Evaluation, merit, scores_in
+from gnndask.runs.report.scores import EpochScores, merit, scores_in
 from gnndask.runs.report.time_left import TimeLeft
 from gnndask.runtime.records import Record
 
@@ -48,9 +48,9 @@ class Digest:
     epoch_seconds: float | None  # the median of the last few
     mean_epoch_seconds: float | None  # for the time left
     seconds: float  # in all epochs
-    latest: Evaluation | None
-    best: Evaluation | None  # ahead of `saved` only while the run is under way
-    saved: Evaluation | None  # of the weights in the model file
+    latest: EpochScores | None
+    best: EpochScores | None  # ahead of `saved` only while the run is under way
+    saved: EpochScores | None  # of the weights in the model file
     curves: dict[str, list[Point]]
     partitions: int
     workers: int
@@ -101,8 +101,8 @@ class Digester:
         self._workers = 0
         self._waiting: str | None = None
         self._loss: float | None = None
-        self._latest: Evaluation | None = None
-        self._best: Evaluation | None = None
+        self._latest: EpochScores | None = None
+        self._best: EpochScores | None = None
         self.saved(summary)
 
     def saved(self, summary: dict[str, Any]) -> None:
@@ -203,7 +203,7 @@ class Digester:
         scores = scores_in(record)
         if not scores:
             return {}
-        self._latest, metric = Evaluation(self._epoch, scores), self._metric
+        self._latest, metric = EpochScores(self._epoch, scores), self._metric
         if (score := scores.get("val", {}).get(metric)) is not None:
             best = self._best
             if not best or merit(score, metric) > merit(best.scores["val"][metric], metric):
@@ -217,7 +217,7 @@ class Digester:
         return figures | {"eval_seconds": record["eval_seconds"]}
 
 
-def _saved_evaluation(summary: dict[str, Any]) -> Evaluation | None:
-    members = [Evaluation(at["best_epoch"], scores_in(at)) for at in summary.get("members", ())]
-    saved = Evaluation(summary["best_epoch"], scores_in(summary), tuple(members))
+def _saved_evaluation(summary: dict[str, Any]) -> EpochScores | None:
+    members = [EpochScores(at["best_epoch"], scores_in(at)) for at in summary.get("members", ())]
+    saved = EpochScores(summary["best_epoch"], scores_in(summary), tuple(members))
     return saved if any(each.scores for each in (saved, *members)) else None

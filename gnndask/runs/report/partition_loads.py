@@ -4,6 +4,8 @@ from collections import deque
 from statistics import fmean, median
 from typing import Any, NamedTuple
 
+from gnndask.validation import checked
+
 RECENT_EPOCHS = 9  # times are the median of so many, since one epoch's are noisy
 
 
@@ -26,17 +28,8 @@ class RecentLoads:
         """Take an epoch's partitions, and give their figures for the curves."""
         if not partitions:  # `gd.steps` records none
             return {}
-        loads = [
-            Load(
-                int(each["partition"]),
-                str(each["worker"]),
-                float(each["compute_seconds"]),
-                float(each["wait_seconds"]),
-                int(each["halo_bytes"]),
-                each.get("memory_bytes"),
-            )
-            for each in partitions
-        ]
+        rows = [[each.get(name) for name in Load._fields] for each in partitions]
+        loads: list[Load] = checked(rows, list[Load], "list of partitions")
         if self._epochs and [load[:2] for load in self._epochs[-1]] != [load[:2] for load in loads]:
             self._epochs.clear()  # the graph was cut anew
         self._epochs.append(loads)

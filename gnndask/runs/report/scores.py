@@ -11,10 +11,10 @@ LOWER_IS_BETTER = {metric.key for metric in METRICS.values() if metric.lower_is_
 Scores = dict[str, dict[str, float]]  # by split, then by name
 
 
-class Evaluation(NamedTuple):
+class EpochScores(NamedTuple):
     epoch: int
     scores: Scores  # empty for an ensemble whose best weights were not evaluated together
-    members: tuple["Evaluation", ...] = ()  # of an ensemble, each at its own best epoch
+    members: tuple["EpochScores", ...] = ()  # of an ensemble, each at its own best epoch
 
 
 def scores_in(holder: dict[str, Any]) -> Scores:

@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
+from gnndask.runs.folder import FolderLost
+
 log = logging.getLogger(__name__)
 
 
@@ -47,6 +49,8 @@ class Background:
             last = self._closing.is_set()
             try:
                 self._work()
+            except FolderLost:  # the run itself reports it
+                pass
             except Exception as error:
                 self._warn(str(error).rstrip(".") or type(error).__name__)
             if last:

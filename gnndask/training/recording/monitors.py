@@ -2,14 +2,13 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from gnndask.runs import tensorboard
 from gnndask.runs.files import PARTIAL, Guard, unguarded
-from gnndask.runs.folder import FolderLost
 from gnndask.runs.report.digest import UNDER_WAY, Digest, Digester
 from gnndask.runs.report.page import REPORT, write_report
 from gnndask.runtime.records import Record
@@ -60,12 +59,9 @@ class Monitors:
             with suppress(OSError):
                 for partial in folder.glob(f"{PARTIAL}*-{REPORT}"):  # of a try that was killed
                     partial.unlink()
-            write = _unless_lost(lambda: write_report([self._digest()], path, self._guard))
-            self._each_change.append(Background(str(path), write, REPORT_PACE))
-        if self._tensorboard:
-            self._each_round.append(
-                Background("TensorBoard", _unless_lost(self._tensorboard.write), TENSORBOARD_PACE)
-            )
+            self._each_change.append(Background(str(path), lambda: self._report(path), REPORT_PACE))
+        if events := self._tensorboard:
+            self._each_round.append(Background("TensorBoard", events.write, TENSORBOARD_PACE))
         if client is not None:
             from gnndask.cluster.dashboard.plugin import Publisher
 
@@ -81,6 +77,9 @@ class Monitors:
             writer.close()
         for writer in writers:
             writer.join()
+
+    def _report(self, path: Path) -> None:
+        write_report([self._digest()], path, self._guard)
 
     def _digest(self) -> Digest:
         with self._lock:
@@ -100,16 +99,6 @@ class Monitors:
             self._warned = True
         for writer in writers:
             writer.ask()
-
-
-def _unless_lost(write: Callable[[], None]) -> Callable[[], None]:
-    """Wrap a writer to ignore `FolderLost`, which the run itself reports."""
-
-    def work() -> None:
-        with suppress(FolderLost):
-            write()
-
-    return work
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Makes the best model so far, and `summary.json`, from a training state."""
 
+import json
 import platform
 from collections.abc import Sequence
 from functools import cache
@@ -9,9 +10,6 @@ from typing import Any
 
 from gnndask.graph.graph import SPLITS, Graph
 from gnndask.graph.store import is_store, is_url
-from gnndask.nn.models import MODELS
-from gnndask.nn.network import Model
-from gnndask.options import pick
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.runs.folder import RUN_VERSION
 from gnndask.runs.model_file import TrainedModel
@@ -31,9 +29,9 @@ def origin(data: Graph | str | Path) -> str | None:
     return str(data) if named else str(path.resolve())
 
 
-def describe(model: Model) -> dict[str, Any]:
-    kind = next((name for name, built_in in MODELS.items() if type(model) is built_in), None)
-    return {"model": kind, **(pick(vars(model), type(model)) if kind else {})}
+def as_saved(value: Any) -> Any:
+    """The value as JSON gives it back: with lists for tuples, and text for paths."""
+    return json.loads(json.dumps(value, default=str))
 
 
 def best_model(job: Job, graph: Graph, state: State, kind: str | None) -> TrainedModel:
@@ -58,9 +56,8 @@ def summarise(
     history: Sequence[Record],
     settings: dict[str, Any],
     workers: int,
-    recoveries: int = 0,
+    recoveries: int,
 ) -> dict[str, Any]:
-    plain = {Path: str, tuple: list}
     return {
         "version": RUN_VERSION,
         "ending": state.ending or "stopped",
@@ -75,10 +72,7 @@ def summarise(
         "task": graph.task,
         "classes": list(graph.class_names),
         "graph": {"nodes": graph.nodes, "edges": graph.edges, "fingerprint": graph.fingerprint},
-        "settings": {
-            name: next((to(value) for kind, to in plain.items() if isinstance(value, kind)), value)
-            for name, value in settings.items()
-        },
+        "settings": as_saved(settings),
         "versions": dict(_versions()),
     }
 

@@ -16,7 +16,7 @@ from gnndask.readers.load import fit_to_recipe, load
 from gnndask.runs.checkpoint import Checkpoint
 from gnndask.runs.folder import RunFolder
 from gnndask.runtime.job import WEIGHT_FIELDS, Job, Schedule, State
-from gnndask.training.recording.outcome import summarise
+from gnndask.training.recording.outcome import as_saved
 from gnndask.training.settings import Placement, Settings
 
 # The data is told by its fingerprint, since it may have moved.
@@ -31,14 +31,9 @@ log = logging.getLogger(__name__)
 
 def first_checkpoint(job: Job, graph: Graph, settings: dict[str, Any]) -> Checkpoint:
     """The checkpoint of epoch 0. `with_weights` adds its weights, once they are known to fit."""
-    state = State.unweighted(job)
-    described = summarise(job, graph, state, [], settings, 0)["settings"]
-    identity = {
-        "graph": graph.fingerprint,
-        "network": job.network.to_data(),
-        "settings": {name: each for name, each in described.items() if name not in FREE_TO_CHANGE},
-    }
-    return Checkpoint(state, json.loads(json.dumps(identity)))
+    fixed = {name: each for name, each in settings.items() if name not in FREE_TO_CHANGE}
+    identity = {"graph": graph.fingerprint, "network": job.network.to_data(), "settings": fixed}
+    return Checkpoint(State.unweighted(job), as_saved(identity))
 
 
 def with_weights(checkpoint: Checkpoint, job: Job, resumed: RunFolder | None) -> Checkpoint:
