@@ -71,7 +71,6 @@ class Adam(Optimizer):
         )
 
 
-@dataclass(frozen=True, kw_only=True)
 class AdamW(Adam):
     """Adam, but the decay is p −= lr · decay · p, and stays out of g."""
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from gnndask.nn.value import ALL_NODES, Nodes, Op, Rows, Shape, Value
 
 
-@dataclass(frozen=True)
 class Leaf(Op):
     """An op with no inputs, whose fields give its shape."""
 

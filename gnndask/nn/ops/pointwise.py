@@ -14,7 +14,6 @@ from gnndask.nn.value import Op, Value, finite
 SEED_STEP = 0x85EBCA6B  # see `backends/dropout.py`
 
 
-@dataclass(frozen=True)
 class Pointwise(Op):
     """An op on each element alone."""
 
@@ -26,7 +25,6 @@ class Pointwise(Op):
         return before
 
 
-@dataclass(frozen=True)
 class Binary(Pointwise):
     """A pointwise op whose second input has the first's shape, or is one row or column."""
 
@@ -35,7 +33,6 @@ class Binary(Pointwise):
         return left.width == right.width and right.rows in (left.rows, 1)
 
 
-@dataclass(frozen=True)
 class Add(Binary, saved_as="add"):
     """x + y."""
 
@@ -52,7 +49,6 @@ class Add(Binary, saved_as="add"):
         return 1.0
 
 
-@dataclass(frozen=True)
 class Multiply(Binary, saved_as="multiply"):
     """x · y, element by element."""
 
@@ -67,7 +63,6 @@ class Multiply(Binary, saved_as="multiply"):
         return [self(gradient, right), _summed_over_repeats(self(gradient, left), right)]
 
 
-@dataclass(frozen=True)
 class ReluGradient(Binary):
     """ReLU's gradient: the first input where the second is positive, and zero elsewhere."""
 
@@ -98,7 +93,6 @@ class Shift(Pointwise, saved_as="shift"):
         return 1.0
 
 
-@dataclass(frozen=True)
 class Relu(Pointwise, saved_as="relu"):
     """max(x, 0)."""
 
@@ -109,7 +103,6 @@ class Relu(Pointwise, saved_as="relu"):
         return before / 2
 
 
-@dataclass(frozen=True)
 class Sigmoid(Pointwise, saved_as="sigmoid"):
     """1 / (1 + exp(−x))."""
 
@@ -120,7 +113,6 @@ class Sigmoid(Pointwise, saved_as="sigmoid"):
         return 1.0
 
 
-@dataclass(frozen=True)
 class Rsqrt(Pointwise):
     """1 / √x."""
 

@@ -38,7 +38,6 @@ class MatMul(Op, saved_as="matmul"):
         return [Launch("matmul", (x, weight.array, out, self.transposed, *wanted))]
 
 
-@dataclass(frozen=True)
 class WeightGradient(Reduction):
     """xᵀ · y: the gradient of a weight matrix."""
 

@@ -6,7 +6,6 @@ from gnndask.nn.operands import Launch, Operands
 from gnndask.nn.value import Op, Value
 
 
-@dataclass(frozen=True)
 class RowWise(Op):
     """An op on one row at a time. Its inputs and result have one shape, and its fields are floats.
 

@@ -8,7 +8,6 @@ from gnndask.nn.operands import Launch, Operands
 from gnndask.nn.value import ALL_NODES, Nodes, Op, Shape, Value
 
 
-@dataclass(frozen=True)
 class Embedding(Op, saved_as="embedding"):
     """Its input, marked as what `predict` gives for embeddings."""
 
@@ -49,7 +48,6 @@ def split(value: Value, widths: Iterable[int]) -> list[Value]:
     return [Columns(*span)(value) for span in pairwise(accumulate(widths, initial=0))]
 
 
-@dataclass(frozen=True)
 class Join(Op, saved_as="join"):
     """The inputs side by side."""
 
@@ -70,6 +68,5 @@ class Join(Op, saved_as="join"):
         ]
 
 
-@dataclass(frozen=True)
 class Ensemble(Join, saved_as="committee"):
     """The members' logits side by side."""

@@ -1,17 +1,13 @@
 """Sums over a worker's rows and over the workers, and the moments that follow from them."""
 
-from dataclasses import dataclass
-
 from gnndask.nn.operands import Launch, Operands
 from gnndask.nn.value import Op, Shape, Value
 
 
-@dataclass(frozen=True)
 class Reduction(Op):
     """A sum over this worker's rows of its inputs."""
 
 
-@dataclass(frozen=True)
 class ColumnSums(Reduction):
     """Σx; given y too, [Σx, Σx·y] side by side, in float64."""
 
@@ -23,12 +19,10 @@ class ColumnSums(Reduction):
         return [Launch("add_column_sums", (x, y, *step.totals(terms=len(step.inputs))))]
 
 
-@dataclass(frozen=True)
 class AllReduce(Op):
     """The sum of the workers' shares."""
 
 
-@dataclass(frozen=True)
 class Covariance(Op):
     """From [Σx, Σx·y] and [Σy, …] over all nodes: [mean of x, covariance of x and y]."""
 
@@ -37,6 +31,5 @@ class Covariance(Op):
         return [Launch("covariance", (sums, others, step.nodes, out))]
 
 
-@dataclass(frozen=True)
 class TimesNodes(Op):
     """The input times the number of nodes in the graph."""
