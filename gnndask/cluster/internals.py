@@ -11,10 +11,6 @@ from distributed import Client, Worker, WorkerPlugin
 from distributed.comm import Comm
 from distributed.comm.tcp import TCP
 
-LARGEST_WRITE = 1 << 28  # OpenSSL takes less than 2 GiB at a time
-
-Bytes = bytes | bytearray | memoryview
-
 
 def event_loop(worker: Worker) -> asyncio.AbstractEventLoop:
     return worker.loop.asyncio_loop  # type: ignore[attr-defined]
@@ -45,7 +41,7 @@ def add_handler(worker: Worker, name: str, serve: Callable[..., Awaitable[None]]
 async def connect(worker: Worker, address: str, handler: str, *arguments: Any) -> Comm:
     """A connection to a peer's handler, with the cluster's own TLS settings."""
     comm = await distributed.comm.connect(address, **worker.connection_args)
-    if carries_raw_bytes(comm) and sys.platform == "linux":
+    if has_socket(comm) and sys.platform == "linux":
         # Dask has Linux break a connection whose data has waited for 30 s, even if it waits only
         # because the peer has not yet begun to read.
         _stream(comm).socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 0)
@@ -58,35 +54,30 @@ async def greet(worker: Worker, address: str) -> None:
     (await distributed.comm.connect(address, **worker.connection_args)).abort()
 
 
-def carries_raw_bytes(comm: Comm) -> bool:
-    """Whether `write_raw` and `read_raw` work on this connection: TCP or TLS."""
+def has_socket(comm: Comm) -> bool:
+    """Whether `read_byte` and `take_socket` work on this connection: TCP or TLS."""
     return isinstance(comm, TCP)
 
 
-async def write_raw(comm: Comm, buffers: Sequence[Bytes]) -> None:
-    """Write buffers to the socket without a copy. They may be reused once this returns."""
-    for piece in _pieces(buffers):
-        await _stream(comm).write(piece)
+async def read_byte(comm: Comm) -> bytes:
+    """Read one byte that is no message of Dask's."""
+    return await _stream(comm).read_bytes(1)
 
 
-async def read_raw(comm: Comm, buffers: Sequence[Bytes]) -> None:
-    """Read from the socket straight into the buffers. Dask's `read` would allocate."""
-    for piece in _pieces(buffers):
-        await _stream(comm).read_into(piece)
+def take_socket(comm: Comm) -> socket.socket:
+    """Close the connection for Dask and its event loop, and give its socket, open and blocking."""
+    stream = _stream(comm)
+    taken, stream.close_fd = stream.socket, lambda: None
+    comm.abort()
+    stream.socket = None
+    taken.setblocking(True)
+    return taken
 
 
 def _stream(comm: Any) -> Any:
-    if comm.stream is None:
+    if comm.closed():
         raise ConnectionError("the connection is closed")
     return comm.stream
-
-
-def _pieces(buffers: Sequence[Bytes]) -> list[memoryview]:
-    return [
-        memoryview(buffer)[at : at + LARGEST_WRITE]
-        for buffer in buffers
-        for at in range(0, len(buffer), LARGEST_WRITE)
-    ]
 
 
 def members(client: Client, timeout: float) -> dict[str, dict[str, Any]]:

@@ -14,5 +14,5 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def graph():
-    """Directed and weighted, and large enough that halos of width 64 are sent in place."""
+    """Directed and weighted, and large enough that halos of width 64 fill many TLS records."""
     return gd.from_arrays(**random_arrays(0, nodes=3000, degree=6, features=64, weighted=True))

@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 import psutil
 
-from gnndask.cluster import internals, plugin, tasks
+from gnndask.cluster import connections, internals, plugin, tasks
 from gnndask.errors import InputError
 from gnndask.runtime.exchange import all_reduce
 from gnndask.runtime.trainer import Trainer
@@ -56,15 +56,15 @@ def die_during_load():
 
 def die_mid_exchange(after):
     """Halfway through a large message."""
-    write, large = internals.write_raw, itertools.count()
+    write, large = connections._OverSocket.write, itertools.count()
 
-    async def write_or_die(comm, buffers):
-        if len(buffers) > 1 and next(large) == after:
-            await write(comm, [buffers[0], buffers[1][: len(buffers[1]) // 2]])
+    def write_or_die(connection, header, buffers):
+        if sum(map(len, buffers)) >= 1 << 16 and next(large) == after:
+            write(connection, header, [buffers[0][: len(buffers[0]) // 2]])
             die()
-        await write(comm, buffers)
+        write(connection, header, buffers)
 
-    internals.write_raw = write_or_die
+    connections._OverSocket.write = write_or_die
 
 
 def run_out_of_memory(times):

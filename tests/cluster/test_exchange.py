@@ -3,7 +3,9 @@
 import asyncio
 import shutil
 import socket
+import ssl
 import subprocess
+import threading
 import time
 from concurrent.futures import Future
 
@@ -14,9 +16,9 @@ from distributed import Client, LocalCluster, Security, WorkerPlugin
 
 import gnndask as gd
 from gnndask.backends.cpu.backend import CpuBackend
-from gnndask.cluster import internals, plugin
-from gnndask.cluster.exchange import SMALLEST_IN_PLACE, Abandoned, WorkerExchange
-from tests.cli.commands import PATIENCE
+from gnndask.cluster import connections, internals, plugin
+from gnndask.cluster.exchange import Abandoned, WorkerExchange
+from tests.cli.commands import PATIENCE, wait_until
 from tests.histories import ROUNDING, difference, losses
 
 
@@ -91,13 +93,13 @@ def test_training_agrees_with_no_cluster(client, graph):
     model, options = gd.GCN(hidden=[64, 64], norm="batch"), {"epochs": 3, "lr": 0.001}
     found = gd.train(model, graph, client=client, partitions=2, **options).history
     assert difference(losses(found), losses(gd.train(model, graph, **options).history)) < ROUNDING
-    assert found[-1]["partitions"][0]["halo_bytes"] > 8 * SMALLEST_IN_PLACE
+    assert found[-1]["partitions"][0]["halo_bytes"] > 4 * connections.TLS_RECORD
 
 
 def test_overlapping_transfers_of_any_size_arrive_in_order(exchanges):
     first, second = exchanges
     random, ready = np.random.default_rng(0), Future()
-    sizes = [[3_000_000, 0, 5], [7], [], [0], [SMALLEST_IN_PLACE // 8], [1]]
+    sizes = [[3_000_000, 0, 5], [7], [], [0], [connections.TLS_RECORD // 8], [1], [3] * 2500]
     sent = [[random.random(size) for size in message] for message in sizes]
     there, back = ([[np.zeros(size) for size in message] for message in sizes] for _ in range(2))
     done = []
@@ -110,6 +112,26 @@ def test_overlapping_transfers_of_any_size_arrive_in_order(exchanges):
         future.result(PATIENCE)
     np.testing.assert_equal(there, sent)
     np.testing.assert_equal([back[0][0], *back[1:]], [sent[0][0], *sent[1:]])
+
+
+def test_a_shorter_array_leaves_the_rest_of_its_room(exchanges, monkeypatch):
+    monkeypatch.setattr(connections, "LARGEST_TLS_WRITE", 10_001)
+    sent = [np.arange(size, dtype=np.float32) for size in (50_000, 0, 3)]
+    room = [np.full(size, -1, np.float32) for size in (60_000, 2, 3)]
+    exchanges[0].transfer({1: sent}, {})
+    assert exchanges[1].transfer({}, {0: room}).result(PATIENCE) == 4 * 50_003
+    for values, received in zip(sent, room, strict=True):
+        np.testing.assert_equal(received[: len(values)], values)
+        assert (received[len(values) :] == -1).all()
+
+
+def test_a_transfer_does_not_wait_for_an_earlier_one_in_the_other_direction(exchanges):
+    first, second = exchanges
+    never, received = Future(), np.zeros(3)
+    held = first.transfer({1: [np.ones(3)]}, {}, never), second.transfer({}, {0: [np.ones(3)]})
+    second.transfer({0: [np.ones(3)]}, {})
+    first.transfer({}, {1: [received]}).result(PATIENCE)
+    assert received.all() and not any(each.done() for each in held)
 
 
 def test_an_array_is_free_once_its_transfer_is_done(exchanges):
@@ -152,6 +174,23 @@ def test_abandoning_ends_the_waits_of_the_worker_and_of_its_peer(exchanges, work
     assert str(waits[1].exception(PATIENCE)).startswith("Worker 0 at")
     with pytest.raises(Abandoned):
         first.check()
+
+
+def test_abandoning_ends_a_blocked_write_and_every_thread(exchanges, workers):
+    def threads():
+        return [t for t in threading.enumerate() if t.name.startswith(("gnndask-to", "gnndask-fr"))]
+
+    first, second = exchanges
+    first.transfer({1: [np.ones(1)]}, {})
+    second.transfer({}, {0: [np.ones(1)]}).result(PATIENCE)
+    first.transfer({1: [np.ones(5_000_000)]}, {})  # more than the sockets hold
+    behind = first.transfer({1: [np.ones(1)]}, {}, Future())
+    assert threads()
+    for worker in workers:
+        abandon(worker)
+    assert isinstance(behind.exception(PATIENCE), Abandoned)
+    assert isinstance(first.transfer({}, {}).exception(), Abandoned)
+    wait_until(lambda: not threads())
 
 
 def test_event_loop(client, workers):
@@ -201,29 +240,32 @@ def test_greet_tells_a_worker_from_a_closed_port(workers):
             on_loop(workers[0], internals.greet(workers[0], address))
 
 
-def test_raw_bytes_go_in_pieces_over_the_connections_that_carry_them(workers, monkeypatch):
-    monkeypatch.setattr(internals, "LARGEST_WRITE", 1000)
-    sent, received = np.random.default_rng(0).bytes(10_001), bytearray(10_001)
+def test_a_taken_socket_outlives_its_comm_and_keeps_its_encryption(workers):
+    taken = Future()
 
     async def serve(comm):
-        if internals.carries_raw_bytes(comm):
-            await internals.read_raw(comm, [memoryview(received)[:7], memoryview(received)[7:]])
+        taken.set_result(internals.has_socket(comm) and internals.take_socket(comm))
+        if taken.result():
+            taken.result().sendall(b"!")
 
     async def call():
         comm = await internals.connect(workers[0], workers[1].address, "raw")
-        if raw := internals.carries_raw_bytes(comm):
-            await internals.write_raw(comm, [sent[:5000], b"", sent[5000:]])
-            with pytest.raises(OSError):
-                await internals.read_raw(comm, [bytearray(1)])
-            comm.abort()
-            with pytest.raises(OSError):
-                await internals.write_raw(comm, [sent])
-        comm.abort()
-        return raw
+        if not internals.has_socket(comm):
+            return comm.abort()
+        assert await internals.read_byte(comm) == b"!"
+        own = internals.take_socket(comm)
+        with pytest.raises(OSError):
+            internals.take_socket(comm)
+        return own
 
     internals.add_handler(workers[1], "raw", serve)
-    raw = on_loop(workers[0], call())
-    assert raw == (received == sent) == (not workers[0].address.startswith("inproc"))
+    own, protocol = on_loop(workers[0], call()), workers[0].address.split(":")[0]
+    assert bool(own) == (protocol != "inproc")
+    if own:
+        with own, taken.result(PATIENCE) as other:
+            own.sendall(b"rows")
+            assert other.recv(4) == b"rows"
+            assert isinstance(own, ssl.SSLSocket) == (protocol == "tls")
 
 
 def test_members_lists_every_worker(client):
