@@ -1,7 +1,6 @@
 """The `Backend` protocol on one GPU: each method picks a kernel and its launch shape."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -19,8 +18,7 @@ from gnndask.backends.cuda.scores import ScoreKernels
 from gnndask.backends.cuda.sources import Kernel
 from gnndask.backends.cuda.sparse_rows import SparseRows, upload_rows
 from gnndask.backends.cuda.tuning import WARP, Tuning, blocks_for, lanes_for
-from gnndask.backends.epilogue import EpilogueOp
-from gnndask.backends.protocol import Array, OffloadSpace
+from gnndask.backends.protocol import Array
 from gnndask.graph.graph import Adjacency
 
 ADAM = Kernel("optimisers.cu", "adam")
@@ -35,6 +33,10 @@ class CudaBackend(LossKernels, NeighbourhoodKernels, ScoreKernels):
     threads = 1  # of the host
     chunks = 1
     batch_rows = 2**18
+
+    edges = upload_rows
+    epilogue = staticmethod(pack_epilogue)
+    open_offload = open_offload
 
     def __init__(self, device: int = 0, tuning: Tuning | None = None, tf32: bool = False) -> None:
         super().__init__(device, tuning or Tuning())
@@ -55,17 +57,6 @@ class CudaBackend(LossKernels, NeighbourhoodKernels, ScoreKernels):
     def edge_bytes(self, rows: int, edges: int, weighted: bool) -> int:
         return counting.sparse_rows_bytes(rows, edges, weighted, self.tuning)
 
-    def open_offload(
-        self, nbytes: int, batch_bytes: int, scratch: Path | None, memory_limit: int | None = None
-    ) -> OffloadSpace:
-        return open_offload(self, nbytes, batch_bytes, scratch, memory_limit)
-
-    def epilogue(self, ops: Sequence[EpilogueOp]) -> PackedEpilogue:
-        return pack_epilogue(ops)
-
-    def edges(self, adjacency: Adjacency, sources: int) -> SparseRows:
-        return upload_rows(self, adjacency, sources)
-
     def sparse(self, matrix: csr_array, input_rows: np.ndarray, transposed: bool) -> SparseRows:
         rows = matrix.T.tocsr() if transposed else matrix
         entries = Adjacency(rows.indptr, rows.indices, rows.data)
@@ -81,12 +72,12 @@ class CudaBackend(LossKernels, NeighbourhoodKernels, ScoreKernels):
     ) -> None:
         call = self._blas.product(x, weight, out, transpose_b=transposed)
         if out.size:
-            self.enqueue(call.function, *call.arguments)
+            self.enqueue(call)
 
     def add_weight_gradient(self, x: Array, y: Array, out: Array, clear: bool = False) -> None:
         call = self._blas.product(x, y, out, transpose_a=True, accumulate=not clear)
         if len(x):
-            self.enqueue(call.function, *call.arguments)
+            self.enqueue(call)
         elif clear:
             self.zero(out)
 
@@ -98,14 +89,8 @@ class CudaBackend(LossKernels, NeighbourhoodKernels, ScoreKernels):
     def row_wise(self, name: str, settings: Sequence[float], *matrices: Array) -> None:
         rows, width = matrices[0].shape
         group = lanes_for(blocks_for(width, 4))
-        self.launch(
-            Kernel("row_wise.cu", name),
-            (blocks_for(rows, self.tuning.threads // group),),
-            self.tuning.threads,
-            *map(matrix, matrices),
-            *ints(rows, width, group),
-            *map(np.float32, settings),
-        )
+        given = *map(matrix, matrices), *ints(rows, width, group), *map(np.float32, settings)
+        self.launch_rows(Kernel("row_wise.cu", name), rows, *given, lanes=group)
 
     def adam(self, parameters: Array, gradient: Array, moments: Array, scalars: Array) -> None:
         self._launch_on_parameters(ADAM, parameters, gradient, moments[0], moments[1], scalars)
@@ -118,11 +103,5 @@ class CudaBackend(LossKernels, NeighbourhoodKernels, ScoreKernels):
         self.launch(CLIP_SCALE, (1,), WARP, *given, contiguous(scale, np.float32))
 
     def _launch_on_parameters(self, kernel: Kernel, *arrays: Array) -> None:
-        size = arrays[0].size
-        self.launch(
-            kernel,
-            (blocks_for(size, self.tuning.threads),),
-            self.tuning.threads,
-            *(contiguous(array, np.float32) for array in arrays),
-            np.int64(size),
-        )
+        size, checked = arrays[0].size, (contiguous(array, np.float32) for array in arrays)
+        self.launch_rows(kernel, size, *checked, np.int64(size))

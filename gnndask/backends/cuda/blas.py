@@ -5,6 +5,7 @@ binding beneath them.
 """
 
 import weakref
+from functools import partial
 
 import numpy as np
 
@@ -64,7 +65,8 @@ class Blas:
             typed(array, BFLOAT16 if narrow else np.float32)
         rounds = self._tf32 and not narrow
         # cuBLAS is column-major, so it sees every matrix transposed: outᵀ = bᵀ · aᵀ.
-        arguments = (
+        return partial(
+            cublas.gemmEx,
             self._handle,
             cublas.CUBLAS_OP_T if transpose_b else cublas.CUBLAS_OP_N,
             cublas.CUBLAS_OP_T if transpose_a else cublas.CUBLAS_OP_N,
@@ -79,7 +81,6 @@ class Blas:
             cublas.CUBLAS_COMPUTE_32F_FAST_TF32 if rounds else cublas.CUBLAS_COMPUTE_32F,
             cublas.CUBLAS_GEMM_DEFAULT,
         )
-        return Call(cublas.gemmEx, arguments)
 
     def _operand(self, array: Array) -> tuple[int, int, int]:
         return array.data.ptr, self._types[array.dtype], max(row_stride(array), 1)

@@ -84,9 +84,8 @@ class CountingGpu:
     def attend(
         self, sides: Sequence[Side], own: Any, out: Array, start: int, how: Attention | None = None
     ) -> None:
-        width, tuning = sides[0].rows[0].shape[1], self.tuning
-        head_width = width // how.heads if how else min(width, 4 * tuning.lanes_per_row)
-        columns = share_columns(width, head_width, tuning)
+        tuning = self.tuning
+        columns = share_columns(sides[0].rows[0].shape[1], how, tuning)
         floats = columns.heads * columns.tiles * columns.group * SOURCE_GRADIENT.state  # the most
         self._scratch(4 * floats * sum(_most_pieces(side.edges, tuning) for side in sides))
         if how and how.rate:

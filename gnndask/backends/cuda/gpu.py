@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from gnndask.backends.cuda.arguments import SCALAR_WORDS, SCALARS, as_argument, 
 from gnndask.backends.cuda.devices import require_gpu
 from gnndask.backends.cuda.recording import Call, Recording
 from gnndask.backends.cuda.sources import OPTIONS, Kernel, read_source
-from gnndask.backends.cuda.tuning import Tuning
+from gnndask.backends.cuda.tuning import Tuning, blocks_for
 from gnndask.backends.protocol import Array, Mark
 from gnndask.errors import InputError
 
@@ -120,7 +121,7 @@ class Gpu:
         if self._captured is None:
             function(*arguments)
         else:
-            self._captured.append(Call(function, arguments))
+            self._captured.append(partial(function, *arguments))
 
     def run_chunks(self, run: Callable[[int, int], None], chunks: int) -> None:
         for chunk in range(chunks):
@@ -234,3 +235,8 @@ class Gpu:
             )
             function = self._kernels[kernel] = module.get_function(kernel.name)
         self.enqueue(function, grid, (threads,), tuple(map(as_argument, arguments)))
+
+    def launch_rows(self, kernel: Kernel, rows: int, *arguments: Any, lanes: int = 1) -> None:
+        """Enqueue a kernel with so many threads for each row."""
+        threads = self.tuning.threads
+        self.launch(kernel, (blocks_for(rows, threads // lanes),), threads, *arguments)

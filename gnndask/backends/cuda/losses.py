@@ -91,14 +91,9 @@ class LossKernels(SumKernels):
     def pool_members(self, logits: Array, out: Array, exclusive: bool) -> None:
         rows, classes = out.shape
         group = lanes_for(blocks_for(classes, COLUMNS_PER_LANE if exclusive else 1))
-        self.launch(
-            POOL_SOFTMAXES if exclusive else POOL_SIGMOIDS,
-            (blocks_for(rows, self.tuning.threads // group),),
-            self.tuning.threads,
-            floats(logits),
-            floats(out),
-            *ints(rows, classes, logits.shape[1] // classes, group),
-        )
+        kernel = POOL_SOFTMAXES if exclusive else POOL_SIGMOIDS
+        sizes = ints(rows, classes, logits.shape[1] // classes, group)
+        self.launch_rows(kernel, rows, floats(logits), floats(out), *sizes, lanes=group)
 
 
 def _batch(

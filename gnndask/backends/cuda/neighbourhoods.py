@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import partialmethod
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from gnndask.backends.protocol import Array, Attention, Side
 STATISTICS_LANES = 8  # to a head: they load a sector of neighbours at once
 
 
-class Reduction(NamedTuple):
+class EdgeReduction(NamedTuple):
     """A CUDA struct that reduces over a row's edges, and what its launch needs."""
 
     file: str
@@ -30,16 +31,16 @@ class Reduction(NamedTuple):
         return Kernel(self.file, f"reduce_neighbourhoods<{self.name}, {vector.name}>")
 
 
-STATISTICS = Reduction("attention.cu", "Statistics", vectors=0, state=2)
-ATTEND = Reduction("attention.cu", "Attend", vectors=1, state=4)
-TARGET_GRADIENT = Reduction("attention.cu", "TargetGradient", vectors=1, state=3)
-SOURCE_GRADIENT = Reduction("attention.cu", "SourceGradient", vectors=1, state=5)
-MAXIMUM = Reduction("maxima.cu", "Maximum", vectors=1, state=4)
-SHARE_AMONG_TIES = Reduction("maxima.cu", "ShareAmongTies", vectors=1, state=4)
-MAXIMUM_GRADIENT = Reduction("maxima.cu", "MaximumGradient", vectors=2, state=4)
+STATISTICS = EdgeReduction("attention.cu", "Statistics", vectors=0, state=2)
+ATTEND = EdgeReduction("attention.cu", "Attend", vectors=1, state=4)
+TARGET_GRADIENT = EdgeReduction("attention.cu", "TargetGradient", vectors=1, state=3)
+SOURCE_GRADIENT = EdgeReduction("attention.cu", "SourceGradient", vectors=1, state=5)
+MAXIMUM = EdgeReduction("maxima.cu", "Maximum", vectors=1, state=4)
+SHARE_AMONG_TIES = EdgeReduction("maxima.cu", "ShareAmongTies", vectors=1, state=4)
+MAXIMUM_GRADIENT = EdgeReduction("maxima.cu", "MaximumGradient", vectors=2, state=4)
 
 
-class TaskKind(IntEnum):
+class RowTaskKind(IntEnum):
     """What the tasks of a launch are."""
 
     PIECES = 0
@@ -62,7 +63,15 @@ class Columns(NamedTuple):
         return blocks_for(self.heads, self.heads_per_sweep)
 
 
-def share_columns(width: int, head_width: int, tuning: Tuning, lanes: int = MIN_LANES) -> Columns:
+def share_columns(width: int, how: Attention | None, tuning: Tuning) -> Columns:
+    """Share out attention's heads, or else blocks of independent columns, as if they were heads."""
+    if how and width % how.heads:
+        raise ValueError(f"{how.heads} heads cannot share {width} columns")
+    head_width = width // how.heads if how else min(width, 4 * tuning.lanes_per_row)
+    return _share(width, head_width, tuning)
+
+
+def _share(width: int, head_width: int, tuning: Tuning, lanes: int = MIN_LANES) -> Columns:
     heads = blocks_for(width, head_width)
     sweeps = blocks_for(heads, max(4 * tuning.lanes_per_row // head_width, 1))
     group = lanes_for(blocks_for(head_width, 4), lanes, tuning.lanes_per_row)
@@ -73,55 +82,9 @@ def share_columns(width: int, head_width: int, tuning: Tuning, lanes: int = MIN_
 class NeighbourhoodKernels(Gpu):
     """The part of `CudaBackend` that computes attention and maxima."""
 
-    def attention_statistics(
-        self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int, how: Attention
-    ) -> None:
-        columns = share_columns(how.heads, 1, self.tuning, STATISTICS_LANES)
-        self._reduce(STATISTICS, columns, sides, own, out, start, how._replace(rate=0.0))
-
-    def attend(
-        self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int, how: Attention
-    ) -> None:
-        self._reduce(ATTEND, self._heads(sides, how), sides, own, out, start, how)
-
-    def attend_target_gradient(
-        self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int, how: Attention
-    ) -> None:
-        self._reduce(TARGET_GRADIENT, self._heads(sides, how), sides, own, out, start, how)
-
-    def attend_source_gradient(
-        self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int, how: Attention
-    ) -> None:
-        self._reduce(SOURCE_GRADIENT, self._heads(sides, how), sides, own, out, start, how)
-
-    def maximum(self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int) -> None:
-        self._reduce(MAXIMUM, self._tiles(out), sides, own, out, start)
-
-    def share_among_ties(
-        self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int
-    ) -> None:
-        self._reduce(SHARE_AMONG_TIES, self._tiles(out), sides, own, out, start)
-
-    def maximum_gradient(
-        self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int
-    ) -> None:
-        self._reduce(MAXIMUM_GRADIENT, self._tiles(out), sides, own, out, start)
-
-    def _heads(self, sides: Sequence[Side], how: Attention) -> Columns:
-        width = sides[0].rows[0].shape[1]
-        if width % how.heads:
-            raise ValueError(f"{how.heads} heads cannot share {width} columns")
-        return share_columns(width, width // how.heads, self.tuning)
-
-    def _tiles(self, out: Array) -> Columns:
-        """Cut independent columns into blocks, which the kernel treats as heads."""
-        width = out.shape[1]
-        return share_columns(width, min(width, 4 * self.tuning.lanes_per_row), self.tuning)
-
     def _reduce(
         self,
-        reduction: Reduction,
-        columns: Columns,
+        reduction: EdgeReduction,
         sides: Sequence[Side],
         own: Sequence[Array],
         out: Array,
@@ -130,6 +93,11 @@ class NeighbourhoodKernels(Gpu):
     ) -> None:
         if len(out) == 0:
             return
+        if how and reduction is STATISTICS:  # they are those of the weights before dropout
+            how = how._replace(rate=0.0)
+            columns = _share(how.heads, 1, self.tuning, STATISTICS_LANES)
+        else:
+            columns = share_columns((sides[0].rows[0] if how else out).shape[1], how, self.tuning)
         stop = start + len(out)
         _check_rows(sides, own, start, stop, needs_input_rows=how is not None and how.rate > 0)
         whole_quads = columns.head_width % 4 == 0
@@ -145,7 +113,9 @@ class NeighbourhoodKernels(Gpu):
         if how is not None:
             job["attention"] = self._pack_attention(how)
 
-        def launch(kind: TaskKind, packed: list[np.ndarray], tasks: Array, first: int = 0) -> None:
+        def launch(
+            kind: RowTaskKind, packed: list[np.ndarray], tasks: Array, first: int = 0
+        ) -> None:
             job["sides"][: len(packed)], job["side_count"] = packed, len(packed)
             threads = self.tuning.aggregate_threads
             blocks = blocks_for(len(tasks) * columns.heads_per_sweep * columns.group, threads)
@@ -158,9 +128,17 @@ class NeighbourhoodKernels(Gpu):
         packed = [_pack_side(side, states[sum(pieces[:i]) :]) for i, side in enumerate(sides)]
         for side, alone in zip(sides, packed, strict=True):
             wanted = side.edges.piece_range(start, stop)
-            launch(TaskKind.PIECES, [alone], side.edges.pieces[wanted], wanted.start)
-        launch(TaskKind.SHORT_ROWS, packed, sides[0].edges.tasks_of(start, stop))
-        launch(TaskKind.LONG_ROWS, packed, sides[0].edges.joins_of(start, stop))
+            launch(RowTaskKind.PIECES, [alone], side.edges.pieces[wanted], wanted.start)
+        launch(RowTaskKind.SHORT_ROWS, packed, sides[0].edges.tasks_of(start, stop))
+        launch(RowTaskKind.LONG_ROWS, packed, sides[0].edges.joins_of(start, stop))
+
+    attention_statistics = partialmethod(_reduce, STATISTICS)
+    attend = partialmethod(_reduce, ATTEND)
+    attend_target_gradient = partialmethod(_reduce, TARGET_GRADIENT)
+    attend_source_gradient = partialmethod(_reduce, SOURCE_GRADIENT)
+    maximum = partialmethod(_reduce, MAXIMUM)
+    share_among_ties = partialmethod(_reduce, SHARE_AMONG_TIES)
+    maximum_gradient = partialmethod(_reduce, MAXIMUM_GRADIENT)
 
     def _pack_attention(self, how: Attention) -> np.ndarray:
         numbers = address(self.table(how.numbers), np.uint32) if how.rate > 0 else 0

@@ -21,7 +21,11 @@ RELAYED_BYTES = 8 << 20  # at a time, between the device and the file
 
 
 def open_offload(
-    gpu: MapKernels, nbytes: int, batch_bytes: int, scratch: Path | None, memory_limit: int | None
+    gpu: MapKernels,
+    nbytes: int,
+    batch_bytes: int,
+    scratch: Path | None,
+    memory_limit: int | None = None,
 ) -> OffloadSpace:
     with _pinning_lock():
         limit = PINNED_SHARE * host_memory.available_bytes()

@@ -1,30 +1,22 @@
 """Launches that are packed once, and then replayed."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
 
-
-class Call(NamedTuple):
-    """A function and its arguments, to be replayed."""
-
-    function: Callable[..., object]
-    arguments: tuple[Any, ...]
+Call = Callable[[], object]
 
 
 class Recording:
     """Captures the calls that `work` makes when first called, and replays them from then on."""
 
-    def __init__(
-        self, work: Callable[[], object], capture: Callable[[Callable[[], object]], list[Call]]
-    ) -> None:
+    def __init__(self, work: Call, capture: Callable[[Call], list[Call]]) -> None:
         self._work, self._capture = work, capture
         self._calls: list[Call] | None = None
 
     def __call__(self) -> None:
         if self._calls is None:
             self._calls = self._capture(self._work)
-        for function, arguments in self._calls:
-            function(*arguments)
+        for call in self._calls:
+            call()
 
     def forget(self) -> None:
         """Drop the captured calls, because memory that they point to has moved."""

@@ -7,7 +7,6 @@ import numpy as np
 from gnndask.backends.cuda.arguments import contiguous, floats, ints
 from gnndask.backends.cuda.sources import Kernel
 from gnndask.backends.cuda.sums import SumKernels
-from gnndask.backends.cuda.tuning import blocks_for
 from gnndask.backends.protocol import Array
 from gnndask.graph.graph import SPLITS
 
@@ -37,16 +36,16 @@ class ScoreKernels(SumKernels):
         known = (contiguous(truth, np.int32), floats(None)) if exclusive else (None, floats(truth))
         if exclusive:
             sizes = ints(rows, width, 1 - classes[0])
-            self._on_rows(RANK_BASELINES, rows, floats(logits), *sizes, baselines)
+            self.launch_rows(RANK_BASELINES, rows, floats(logits), *sizes, baselines)
         for at, column in enumerate(classes):
             keys, spare = scratch[0], scratch[1]
             given = floats(logits), *known, splits, baselines, *ints(rows, column)
-            self._on_rows(RANK_KEYS, rows, *given, keys)
+            self.launch_rows(RANK_KEYS, rows, *given, keys)
             for power in range(max(0, rows - 1).bit_length()):
-                self._on_rows(MERGE_RUNS, rows, keys, *ints(rows), np.int64(1 << power), spare)
+                self.launch_rows(MERGE_RUNS, rows, keys, *ints(rows), np.int64(1 << power), spare)
                 keys, spare = spare, keys
             counted = contiguous(sums[at], np.float64)
-            self._on_rows(SUM_RANKS, rows, keys, *ints(rows, metric == "pr-auc"), counted)
+            self.launch_rows(SUM_RANKS, rows, keys, *ints(rows, metric == "pr-auc"), counted)
 
     def add_missed_probability(
         self, logits: Array, labels: Array, splits: Array, out: Array
@@ -63,9 +62,5 @@ class ScoreKernels(SumKernels):
         known = contiguous(labels, np.int32), contiguous(splits, np.uint8)
         self.zero(counts)
         given = contiguous(predicted, np.float32), *known, *ints(rows, classes)
-        self._on_rows(COUNT_CONFUSION, rows, *given, counts)
+        self.launch_rows(COUNT_CONFUSION, rows, *given, counts)
         return self.read(counts)
-
-    def _on_rows(self, kernel: Kernel, rows: int, *arguments: object) -> None:
-        threads = self.tuning.threads
-        self.launch(kernel, (blocks_for(rows, threads),), threads, *arguments)

@@ -89,13 +89,6 @@ class SumKernels(MapKernels):
 
     def covariance(self, own: Array, others: Array, count: int, out: Array) -> None:
         width = out.shape[1]
-        self.launch(
-            COVARIANCE[out.dtype],
-            (blocks_for(width, self.tuning.threads),),
-            self.tuning.threads,
-            *(contiguous(row, np.float64) for row in (own[0], own[1], others[0])),
-            np.float64(count),
-            np.int32(width),
-            out[0],
-            out[1],
-        )
+        sums = (contiguous(row, np.float64) for row in (own[0], own[1], others[0]))
+        sizes = np.float64(count), np.int32(width)
+        self.launch_rows(COVARIANCE[out.dtype], width, *sums, *sizes, out[0], out[1])

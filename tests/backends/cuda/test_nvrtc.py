@@ -48,7 +48,9 @@ INPUTS = [
     *((vector, EdgeKind.WEIGHTED) for vector in (FLOAT32_VECTOR, BFLOAT16_VECTOR)),
     *((vector, EdgeKind.FEATURES) for vector in (FLOAT32_VECTOR, RAGGED_VECTOR)),
 ]
-REDUCTIONS = [r for r in vars(neighbourhoods).values() if isinstance(r, neighbourhoods.Reduction)]
+REDUCTIONS = [
+    r for r in vars(neighbourhoods).values() if isinstance(r, neighbourhoods.EdgeReduction)
+]
 
 
 class Compiled(NamedTuple):
@@ -172,10 +174,11 @@ def test_python_and_cuda_agree_on_structs_and_codes():
         "Columns": arguments.COLUMNS,
         "Attention": arguments.ATTENTION,
         "Neighbourhoods": arguments.NEIGHBOURHOODS,
-        "Task": row_tasks.TASK,
+        "RowTask": row_tasks.TASK,
     }
     facts = [
-        f"{member.name} == {member.value}" for member in (*Code, *Spread, *neighbourhoods.TaskKind)
+        f"{member.name} == {member.value}"
+        for member in (*Code, *Spread, *neighbourhoods.RowTaskKind)
     ]
     facts.append(f"4 * MAP_QUADS == {MAP_COLUMNS}")
     facts.append(f"MAX_EPILOGUE_OPS == {MAX_EPILOGUE_OPS}")

@@ -13,7 +13,7 @@ enum EdgeKind { UNWEIGHTED, WEIGHTED, FEATURES };
 struct Edges {
     const int* sources;
     const float* weights;
-    const Task* pieces;
+    const RowTask* pieces;
     Dropout dropout;  // of FEATURES, whose rows are nodes unless they are transposed
     int transposed;
 };
@@ -25,7 +25,7 @@ struct Edge {
 
 template <EdgeKind KIND>
 __device__ __forceinline__ Edge fetch_edge(
-    const Edges& edges, const Task& task, int position, int row, Salt salt) {
+    const Edges& edges, const RowTask& task, int position, int row, Salt salt) {
     if (position >= task.count) return {-1, 0.0f};
     // Edges are read once per tile: a streaming load leaves the cache to the input.
     Edge edge{__ldcs(edges.sources + task.first + position), 1.0f};
@@ -47,7 +47,7 @@ __device__ constexpr int resident_blocks(int loads) { return loads <= 4 ? 4 : lo
 // A lane holds VECTORS vectors of a row, and asks for IN_FLIGHT rows before it adds the first.
 template <typename Vector, EdgeKind KIND, int GROUP, int VECTORS, int IN_FLIGHT>
 __global__ void __launch_bounds__(MAX_THREADS, resident_blocks(VECTORS * IN_FLIGHT)) aggregate(
-    const Task* tasks, int task_count, const Edges edges, const typename Vector::Element* input,
+    const RowTask* tasks, int task_count, const Edges edges, const typename Vector::Element* input,
     unsigned input_row_bytes, const Matrix pieces, const Matrix out, int start, int rows,
     int width, const IN_CONSTANT_BANK Epilogue epilogue, Salt salt) {
     constexpr int COLUMNS = 4 * Vector::QUADS;
@@ -59,7 +59,7 @@ __global__ void __launch_bounds__(MAX_THREADS, resident_blocks(VECTORS * IN_FLIG
     const int first_column = (blockIdx.y * VECTORS * GROUP + lane) * COLUMNS;
     const int64 task_number = thread_in_grid() / GROUP;
 
-    Task task{};
+    RowTask task{};
     int row = -1;
     if (task_number < task_count) {
         task = tasks[task_number];
@@ -152,12 +152,12 @@ __global__ void __launch_bounds__(MAX_THREADS, resident_blocks(VECTORS * IN_FLIG
 
 // Finishes the long rows. Here a task counts pieces, and a thread sums one quad of them in order.
 __global__ void __launch_bounds__(MAX_THREADS) join_pieces(
-    const Task* tasks, int task_count, const Matrix pieces, const Matrix out, int start, int width,
-    const IN_CONSTANT_BANK Epilogue epilogue, Salt salt) {
+    const RowTask* tasks, int task_count, const Matrix pieces, const Matrix out, int start,
+    int width, const IN_CONSTANT_BANK Epilogue epilogue, Salt salt) {
     const int quads = (width + 3) / 4;
     const int64 task_number = thread_in_grid() / quads;
     if (task_number >= task_count) return;
-    const Task task = tasks[task_number];
+    const RowTask task = tasks[task_number];
     const int column = int(thread_in_grid() % quads) * 4;
 
     // Rows of `pieces` are padded to whole quads, and what is summed there is never stored.

@@ -26,8 +26,8 @@ struct Gathered {
 
 struct Side {
     const int* neighbours;
-    const Task* tasks;
-    const Task* joins;
+    const RowTask* tasks;
+    const RowTask* joins;
     const int* task_of_row;
     void* piece_states;  // [pieces, heads, tiles, lanes] of states
     const int* input_rows;
@@ -64,7 +64,7 @@ struct Neighbourhoods {
 };
 
 // What the tasks of a launch are. Rows are short or long by the first side.
-enum TaskKind : int { PIECES, SHORT_ROWS, LONG_ROWS };
+enum RowTaskKind : int { PIECES, SHORT_ROWS, LONG_ROWS };
 
 // Marks a matrix as float32, so that the compiler drops the code for bfloat16.
 __device__ __forceinline__ Matrix as_float32(const Matrix& matrix) {
@@ -215,8 +215,8 @@ __device__ constexpr int blocks_at_once(int vectors) { return vectors > 1 ? 2 : 
 template <typename Reduction, typename Vector>
 __global__ void __launch_bounds__(MAX_THREADS, blocks_at_once(Reduction::VECTORS))
 reduce_neighbourhoods(
-    const IN_CONSTANT_BANK Neighbourhoods job, const Task* tasks, int task_count, int first_piece,
-    int kind) {
+    const IN_CONSTANT_BANK Neighbourhoods job, const RowTask* tasks, int task_count,
+    int first_piece, int kind) {
     using State = typename Reduction::State;
     const Columns& columns = job.columns;
     const int group = columns.group;
@@ -246,7 +246,7 @@ reduce_neighbourhoods(
 #pragma unroll 1
         for (int s = 0; s < job.side_count; ++s) {
             const Side& side = job.sides[s];
-            Task run{};
+            RowTask run{};
             bool is_long = false;
             if (wanted && s == 0) {
                 is_long = kind == LONG_ROWS;

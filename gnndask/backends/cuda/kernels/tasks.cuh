@@ -3,7 +3,7 @@
 #include "matrix.cuh"
 
 // Mirrored by TASK in row_tasks.py.
-struct alignas(16) Task {
+struct alignas(16) RowTask {
     int64 first;
     int count;
     int target;  // a row, or ~piece
