@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any
 
 from gnndask.cli.info import printable
@@ -65,17 +66,12 @@ def showing_epochs(epochs: int) -> Iterator[Callable[[Record], None]]:
         parts = [f"loss {record['loss']:.4f}", latest_scores]
         time_left.add(record)
         if (mean := time_left.epoch_seconds) is not None:
-            parts.append(_time_left(mean * (epochs - epoch)))
+            parts.append(f"{timedelta(seconds=round(mean * (epochs - epoch)))} left")
         if mean is not None or epoch == epochs or seconds >= LINE_SECONDS:
             show(epoch, "  ".join(filter(None, parts)))
 
     with (_bar if on_terminal else _lines)(epochs) as show:
         yield on_epoch
-
-
-def _time_left(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes // 60}:{minutes % 60:02}:{rest:02} left"
 
 
 @contextmanager

@@ -10,9 +10,8 @@ import threading
 import time
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 
 from distributed import Client, LocalCluster
@@ -26,8 +25,6 @@ from gnndask.errors import TrainingError
 DASHBOARD_PORT = 8787  # Dask's own; a free one is taken if it is in use
 START_SECONDS = 120
 RESTARTS = 10  # of each worker, in one run
-
-Process = subprocess.Popen[bytes]
 
 log = logging.getLogger(__name__)
 
@@ -51,11 +48,10 @@ def local_cluster(workers: int, threads: int, gpus: int) -> Iterator[Client]:
                 silence_logs=logging.CRITICAL,
             )
         stack.enter_context(cluster)
-        start = partial(_start, cluster.scheduler_address, threads, gpus, folder)
-        processes = Processes(start, folder)
+        processes = Processes(cluster.scheduler_address, threads, gpus, folder)
         stack.callback(processes.stop)
-        for _ in range(workers):
-            processes.add()
+        for worker in range(workers):
+            processes.start(worker)
         client = stack.enter_context(Client(cluster, set_as_default=False, direct_to_workers=True))
 
         deadline = time.monotonic() + START_SECONDS + workers
@@ -77,16 +73,30 @@ def local_cluster(workers: int, threads: int, gpus: int) -> Iterator[Client]:
 class Processes:
     """The workers' processes. One that dies is started again, and joins as any newcomer does."""
 
-    def __init__(self, start: Callable[[int], Process], folder: Path) -> None:
-        self._start, self._folder = start, folder
-        self._processes: dict[int, Process] = {}
+    def __init__(self, scheduler: str, threads: int, gpus: int, folder: Path) -> None:
+        self._scheduler, self._threads, self._gpus, self._folder = scheduler, threads, gpus, folder
+        self._processes: dict[int, subprocess.Popen[bytes]] = {}
         self._restarts: Counter[int] = Counter()
         self._stopping, self._lock = threading.Event(), threading.Lock()
         self.last_death: str | None = None
 
-    def add(self) -> None:
-        worker = len(self._processes)
-        self._processes[worker] = self._start(worker)
+    def start(self, worker: int) -> None:
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        if self._gpus:
+            visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+            devices = visible.split(",") if visible else range(self._gpus)
+            environment["CUDA_VISIBLE_DEVICES"] = str(devices[worker % self._gpus]).strip()
+        arguments = map(str, (self._scheduler, worker, self._threads, self._folder))
+        with (self._folder / f"{worker}.log").open("wb") as output:
+            # In a session of its own, so that Ctrl-C reaches the client alone, which then stops it.
+            self._processes[worker] = subprocess.Popen(
+                [sys.executable, "-P", "-m", local_worker.__name__, *arguments],
+                env=environment,
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
 
     def supervise(self) -> None:
         def work() -> None:
@@ -108,7 +118,7 @@ class Processes:
                 if self._restarts[worker] < RESTARTS and (killed or not only_killed):
                     self._restarts[worker] += 1
                     log.warning("%s It is started again.", self.last_death)
-                    self._processes[worker] = self._start(worker)
+                    self.start(worker)
         return len(self._processes) < count
 
     def stop(self) -> None:
@@ -125,22 +135,3 @@ class Processes:
             return f"Worker {worker} was killed, perhaps by the system for lack of memory."
         output = (self._folder / f"{worker}.log").read_text(errors="replace")[-2000:]
         return f"Worker {worker} ended with status {status}. Its last output:\n{output}"
-
-
-def _start(scheduler: str, threads: int, gpus: int, folder: Path, worker: int) -> Process:
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    if gpus:
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        devices = visible.split(",") if visible else range(gpus)
-        environment["CUDA_VISIBLE_DEVICES"] = str(devices[worker % gpus]).strip()
-    arguments = map(str, (scheduler, worker, threads, folder))
-    with (folder / f"{worker}.log").open("wb") as output:
-        # In a session of its own, so that Ctrl-C reaches the client alone, which then stops it.
-        return subprocess.Popen(
-            [sys.executable, "-P", "-m", local_worker.__name__, *arguments],
-            env=environment,
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )

@@ -125,6 +125,7 @@ def test_the_settings_of_a_run_repeat_it_as_a_config(tmp_path):
     ("text", "message"),
     [
         (b"epochs = ", "Cannot read the config c.toml: Invalid value"),
+        pytest.param(b"#" * 2**21, "c.toml: it is longer than 1 MB", id="huge"),
         (b"\xff\xfee\x00", "Cannot read the config c.toml"),
         (b"weigth_decay = 1", "no setting 'weigth_decay' in c.toml. Did you mean weight_decay?"),
         (b"config = 'c.toml'", "no setting 'config' in c.toml"),

@@ -94,6 +94,7 @@ def test_values(read, name, text, value):
         ({"env": '{ "A;B" = "secret" }'}, r"a table of variables[^;]*$"),
         ({"train": 1}, r"write it as \[train\]"),
         ({"version": 2}, "has version 2, and this gnndask reads 1"),
+        ({"launcher": "slurm"}, 'Text needs quotes, as in launcher = "slurm"'),
         ({"workers": "two"}, "Cannot read the profile .*line 5"),
     ],
 )

@@ -8,7 +8,7 @@ from contextlib import suppress
 from distributed import LocalCluster
 
 from gnndask.cluster.launch import context, keys
-from gnndask.cluster.launch.context import Launch, Started
+from gnndask.cluster.launch.context import ClusterLaunch, Started
 from gnndask.cluster.launch.network import address_of
 from gnndask.cluster.launch.profile import Allocation
 from gnndask.errors import InputError, TrainingError
@@ -19,7 +19,7 @@ def describe(profile: Allocation) -> str:
     return shlex.join(_step(profile, context.new_name(), nodes, context.ADDRESS))
 
 
-def start(profile: Allocation, launch: Launch) -> Started:
+def start(profile: Allocation, launch: ClusterLaunch) -> Started:
     if not (nodes := os.environ.get("SLURM_JOB_NUM_NODES")):
         raise InputError("An srun profile runs inside an allocation: start it by sbatch or salloc.")
     context.require_program("srun", "Run it on a node of the allocation.")

@@ -37,7 +37,7 @@ def new_name() -> str:
 
 
 @dataclass(frozen=True)
-class Launch:
+class ClusterLaunch:
     """One launch of a cluster: its name, its deadline, and what to clean up."""
 
     stack: ExitStack  # unwound when the run ends
@@ -136,7 +136,7 @@ def shared_folder(profile: Shell, name: str) -> Path:
     return Path(os.path.expanduser(profile.folder), name).absolute()  # noqa: PTH111
 
 
-def share_keys(profile: Shell, launch: Launch) -> Security:
+def share_keys(profile: Shell, launch: ClusterLaunch) -> Security:
     """Makes the launch's folder, where workers find the keys and leave their logs."""
     folder = shared_folder(profile, launch.name)
     launch.at_exit("rm", "-f", "--", folder / keys.FILE)

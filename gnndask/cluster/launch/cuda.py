@@ -5,7 +5,7 @@ from typing import Any
 import dask
 
 from gnndask.cluster.launch import context, worker
-from gnndask.cluster.launch.context import Launch, Started
+from gnndask.cluster.launch.context import ClusterLaunch, Started
 from gnndask.cluster.launch.network import LOOPBACK
 from gnndask.cluster.launch.profile import Cuda
 from gnndask.errors import InputError
@@ -17,7 +17,7 @@ def describe(profile: Cuda) -> str:
     return f"dask_cuda.LocalCUDACluster({arguments})"
 
 
-def start(profile: Cuda, launch: Launch) -> Started:
+def start(profile: Cuda, launch: ClusterLaunch) -> Started:
     package = context.require_package("dask_cuda", "dask-cuda")
     gpus = gpus_here(required=True)
     if profile.workers and profile.workers > gpus:

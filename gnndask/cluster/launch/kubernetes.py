@@ -19,7 +19,7 @@ import yaml
 from distributed import Security
 
 from gnndask.cluster.launch import context, keys
-from gnndask.cluster.launch.context import Launch, Started
+from gnndask.cluster.launch.context import ClusterLaunch, Started
 from gnndask.cluster.launch.network import LOOPBACK
 from gnndask.cluster.launch.profile import Kubernetes
 from gnndask.errors import InputError, TrainingError
@@ -40,7 +40,7 @@ def describe(profile: Kubernetes) -> str:
     return note + yaml.safe_dump(manifest(profile, name), sort_keys=False).rstrip()
 
 
-def start(profile: Kubernetes, launch: Launch) -> Started:
+def start(profile: Kubernetes, launch: ClusterLaunch) -> Started:
     context.require_program("kubectl", "Install it, and point it at your cluster.")
     name, resources, security = launch.name, [manifest(profile, launch.name)], Security(False)
     if profile.tls:
@@ -126,7 +126,7 @@ class Pods:
         counts = (f"{count} {state}" for state, count in sorted(self._states.items()))
         return ", ".join(counts) or "no pods; is Dask's operator running?"
 
-    def wait_for_scheduler(self, launch: Launch) -> None:
+    def wait_for_scheduler(self, launch: ClusterLaunch) -> None:
         said = None
         while (status := self.status()) and not self._states["scheduler ready"]:
             if launch.elapsed > launch.seconds:
@@ -195,7 +195,7 @@ def _run(command: list[str], text: str = "") -> str:
     return done.stdout
 
 
-def _forward_scheduler(forward: list[str], launch: Launch) -> int:
+def _forward_scheduler(forward: list[str], launch: ClusterLaunch) -> int:
     """The port on this machine's loopback that leads to the scheduler."""
     # A file, since kubectl prints a line for each connection, and would fill a pipe.
     output = launch.stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
@@ -210,7 +210,7 @@ def _forward_scheduler(forward: list[str], launch: Launch) -> int:
         time.sleep(0.1)
 
 
-def _forward_dashboard(forward: list[str], launch: Launch, port: int) -> int:
+def _forward_dashboard(forward: list[str], launch: ClusterLaunch, port: int) -> int:
     """Forward the dashboard to loopback, by a kubectl of its own that restarts if it ends.
 
     One failed connection ends kubectl with all its ports, and browsers often break theirs off.
@@ -222,7 +222,9 @@ def _forward_dashboard(forward: list[str], launch: Launch, port: int) -> int:
     return near
 
 
-def _keep_running(command: list[str], output: Any, launch: Launch) -> subprocess.Popen[bytes]:
+def _keep_running(
+    command: list[str], output: Any, launch: ClusterLaunch
+) -> subprocess.Popen[bytes]:
     process = subprocess.Popen(
         ["/bin/sh", "-c", UNTIL_INPUT_ENDS, "sh", *command],
         stdin=subprocess.PIPE,

@@ -13,7 +13,7 @@ from gnndask.cluster.connect import dask_silenced
 from gnndask.cluster.heartbeat_monitor import running_workers
 from gnndask.cluster.launch import allocation, cuda, kubernetes, queues, ssh
 from gnndask.cluster.launch.cleanup import exit_commands
-from gnndask.cluster.launch.context import Launch, Started
+from gnndask.cluster.launch.context import ClusterLaunch, Started
 from gnndask.cluster.launch.profile import Allocation, Cuda, Kubernetes, Profile, Queue, Remote, Ssh
 from gnndask.errors import TrainingError
 
@@ -42,7 +42,7 @@ def launched(profile: Profile, seconds: float) -> Iterator[Client]:
     if isinstance(profile, Remote) and not profile.tls:
         log.warning("With tls = false, whoever reaches this cluster's ports can run code as you.")
     with dask_silenced(), exit_commands() as at_exit, ExitStack() as stack:
-        launch = Launch(stack, at_exit, seconds)
+        launch = ClusterLaunch(stack, at_exit, seconds)
         started = MODULES[type(profile)].start(profile, launch)
         # Dask would name the scheduler's own host, where the dashboard does not listen.
         link = f"http://{started.dashboard}/status"
@@ -54,7 +54,7 @@ def launched(profile: Profile, seconds: float) -> Iterator[Client]:
         yield started.client
 
 
-def wait_for_workers(started: Started, needed: int, launch: Launch) -> None:
+def wait_for_workers(started: Started, needed: int, launch: ClusterLaunch) -> None:
     said, said_at = "", 0.0
     while (joined := len(running_workers(started.client))) < needed:
         status = started.status()

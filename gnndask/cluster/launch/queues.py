@@ -17,7 +17,7 @@ import dask
 from distributed.core import Status
 
 from gnndask.cluster.launch import context
-from gnndask.cluster.launch.context import Launch, Started
+from gnndask.cluster.launch.context import ClusterLaunch, Started
 from gnndask.cluster.launch.network import address_of
 from gnndask.cluster.launch.profile import Queue
 from gnndask.cluster.launch.values import WORD
@@ -45,7 +45,7 @@ def describe(profile: Queue) -> str:
     return f"{job.job_script()}# Jobs like this one, for {job.submit_command}: {jobs}"
 
 
-def start(profile: Queue, launch: Launch) -> Started:
+def start(profile: Queue, launch: ClusterLaunch) -> Started:
     cluster_class, options = _cluster_class(profile), _job_options(profile, launch.name)
     advice = f"Run it where jobs are submitted to {profile.launcher.upper()}."
     context.require_program(cluster_class.job_cls.submit_command, advice)
@@ -79,7 +79,7 @@ class Jobs:
 
     cluster: Any
 
-    def __init__(self, profile: Queue, launch: Launch) -> None:
+    def __init__(self, profile: Queue, launch: ClusterLaunch) -> None:
         self.wanted = profile.workers // profile.workers_per_job
         self._profile, self._launch = profile, launch
         self._folder = context.shared_folder(profile, launch.name)

@@ -21,7 +21,7 @@ from distributed import Security, SSHCluster
 from gnndask.cluster import openssl
 from gnndask.cluster.heartbeat_monitor import in_background
 from gnndask.cluster.launch import context, keys, ssh_host
-from gnndask.cluster.launch.context import Launch, Started
+from gnndask.cluster.launch.context import ClusterLaunch, Started
 from gnndask.cluster.launch.network import LOOPBACK
 from gnndask.cluster.launch.profile import Ssh
 from gnndask.errors import InputError, TrainingError
@@ -39,7 +39,7 @@ def describe(profile: Ssh) -> str:
     return f"distributed.SSHCluster(\n{listed})"
 
 
-def start(profile: Ssh, launch: Launch) -> Started:
+def start(profile: Ssh, launch: ClusterLaunch) -> Started:
     asyncssh = context.require_package("asyncssh", "ssh")
     pair, path = keys.new_keys() if profile.tls else (), _key_path(profile, launch.name)
     security = Security(**keys.security_options(*pair)) if pair else Security(False)
@@ -69,7 +69,7 @@ def start(profile: Ssh, launch: Launch) -> Started:
 class Hosts:
     """A connection to each host, which keeps the keys there for as long as it lasts."""
 
-    def __init__(self, profile: Ssh, launch: Launch) -> None:
+    def __init__(self, profile: Ssh, launch: ClusterLaunch) -> None:
         self._profile, self._launch = profile, launch
         self._connections: dict[str, Any] = {}
         self._keepers: list[Any] = []

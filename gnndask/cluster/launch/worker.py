@@ -74,39 +74,31 @@ def own_gpu(local_rank: int, count: int) -> str:
     return devices[local_rank]
 
 
-def parse(words: list[str]) -> argparse.Namespace:
+def parse(words: list[str]) -> dict[str, Any]:
     """Parse the flags of `dask worker`, since dask-jobqueue writes some of them."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scheduler")
-    parser.add_argument("--nworkers", type=int, default=1)
-    parser.add_argument("--nthreads", type=int)
+    parser.add_argument("--nworkers", dest="count", type=int, default=1)
+    parser.add_argument("--nthreads", dest="threads", type=int)
+    parser.add_argument("--memory-limit", dest="memory")
+    parser.add_argument("--tls-key", dest="keys")
     parser.add_argument("--gpu", action="store_true")
-    for flag in ("name", "memory-limit", "interface", "local-directory", "tls-key"):
+    for flag in ("name", "interface", "local-directory"):
         parser.add_argument(f"--{flag}")
-    for flag in ("protocol", "death-timeout", "tls-ca-file", "tls-cert"):
-        parser.add_argument(f"--{flag}", help="Follows from the others.")
-    return parser.parse_args(words)
+    implied = "--protocol", "--death-timeout", "--tls-ca-file", "--tls-cert"
+    parser.add_argument(*implied, dest="implied", help="Follows from the others.")
+    return vars(parser.parse_args(words))
 
 
-async def serve(given: argparse.Namespace) -> None:
-    name = given.name or os.environ.get("SLURMD_NODENAME")
+async def serve(name: str | None, implied: str | None, **options: Any) -> None:
+    name = name or os.environ.get("SLURMD_NODENAME")
     nannies = [
-        nanny(
-            given.scheduler,
-            count=given.nworkers,
-            gpu=given.gpu,
-            threads=given.nthreads,
-            memory=given.memory_limit,
-            keys=given.tls_key,
-            name=f"{name}.{local_rank}" if name and local_rank else name,
-            interface=given.interface,
-            local_directory=given.local_directory,
-        )
-        for local_rank in range(given.nworkers)
+        nanny(name=f"{name}.{local_rank}" if name and local_rank else name, **options)
+        for local_rank in range(options["count"])
     ]
     await asyncio.gather(*nannies)
     await asyncio.gather(*(each.finished() for each in nannies))
 
 
 if __name__ == "__main__":
-    asyncio.run(serve(parse(sys.argv[1:])))
+    asyncio.run(serve(**parse(sys.argv[1:])))
