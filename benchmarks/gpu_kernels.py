@@ -30,7 +30,7 @@ WIDTHS = (64, 128, 256)
 HEADS, HEAD_WIDTHS, SLOPE, RATE = 4, (40, 64), 0.2, 0.5
 CHECKED_ROWS = 200
 CLASSES = 47
-SCHEDULE_FIELDS = ("split_edges", "split_share", "sort_window")
+ROW_TASK_FIELDS = ("split_edges", "split_share", "sort_window")
 ROW_KERNEL_FIELDS = ("threads", "quads_per_thread", "reduction_blocks")
 AGGREGATION_FIELDS = ("vectors_per_lane", "rows_in_flight")
 NOISE = 0.02  # a shape has to win by more than this
@@ -63,7 +63,7 @@ class Workload:
     def edges(self) -> tuple[SparseRows, SparseRows]:
         """In-edges and out-edges, scheduled by the backend's present tuning."""
         backend, graph = self.backend, self.graph
-        schedule = tuple(getattr(backend.tuning, field) for field in SCHEDULE_FIELDS)
+        schedule = tuple(getattr(backend.tuning, field) for field in ROW_TASK_FIELDS)
         if schedule != self._schedule:
             incoming = backend.edges(graph.incoming, graph.nodes)
             outgoing = incoming if graph.symmetric else backend.edges(graph.outgoing, graph.nodes)

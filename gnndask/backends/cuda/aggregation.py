@@ -4,11 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gnndask.backends.cuda import arguments
-from gnndask.backends.cuda.arguments import PackedEpilogue, address, matrix, row_stride
+from gnndask.backends.cuda.arguments import (
+    PackedEpilogue,
+    address,
+    dropout,
+    ints,
+    matrix,
+    row_stride,
+)
 from gnndask.backends.cuda.gpu import Gpu
 from gnndask.backends.cuda.sources import Kernel
 from gnndask.backends.cuda.sparse_rows import EdgeKind, SparseRows
+from gnndask.backends.cuda.structs import pack
 from gnndask.backends.cuda.tuning import MIN_LANES, Tuning, blocks_for, lanes_for
 from gnndask.backends.cuda.vectors import Vector, vector_for
 from gnndask.backends.protocol import Array
@@ -56,11 +63,12 @@ def multiply_rows(
 
     tasks, joins = sparse.tasks_of(start, stop), sparse.joins_of(start, stop)
     variant = choose_variant(vector_for(dense, width), sparse.kind, width, gpu.tuning)
-    edges = (
+    edges = pack(
+        "Edges",
         address(sparse.sources, np.int32),
         address(sparse.weights, np.float32),
         address(sparse.pieces, np.int64),
-        arguments.dropout(sparse.input_rows, rate, number),
+        dropout(sparse.input_rows, rate, number),
         sparse.transposed,
     )
     pieces = matrix(gpu.scratch((len(sparse.pieces), round_up(width, 4)), np.float32))
@@ -72,14 +80,12 @@ def multiply_rows(
         threads,
         tasks,
         np.int32(len(tasks)),
-        np.array(edges, arguments.EDGES),
+        edges,
         dense,
         np.uint32(row_stride(dense) * dense.itemsize),
         pieces,
         target,
-        np.int32(start),
-        np.int32(rows),
-        np.int32(width),
+        *ints(start, rows, width),
         epilogue.struct,
         gpu.salt,
     )
@@ -92,8 +98,7 @@ def multiply_rows(
         np.int32(len(joins)),
         pieces,
         target,
-        np.int32(start),
-        np.int32(width),
+        *ints(start, width),
         epilogue.struct,
         gpu.salt,
     )

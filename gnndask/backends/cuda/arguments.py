@@ -1,101 +1,15 @@
-"""The structs that kernels take by value, and the checks of the arrays that they point to."""
+"""Packs arrays and epilogues as kernels take them, and checks the arrays' layouts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from gnndask.backends.cuda.structs import pack
 from gnndask.backends.dropout import threshold
 from gnndask.backends.epilogue import Code, EpilogueOp, Spread
 from gnndask.backends.protocol import BFLOAT16, Array
 from gnndask.plan.kernel_ops import MAX_EPILOGUE_OPS
-
-
-def _struct(**fields: object) -> np.dtype:
-    return np.dtype(list(fields.items()), align=True)
-
-
-LISTED_MAPS, LISTED_OPS = 16, 32
-SCALAR_WORDS = 64
-
-POINTER = np.uint64
-MATRIX = _struct(data=POINTER, stride=np.int64, is_bfloat16=np.int32, aligned=np.int32)
-FLOATS = _struct(data=POINTER, stride=np.int64)
-DROPOUT = _struct(input_rows=POINTER, number=np.uint32, threshold=np.uint32, scale=np.float32)
-EPILOGUE_OP = _struct(
-    code=np.int32,
-    spread=np.int32,
-    constant=np.float32,
-    operand=MATRIX,
-    index=POINTER,
-    dropout=DROPOUT,
-)
-EPILOGUE = _struct(count=np.int32, ops=(EPILOGUE_OP, (MAX_EPILOGUE_OPS,)))
-MAP = _struct(
-    source=MATRIX,
-    index=POINTER,
-    out=MATRIX,
-    start=np.int32,
-    rows=np.int32,
-    width=np.int32,
-    padded_width=np.int32,
-)
-MAP_LIST = _struct(
-    count=np.int32,
-    first_ops=(np.int32, (LISTED_MAPS + 1,)),
-    maps=(MAP, (LISTED_MAPS,)),
-    ops=(EPILOGUE_OP, (LISTED_OPS,)),
-)
-SCALARS = _struct(words=(np.uint32, (SCALAR_WORDS,)))
-EDGES = _struct(
-    sources=POINTER, weights=POINTER, pieces=POINTER, dropout=DROPOUT, transposed=np.int32
-)
-GATHERED = _struct(data=POINTER, row_bytes=np.uint32)
-SIDE = _struct(
-    neighbours=POINTER,
-    tasks=POINTER,
-    joins=POINTER,
-    task_of_row=POINTER,
-    piece_states=POINTER,
-    input_rows=POINTER,
-    rows=(GATHERED, (2,)),
-)
-COLUMNS = _struct(
-    width=np.int32,
-    heads=np.int32,
-    head_width=np.int32,
-    heads_per_sweep=np.int32,
-    group=np.int32,
-    tiles=np.int32,
-)
-ATTENTION = _struct(
-    slope=np.float32,
-    member_heads=np.int32,
-    first_head=np.int32,
-    numbers=POINTER,
-    salt=POINTER,
-    dropout=DROPOUT,
-)
-NEIGHBOURHOODS = _struct(
-    sides=(SIDE, (2,)),
-    side_count=np.int32,
-    start=np.int32,
-    rows=np.int32,
-    columns=COLUMNS,
-    own=(MATRIX, (3,)),
-    out=MATRIX,
-    attention=ATTENTION,
-)
-LOSS_BATCH = _struct(
-    outputs=FLOATS,
-    gradient=FLOATS,
-    splits=POINTER,
-    rows=np.int32,
-    width=np.int32,
-    group=np.int32,
-    scale=np.float32,
-    form=(np.float32, (2,)),
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,10 +23,10 @@ class PackedEpilogue:
 def pack_epilogue(ops: Sequence[EpilogueOp]) -> PackedEpilogue:
     if len(ops) > MAX_EPILOGUE_OPS:
         raise ValueError(f"an epilogue has at most {MAX_EPILOGUE_OPS} ops, not {len(ops)}")
-    struct = np.zeros((), EPILOGUE)
-    struct["count"] = len(ops)
+    epilogue = pack("Epilogue")
+    epilogue["count"] = len(ops)
     for position, op in enumerate(ops):
-        packed = struct["ops"][position]
+        packed = epilogue["ops"][position]
         packed["code"], packed["spread"] = op.code, op.spread
         packed["constant"] = op.constant
         if op.code == Code.DROPOUT:
@@ -121,7 +35,7 @@ def pack_epilogue(ops: Sequence[EpilogueOp]) -> PackedEpilogue:
             packed["operand"] = matrix(op.operand)
             if op.spread == Spread.FULL:
                 packed["index"] = address(op.index, np.int32)
-    return PackedEpilogue(struct, tuple(ops))
+    return PackedEpilogue(epilogue, tuple(ops))
 
 
 def as_argument(value: object) -> object:
@@ -136,26 +50,26 @@ def as_argument(value: object) -> object:
 
 
 def matrix(array: Array, whole_quads: bool = True) -> np.ndarray:
-    """Pack a MATRIX. `whole_quads` says that the kernel's loads begin at multiples of four."""
+    """Pack a Matrix. `whole_quads` says that the kernel's loads begin at multiples of four."""
     is_bfloat16 = array.dtype == BFLOAT16
     if not is_bfloat16 and array.dtype != np.float32:
         raise TypeError(f"expected float32 or bfloat16, not {array.dtype}")
     pointer, stride = array.data.ptr, row_stride(array)
     aligned = whole_quads and pointer % (4 * array.itemsize) == 0 and stride % 4 == 0
-    return np.array((pointer, stride, is_bfloat16, aligned), MATRIX)
+    return pack("Matrix", pointer, stride, is_bfloat16, aligned)
 
 
 def pinned_matrix(host: np.ndarray) -> np.ndarray:
-    """Pack a MATRIX of pinned memory, which kernels read over the bus at the host's address."""
+    """Pack a Matrix of pinned memory, which kernels read over the bus at the host's address."""
     pointer, stride = host.ctypes.data, host.shape[1]
     aligned = pointer % (4 * host.itemsize) == 0 and stride % 4 == 0
-    return np.array((pointer, stride, host.dtype == BFLOAT16, aligned), MATRIX)
+    return pack("Matrix", pointer, stride, host.dtype == BFLOAT16, aligned)
 
 
 def floats(array: Array | None) -> np.ndarray:
     if array is None:
-        return np.zeros((), FLOATS)
-    return np.array((typed(array, np.float32).data.ptr, row_stride(array)), FLOATS)
+        return pack("Floats")
+    return pack("Floats", typed(array, np.float32).data.ptr, row_stride(array))
 
 
 def ints(*values: int) -> list[np.int32]:
@@ -166,8 +80,7 @@ def ints(*values: int) -> list[np.int32]:
 def dropout(input_rows: Array | None, rate: float, number: int) -> np.ndarray:
     if input_rows is None and rate > 0:
         raise ValueError("dropout needs each row's number in the input")
-    fields = (address(input_rows, np.int32), number, threshold(rate), 1 / (1 - rate))
-    return np.array(fields, DROPOUT)
+    return pack("Dropout", address(input_rows, np.int32), number, threshold(rate), 1 / (1 - rate))
 
 
 def row_stride(array: Array) -> int:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from gnndask.backends.cuda.neighbourhoods import SOURCE_GRADIENT, share_columns
-from gnndask.backends.cuda.row_tasks import TASK, split_limit
+from gnndask.backends.cuda.row_tasks import split_limit
+from gnndask.backends.cuda.structs import struct
 from gnndask.backends.cuda.tuning import WARP, Tuning, blocks_for
 from gnndask.backends.protocol import Array, Attention, Side
 from gnndask.graph.graph import SPLITS, Adjacency
@@ -31,7 +32,7 @@ def hollow(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 def sparse_rows_bytes(rows: int, edges: int, weighted: bool, tuning: Tuning) -> int:
     """The device memory of a `SparseRows`, apart from its `input_rows`."""
     pieces = _most_pieces(edges, tuning)
-    tasks = [TASK.itemsize * count for count in (rows + pieces, pieces // 2, pieces)]
+    tasks = [struct("RowTask").itemsize * count for count in (rows + pieces, pieces // 2, pieces)]
     return sum(map(allocated, [*tasks, 4 * rows, *[4 * edges] * (1 + weighted)]))
 
 

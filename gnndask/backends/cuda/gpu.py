@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from gnndask.backends.cuda.arguments import SCALAR_WORDS, SCALARS, as_argument, contiguous
+from gnndask.backends.cuda.arguments import as_argument, contiguous
 from gnndask.backends.cuda.devices import require_gpu
 from gnndask.backends.cuda.recording import Call, Recording
 from gnndask.backends.cuda.sources import OPTIONS, Kernel, read_source
+from gnndask.backends.cuda.structs import pack
 from gnndask.backends.cuda.tuning import Tuning, blocks_for
 from gnndask.backends.protocol import Array, Mark
 from gnndask.errors import InputError
@@ -22,6 +23,7 @@ from gnndask.errors import InputError
 Event = Any
 
 STORE_SCALARS = Kernel("map.cu", "store_scalars")
+SCALAR_WORDS = len(pack("Scalars")["words"])
 
 
 def bytes_in(array: Array) -> Array:
@@ -85,7 +87,7 @@ class Gpu:
         words = np.asarray(host, array.dtype).reshape(array.size).view(np.uint32)
         out = contiguous(array).reshape(-1).view(np.uint32)
         for first in range(0, len(words), SCALAR_WORDS):
-            part, scalars = words[first : first + SCALAR_WORDS], np.zeros((), SCALARS)
+            part, scalars = words[first : first + SCALAR_WORDS], pack("Scalars")
             scalars["words"][: len(part)] = part
             given = scalars, np.int32(len(part)), out[first:]
             self.launch(STORE_SCALARS, (1,), SCALAR_WORDS, *given)

@@ -1,17 +1,12 @@
 """Launches of the losses, and of the pooling of an ensemble's logits."""
 
+from functools import partialmethod
+
 import numpy as np
 
-from gnndask.backends.cuda.arguments import (
-    LOSS_BATCH,
-    address,
-    contiguous,
-    floats,
-    ints,
-    row_stride,
-    typed,
-)
+from gnndask.backends.cuda.arguments import address, contiguous, floats, ints, row_stride, typed
 from gnndask.backends.cuda.sources import Kernel
+from gnndask.backends.cuda.structs import pack
 from gnndask.backends.cuda.sums import SumKernels
 from gnndask.backends.cuda.tuning import blocks_for, lanes_for
 from gnndask.backends.protocol import METRIC_HEAD, Array
@@ -29,64 +24,41 @@ COLUMNS_PER_LANE = 8  # so that a row's shuffles are few beside its loads
 class LossKernels(SumKernels):
     """The part of `CudaBackend` that computes losses and pools an ensemble."""
 
-    def softmax_cross_entropy(
+    def _loss(
         self,
-        logits: Array,
-        labels: Array,
+        kernel: Kernel,
+        outputs: Array,
+        truth: Array,
         splits: Array,
         scale: float,
         gradient: Array | None,
         metric_sums: Array,
         weights: Array,
-        form: tuple[float, float] = (0.0, 0.0),
+        form: tuple[float, float] | None = None,
         predicted: Array | None = None,
     ) -> None:
-        batch = _batch(logits, splits, scale, gradient, form, COLUMNS_PER_LANE)
-        weights = contiguous(weights, np.float32)
-        own = contiguous(labels, np.int32), weights, floats(predicted), *_counted(metric_sums)
-        self._launch_loss(SOFTMAX_CROSS_ENTROPY, batch, own, metric_sums[:, :1])
+        """Runs a loss kernel, and adds its blocks' partial sums to `metric_sums`."""
+        (rows, width), weights = outputs.shape, contiguous(weights, np.float32)
+        if kernel is SOFTMAX_CROSS_ENTROPY:
+            given = [contiguous(truth, np.int32), weights, floats(predicted)]
+        else:
+            given = [floats(truth), weights]
+        if kernel is SQUARED_ERROR:
+            group, summed, form = lanes_for(width), METRIC_HEAD + 4 * width, form or (np.inf, 1.0)
+        else:  # it adds its counts itself, which leaves only the loss
+            group, summed, form = lanes_for(blocks_for(width, COLUMNS_PER_LANE)), 1, form or (0, 0)
+            given += [metric_sums, np.int64(row_stride(metric_sums))]
+        arrays = floats(outputs), floats(gradient), address(splits, np.uint8)
+        batch = pack("LossBatch", *arrays, rows, width, group, scale, form)
+        totals = typed(metric_sums, np.float64)[:, :summed]
+        if blocks := self._reduction_blocks(rows, group):
+            partials = self.scratch((len(SPLITS), blocks, summed), np.float64)
+            self.launch(kernel, (blocks,), self.tuning.threads, batch, *given, partials)
+            self._sum_terms(partials, totals, accumulate=True)
 
-    def binary_cross_entropy(
-        self,
-        logits: Array,
-        targets: Array,
-        splits: Array,
-        scale: float,
-        gradient: Array | None,
-        metric_sums: Array,
-        weights: Array,
-        form: tuple[float, float] = (0.0, 0.0),
-    ) -> None:
-        batch = _batch(logits, splits, scale, gradient, form, COLUMNS_PER_LANE)
-        own = floats(targets), contiguous(weights, np.float32), *_counted(metric_sums)
-        self._launch_loss(BINARY_CROSS_ENTROPY, batch, own, metric_sums[:, :1])
-
-    def squared_error(
-        self,
-        outputs: Array,
-        targets: Array,
-        splits: Array,
-        scale: float,
-        gradient: Array | None,
-        metric_sums: Array,
-        weights: Array,
-        form: tuple[float, float] = (np.inf, 1.0),
-    ) -> None:
-        batch = _batch(outputs, splits, scale, gradient, form, columns_per_lane=1)
-        own = floats(targets), contiguous(weights, np.float32)
-        summed = metric_sums[:, : METRIC_HEAD + 4 * outputs.shape[1]]
-        self._launch_loss(SQUARED_ERROR, batch, own, summed)
-
-    def _launch_loss(
-        self, kernel: Kernel, batch: np.ndarray, own: tuple[object, ...], summed: Array
-    ) -> None:
-        """Runs a loss kernel, and adds its blocks' partial sums to `summed`."""
-        blocks = self._reduction_blocks(int(batch["rows"]), int(batch["group"]))
-        if blocks == 0:
-            return
-        partials = self.scratch((len(SPLITS), blocks, summed.shape[1]), np.float64)
-        self.launch(kernel, (blocks,), self.tuning.threads, batch, *own, partials)
-        self._sum_terms(partials, typed(summed, np.float64), accumulate=True)
+    softmax_cross_entropy = partialmethod(_loss, SOFTMAX_CROSS_ENTROPY)
+    binary_cross_entropy = partialmethod(_loss, BINARY_CROSS_ENTROPY)
+    squared_error = partialmethod(_loss, SQUARED_ERROR)
 
     def pool_members(self, logits: Array, out: Array, exclusive: bool) -> None:
         rows, classes = out.shape
@@ -94,21 +66,3 @@ class LossKernels(SumKernels):
         kernel = POOL_SOFTMAXES if exclusive else POOL_SIGMOIDS
         sizes = ints(rows, classes, logits.shape[1] // classes, group)
         self.launch_rows(kernel, rows, floats(logits), floats(out), *sizes, lanes=group)
-
-
-def _batch(
-    outputs: Array,
-    splits: Array,
-    scale: float,
-    gradient: Array | None,
-    form: tuple[float, float],
-    columns_per_lane: int,
-) -> np.ndarray:
-    rows, width = outputs.shape
-    group = lanes_for(blocks_for(width, columns_per_lane))
-    arrays = floats(outputs), floats(gradient), address(splits, np.uint8)
-    return np.array((*arrays, rows, width, group, scale, form), LOSS_BATCH)
-
-
-def _counted(metric_sums: Array) -> tuple[Array, np.int64]:
-    return typed(metric_sums, np.float64), np.int64(row_stride(metric_sums))

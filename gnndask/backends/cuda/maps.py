@@ -3,11 +3,6 @@
 import numpy as np
 
 from gnndask.backends.cuda.arguments import (
-    LISTED_MAPS,
-    LISTED_OPS,
-    MAP,
-    MAP_LIST,
-    MATRIX,
     PackedEpilogue,
     address,
     matrix,
@@ -16,6 +11,7 @@ from gnndask.backends.cuda.arguments import (
 )
 from gnndask.backends.cuda.gpu import Gpu
 from gnndask.backends.cuda.sources import Kernel
+from gnndask.backends.cuda.structs import pack
 from gnndask.backends.cuda.tuning import MAP_COLUMNS, blocks_for
 from gnndask.backends.protocol import Array
 
@@ -34,9 +30,9 @@ def only_slab(slabs: Array) -> Array:
 
 def pack_map(source: Array, out: Array | None, start: int, index: Array | None) -> np.ndarray:
     rows, padded_width = (source if out is None else out).shape
-    target = np.zeros((), MATRIX) if out is None else matrix(out)
+    target = pack("Matrix") if out is None else matrix(out)
     sizes = start, rows, source.shape[1], padded_width
-    return np.array((matrix(source), address(index, np.int32), target, *sizes), MAP)
+    return pack("Map", matrix(source), address(index, np.int32), target, *sizes)
 
 
 class MapKernels(Gpu):
@@ -76,10 +72,10 @@ class MapKernels(Gpu):
     def _add_to_list(self, packed: np.ndarray, ops: np.ndarray) -> None:
         if (listed := self._list) is not None:
             taken = listed["first_ops"][listed["count"]]
-            if listed["count"] == LISTED_MAPS or taken + len(ops) > LISTED_OPS:
+            if listed["count"] == len(listed["maps"]) or taken + len(ops) > len(listed["ops"]):
                 self._flush()
         if (listed := self._list) is None:
-            listed = self._list = np.zeros((), MAP_LIST)
+            listed = self._list = pack("MapList")
         count = int(listed["count"])
         first = listed["first_ops"][count]
         listed["maps"][count], listed["ops"][first : first + len(ops)] = packed, ops

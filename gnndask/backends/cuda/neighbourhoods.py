@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gnndask.backends.cuda import arguments
-from gnndask.backends.cuda.arguments import address, ints, matrix, row_stride, typed
+from gnndask.backends.cuda.arguments import address, dropout, ints, matrix, row_stride, typed
 from gnndask.backends.cuda.gpu import Gpu
 from gnndask.backends.cuda.sources import Kernel
+from gnndask.backends.cuda.structs import pack
 from gnndask.backends.cuda.tuning import MIN_LANES, Tuning, blocks_for, lanes_for
 from gnndask.backends.cuda.vectors import FLOAT32_VECTOR, RAGGED_VECTOR, Vector, vector_for
 from gnndask.backends.protocol import Array, Attention, Side
@@ -105,7 +105,7 @@ class NeighbourhoodKernels(Gpu):
         aligned = whole_quads and vectors == {FLOAT32_VECTOR}
         kernel = reduction.kernel(FLOAT32_VECTOR if aligned else RAGGED_VECTOR)
 
-        job = np.zeros((), arguments.NEIGHBOURHOODS)
+        job = pack("Neighbourhoods")
         job["start"], job["rows"], job["columns"] = start, len(out), columns
         for position, array in enumerate(own):
             job["own"][position] = matrix(typed(array, np.float32), whole_quads)
@@ -142,10 +142,8 @@ class NeighbourhoodKernels(Gpu):
 
     def _pack_attention(self, how: Attention) -> np.ndarray:
         numbers = address(self.table(how.numbers), np.uint32) if how.rate > 0 else 0
-        dropout = arguments.dropout(how.input_rows, how.rate, 0)
-        salt = address(self.salt, np.uint64)
-        fields = how.slope, how.member_heads, how.first_head, numbers, salt, dropout
-        return np.array(fields, arguments.ATTENTION)
+        salt, drops = address(self.salt, np.uint64), dropout(how.input_rows, how.rate, 0)
+        return pack("Attention", how.slope, how.member_heads, how.first_head, numbers, salt, drops)
 
 
 def _check_rows(
@@ -164,7 +162,7 @@ def _check_rows(
 
 
 def _pack_side(side: Side, piece_states: Array) -> np.ndarray:
-    packed, edges = np.zeros((), arguments.SIDE), side.edges
+    packed, edges = pack("Side"), side.edges
     packed["neighbours"] = address(edges.sources, np.int32)
     packed["tasks"] = address(edges.tasks, np.int64)
     packed["joins"] = address(edges.joins, np.int64)

@@ -9,18 +9,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gnndask.backends.cuda.structs import struct
 from gnndask.backends.cuda.tuning import Tuning, blocks_for
-
-TASK = np.dtype([("first", np.int64), ("count", np.int32), ("target", np.int32)])
 
 
 @dataclass(frozen=True, eq=False)
 class RowTasks:
     """The units of work that a sparse matrix's rows are cut into, on the host."""
 
-    tasks: np.ndarray  # TASK: a run of edges, and the row or ~piece that takes their sum
-    joins: np.ndarray  # TASK: a run of pieces, and the long row that takes their sum
-    pieces: np.ndarray  # TASK: each piece's run of edges, and its row
+    tasks: np.ndarray  # RowTask: a run of edges, and the row or ~piece that takes their sum
+    joins: np.ndarray  # RowTask: a run of pieces, and the long row that takes their sum
+    pieces: np.ndarray  # RowTask: each piece's run of edges, and its row
     task_of_row: np.ndarray  # int32 [rows]: a short row's task, or ~join for a long one
     window: int
     window_starts: np.ndarray  # [windows + 1]: each window's first task
@@ -76,6 +75,6 @@ def cut_into_tasks(offsets: np.ndarray, tuning: Tuning) -> RowTasks:
 
 
 def _tasks(first: np.ndarray, count: np.ndarray, target: np.ndarray) -> np.ndarray:
-    tasks = np.empty(len(first), TASK)
+    tasks = np.empty(len(first), struct("RowTask"))
     tasks["first"], tasks["count"], tasks["target"] = first, count, target
     return tasks

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+KERNELS = files("gnndask.backends.cuda") / "kernels"
 OPTIONS = ("--std=c++17",)
 C_TYPES = {np.dtype(np.float32): "float", np.dtype(np.float64): "double"}
 
@@ -27,7 +28,7 @@ def read_source(*names: str) -> str:
         if name in seen:
             return ""
         seen.add(name)
-        text = (files("gnndask.backends.cuda") / "kernels" / name).read_text(encoding="utf-8")
+        text = (KERNELS / name).read_text(encoding="utf-8")
         lines = [f'#line 1 "{name}"']
         for number, line in enumerate(text.splitlines(), start=1):
             if header := re.fullmatch(r'#include "(.+)"', line):

@@ -30,7 +30,7 @@ class SparseRows:
     weights: Array | None
     input_rows: Array | None
     transposed: bool
-    # As in `RowTasks`. A TASK record is a row of two int64, since CuPy has no structured arrays.
+    # As in `RowTasks`. A RowTask is a row of two int64, since CuPy has no structured arrays.
     tasks: Array
     joins: Array
     pieces: Array

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from gnndask.backends.cuda.arguments import MATRIX, PackedEpilogue, contiguous, matrix, row_stride
+from gnndask.backends.cuda.arguments import PackedEpilogue, contiguous, matrix, row_stride
 from gnndask.backends.cuda.maps import NO_EPILOGUE, MapKernels, pack_map
 from gnndask.backends.cuda.sources import C_TYPES, Kernel
+from gnndask.backends.cuda.structs import pack
 from gnndask.backends.cuda.tuning import MAP_COLUMNS, WARP, blocks_for, lanes_for
 from gnndask.backends.protocol import Array
 
@@ -57,7 +58,7 @@ class SumKernels(MapKernels):
             packed,
             epilogue.struct,
             self.salt,
-            np.zeros((), MATRIX) if y is None or matrix(y) == matrix(x) else matrix(y),
+            pack("Matrix") if y is None or matrix(y) == matrix(x) else matrix(y),
             np.int32(group),
             partials,
         )

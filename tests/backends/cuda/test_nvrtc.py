@@ -12,19 +12,18 @@ import pytest
 
 from gnndask.backends.cuda import (
     aggregation,
-    arguments,
     backend,
     gpu,
     losses,
     maps,
     neighbourhoods,
-    row_tasks,
     scores,
     sums,
 )
 from gnndask.backends.cuda.aggregation import choose_variant
 from gnndask.backends.cuda.sources import OPTIONS, Kernel, read_source
 from gnndask.backends.cuda.sparse_rows import EdgeKind
+from gnndask.backends.cuda.structs import struct
 from gnndask.backends.cuda.tuning import CHOICES, MAP_COLUMNS, Tuning
 from gnndask.backends.cuda.vectors import (
     BFLOAT16_VECTOR,
@@ -156,25 +155,11 @@ def test_reductions_load_sixteen_bytes_at_a_time_and_use_no_atomics(reduction):
 
 
 def test_python_and_cuda_agree_on_structs_and_codes():
-    structs = {
-        "Matrix": arguments.MATRIX,
-        "Dropout": arguments.DROPOUT,
-        "EpilogueOp": arguments.EPILOGUE_OP,
-        "Epilogue": arguments.EPILOGUE,
-        "Map": arguments.MAP,
-        "MapList": arguments.MAP_LIST,
-        "Scalars": arguments.SCALARS,
-        "AdamScalars": np.dtype([(name, np.float32) for name in AdamScalars._fields]),
-        "SgdScalars": np.dtype([(name, np.float32) for name in SgdScalars._fields]),
-        "Edges": arguments.EDGES,
-        "Floats": arguments.FLOATS,
-        "LossBatch": arguments.LOSS_BATCH,
-        "Gathered": arguments.GATHERED,
-        "Side": arguments.SIDE,
-        "Columns": arguments.COLUMNS,
-        "Attention": arguments.ATTENTION,
-        "Neighbourhoods": arguments.NEIGHBOURHOODS,
-        "RowTask": row_tasks.TASK,
+    names = "Matrix Dropout EpilogueOp Epilogue Map MapList Scalars Edges Floats LossBatch Gathered"
+    names += " Side Columns Attention Neighbourhoods RowTask"
+    structs = {name: struct(name) for name in names.split()} | {
+        each.__name__: np.dtype([(name, np.float32) for name in each._fields])
+        for each in (AdamScalars, SgdScalars)
     }
     facts = [
         f"{member.name} == {member.value}"
@@ -185,10 +170,10 @@ def test_python_and_cuda_agree_on_structs_and_codes():
     for reduction in REDUCTIONS:
         facts.append(f"sizeof({reduction.name}::State) == {4 * reduction.state}")
         facts.append(f"{reduction.name}::VECTORS == {reduction.vectors}")
-    for struct, dtype in structs.items():
-        facts.append(f"sizeof({struct}) == {dtype.itemsize}")
+    for name, dtype in structs.items():
+        facts.append(f"sizeof({name}) == {dtype.itemsize}")
         for field, (field_type, offset) in dtype.fields.items():
-            facts.append(f"__INTADDR__(&(({struct}*)0)->{field}) == {offset}")
-            facts.append(f"sizeof({struct}::{field}) == {field_type.itemsize}")
+            facts.append(f"__INTADDR__(&(({name}*)0)->{field}) == {offset}")
+            facts.append(f"sizeof({name}::{field}) == {field_type.itemsize}")
     checks = "".join(f'static_assert({fact}, "{fact}");\n' for fact in facts)
     assert compile_source(read_source(*FILES) + checks).cubin_bytes

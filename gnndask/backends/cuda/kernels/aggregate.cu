@@ -9,7 +9,6 @@
 
 enum EdgeKind { UNWEIGHTED, WEIGHTED, FEATURES };
 
-// Mirrored by EDGES in arguments.py.
 struct Edges {
     const int* sources;
     const float* weights;

@@ -5,7 +5,6 @@
 // In device memory, so that a launch's arguments are the same in every pass.
 using Salt = const uint64*;
 
-// Mirrored by DROPOUT in arguments.py.
 struct Dropout {
     const int* input_rows;
     unsigned number;

@@ -8,7 +8,6 @@ enum Code : int { ADD, MULTIPLY, RELU_GRADIENT, SCALE, SHIFT, RELU, SIGMOID, RSQ
 enum Spread : int { FULL, BATCH, PER_COLUMN, PER_ROW };
 constexpr int MAX_EPILOGUE_OPS = 12;
 
-// Mirrored by EPILOGUE_OP and EPILOGUE in arguments.py.
 struct EpilogueOp {
     Code code;
     Spread spread;

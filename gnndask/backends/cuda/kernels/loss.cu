@@ -5,7 +5,7 @@
 #include "softmax.cuh"
 #include "metric_sums.cuh"
 
-// What every loss is given. Mirrored by LOSS_BATCH in arguments.py.
+// What every loss is given.
 struct LossBatch {
     Floats outputs;
     Floats gradient;  // may be null

@@ -21,7 +21,7 @@ __global__ void __launch_bounds__(MAX_THREADS) map_rows(
 
 constexpr int LISTED_MAPS = 16, LISTED_OPS = 32;
 
-// Mirrored by MAP_LIST in arguments.py. A kernel's arguments are at most 4 KiB.
+// A kernel's arguments are at most 4 KiB.
 struct MapList {
     int count;
     int first_ops[LISTED_MAPS + 1];
@@ -41,7 +41,6 @@ __global__ void __launch_bounds__(MAX_THREADS) map_list(
 
 constexpr int SCALAR_WORDS = 64;
 
-// Mirrored by SCALARS in arguments.py.
 struct Scalars {
     unsigned words[SCALAR_WORDS];
 };

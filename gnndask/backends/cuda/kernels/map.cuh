@@ -5,7 +5,6 @@
 
 constexpr int MAP_QUADS = 2;  // that a thread handles at once
 
-// Mirrored by MAP in arguments.py.
 struct Map {
     Matrix source;
     const int* index;

@@ -36,7 +36,6 @@ __device__ __forceinline__ void update(Numbers<COUNT>& numbers, Function functio
     for (int i = 0; i < COUNT; ++i) numbers.at[i] = function(numbers.at[i], i);
 }
 
-// Mirrored by MATRIX in arguments.py.
 struct Matrix {
     void* data;
     int64 stride;  // in elements
@@ -44,7 +43,7 @@ struct Matrix {
     int aligned;  // whether every row starts on a multiple of four elements
 };
 
-// A matrix that is always float32. Mirrored by FLOATS in arguments.py.
+// A matrix that is always float32.
 struct Floats {
     float* data;
     int64 stride;

@@ -13,7 +13,6 @@
 
 constexpr int IN_FLIGHT = 4;  // neighbours that a lane asks for at once; no group has fewer lanes
 
-// The structs from here to Neighbourhoods are mirrored in arguments.py.
 struct Gathered {
     const char* data;
     unsigned row_bytes;

@@ -2,7 +2,6 @@
 #pragma once
 #include "matrix.cuh"
 
-// Mirrored by TASK in row_tasks.py.
 struct alignas(16) RowTask {
     int64 first;
     int count;
