@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from gnndask.backends import disk_offload, host_memory
-from gnndask.backends.cuda import offload_space as cuda_offload_space
+from gnndask.backends.cuda import relayed_offload
 from gnndask.backends.epilogue import Code, EpilogueOp
 from gnndask.backends.protocol import BFLOAT16, RowIndex
 from gnndask.errors import InputError
@@ -25,7 +25,7 @@ ROW_BYTES = 4 * WIDTH
 def small_host(monkeypatch):
     """A GPU's offload space is then in a file too. Every large copy is made in several parts."""
     monkeypatch.setattr(host_memory, "available_bytes", lambda: 0)
-    monkeypatch.setattr(cuda_offload_space, "RELAYED_BYTES", 70)
+    monkeypatch.setattr(relayed_offload, "PART_BYTES", 70)
     monkeypatch.setattr(disk_offload, "LARGEST_SPAN", 70)
 
 

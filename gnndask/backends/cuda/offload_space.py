@@ -6,18 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import numpy as np
-
 from gnndask.backends import host_memory
-from gnndask.backends.cuda.gpu import Gpu, bytes_in
 from gnndask.backends.cuda.maps import MapKernels
 from gnndask.backends.cuda.pinned_offload import PinnedOffload
-from gnndask.backends.cuda.relay import Relay
+from gnndask.backends.cuda.relayed_offload import RelayedOffload
 from gnndask.backends.disk_offload import DiskOffload
-from gnndask.backends.protocol import Array, OffloadSpace, RowIndex
+from gnndask.backends.protocol import OffloadSpace
 
 PINNED_SHARE = 0.5  # of what the host has available: pinned pages can never be reclaimed
-RELAYED_BYTES = 8 << 20  # at a time, between the device and the file
 
 
 def open_offload(
@@ -48,35 +44,3 @@ def _pinning_lock() -> Iterator[None]:
         yield
     finally:
         os.close(folder)
-
-
-class RelayedOffload:
-    """A GPU's offload space in a file, which is written and read while kernels run."""
-
-    def __init__(self, gpu: Gpu, disk: DiskOffload) -> None:
-        self._disk, self._relay = disk, Relay(gpu, RELAYED_BYTES)
-
-    def put(self, array: Array, offset: int) -> None:
-        disk = self._disk
-        self._relay.from_device(bytes_in(array), lambda part, at: disk.put(part, offset + at))
-
-    def put_from_host(self, host: np.ndarray, offset: int) -> None:
-        self._relay.finish()
-        self._disk.put(host, offset)
-
-    def get(self, array: Array, offset: int) -> None:
-        self._relay.finish()
-        self._relay.to_device(bytes_in(array), lambda part, at: self._disk.get(part, offset + at))
-
-    def get_to_host(self, host: np.ndarray, offset: int) -> None:
-        self._relay.finish()
-        self._disk.get(host, offset)
-
-    def get_rows(self, array: Array, offset: int, index: RowIndex) -> None:
-        self._relay.finish()
-        self._relay.to_device(
-            array, lambda part, at: self._disk.get_rows(part, offset, index.cut(at, at + len(part)))
-        )
-
-    def expect(self, offset: int, nbytes: int) -> None:
-        self._disk.expect(offset, nbytes)

@@ -10,8 +10,8 @@ import pytest
 
 from gnndask.backends import host_memory
 from gnndask.backends.cuda.backend import CudaBackend
-from gnndask.backends.cuda.offload_space import RelayedOffload
 from gnndask.backends.cuda.pinned_offload import PinnedOffload
+from gnndask.backends.cuda.relayed_offload import RelayedOffload
 from gnndask.backends.disk_offload import DiskOffload
 from gnndask.backends.protocol import RowIndex
 from gnndask.errors import TrainingError
