@@ -3,12 +3,11 @@
 import sys
 
 from gnndask.errors import InputError
-from gnndask.systems import refuse_windows
 
 
 def main() -> None:
     try:
-        refuse_windows()  # before the commands are imported, which may fail there
+        import gnndask.training  # noqa: F401  # it refuses Windows, where the commands may not load
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

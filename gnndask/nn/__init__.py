@@ -1,47 +1,9 @@
 """Write a model with these functions. Its gradients follow from them."""
 
-from gnndask.nn.functional import (
-    add,
-    aggregate,
-    attend,
-    batch_norm,
-    by_type,
-    concatenate,
-    dropout,
-    embedding,
-    layer_norm,
-    leaky_relu,
-    linear,
-    matmul,
-    multiply,
-    node_types,
-    parameter,
-    relu,
-    sigmoid,
-    tanh,
-)
+from gnndask.nn import functional
+from gnndask.nn.functional import *  # noqa: F403
 from gnndask.nn.network import Model
 from gnndask.nn.value import Value
 
-__all__ = [
-    "Model",
-    "Value",
-    "add",
-    "aggregate",
-    "attend",
-    "batch_norm",
-    "by_type",
-    "concatenate",
-    "dropout",
-    "embedding",
-    "layer_norm",
-    "leaky_relu",
-    "linear",
-    "matmul",
-    "multiply",
-    "node_types",
-    "parameter",
-    "relu",
-    "sigmoid",
-    "tanh",
-]
+__all__ = ["Model", "Value"]
+__all__ += functional.__all__

@@ -15,6 +15,27 @@ from gnndask.nn import ops
 from gnndask.nn.tracing import tracing
 from gnndask.nn.value import ALL_NODES, Nodes, Value, finite
 
+__all__ = [
+    "add",
+    "aggregate",
+    "attend",
+    "batch_norm",
+    "by_type",
+    "concatenate",
+    "dropout",
+    "embedding",
+    "layer_norm",
+    "leaky_relu",
+    "linear",
+    "matmul",
+    "multiply",
+    "node_types",
+    "parameter",
+    "relu",
+    "sigmoid",
+    "tanh",
+]
+
 Initialiser = Literal["glorot", "he", "normal", "uniform", "zeros", "ones"]
 Aggregation = Literal["sum", "mean", "gcn", "max", "min"]
 
