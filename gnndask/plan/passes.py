@@ -6,7 +6,7 @@ from functools import reduce
 
 from gnndask.errors import InputError
 from gnndask.nn import ops
-from gnndask.nn.losses import LOSSES
+from gnndask.nn.losses import LossOptions
 from gnndask.nn.network import Network
 from gnndask.nn.tasks import TASKS
 from gnndask.nn.value import ALL_NODES, Value, in_order
@@ -77,7 +77,7 @@ def evaluation_forward(network: Network, request: Request) -> Program:
     """The program that scores each member, and an ensemble's mean prediction after them."""
     task, members = request.graph.task, network.members
     pooled = network.logits
-    if len(members) > 1 and task == "regression":
+    if len(members) > 1 and TASKS[task].continuous:
         pooled = reduce(ops.Add(), members) * (1 / len(members))
     elif len(members) > 1:
         pooled = ops.PoolMembers(len(members), TASKS[task].exclusive)(network.logits)
@@ -95,8 +95,8 @@ def evaluation_forward(network: Network, request: Request) -> Program:
 
 def _loss(request: Request, scale: float | None) -> ops.Loss:
     task = request.graph.task
-    function = request.loss or LOSSES[TASKS[task].loss]()
-    return ops.Loss(task, scale, weights=request.loss_weights, form=function.scalars())
+    form = request.loss_form or LossOptions().loss_form(task)
+    return ops.Loss(task, scale, weights=request.loss_weights, form=form)
 
 
 def _unmarked(_: Value, value: Value) -> Value | None:

@@ -10,7 +10,6 @@ from scipy.sparse import issparse
 from gnndask.graph.graph import TRAIN, Graph
 from gnndask.graph.kinds import TaskName
 from gnndask.graph.reach import subset_sizes
-from gnndask.nn.losses import Loss
 
 
 class Rewrite(Flag):
@@ -66,7 +65,7 @@ class Request:
     alternate: bool = True  # every training pass is followed by an evaluation
     summed_loss: bool = False  # the gradient of the loss's sum, not of its mean
     drop_training: bool = False  # plan that pass, since it decides what is stored, then drop it
-    loss: Loss | None = None  # by default, the task's
+    loss_form: tuple[float, float] | None = None  # see `nn/losses.py`; by default, the task's
     loss_weights: tuple[float, ...] | None = None  # of the classes or outputs
     handed_gradient: bool = False  # the loss is the caller's, who hands over its gradient
     # Differentiate the model as it is evaluated, by its features too. Read no node out of reach.

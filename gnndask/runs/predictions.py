@@ -9,7 +9,7 @@ import numpy as np
 from gnndask.errors import InputError
 from gnndask.graph.kinds import TaskName
 from gnndask.graph.rows import row_blocks
-from gnndask.nn.tasks import TASKS
+from gnndask.nn.tasks import TASKS, Task
 from gnndask.runs.output_tables import OutputTable, matrix_columns
 
 _HEADER = "id(,prediction(,p_){}|(,prediction_)+)(,uncertainty(,std_)+)?"
@@ -43,19 +43,19 @@ class Predictions(dict[str, np.ndarray]):
         task: TaskName = "classes",
     ) -> None:
         """`logits` and `embeddings` hold the members side by side."""
-        self.task, self.classes = task, _class_values(class_names)
+        self.task, self._task, self.classes = task, TASKS[task], _class_values(class_names)
         self.members = logits.shape[1] // len(class_names)
         self.embeddings = embeddings
         self._ids = ids
         self._logits = logits.reshape(len(logits), self.members, len(class_names))
-        self.mean, self.std = _mean_and_spread(self._logits, task)
+        self.mean, self.std = _mean_and_spread(self._logits, self._task)
 
         super().__init__(id=ids)
-        if task == "classes":
+        if self._task.exclusive:
             self["prediction"] = self.classes[self.mean.argmax(axis=1)]
-        elif task == "multi-label":
+        elif not self._task.continuous:
             self["prediction"] = _listings(self.mean > 0.5, class_names)
-        if task != "regression":
+        if not self._task.continuous:
             self.update(matrix_columns("p_", class_names, self.mean))
         elif len(class_names) == 1:
             self["prediction"] = self.mean[:, 0]
@@ -68,14 +68,14 @@ class Predictions(dict[str, np.ndarray]):
     @property
     def probabilities(self) -> np.ndarray:
         """float64 [nodes, classes or labels]."""
-        if self.task == "regression":
+        if self._task.continuous:
             raise AttributeError("Regression gives no probabilities; its values are in `mean`.")
         return self.mean
 
     @property
     def member_outputs(self) -> np.ndarray:
         """[nodes, members, outputs]: each member's own. Probabilities are computed on each use."""
-        return self._logits if self.task == "regression" else _outputs(self._logits, self.task)
+        return self._logits if self._task.continuous else _outputs(self._logits, self._task)
 
     @property
     def member_embeddings(self) -> np.ndarray:
@@ -86,7 +86,7 @@ class Predictions(dict[str, np.ndarray]):
 
     def write(self, path: str | Path) -> None:
         """Write the columns as .csv or .parquet. Only earlier predictions are ever replaced."""
-        table = PREDICTIONS if self.task == "regression" else PROBABILITIES
+        table = PREDICTIONS if self._task.continuous else PROBABILITIES
         table.write(Path(path), self)
 
     def write_embeddings(self, path: str | Path) -> None:
@@ -108,15 +108,15 @@ def _class_values(names: Sequence[str]) -> np.ndarray:
     return np.array(names, object)
 
 
-def _outputs(logits: np.ndarray, task: TaskName) -> np.ndarray:
+def _outputs(logits: np.ndarray, task: Task) -> np.ndarray:
     """Probabilities or values, in float64: float32 would round confident nodes to a tie at 1."""
-    return TASKS[task].outputs(logits.astype(np.float64))
+    return task.outputs(logits.astype(np.float64))
 
 
-def _mean_and_spread(logits: np.ndarray, task: TaskName) -> tuple[np.ndarray, np.ndarray | None]:
+def _mean_and_spread(logits: np.ndarray, task: Task) -> tuple[np.ndarray, np.ndarray | None]:
     """The members' mean and standard deviation, by blocks of rows to bound the memory."""
     nodes, members, outputs = logits.shape
-    mean = np.empty((nodes, outputs), logits.dtype if task == "regression" else np.float64)
+    mean = np.empty((nodes, outputs), logits.dtype if task.continuous else np.float64)
     std = np.empty((nodes, outputs), np.float32) if members > 1 else None
     for rows in row_blocks(logits.shape):
         block = _outputs(logits[rows], task)

@@ -6,7 +6,7 @@ import numpy as np
 
 from gnndask.backends.protocol import METRIC_HEAD
 from gnndask.nn.metrics import METRICS, MetricSums
-from gnndask.nn.tasks import CLASSIFICATION, TASKS
+from gnndask.nn.tasks import TASKS
 
 LOSS, CORRECT, TOTAL = range(METRIC_HEAD)
 Scores = dict[str, float]
@@ -23,7 +23,7 @@ def scores(row: np.ndarray, task: str, chosen: str = "loss", ranked: float = mat
     """
     sums = _unpack(row, task)
     found = _usual(sums, task, chosen, ranked) if sums.total else {}
-    if task in CLASSIFICATION:
+    if not TASKS[task].continuous:
         found["correct"] = int(sums.correct)
     return found | {"total": int(sums.total)}
 
@@ -31,7 +31,7 @@ def scores(row: np.ndarray, task: str, chosen: str = "loss", ranked: float = mat
 def scores_by_output(row: np.ndarray, task: str) -> list[Scores]:
     """The scores of each class, label or target. A ratio of nothing to nothing is zero."""
     sums = _unpack(row, task)
-    if task not in CLASSIFICATION:
+    if TASKS[task].continuous:
         columns = sums.by_output.T[:, :, None]
         return [_usual(MetricSums(math.nan, 0, sums.total, column), task) for column in columns]
     return [

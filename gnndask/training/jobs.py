@@ -52,7 +52,7 @@ def make_job(model: Model, graph: Graph, settings: Settings) -> tuple[Job, np.nd
         evaluate=evaluate,
         outputs=ranked if evaluate and metric.of_ranking else (),
         alternate=settings.eval_every == 1,
-        loss=settings.loss_for(graph.task),
+        loss_form=settings.loss_form(graph.task),
         loss_weights=objective.loss_weights(graph, settings),
         type_batches=_type_batches(graph, settings),
     )
