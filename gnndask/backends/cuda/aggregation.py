@@ -13,6 +13,7 @@ from gnndask.backends.cuda.arguments import (
     row_stride,
 )
 from gnndask.backends.cuda.gpu import Gpu
+from gnndask.backends.cuda.maps import NO_EPILOGUE
 from gnndask.backends.cuda.sources import Kernel
 from gnndask.backends.cuda.sparse_rows import EdgeKind, SparseRows
 from gnndask.backends.cuda.structs import pack
@@ -46,9 +47,9 @@ def multiply_rows(
     dense: Array,
     out: Array,
     start: int,
-    epilogue: PackedEpilogue,
-    rate: float = 0.0,
-    number: int = 0,
+    rate: float,
+    number: int,
+    epilogue: PackedEpilogue = NO_EPILOGUE,
 ) -> None:
     """out = epilogue(dropout(sparse)[start : start + len(out)] · dense[:, : out's width])."""
     rows, width = out.shape

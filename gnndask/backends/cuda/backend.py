@@ -11,7 +11,7 @@ from gnndask.backends.cuda.aggregation import multiply_rows
 from gnndask.backends.cuda.arguments import PackedEpilogue, contiguous, ints, matrix, pack_epilogue
 from gnndask.backends.cuda.blas import Blas
 from gnndask.backends.cuda.losses import LossKernels
-from gnndask.backends.cuda.maps import NO_EPILOGUE, only_slab
+from gnndask.backends.cuda.maps import only_slab
 from gnndask.backends.cuda.neighbourhoods import NeighbourhoodKernels
 from gnndask.backends.cuda.offload_space import open_offload
 from gnndask.backends.cuda.scores import ScoreKernels
@@ -37,6 +37,7 @@ class CudaBackend(LossKernels, NeighbourhoodKernels, ScoreKernels):
     edges = upload_rows
     epilogue = staticmethod(pack_epilogue)
     open_offload = open_offload
+    sparse_matmul = multiply_rows
 
     def __init__(self, device: int = 0, tuning: Tuning | None = None, tf32: bool = False) -> None:
         super().__init__(device, tuning or Tuning())
@@ -65,7 +66,7 @@ class CudaBackend(LossKernels, NeighbourhoodKernels, ScoreKernels):
     def aggregate(
         self, edges: SparseRows, slabs: Array, out: Array, epilogue: PackedEpilogue, start: int
     ) -> None:
-        multiply_rows(self, edges, only_slab(slabs), out, start, epilogue)
+        multiply_rows(self, edges, only_slab(slabs), out, start, 0.0, 0, epilogue)
 
     def matmul(
         self, x: Array, weight: Array, out: Array, transposed: bool, wanted: Array | None = None
@@ -80,11 +81,6 @@ class CudaBackend(LossKernels, NeighbourhoodKernels, ScoreKernels):
             self.enqueue(call)
         elif clear:
             self.zero(out)
-
-    def sparse_matmul(
-        self, sparse: SparseRows, dense: Array, out: Array, start: int, rate: float, number: int
-    ) -> None:
-        multiply_rows(self, sparse, dense, out, start, NO_EPILOGUE, rate, number)
 
     def row_wise(self, name: str, settings: Sequence[float], *matrices: Array) -> None:
         rows, width = matrices[0].shape

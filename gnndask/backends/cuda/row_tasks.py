@@ -21,7 +21,6 @@ class RowTasks:
     joins: np.ndarray  # RowTask: a run of pieces, and the long row that takes their sum
     pieces: np.ndarray  # RowTask: each piece's run of edges, and its row
     task_of_row: np.ndarray  # int32 [rows]: a short row's task, or ~join for a long one
-    window: int
     window_starts: np.ndarray  # [windows + 1]: each window's first task
 
 
@@ -69,7 +68,6 @@ def cut_into_tasks(offsets: np.ndarray, tuning: Tuning) -> RowTasks:
         joins=_tasks(first_pieces, piece_counts, long_rows),
         pieces=_tasks(piece_firsts, ends - begins, piece_rows),
         task_of_row=task_of_row,
-        window=tuning.sort_window,
         window_starts=np.concatenate([[0], np.cumsum(window_sizes)]),
     )
 

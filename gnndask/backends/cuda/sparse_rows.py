@@ -85,7 +85,7 @@ def upload_rows(
         joins=upload_tasks(cut.joins),
         pieces=upload_tasks(cut.pieces),
         task_of_row=gpu.upload(cut.task_of_row),
-        window=cut.window,
+        window=gpu.tuning.sort_window,
         window_starts=cut.window_starts,
         long_rows=cut.joins["target"].copy(),
         piece_rows=cut.pieces["target"].copy(),

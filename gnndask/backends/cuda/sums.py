@@ -24,28 +24,19 @@ class SumKernels(MapKernels):
     """The part of `CudaBackend` that sums over rows."""
 
     def add_column_sums(self, x: Array, y: Array | None, out: Array, clear: bool = False) -> None:
-        self._map_and_sum(pack_map(x, None, 0, None), NO_EPILOGUE, x, y, out, clear)
+        self.map_and_sum(x, None, NO_EPILOGUE, 0, None, y, out, clear)
 
     def map_and_sum(
         self,
         source: Array,
-        out: Array,
+        out: Array | None,
         epilogue: PackedEpilogue,
         start: int,
         index: Array | None,
         *summing: Any,
     ) -> None:
-        self._map_and_sum(pack_map(source, out, start, index), epilogue, out, *summing)
-
-    def _map_and_sum(
-        self,
-        packed: np.ndarray,
-        epilogue: PackedEpilogue,
-        x: Array,
-        y: Array | None,
-        out: Array,
-        clear: bool,
-    ) -> None:
+        """With no `out`, the mapped rows are only summed."""
+        x, (y, totals, clear) = source if out is None else out, summing
         rows, width = x.shape
         terms = 1 if y is None else 2
         group = lanes_for(blocks_for(width, MAP_COLUMNS))
@@ -55,14 +46,14 @@ class SumKernels(MapKernels):
             MAP_AND_SUM[terms],
             (blocks, blocks_for(width, MAP_COLUMNS * group)),
             self.tuning.threads,
-            packed,
+            pack_map(source, out, start, index),
             epilogue.struct,
             self.salt,
             pack("Matrix") if y is None or matrix(y) == matrix(x) else matrix(y),
             np.int32(group),
             partials,
         )
-        self._sum_terms(partials, out, accumulate=not clear)
+        self._sum_terms(partials, totals, accumulate=not clear)
 
     def sum_partials(self, partials: Array, out: Array, accumulate: bool) -> None:
         terms = contiguous(partials).reshape(1, len(partials), out.size)
