@@ -13,7 +13,7 @@ from gnndask.graph.kinds import TaskName
 from gnndask.graph.limits import check_memory
 from gnndask.nn.metrics import METRICS
 from gnndask.nn.network import Network
-from gnndask.nn.optimizers import Optimizer
+from gnndask.nn.optimizers import SGD, Optimizer
 from gnndask.nn.tasks import TASKS
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.plan.plan import Plan
@@ -63,14 +63,15 @@ class Job:
 
     network: Network
     request: Request
-    optimizer: Optimizer
-    schedule: Schedule
+    optimizer: Optimizer = SGD(0.0)  # noqa: RUF009  # with the next, for a job that takes no step
+    schedule: Schedule = Schedule(0)
     seed: int = 0
     split: int = 0
     normalize_features: bool = False
     threads: int | None = None  # None leaves it to the worker
     memory_budget: int | None = None  # bytes for each worker; by default, what is free
     scratch: Path | None = None
+    dtype: type = np.float32  # float64 is for checking gradients on a CPU
     start: Mapping[str, np.ndarray] = field(default_factory=dict)  # in place of random weights
 
     def plan(self, workers: int) -> Plan:
@@ -94,7 +95,7 @@ class Job:
             return CudaBackend(tf32=self.request.precision != "float32")
         from gnndask.backends.cpu.backend import CpuBackend
 
-        return CpuBackend(self.threads or threads)
+        return CpuBackend(self.threads or threads, self.dtype)
 
 
 class State(NamedTuple):

@@ -6,7 +6,6 @@ What is the same on every worker comes back from the first alone.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -17,21 +16,11 @@ from gnndask.plan.plan import Phase
 from gnndask.plan.program import Result
 from gnndask.runtime.exchange import Exchange
 from gnndask.runtime.executor import Executor
-from gnndask.runtime.job import Job, State
+from gnndask.runtime.job import State
 from gnndask.runtime.worker_state import WorkerState
 
 # The number of the forward pass whose values a worker's buffers still hold.
 _held: WeakKeyDictionary[WorkerState, int] = WeakKeyDictionary()
-
-
-@dataclass(frozen=True)
-class Float64Job(Job):
-    """A job that computes in float64 on the CPU, for checking gradients."""
-
-    def open_backend(self, threads: int) -> Backend:
-        from gnndask.backends.cpu.backend import CpuBackend
-
-        return CpuBackend(self.threads or threads, np.float64)
 
 
 def forward_partition(

@@ -25,7 +25,7 @@ ROC_FLAGS = {
 def invocation_of(settings: Mapping[str, Any]) -> Invocation:
     data, kind = settings.get("data"), settings.get("model")
     typed = {
-        name: _typed(value)
+        name: as_typed(value)
         for name, value in settings.items()
         if value is not None and name not in OF_ONE_TRY
     }
@@ -52,19 +52,20 @@ def _flags(settings: Mapping[str, Any], *owners: type) -> list[str]:
     words = []
     for declared in declared_options(*owners):
         name, value = declared.name, settings.get(declared.name)
-        if name in OF_ONE_TRY or value is None or _typed(value) == _typed(declared.default):
+        if name in OF_ONE_TRY or value is None or as_typed(value) == as_typed(declared.default):
             continue
         if isinstance(value, bool):
             words.append(flag(name if value else f"no_{name}"))
         else:
-            words += [flag(name), _typed(value)]
+            words += [flag(name), as_typed(value)]
     return words
 
 
-def _typed(value: Any) -> str:
+def as_typed(value: Any) -> str:
+    """A setting's value as its flag takes it."""
     if isinstance(value, Mapping):
-        return ",".join(f"{key}={_typed(item)}" for key, item in value.items())
+        return ",".join(f"{key}={as_typed(item)}" for key, item in value.items())
     if isinstance(value, list | tuple):
-        return ",".join(map(_typed, value))
+        return ",".join(map(as_typed, value))
     # Reports are handed on, so a URL loses its password, and a query that may sign it.
     return re.sub(r"(://)(?:[^/]*@)?([^?]*)(?:\?.*)?", r"\1\2", str(value))

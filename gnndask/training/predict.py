@@ -1,6 +1,7 @@
 """One pass of a trained model over a graph, in this process or on a cluster."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,18 +11,15 @@ from gnndask.graph.raw import counted
 from gnndask.graph.reach import FAR, hops_to_training
 from gnndask.graph.shifts import unshifted
 from gnndask.graph.store import check_unchanged
-from gnndask.nn.optimizers import SGD
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.plan.passes import evaluation_forward
 from gnndask.plan.request import GraphFacts, Request
 from gnndask.runs.model_file import TrainedModel
 from gnndask.runs.predictions import Predictions
-from gnndask.runtime.job import Job, Schedule
+from gnndask.runtime.job import Job
 from gnndask.runtime.single_pass import predict_partition
 from gnndask.training.runners import load_job, open_runner
 from gnndask.training.settings import Placement, Settings
-
-Pass = tuple[Job, np.ndarray]  # with each node's hops to a training node
 
 
 def predict(
@@ -33,66 +31,41 @@ def predict(
     embeddings: bool,
 ) -> Predictions:
     """Predict on a graph with the model's features. Give `trained_with` for the training graph."""
+
+    def run(request: Request, hops: np.ndarray, split: int) -> list[dict[str, np.ndarray]]:
+        """Run one pass on a runner of its own, and return each worker's outputs."""
+        job = Job(model.network, request, split=split, normalize_features=model.normalize_features)
+        with open_runner(placement, client) as runner:
+            load_job(runner, job, graph, hops, placement)
+            return runner.call(predict_partition, lambda *_: (weights,))
+
     outputs = ("logits", "embeddings") if embeddings else ("logits",)
-    passes = [_plain_pass(model, graph, outputs)]
+    far = np.full(graph.nodes, FAR, np.uint8)  # there is no loss to be near to
+    plain = Request(GraphFacts.of(graph, 0, far), train=False, evaluate=False, outputs=outputs)
+    evaluation_forward(model.network, plain)  # refuses an output before any worker starts
+    passes = [(plain, far, 0)]
     if placement.precision != "float32":
         # Where rows are rounded depends on the plan. So the logits get a plan of their own,
         # which on the training graph is the one that gave the run's scores.
-        passes = [_plain_pass(model, graph, (name,)) for name in outputs]
+        passes = [(replace(plain, outputs=(name,)), far, 0) for name in outputs]
         # That pass scores the graph's own labels, which a loss of the user's may not have used.
         if trained_with and (graph.task, graph.class_names) == (model.task, model.class_names):
-            passes[0] = _pass_as_in_training(model, graph, trained_with)
+            split, alternate = trained_with.split, trained_with.eval_every == 1
+            facts = GraphFacts.of(graph, split, hops := hops_to_training(graph, split))
+            request = Request(facts, outputs=("logits",), alternate=alternate, drop_training=True)
+            passes[0] = request, hops, split
 
     results: dict[str, np.ndarray] = {}
     rows = np.asarray(graph.input_rows)
     weights = ParameterLayout(model.network.parameters).flatten(model.weights)
-    for job, hops in passes:
-        parts = _infer(job, graph, hops, placement, client, weights)
-        results |= {name: _in_input_order(parts, name, rows) for name in job.request.outputs}
+    for request, hops, split in passes:
+        parts = run(request, hops, split)
+        results |= {name: _in_input_order(parts, name, rows) for name in request.outputs}
     ids = np.arange(graph.nodes) if graph.ids is None else np.array(graph.ids)
     check_unchanged(graph)
     _refuse_overflow(results["logits"], ids)
     logits = unshifted(results.pop("logits"), model.target_shifts)
     return Predictions(ids, model.class_names, logits, results.get("embeddings"), model.task)
-
-
-def _infer(
-    job: Job,
-    graph: Graph,
-    hops: np.ndarray,
-    placement: Placement,
-    client: object | None,
-    weights: np.ndarray,
-) -> list[dict[str, np.ndarray]]:
-    """Run one pass on a runner of its own, and return each worker's outputs."""
-    with open_runner(placement, client) as runner:
-        load_job(runner, job, graph, hops, placement)
-        return runner.call(predict_partition, lambda *_: (weights,))
-
-
-def _plain_pass(model: TrainedModel, graph: Graph, outputs: tuple[str, ...]) -> Pass:
-    hops = np.full(graph.nodes, FAR, np.uint8)  # there is no loss to be near to
-    request = Request(GraphFacts.of(graph, 0, hops), train=False, evaluate=False, outputs=outputs)
-    evaluation_forward(model.network, request)  # refuses an output before any worker starts
-    return _job(model, request, 0), hops
-
-
-def _pass_as_in_training(model: TrainedModel, graph: Graph, settings: Settings) -> Pass:
-    hops = hops_to_training(graph, settings.split)
-    request = Request(
-        GraphFacts.of(graph, settings.split, hops),
-        outputs=("logits",),
-        alternate=settings.eval_every == 1,
-        drop_training=True,
-    )
-    return _job(model, request, settings.split), hops
-
-
-def _job(model: TrainedModel, request: Request, split: int) -> Job:
-    normalize = model.normalize_features
-    return Job(
-        model.network, request, SGD(0.0), Schedule(0), split=split, normalize_features=normalize
-    )
 
 
 def _in_input_order(

@@ -18,7 +18,7 @@ from gnndask.plan.parameters import ParameterLayout
 from gnndask.plan.passes import training_only
 from gnndask.plan.request import Rewrite
 from gnndask.runtime.job import Job, State
-from gnndask.runtime.single_pass import Float64Job, differentiate_partition
+from gnndask.runtime.single_pass import differentiate_partition
 from gnndask.training.jobs import make_job, open_graph
 from gnndask.training.runners import load_job, open_runner
 from gnndask.training.settings import Placement, Settings
@@ -109,7 +109,7 @@ def check(
             )
         recomputing = replace(request, recompute_all=True)
         _, recomputed = loaded(replace(job, request=recomputing), placement)(weights)
-        precise, on_cpu = Float64Job(**vars(job)), replace(placement, device="cpu")
+        precise, on_cpu = replace(job, dtype=np.float64), replace(placement, device="cpu")
         _, exact = loaded(precise, on_cpu)(weights)
         # With every parameter frozen, the plan has no backward pass.
         forward = loaded(replace(precise, network=training_only(job.network, ())), on_cpu)

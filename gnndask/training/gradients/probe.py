@@ -15,7 +15,6 @@ from gnndask.graph.reach import FAR, LARGEST_SUBSET, subset_sizes
 from gnndask.graph.shifts import unshifted
 from gnndask.graph.store import check_unchanged
 from gnndask.nn.network import Network
-from gnndask.nn.optimizers import SGD
 from gnndask.nn.tasks import TASKS
 from gnndask.nn.value import Value, in_order
 from gnndask.options import no_such
@@ -24,7 +23,7 @@ from gnndask.plan.passes import training_only
 from gnndask.plan.request import GraphFacts, Request
 from gnndask.runs.model_file import TrainedModel
 from gnndask.runtime import single_pass
-from gnndask.runtime.job import Job, Schedule
+from gnndask.runtime.job import Job
 from gnndask.runtime.runner import Runner
 from gnndask.training.runners import load_job, open_runner
 from gnndask.training.settings import Placement
@@ -85,7 +84,7 @@ class Probe:
         facts = replace(GraphFacts.of(graph, 0, self._hops), subset_sizes=sizes)
         request = Request(facts, evaluate=False, alternate=False, handed_gradient=True, probe=True)
         network, normalize = training_only(model.network, parameters), model.normalize_features
-        self._job = Job(network, request, SGD(0.0), Schedule(0), normalize_features=normalize)
+        self._job = Job(network, request, normalize_features=normalize)
         self._layout = ParameterLayout(network.parameters)
         self._weights = self._layout.flatten(model.weights)
         self._shifts = model.target_shifts

@@ -16,6 +16,7 @@ from gnndask.readers.load import fit_to_recipe, load
 from gnndask.runs.checkpoint import Checkpoint
 from gnndask.runs.folder import RunFolder
 from gnndask.runtime.job import WEIGHT_FIELDS, Job, Schedule, State
+from gnndask.training.invocation import as_typed
 from gnndask.training.recording.outcome import as_saved
 from gnndask.training.settings import Placement, Settings
 
@@ -115,10 +116,6 @@ def _differences(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, dict):
-        value = [f"{key}={_text(item)}" for key, item in value.items()]
-    if isinstance(value, list):
-        return ",".join(map(_text, value)) or "empty"
     if value is None:
         return "not set"
-    return value if isinstance(value, str) else json.dumps(value)
+    return json.dumps(value) if isinstance(value, bool) else as_typed(value) or "empty"
