@@ -19,7 +19,7 @@ from scipy.special import softmax
 
 from gnndask.backends.cuda.backend import CudaBackend
 from gnndask.backends.cuda.sparse_rows import SparseRows
-from gnndask.backends.cuda.tuning import CHOICES, Tuning
+from gnndask.backends.cuda.tuning import Tuning
 from gnndask.backends.epilogue import Code, EpilogueOp, Spread
 from gnndask.backends.protocol import METRIC_HEAD, Array, Attention, Side
 from gnndask.errors import InputError
@@ -36,6 +36,20 @@ AGGREGATION_FIELDS = ("vectors_per_lane", "rows_in_flight")
 NOISE = 0.02  # a shape has to win by more than this
 # From cusparse.h, since CuPy names only the first two. ALG2 is the one meant for row-major.
 CUSPARSE_ALGORITHMS = {"default": 0, "CSR_ALG1": 4, "CSR_ALG2": 6, "CSR_ALG3": 12}
+
+# What each field of `Tuning` may be. The sweep tries them all, and the tests check them all.
+CHOICES: dict[str, tuple[int, ...]] = {
+    "aggregate_threads": (32, 64, 128, 256),
+    "lanes_per_row": (8, 16, 32),
+    "vectors_per_lane": (1, 2),
+    "rows_in_flight": (2, 4, 8, 16),
+    "split_edges": (64, 256, 1024, 4096),
+    "split_share": (8192, 32768, 131072),
+    "sort_window": (1, 64, 512, 4096),
+    "threads": (64, 128, 256),
+    "map_rounds": (1, 2, 4, 8),
+    "reduction_blocks": (384, 768, 1536),
+}
 
 Work = Callable[[], object]
 

@@ -262,7 +262,7 @@ def _rate(rate: float) -> float:
 
 
 def _named(name: str | None, kind: str) -> str:
-    return str(name) if name else f"{kind}{tracing().next_number(kind)}"
+    return str(name) if name else f"{kind}{next(tracing().numbers[kind])}"
 
 
 def _epsilon(epsilon: float) -> float:

@@ -1,11 +1,12 @@
 """What the functions of `gd.nn` know about the model that is calling them."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from itertools import count
 
 from gnndask.errors import InputError
 from gnndask.graph.kinds import NodeType
@@ -22,7 +23,7 @@ class Tracing:
     node_types: Sequence[NodeType] = ()
     member: int | None = None
     frozen: Sequence[str] = ()  # patterns of names
-    _numbers: Counter[str] = field(default_factory=Counter)
+    numbers: dict[str, Iterator[int]] = field(default_factory=lambda: defaultdict(count))  # by kind
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -32,13 +33,8 @@ class Tracing:
         finally:
             _current.reset(token)
 
-    def next_number(self, kind: str) -> int:
-        """How many of this kind the model has made so far."""
-        self._numbers[kind] += 1
-        return self._numbers[kind] - 1
-
     def next_dropout(self) -> int:
-        return (self.next_number("dropout") + (self.member or 0) * ops.SEED_STEP) % 2**32
+        return (next(self.numbers["dropout"]) + (self.member or 0) * ops.SEED_STEP) % 2**32
 
     def parameter(self, op: ops.Parameter) -> Value:
         op = replace(op, name=ops.member_prefix(self.member) + op.name, member=self.member)

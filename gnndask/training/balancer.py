@@ -3,6 +3,7 @@
 import logging
 import time
 from bisect import bisect_right
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -13,7 +14,7 @@ from gnndask.graph.graph import Graph
 from gnndask.graph.partition import Partitioning, edges_before, with_bounds
 from gnndask.runtime.records import Record
 from gnndask.runtime.runner import OnEvent, Runner
-from gnndask.training.time_model import TimeModel
+from gnndask.training.time_model import REMEMBERED, fit_costs
 
 FEWEST_EPOCHS, MOST_EPOCHS = 3, 96  # that a move is judged by
 MOST_CREDIT = 24  # the epochs that cuts which have long been right take to be found wrong
@@ -33,7 +34,8 @@ class Balancer:
         self._runner, self._graph = runner, graph
         self._last_epoch, self._on_event = last_epoch, on_event
         self._edges = edges_before(graph)
-        self._move_seconds, self._model = load_seconds, TimeModel()
+        self._move_seconds = load_seconds
+        self._seen: dict[str, deque] = defaultdict(lambda: deque(maxlen=REMEMBERED))  # by worker
         self._cut: Partitioning | None = None
         self._epochs: list[Record] = []  # since the cuts last moved
         self._moves, self._refused = 0, False
@@ -76,9 +78,9 @@ class Balancer:
         sizes = np.column_stack([np.diff(cut.cuts), np.diff(self._edges[list(cut.cuts)]), halos])
         costs, fixed = [], []
         for first, last in pairwise(cut.firsts):
-            worker = entries[first]["worker"]
-            self._model.learn(worker, sizes[first:last], seconds[first:last])
-            costs.append(self._model.costs(worker))
+            seen = self._seen[entries[first]["worker"]]
+            seen.appendleft((sizes[first:last], seconds[first:last]))
+            costs.append(fit_costs(seen))
             fixed.append(costs[-1][2] * sizes[first:last, 2].sum())
 
         def bounds_within(limit: float) -> list[int]:

@@ -1,6 +1,7 @@
 """The `Backend` protocol on one GPU: each method picks a kernel and its launch shape."""
 
 from collections.abc import Sequence
+from functools import partialmethod
 from typing import Self
 
 import numpy as np
@@ -88,16 +89,16 @@ class CudaBackend(LossKernels, NeighbourhoodKernels, ScoreKernels):
         given = *map(matrix, matrices), *ints(rows, width, group), *map(np.float32, settings)
         self.launch_rows(Kernel("row_wise.cu", name), rows, *given, lanes=group)
 
-    def adam(self, parameters: Array, gradient: Array, moments: Array, scalars: Array) -> None:
-        self._launch_on_parameters(ADAM, parameters, gradient, moments[0], moments[1], scalars)
+    def _step(
+        self, kernel: Kernel, parameters: Array, gradient: Array, moments: Array, scalars: Array
+    ) -> None:
+        arrays = parameters, gradient, *(moments[at] for at in range(len(moments))), scalars
+        checked = (contiguous(array, np.float32) for array in arrays)
+        self.launch_rows(kernel, parameters.size, *checked, np.int64(parameters.size))
 
-    def sgd(self, parameters: Array, gradient: Array, moments: Array, scalars: Array) -> None:
-        self._launch_on_parameters(SGD, parameters, gradient, moments[0], scalars)
+    adam = partialmethod(_step, ADAM)
+    sgd = partialmethod(_step, SGD)
 
     def clip_scale(self, squares: Array, limit: float, scale: Array) -> None:
         given = contiguous(squares, np.float64), *ints(squares.size), np.float64(limit)
         self.launch(CLIP_SCALE, (1,), WARP, *given, contiguous(scale, np.float32))
-
-    def _launch_on_parameters(self, kernel: Kernel, *arrays: Array) -> None:
-        size, checked = arrays[0].size, (contiguous(array, np.float32) for array in arrays)
-        self.launch_rows(kernel, size, *checked, np.int64(size))

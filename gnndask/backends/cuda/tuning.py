@@ -31,21 +31,6 @@ class Tuning:
     reduction_blocks: int = 768  # at most: each leaves one partial sum
 
 
-# What each field may be. The benchmark tries them all, and the tests check them all.
-CHOICES: dict[str, tuple[int, ...]] = {
-    "aggregate_threads": (32, 64, 128, 256),
-    "lanes_per_row": (8, 16, 32),
-    "vectors_per_lane": (1, 2),
-    "rows_in_flight": (2, 4, 8, 16),
-    "split_edges": (64, 256, 1024, 4096),
-    "split_share": (8192, 32768, 131072),
-    "sort_window": (1, 64, 512, 4096),
-    "threads": (64, 128, 256),
-    "map_rounds": (1, 2, 4, 8),
-    "reduction_blocks": (384, 768, 1536),
-}
-
-
 def lanes_for(items: int, at_least: int = 1, at_most: int = WARP) -> int:
     """The smallest power of two that gives each item a lane, within the bounds."""
     return min(max(1 << (items - 1).bit_length(), at_least), at_most)

@@ -7,7 +7,6 @@ import pytest
 
 from benchmarks import gpu_kernels
 from gnndask.backends.cuda.backend import CudaBackend
-from gnndask.backends.cuda.tuning import CHOICES
 
 
 @pytest.fixture
@@ -25,7 +24,7 @@ def test_compares_each_width_and_sweeps_each_field(cuda_device, folder, capsys, 
     printed = capsys.readouterr().out
     assert all(f"| {folder.name} | {width} |" in printed for width in (64, 128, 256))
     assert all(f"| {folder.name} | 4 × {width} | 0.5 |" in printed for width in (40, 64))
-    assert all(f"| {field} |" in printed for field in CHOICES)
+    assert all(f"| {field} |" in printed for field in gpu_kernels.CHOICES)
     assert "Best: Tuning(" in printed
 
 

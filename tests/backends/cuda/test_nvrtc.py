@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+from benchmarks.gpu_kernels import CHOICES
 from gnndask.backends.cuda import (
     aggregation,
     backend,
@@ -24,7 +25,7 @@ from gnndask.backends.cuda.aggregation import choose_variant
 from gnndask.backends.cuda.sources import OPTIONS, Kernel, read_source
 from gnndask.backends.cuda.sparse_rows import EdgeKind
 from gnndask.backends.cuda.structs import struct
-from gnndask.backends.cuda.tuning import CHOICES, MAP_COLUMNS, Tuning
+from gnndask.backends.cuda.tuning import MAP_COLUMNS, Tuning
 from gnndask.backends.cuda.vectors import (
     BFLOAT16_VECTOR,
     FLOAT32_VECTOR,

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
+from benchmarks.gpu_kernels import CHOICES
 from gnndask.backends.cuda.backend import CudaBackend
-from gnndask.backends.cuda.tuning import CHOICES, Tuning
+from gnndask.backends.cuda.tuning import Tuning
 from tests.backends.chains import Chain
 from tests.backends.graphs import LENGTHS, SOURCES, random_adjacency, to_dense
 from tests.backends.matrices import Placed, assert_close, poisoned
