@@ -31,6 +31,9 @@ def prepare(
     undirected: Annotated[
         bool, typer.Option("--undirected", help="Add the reverse of every edge.")
     ] = False,
+    undirected_weights: Annotated[
+        Literal["max", "sum"], typer.Option(help="What an edge then weighs, of its two directions.")
+    ] = "max",
     task: Annotated[
         Literal["classes", "multi-label", "regression"] | None,
         typer.Option(help="What the labels are. By default, their values show it."),
@@ -41,6 +44,9 @@ def prepare(
         str | None, table_option("The nodes' ids. A column is a name, or a number from 0.")
     ] = None,
     label: Annotated[str | None, table_option("What to predict: one column, or A,B,C.")] = None,
+    unlabelled: Annotated[
+        str | None, table_option("Label cells that mean no label.", metavar="A,B,C")
+    ] = None,
     type_column: TypeColumn = None,
     split_column: Annotated[str | None, table_option("train, val, test or empty.")] = None,
     features: Annotated[
@@ -61,7 +67,7 @@ def prepare(
     if [data is None] * 2 != [edges is not None, nodes is not None]:
         raise InputError("Give either DATA, or both --edges and --nodes.")
 
-    from gnndask.graph.build import build_graph
+    from gnndask.graph.build import build_graph, check_both_ways
     from gnndask.graph.store import check_free, write_store
     from gnndask.graph.summary import summarize
     from gnndask.readers.load import read_raw
@@ -71,6 +77,7 @@ def prepare(
     options = TableOptions(
         id=id,
         label=label,
+        unlabelled=None if unlabelled is None else split_listing(unlabelled),
         type_column=type_column,
         split_column=split_column,
         features=None if features is None else split_listing(features),
@@ -82,12 +89,14 @@ def prepare(
         drop_unknown_edges=drop_unknown_edges,
     )
     check_free(out)
+    check_both_ways(undirected, undirected_weights)
     with _showing_steps():
         graph = build_graph(
             read_tables(edges, nodes, options, None, task)
             if data is None
             else read_raw(data, options, None, task),
             undirected=undirected,
+            undirected_weights=undirected_weights,
             lazy_features=True,
         )
         graph = write_store(graph, out)

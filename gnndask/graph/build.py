@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from dataclasses import replace
-from typing import cast
+from typing import cast, get_args
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from gnndask.graph.features import (
 )
 from gnndask.graph.fingerprint import fingerprint
 from gnndask.graph.graph import Graph
-from gnndask.graph.kinds import NodeType
+from gnndask.graph.kinds import BothWays, NodeType
 from gnndask.graph.limits import check_limit, check_memory
 from gnndask.graph.lost_digits import notes_on_features, notes_on_targets
 from gnndask.graph.merge import as_adjacency, merge_edges, renumber
@@ -30,6 +30,8 @@ from gnndask.graph.recipe import (
     check_same_features,
     recipe_shifts,
     recipe_types,
+    recipe_version,
+    sums_directions,
 )
 from gnndask.graph.rows import ReorderedRows
 from gnndask.graph.shifts import find_feature_shifts, note_on_shifts, settle_targets, shifted
@@ -44,21 +46,35 @@ def build_graph(
     raw: RawGraph,
     *,
     undirected: bool = False,
+    undirected_weights: BothWays = "max",
     recipe: Recipe | None = None,
     reorder: bool = True,
     lazy_features: bool = False,
 ) -> Graph:
     """Prepare a raw graph. `lazy_features` leaves dense ones for `write_store` to stream."""
     _check_size(raw)
+    check_both_ways(undirected, undirected_weights)
     labels, splits = resolve_labels(raw, optional=recipe is not None)
+    summed_before = sums_directions(raw.feature_recipe)
     raw, own_recipe = _resolve_features(raw, undirected, recipe)
+    both_ways: BothWays | None = "max" if own_recipe["undirected"] or raw.undirected else None
+    if undirected_weights == "sum" or sums_directions(recipe) or summed_before:
+        own_recipe |= {"undirected": True, "undirected_weights": "sum"}
+        both_ways = "max" if summed_before else "sum"
+        if not summed_before and (raw.feature_recipe or {}).get("undirected"):
+            raise InputError(
+                f"{raw.origin} has kept only the larger weight of each edge's two directions. To "
+                "add them up, start from the data that it was prepared from."
+            )
+    own_recipe["version"] = recipe_version(own_recipe)
     features = None if own_recipe["kind"] == "degrees" else checked_features(raw)
 
     log.info("Merging %s edges", f"{len(raw.sources):,}")
-    edges = merge_edges(raw, own_recipe["undirected"] or raw.undirected)
+    edges = merge_edges(raw, both_ways)
     outgoing, loops, symmetric = edges.outgoing, edges.loops, edges.incoming is edges.outgoing
     in_degrees, out_degrees = np.diff(edges.incoming.indptr), np.diff(outgoing.indptr)
     notes, feature_names = [*raw.notes, *edges.notes, *labels.notes], raw.feature_names
+    notes += [] if symmetric else raw.notes_if_directed
     notes += note_on_case([kind.name for kind in raw.node_types], "node types")
     if recipe is None:
         notes += notes_on_targets(labels)
@@ -141,6 +157,13 @@ def unbuild_graph(graph: Graph, origin: str) -> RawGraph:
     return shifted(raw, {column: -shift for column, shift in recipe_shifts(recipe).items()})
 
 
+def check_both_ways(undirected: bool, weights: BothWays) -> None:
+    if weights not in get_args(BothWays):
+        raise InputError(f"--undirected-weights is max or sum, not {weights!r}.")
+    if weights == "sum" and not undirected:
+        raise InputError("--undirected-weights sum needs --undirected.")
+
+
 def _check_size(raw: RawGraph) -> None:
     if raw.nodes == 0:
         raise InputError(f"{raw.origin} has no nodes.")
@@ -164,7 +187,7 @@ def _resolve_features(
         raw, undirected = fit_types(raw, wanted), undirected or wanted["undirected"]
     read = raw.feature_recipe or {}
     own: Recipe = {"version": 1, "kind": "given"}
-    own |= {key: read[key] for key in ("kind", "columns", "roles") if key in read}
+    own |= {key: read[key] for key in ("kind", "columns", "roles", "unlabelled") if key in read}
     if raw.features is None or (wanted is not None and wanted["kind"] == "degrees"):
         own.pop("columns", None)
         own |= {"kind": "degrees", "width": len(DEGREE_FEATURE_NAMES)}
@@ -182,5 +205,5 @@ def _resolve_features(
         shifts = find_feature_shifts(raw) if wanted is None else recipe_shifts(wanted)
         if shifts:
             raw = replace(shifted(raw, shifts), notes=(*raw.notes, note_on_shifts(raw, shifts)))
-            own |= {"version": 2, "shifts": [list(pair) for pair in shifts.items()]}
+            own["shifts"] = [list(pair) for pair in shifts.items()]
     return raw, own | {"undirected": undirected}

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gnndask.graph.kinds import NodeType, TaskName
+from gnndask.graph.raw import counted
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -36,7 +37,7 @@ class Adjacency:
         return Adjacency(offsets - offsets[0], self.neighbours[edges], weights)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Graph:
     """A graph ready for training. Node arrays but `ids` are in the locality order.
 
@@ -67,6 +68,16 @@ class Graph:
     # and otherwise float32.
     target_shifts: tuple[float, ...] = ()
     mapped_files: Stats = field(default_factory=dict, repr=False)  # as when they were last sound
+
+    def __repr__(self) -> str:
+        kind = ("symmetric" if self.symmetric else "directed") + ", weighted" * self.weighted
+        outputs = {"classes": "classes", "multi-label": "labels", "regression": "targets"}
+        return (
+            f"<Graph: {self.nodes:,} nodes, {self.edges:,} edges ({kind}), "
+            f"{counted(self.features.shape[1], 'feature')}, "
+            f"{len(self.class_names):,} {outputs[self.task]}"
+            f"{f', in {self.location}' if self.location else ''}>"
+        )
 
     @property
     def nodes(self) -> int:

@@ -5,6 +5,8 @@ from typing import Literal
 
 # One class for each node, any number of labels for each, or numbers.
 TaskName = Literal["classes", "multi-label", "regression"]
+# What an undirected edge weighs, of the weights of its two directions.
+BothWays = Literal["max", "sum"]
 
 
 @dataclass(frozen=True)

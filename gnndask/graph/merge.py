@@ -9,6 +9,7 @@ from scipy.sparse import coo_array, csr_array
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import Adjacency
+from gnndask.graph.kinds import BothWays
 from gnndask.graph.raw import RawGraph, counted
 from gnndask.graph.rows import row_blocks
 
@@ -25,36 +26,76 @@ class MergedEdges:
     notes: tuple[str, ...]
 
 
-def merge_edges(raw: RawGraph, undirected: bool) -> MergedEdges:
-    """Merge repeats by adding their weights. An undirected edge keeps its larger direction."""
+@dataclass(frozen=True)
+class EdgeCounts:
+    """What merging found. All but the first two count distinct edges that are no self loops."""
+
+    listed: int  # by the input
+    loops: int
+    distinct: int
+    with_reverse: int
+    unlike_reverse: int  # whose reverse has another weight
+
+    @property
+    def symmetric(self) -> bool:
+        return self.with_reverse == self.distinct and not self.unlike_reverse
+
+    def notes(self, weighted: bool, both_ways: BothWays | None) -> tuple[str, ...]:
+        notes = [] if self.listed else ["There are no edges."]
+        if repeats := self.listed - self.loops - self.distinct:
+            how = ", adding up their weights" if weighted else ""
+            notes.append(f"Merged {counted(repeats, 'repeated edge')}{how}.")
+        if self.loops:
+            notes.append(f"Kept {counted(self.loops, 'self loop')}, not counted among the edges.")
+        if both_ways == "sum" or (both_ways and not self.symmetric):
+            added = self.distinct - self.with_reverse
+            note = f"Made the graph undirected: added {counted(added, 'reverse edge')}"
+            if pairs := self.with_reverse // 2:
+                note += f", and merged {counted(pairs, 'pair')} stored in both directions"
+                note += ", adding up their weights" * (both_ways == "sum")
+            notes.append(note + ".")
+            if both_ways == "max" and self.unlike_reverse:
+                notes.append(
+                    f"Kept the larger of two weights in {counted(self.unlike_reverse // 2, 'pair')}"
+                    ". To add them up, pass prepare --undirected-weights sum."
+                )
+        elif self.with_reverse < FEW_REVERSED * self.distinct:
+            notes.append(
+                f"Few edges have a reverse ({self.with_reverse / self.distinct:.0%}), and messages "
+                "go only from source to target. If the edges have no direction, pass --undirected."
+            )
+        return tuple(notes)
+
+
+def merge_edges(raw: RawGraph, both_ways: BothWays | None) -> MergedEdges:
+    """Merge repeats by adding their weights, and each edge with its reverse by `both_ways`."""
     outgoing = _sum_repeats(raw)
-    notes = [] if len(raw.sources) else ["There are no edges."]
-    if repeats := len(raw.sources) - outgoing.nnz:
-        how = "" if raw.weights is None else ", adding up their weights"
-        notes.append(f"Merged {counted(repeats, 'repeated edge')}{how}.")
     loops = _take_loops(outgoing)
-    if looped := np.count_nonzero(~np.isnan(loops)):
-        notes.append(f"Kept {counted(int(looped), 'self loop')}, not counted among the edges.")
     if outgoing.dtype != bool and _all_ones(_decode(outgoing.data), loops):
         outgoing = outgoing.astype(bool)
 
-    incoming = outgoing.T.tocsr()
+    incoming, distinct = outgoing.T.tocsr(), outgoing.nnz
+    with_reverse, unlike_reverse = distinct, 0
     if _same(incoming, outgoing):
         incoming = outgoing
-    elif undirected:
-        stored = outgoing.nnz
+    else:
+        both = outgoing.astype(bool, copy=False).multiply(incoming.astype(bool, copy=False))
+        with_reverse = both.nnz
+        del both
+        if outgoing.dtype != bool:
+            unlike_reverse = (outgoing != incoming).nnz - 2 * (distinct - with_reverse)
+    if both_ways == "sum" and with_reverse:
+        incoming = outgoing = _sum_directions(outgoing, raw.origin)
+    elif both_ways and incoming is not outgoing:
         incoming = outgoing = outgoing.maximum(incoming)
-        added = outgoing.nnz - stored
-        note = f"Made the graph undirected: added {counted(added, 'reverse edge')}"
-        if pairs := (stored - added) // 2:
-            note += f", and merged {counted(pairs, 'pair')} stored in both directions"
-        notes.append(note + ".")
-    elif (share := _reversed_share(outgoing, incoming)) < FEW_REVERSED:
-        notes.append(
-            f"Few edges have a reverse ({share:.0%}), and messages go only from source to target. "
-            "If the edges have no direction, pass --undirected."
-        )
-    return MergedEdges(outgoing, incoming, loops, tuple(notes))
+    looped = int(np.count_nonzero(~np.isnan(loops)))
+    counts = EdgeCounts(len(raw.sources), looped, distinct, with_reverse, unlike_reverse)
+    return MergedEdges(outgoing, incoming, loops, counts.notes(raw.weights is not None, both_ways))
+
+
+def check_weight(largest: float, origin: str) -> None:
+    if largest > np.finfo(np.float32).max:
+        raise InputError(f"{origin}: an edge's weight comes to {largest:g}, past float32.")
 
 
 def renumber(outgoing: csr_array, order: np.ndarray) -> csr_array:
@@ -87,9 +128,19 @@ def _sum_repeats(raw: RawGraph) -> csr_array:
     shape = (raw.nodes, raw.nodes)
     if raw.weights is None:
         return coo_array((np.ones(len(raw.sources), bool), ends), shape).tocsr()
-    matrix = coo_array((np.asarray(raw.weights, np.float64), ends), shape).tocsr()
-    if matrix.nnz and (largest := matrix.data.max()) > np.finfo(np.float32).max:
-        raise InputError(f"{raw.origin}: an edge's weight comes to {largest:g}, past float32.")
+    return _added_up(coo_array((np.asarray(raw.weights, np.float64), ends), shape), raw.origin)
+
+
+def _sum_directions(outgoing: csr_array, origin: str) -> csr_array:
+    edges = outgoing.tocoo()
+    weights = edges.data if edges.dtype == bool else _decode(edges.data)
+    ends = np.concatenate([edges.row, edges.col]), np.concatenate([edges.col, edges.row])
+    return _added_up(coo_array((np.tile(weights.astype(np.float64), 2), ends), edges.shape), origin)
+
+
+def _added_up(entries: coo_array, origin: str) -> csr_array:
+    matrix = entries.tocsr()
+    check_weight(matrix.data.max(initial=0), origin)
     matrix.data = _encode(matrix.data.astype(np.float32))
     return matrix
 
@@ -112,8 +163,3 @@ def _all_ones(weights: np.ndarray, loops: np.ndarray) -> bool:
 def _same(first: csr_array, second: csr_array) -> bool:
     parts = ("indptr", "indices", "data")
     return all(np.array_equal(getattr(first, part), getattr(second, part)) for part in parts)
-
-
-def _reversed_share(outgoing: csr_array, incoming: csr_array) -> float:
-    both = outgoing.astype(bool, copy=False).multiply(incoming.astype(bool, copy=False))
-    return both.nnz / outgoing.nnz

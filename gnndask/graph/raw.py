@@ -47,6 +47,7 @@ class RawGraph:
     feature_recipe: dict[str, Any] | None = None  # set by a reader that computed the features
     undirected: bool = False  # the format stores each edge once for both directions
     notes: tuple[str, ...] = ()
+    notes_if_directed: tuple[str, ...] = ()
 
     def node_name(self, row: int) -> str:
         return f"node {row}" if self.ids is None else f"node {str(self.ids[row])!r}"

@@ -2,10 +2,12 @@
 
 A recipe is a JSON object:
 
-    version     1, or 2 if it has `shifts`
+    version     the lowest that describes it: 1, 2 with `shifts`, or 3 with any key marked (3)
     kind        "given" (an array, used as it is), "degrees" or "columns" (of a node table)
     width       the number of features
     undirected  whether the user asked for the edges to be made undirected
+    undirected_weights  (3) "sum" where an edge's two directions were added up
+    unlabelled  (3) the label cells that the user said mean no label
     columns     for "columns": each one's name, encoding and fitted values
     roles       for a graph from tables: which columns were the id, the label and so on
     types       for typed nodes: each type's `name` and the numbers of its `columns` of features
@@ -24,7 +26,7 @@ from msgspec import Meta, Struct, field
 
 from gnndask.errors import InputError
 from gnndask.graph.features import DEGREE_FEATURE_NAMES
-from gnndask.graph.kinds import NodeType
+from gnndask.graph.kinds import BothWays, NodeType
 from gnndask.graph.limits import LIMITS
 from gnndask.validation import Finite, are_distinct, checked, require
 
@@ -44,6 +46,8 @@ class _Column(Struct):
 class _Recipe(Struct):
     width: int
     undirected: bool
+    undirected_weights: BothWays = "max"
+    unlabelled: tuple[str, ...] = ()
     constant: bool = False
     columns: tuple[_Column, ...] = ()
     roles: dict[str, str] = field(default_factory=dict)
@@ -57,7 +61,7 @@ class _Type(Struct):
 
 
 def check_recipe(recipe: Recipe) -> None:
-    if recipe.get("version") not in (1, 2) or recipe.get("kind") not in _KINDS:
+    if recipe.get("version") not in (1, 2, 3) or recipe.get("kind") not in _KINDS:
         raise InputError(
             f"The model's feature recipe has version {recipe.get('version')} and kind "
             f"{recipe.get('kind')!r}, which this release of gnndask cannot read."
@@ -87,6 +91,16 @@ def check_feature_recipe(recipe: Recipe) -> None:
     for kind in read.types:
         inside = sorted({column for column in kind.columns if 0 <= column < width})
         require(kind.columns == inside, "a node type's columns are not among its features")
+
+
+def recipe_version(recipe: Recipe) -> int:
+    if recipe.keys() & {"undirected_weights", "unlabelled"}:
+        return 3
+    return 2 if "shifts" in recipe else 1
+
+
+def sums_directions(recipe: Recipe | None) -> bool:
+    return recipe is not None and recipe.get("undirected_weights") == "sum"
 
 
 def recipe_types(recipe: Recipe) -> tuple[NodeType, ...]:

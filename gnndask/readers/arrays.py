@@ -11,7 +11,7 @@ import numpy as np
 from gnndask.errors import InputError
 from gnndask.graph.build import build_graph
 from gnndask.graph.graph import NO_SPLIT, SPLITS, Graph
-from gnndask.graph.kinds import TaskName
+from gnndask.graph.kinds import BothWays, TaskName
 from gnndask.graph.limits import check_limit
 from gnndask.graph.raw import Labels, RawGraph, counted
 from gnndask.graph.recipe import Recipe
@@ -40,6 +40,7 @@ def from_arrays(
     target_names: Sequence[str] | None = None,
     feature_names: Sequence[str] | Mapping[Any, Sequence[str]] | None = None,
     undirected: bool = False,
+    undirected_weights: BothWays = "max",
     recipe: Recipe | None = None,
     reorder: bool = True,
 ) -> Graph:
@@ -61,6 +62,7 @@ def from_arrays(
         target_names: names for the columns of `y`.
         feature_names: names for the columns of `x`; a dict by type if `x` is one.
         undirected: add the reverse of every edge.
+        undirected_weights: whether an edge then weighs the "max" or "sum" of its directions.
         recipe: a trained model's `feature_recipe`, to make the features as they were for it.
         reorder: False keeps the input order, which is slower to train on.
     """
@@ -81,7 +83,13 @@ def from_arrays(
         class_names=target_names if class_names is None else class_names,
         feature_names=feature_names,
     )
-    return build_graph(raw, undirected=undirected, recipe=recipe, reorder=reorder)
+    return build_graph(
+        raw,
+        undirected=undirected,
+        undirected_weights=undirected_weights,
+        recipe=recipe,
+        reorder=reorder,
+    )
 
 
 def read_arrays(

@@ -17,6 +17,9 @@ def as_array(values: Any, origin: str) -> np.ndarray:
         values = values.detach().cpu()
         if values.is_floating_point() and values.element_size() < 4:  # NumPy has no bfloat16
             values = values.float()
+    if np.ma.is_masked(values):  # what lies under the mask is not to be read
+        numeric = values.dtype.kind in "biuf"
+        values = np.where(values.mask, np.nan if numeric else None, values.data)
     try:
         array = np.asarray(values)
     except (ValueError, TypeError) as error:

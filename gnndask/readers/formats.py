@@ -90,7 +90,10 @@ def _read_file(path: Path, task: TaskName | None) -> RawGraph:
             f"{path} is one table, and a graph needs two. Name a folder that holds edges.csv and "
             f"nodes.csv, or run: {_PREPARE}"
         )
-    raise InputError(f"{path} is in no format that gnndask reads; docs/data.md lists them.")
+    raise InputError(
+        f"{path} is in no format that gnndask reads; docs/data.md lists them. Save "
+        f"its edges and nodes as two CSV tables, and run: {_PREPARE}"
+    )
 
 
 def _table(folder: Path, kind: str) -> Path:
@@ -99,7 +102,7 @@ def _table(folder: Path, kind: str) -> Path:
     def kind_of(path: Path) -> str | None:
         name = path.name.lower()
         if path.is_dir():
-            return next((k for k in _TABLE_WORDS if name in (f"{k}s", f"{k}s.parquet")), None)
+            return next((k for k in _TABLE_WORDS if re.fullmatch(rf"{k}s(\.\w+)?", name)), None)
         if name.startswith(".") or not re.fullmatch(_TABLE_FILE, name):
             return None
         return next((k for k, words in _TABLE_WORDS.items() if any(w in name for w in words)), None)

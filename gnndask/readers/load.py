@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import logging
+import os
 from dataclasses import replace
 from pathlib import Path
 
 from gnndask.errors import InputError
-from gnndask.graph.build import build_graph, unbuild_graph
+from gnndask.graph.build import build_graph, check_both_ways, unbuild_graph
 from gnndask.graph.graph import Graph
-from gnndask.graph.kinds import TaskName
+from gnndask.graph.kinds import BothWays, TaskName
 from gnndask.graph.node_types import given_types
 from gnndask.graph.raw import Labels, RawGraph
-from gnndask.graph.recipe import Recipe, check_recipe, check_same_features, recipe_shifts
+from gnndask.graph.recipe import (
+    Recipe,
+    check_recipe,
+    check_same_features,
+    recipe_shifts,
+    sums_directions,
+)
 from gnndask.graph.store import is_store, open_store
 from gnndask.readers.demo import read_demo
 from gnndask.readers.formats import is_input, read_path
@@ -28,6 +35,7 @@ def load(
     *,
     task: TaskName | None = None,
     undirected: bool = False,
+    undirected_weights: BothWays = "max",
     recipe: Recipe | None = None,
 ) -> Graph:
     """A graph from `demo`, a public data set's name, a store's path or URL, or a file or folder.
@@ -35,22 +43,36 @@ def load(
     Args:
         task: "classes", "multi-label" or "regression". By default the labels show it.
         undirected: add the reverse of every edge. A directed store is then rebuilt in memory.
+        undirected_weights: whether an edge then weighs the "max" or "sum" of its directions.
         recipe: a trained model's `feature_recipe`, to make the features as they were for it.
             A store is used as it is, and refused if its features were made in another way.
     """
+    if not isinstance(data, str | os.PathLike):
+        raise InputError(
+            f"gd.load takes a name, a path or a URL, not {type(data).__name__}. For what is in "
+            "memory, use gd.from_arrays, gd.from_scipy, gd.from_pyg or gd.from_tables."
+        )
     if not is_store(data):
         raw = read_raw(data, recipe=recipe, task=task)
-        return build_graph(raw, undirected=undirected, recipe=recipe)
+        return build_graph(
+            raw, undirected=undirected, undirected_weights=undirected_weights, recipe=recipe
+        )
     graph = open_store(data, "if in doubt")
     _check_same_task(graph.task, task, data)
-    return fit_to_recipe(graph, recipe, str(data), undirected)
+    return fit_to_recipe(graph, recipe, str(data), undirected, undirected_weights)
 
 
 def fit_to_recipe(
-    graph: Graph, recipe: Recipe | None, origin: str, undirected: bool = False
+    graph: Graph,
+    recipe: Recipe | None,
+    origin: str,
+    undirected: bool = False,
+    undirected_weights: BothWays = "max",
 ) -> Graph:
     """A prepared graph with the recipe's edges and features, rebuilt where that can give them."""
-    rebuild = False
+    check_both_ways(undirected, undirected_weights)
+    to_sum = undirected_weights == "sum" or sums_directions(recipe)
+    to_sum, rebuild = to_sum and not sums_directions(graph.feature_recipe), False
     if recipe is not None:
         check_recipe(recipe)
         undirected = undirected or recipe["undirected"]
@@ -59,8 +81,11 @@ def fit_to_recipe(
         rebuild = rebuild or recipe_shifts(recipe) != recipe_shifts(graph.feature_recipe)
         if not rebuild:
             check_same_features(graph.feature_recipe, recipe, origin)
-    if rebuild or (undirected and not graph.symmetric):
-        return build_graph(unbuild_graph(graph, origin), undirected=undirected, recipe=recipe)
+    if rebuild or to_sum or (undirected and not graph.symmetric):
+        raw = unbuild_graph(graph, origin)
+        return build_graph(
+            raw, undirected=undirected, undirected_weights=undirected_weights, recipe=recipe
+        )
     if undirected:
         return replace(graph, feature_recipe=graph.feature_recipe | {"undirected": True})
     return graph

@@ -60,6 +60,9 @@ def read_ogb(folder: Path, task: TaskName | None) -> RawGraph:
         ]
         names = ", ".join(f"{index} is {scheme.name!r}" for index, scheme in enumerate(schemes))
         graph = replace(graph, splits=splits_from_masks(masks, graph), notes=(f"Split {names}.",))
+    if [scheme.name for scheme in schemes] == ["time"]:  # ogbn-arxiv and ogbn-papers100M
+        note = "Published scores on this data set use both directions of each edge: --undirected."
+        graph = replace(graph, notes_if_directed=(note,))
     return replace(graph, undirected=any(scheme.name in UNDIRECTED_SPLITS for scheme in schemes))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
-from gnndask.graph.kinds import TaskName
+from gnndask.graph.kinds import BothWays, TaskName
 from gnndask.graph.raw import listed
 from gnndask.graph.recipe import Recipe
 from gnndask.readers.arrays import check_ends, edge_ends, from_arrays
@@ -26,6 +26,7 @@ def from_pyg(
     task: TaskName | None = None,
     target_names: Sequence[str] | None = None,
     undirected: bool = False,
+    undirected_weights: BothWays = "max",
     recipe: Recipe | None = None,
 ) -> Graph:
     """Reads `edge_index`, `x`, `y`, the three masks, `edge_weight`, `node_type` and `num_nodes`.
@@ -48,7 +49,12 @@ def from_pyg(
             "Pass dataset[0] for a data set."
         )
     graph = from_arrays(
-        **arrays, task=task, target_names=target_names, undirected=undirected, recipe=recipe
+        **arrays,
+        task=task,
+        target_names=target_names,
+        undirected=undirected,
+        undirected_weights=undirected_weights,
+        recipe=recipe,
     )
     return replace(graph, notes=(*notes, *graph.notes))
 

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
-from gnndask.graph.kinds import TaskName
+from gnndask.graph.kinds import BothWays, TaskName
 from gnndask.graph.recipe import Recipe
 from gnndask.readers.arrays import from_arrays
 from gnndask.readers.coercion import as_numbers, as_sparse
@@ -31,6 +31,7 @@ def from_scipy(
     target_names: Sequence[str] | None = None,
     feature_names: Sequence[str] | Mapping[Any, Sequence[str]] | None = None,
     undirected: bool = False,
+    undirected_weights: BothWays = "max",
     recipe: Recipe | None = None,
 ) -> Graph:
     """A graph with an edge from u to v, of that weight, for each non-zero `adjacency[u, v]`.
@@ -58,6 +59,7 @@ def from_scipy(
         target_names=target_names,
         feature_names=feature_names,
         undirected=undirected,
+        undirected_weights=undirected_weights,
         recipe=recipe,
     )
 

@@ -179,3 +179,9 @@ def test_what_is_not_a_graph_is_named(tmp_path):
     for name, message in messages.items():
         with pytest.raises(InputError, match=message):
             load(tmp_path / name)
+
+
+def test_ogbs_citation_graphs_say_that_published_scores_are_undirected(tmp_path):
+    folder = writers.ogb(tmp_path, random_arrays(0))
+    assert "Published scores" in " ".join(load(folder).notes)
+    assert "Published scores" not in " ".join(load(folder, undirected=True).notes)

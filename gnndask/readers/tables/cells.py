@@ -7,7 +7,7 @@ import re
 TEXT = "TEXT"  # a text file's cells, which may be padded; VARCHAR is a typed table's exact text
 _PADDING = "' ' || chr(9) || chr(160)"
 BOOLEAN_WORDS = "('true', 'false', 'yes', 'no')"
-WHY_RAGGED = "Is the file cut off, a quote left open, or a separator inside a cell without quotes?"
+TOO_LONG = "is longer than 2 MB, or has a quote left open. Save a table with such rows as Parquet."
 
 
 def is_whole(kind: str) -> bool:
@@ -52,6 +52,16 @@ def is_decimal_comma(written: str) -> str:
     return rf"""(contains({written}, ',')
         AND regexp_full_match({written}, '[-+]?\d*,\d+([eE][-+]?\d+)?')
         AND NOT regexp_full_match({written}, '[-+]?[1-9]\d{{0,2}},\d{{3}}'))"""
+
+
+def why_ragged(width: int, surplus: bool, last: bool) -> str:
+    """Ends a sentence about a row that has a `surplus` of cells, or too few."""
+    cause = "It has fewer: give it an empty cell for each value that it lacks."
+    if surplus:
+        cause = "It has more: a cell that holds the separator needs quotes."
+    elif last:
+        cause = "It has fewer, and is the last. Is the file cut off, or a quote left open?"
+    return f"does not have the table's {width} cells. {cause}"
 
 
 def why_not_a_number(written: str, decimal_comma: bool) -> str:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import glob
 import re
+import secrets
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -10,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gnndask.errors import InputError
+from gnndask.readers.tables.cells import TOO_LONG
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -31,8 +34,17 @@ class Database:
         """The first row, or None."""
         return self.run(f"{query} LIMIT 1", *parameters).fetchone()
 
+    def new_path(self, suffix: str = "") -> Path:
+        """An unused name in the scratch folder."""
+        return self.scratch / f"{secrets.token_hex(8)}{suffix}"
+
     def allow_memory(self, extra_bytes: int) -> None:
         self.run(f"SET memory_limit = '{WORKING_BYTES + extra_bytes} bytes'")
+
+
+def path_pattern(path: Path) -> str:
+    """Escape a path for DuckDB, which takes every path for a glob."""
+    return glob.escape(str(path.resolve()))
 
 
 @contextmanager
@@ -78,6 +90,8 @@ def _cause(message: str) -> str:
     where = f"line {line[1]}" if line else "a line"
     if "Expected Number of Columns" in message:
         return f"{where} has too many cells. A cell that holds the separator needs quotes."
+    if "Maximum line size" in message:
+        return f"{where} {TOO_LONG}"
     if "unterminated quote" in message:
         return f"{where} has a quote that is not closed, or text after a closing quote."
     if "Invalid unicode" in message or "codec can't decode" in message:

@@ -9,14 +9,16 @@ from __future__ import annotations
 import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from gnndask.errors import InputError
-from gnndask.readers.tables.roles import plain
+from gnndask.readers.tables.roles import usual
 
 HEAD_LINES = 200
+LONGEST_LINE = 2_000_000
 PREAMBLE_ROWS = 20  # a header is looked for this far down, comments aside
 SEPARATORS = ("\t", ";", "|", ",")  # on a tie the earlier wins, since commas also mark decimals
 COMMENT = r"\s*[#%]+(\s|$)"
@@ -39,11 +41,16 @@ class Layout:
     skipped_lines: int
     titles: list[str]  # the skipped lines that are neither blank nor comments
     rows: list[list[str]]  # the opening rows, of which the first may be a header
+    escape: str  # what stands before a quote inside quotes
+    quotes_first_cells: bool
 
 
 def find_layout(lines: Sequence[str], header_words: set[str], origin: str) -> Layout:
     body = ["\n" if re.match(COMMENT, line) else line for line in lines]
-    try:
+    escape = "\\" if _escapes_with_backslashes(body) else '"'
+    if escape != '"':
+        body = [line.replace('\\"', '""') for line in body]
+    with _reading_long_cells(origin):
         separator = _separator(body)
         rows = _split(body, separator)
         if not rows:
@@ -51,15 +58,31 @@ def find_layout(lines: Sequence[str], header_words: set[str], origin: str) -> La
         rows = rows[_first_row(rows, header_words) :]
         # NumPy and SNAP write the header as a comment.
         above = rows[0].line - 1
-        if above >= 0 and body[above] != lines[above] and not _score(rows[0], header_words):
+        if above >= 0 and re.match(COMMENT, lines[above]) and not _score(rows[0], header_words):
             for row in _split([lines[above].lstrip("#% \t")], separator):
                 named = _score(row, header_words) >= min(2, len(row.cells))
                 if named and len(row.cells) == len(rows[0].cells) and separator is not None:
                     rows.insert(0, _Row(above, row.cells))
+    titles = [line.strip() for line in body[: rows[0].line] if re.search(r"\w", line)]
+    quoted = all(body[row.line].startswith('"') for row in rows)
+    return Layout(separator, rows[0].line, titles, [row.cells for row in rows], escape, quoted)
+
+
+@contextmanager
+def _reading_long_cells(origin: str) -> Iterator[None]:
+    before = csv.field_size_limit(max(LONGEST_LINE, csv.field_size_limit()))
+    try:
+        yield
     except csv.Error as error:
         raise InputError(f"{origin} is not a table: {error}. Is a quote left open?") from None
-    titles = [line.strip() for line in body[: rows[0].line] if re.search(r"\w", line)]
-    return Layout(separator, rows[0].line, titles, [row.cells for row in rows])
+    finally:
+        csv.field_size_limit(before)
+
+
+def _escapes_with_backslashes(lines: Sequence[str]) -> bool:
+    r"""Whether a quote inside quotes is \", as Spark and R's write.table have it, and not ""."""
+    cell = r'(^|[,;|\s])"[^"]*\\"[^",;|\s]'
+    return any(re.search(cell, line) for line in lines if '\\"' in line)
 
 
 def is_number(cell: str) -> bool:
@@ -103,7 +126,7 @@ def _split(lines: Sequence[str], separator: str | None) -> list[_Row]:
 
 
 def _score(row: _Row, header_words: set[str]) -> int:
-    return len({plain(cell) for cell in row.cells} & header_words)
+    return len({usual(cell) for cell in row.cells} & header_words)
 
 
 def _first_row(rows: list[_Row], header_words: set[str]) -> int:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Mapping
 from dataclasses import replace
+from string import ascii_lowercase
 
 import numpy as np
 
 from gnndask.errors import InputError
+from gnndask.graph.graph import TEST, TRAIN, VAL
 from gnndask.graph.kinds import NodeType, TaskName
 from gnndask.graph.node_types import given_types, model_type_indices
 from gnndask.graph.raw import Labels, RawGraph, listed
@@ -15,24 +19,29 @@ from gnndask.graph.recipe import Recipe
 from gnndask.readers.tables.database import Database
 from gnndask.readers.tables.features import TableFeatures, TableTypes, apply_features, fit_features
 from gnndask.readers.tables.nodes import (
+    SPLIT_WORDS,
     NodeTable,
-    load_nodes,
+    index_ids,
+    load_rows,
     read_ids,
     read_masks,
     read_split,
     read_types,
+    split_by_values,
 )
 from gnndask.readers.tables.roles import (
     NODE_ROLES,
     TableOptions,
+    asked_features,
     assign_roles,
     describe_roles,
     label_columns,
     mask_columns,
     reserved_columns,
 )
+from gnndask.readers.tables.row_numbers import choose_id, counting_columns, may_name_row_numbers
 from gnndask.readers.tables.table import Table
-from gnndask.readers.tables.targets import read_labels
+from gnndask.readers.tables.targets import holds_display_names, read_labels
 
 
 def read_nodes(
@@ -42,21 +51,42 @@ def read_nodes(
     recipe: Recipe | None,
     task: TaskName | None,
 ) -> RawGraph:
-    names, origin = table.names, table.origin
+    origin = table.origin
     if recipe is not None and recipe["kind"] == "columns":
         # A feature of the model is not taken for the label, whatever its name.
         features = [record["name"] for record in recipe["columns"]]
         options = replace(options, features=features, categorical=())
+    if recipe is not None and options.unlabelled is None:
+        options = replace(options, unlabelled=recipe.get("unlabelled"))
     roles, label = _choose_columns(table, options, recipe)
+    count = load_rows(database, table)
+    if "id" not in roles:
+        free = [c for c in range(len(table.names)) if c not in (*roles.values(), *label)]
+        table, roles["id"] = choose_id(database, table, free)
+    nodes, names = index_ids(database, table, roles["id"], count), table.names
     masks = (
         {} if "split_column" in roles else mask_columns(names, [*roles.values(), *label], options)
     )
     taken = {*roles.values(), *label, *masks.values()}
-    nodes = load_nodes(database, table, roles["id"])
+    if recipe is None and not masks and "split_column" not in roles:
+        used = taken | asked_features(names, options)
+        split = split_by_values(nodes, [c for c in range(len(names)) if c not in used])
+        if split is not None:
+            roles["split_column"] = split
+            taken.add(split)
 
-    notes = [*table.notes, f"{origin}: {describe_roles(names, roles, table.has_header)}."]
+    notes = list(table.notes)
+    if label and options.label is None and task is None and holds_display_names(nodes, label[0]):
+        notes.append(
+            f"{origin}: column {names[roles.pop('label')]!r} gives nearly each node a name of its "
+            "own, so it was taken for a display name and left out."
+        )
+        label = []
+    notes.append(f"{origin}: {describe_roles(names, roles, table.has_header)}.")
     if not label and recipe is None:
         notes.append(f"{origin}: no column was taken for the label; name one with --label.")
+    if label and recipe is None and not masks and "split_column" not in roles:
+        notes += _note_on_file_names(table)
     if masks:
         notes.append(f"{origin}: split from {listed([names[c] for c in masks.values()])}.")
     types = _read_types(nodes, roles.get("type_column"), recipe)
@@ -64,7 +94,9 @@ def read_nodes(
 
     labels: Labels | InputError | None
     try:
-        labels = read_labels(nodes, label, task, found.decimal_comma) if label else None
+        labels = None
+        if label:
+            labels = read_labels(nodes, label, task, found.decimal_comma, options.unlabelled)
         splits = _read_splits(nodes, roles.get("split_column"), masks)
     except InputError as error:
         if recipe is None:  # now, and not after all the edges
@@ -91,7 +123,8 @@ def read_nodes(
             "kind": "columns",
             "columns": found.records,
             "roles": {role: names[column] for role, column in roles.items()},
-        },
+        }
+        | ({} if options.unlabelled is None else {"unlabelled": list(options.unlabelled)}),
         notes=(*notes, *found.notes),
     )
 
@@ -108,12 +141,19 @@ def _choose_columns(
         del roles["label"]
     elif "label" in roles:
         label = [roles["label"]]
-    if "id" not in roles:
-        free = [c for c in range(len(table.names)) if c not in (*roles.values(), *label)]
-        if not free:
-            raise InputError(f"{table.origin} has no column for the ids; name it with --id.")
-        roles["id"] = free[0]
     return roles, label
+
+
+def _note_on_file_names(table: Table) -> list[str]:
+    """Warn of files such as nodes_train.csv and nodes_test.csv, whose split is not read."""
+    paths = [part.origin.lower() for part in table.parts]
+    start = len(os.path.commonprefix(paths).rstrip(ascii_lowercase))  # noqa: RUF071
+    splits = {SPLIT_WORDS.get(w) for path in paths for w in re.findall("[a-z]+", path[start:])}
+    note = (
+        f"{table.origin}: the files are named like a split, but it has no split column. To keep "
+        "that split, add the column, or put the files in folders named split=train and so on."
+    )
+    return [note] if TRAIN in splits and splits & {VAL, TEST} else []
 
 
 def _read_types(nodes: NodeTable, column: int | None, recipe: Recipe | None) -> TableTypes | None:
@@ -149,11 +189,18 @@ def _read_features(
     names = nodes.table.names
     reserved = reserved_columns(names) - taken
     spare = [column for column in range(len(names)) if column not in taken | reserved]
-    found = fit_features(nodes, types, spare, options)
+    counting = counting_columns(nodes, spare) if options.features is None else []
+    reserved |= {column for column in counting if may_name_row_numbers(names[column])}
+    found = fit_features(nodes, types, [c for c in spare if c not in reserved], options)
     used = {record["name"] for record in found.records}
+    if kept := [names[column] for column in counting if column not in reserved]:
+        found.notes.append(
+            f"{nodes.table.origin}: the feature {listed(kept)} counts the rows. If they are sorted "
+            "by label, it gives the label away: leave it out of --features."
+        )
     if options.features is None and (unused := sorted({names[c] for c in reserved} - used)):
         found.notes.append(
-            f"{nodes.table.origin}: left out {listed(unused)}, named like an id, a label or a "
-            "split. List a column in --features to use it."
+            f"{nodes.table.origin}: left out {listed(unused)}, named like an id, a row number, a "
+            "label or a split. List a column in --features to use it."
         )
     return found

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import NO_SPLIT, SPLITS, TEST, TRAIN, VAL
 from gnndask.graph.limits import check_limit
-from gnndask.graph.raw import counted
+from gnndask.graph.raw import counted, listed
 from gnndask.graph.texts import Texts
 from gnndask.readers.labels import MISSING_AMONG_NUMBERS
 from gnndask.readers.tables import cells
@@ -45,6 +46,15 @@ class NodeTable:
         query = f"SELECT {self.text(column)} FROM nodes WHERE rowid = $1"
         return self.database.first(query, int(node))[0]
 
+    def opening_rows(self) -> list[tuple[Any, ...]]:
+        """The first rows' cells, with None for any that is neither text nor a number."""
+        picks = [
+            f"c{c}" if kind in (cells.TEXT, "VARCHAR") or cells.is_numeric(kind)
+            else f"CAST(c{c} AS VARCHAR)" if kind.startswith("ENUM") else "NULL"
+            for c, kind in enumerate(self.table.types)
+        ]  # fmt: skip
+        return self.database.run(f"SELECT {', '.join(picks)} FROM nodes LIMIT 20").fetchall()
+
     def place(self, node: int) -> str:
         """The file, row and id of a node, for a message."""
         query = f"SELECT part, row, {self.text(self.id_column)} FROM nodes WHERE rowid = $1"
@@ -65,8 +75,8 @@ class NodeTable:
         return codes, [value for (value,) in values]
 
 
-def load_nodes(database: Database, table: Table, id_column: int) -> NodeTable:
-    """Load the database's table `nodes`, and make `ids`, of each node's `id` and number."""
+def load_rows(database: Database, table: Table) -> int:
+    """Load the database's table `nodes`, and count its rows."""
     database.allow_memory(BYTES_PER_COLUMN * len(table.names))
     for index, part in enumerate(table.parts):
         into = "INSERT INTO nodes" if index else "CREATE TABLE nodes AS"
@@ -76,13 +86,16 @@ def load_nodes(database: Database, table: Table, id_column: int) -> NodeTable:
     if count == 0:
         raise InputError(f"{table.origin} has no rows.")
     check_limit("nodes", count, table.origin)
-    nodes = NodeTable(database, table, id_column, count)
+    return count
 
-    if ragged := database.first("SELECT rowid FROM nodes WHERE ragged ORDER BY rowid"):
-        raise InputError(
-            f"{nodes.place(ragged[0])} does not have the table's {len(table.names)} cells. "
-            + cells.WHY_RAGGED
-        )
+
+def index_ids(database: Database, table: Table, id_column: int, count: int) -> NodeTable:
+    """Make the database's table `ids`, of each node's `id` and number, from its `nodes`."""
+    nodes, width = NodeTable(database, table, id_column, count), len(table.names)
+    query = f"SELECT rowid, c{width - 1} IS NOT NULL FROM nodes WHERE ragged ORDER BY rowid"
+    if ragged := database.first(query):
+        row, surplus = ragged
+        raise InputError(f"{nodes.place(row)} {cells.why_ragged(width, surplus, row == count - 1)}")
     database.run(f"""CREATE TABLE ids AS
         SELECT {nodes.text(id_column)} AS id, CAST(rowid AS INTEGER) AS node FROM nodes""")
     name = table.names[id_column]
@@ -93,7 +106,7 @@ def load_nodes(database: Database, table: Table, id_column: int) -> NodeTable:
     if repeats:
         raise InputError(
             f"{nodes.place(repeat)}: the id in column {name!r} is in an earlier row too "
-            f"({counted(repeats, 'repeated id')})."
+            f"({counted(repeats, 'repeated id')}). If another column has the ids, name it in --id."
         )
     return nodes
 
@@ -114,6 +127,26 @@ def read_ids(nodes: NodeTable) -> np.ndarray | Texts:
 def read_types(nodes: NodeTable, column: int) -> tuple[np.ndarray, tuple[str, ...]]:
     origin = f"The type column {nodes.table.names[column]!r}"
     return name_types(*nodes.distinct(column), origin, nodes.place)
+
+
+def split_by_values(nodes: NodeTable, columns: Sequence[int]) -> int | None:
+    """The column that holds train beside val or test and nothing else, whatever its name."""
+    opening, found = nodes.opening_rows(), []
+    for column in columns:
+        kind = nodes.table.types[column]
+        written = (str(row[column] or "").strip().lower() for row in opening)
+        is_text = kind in (cells.TEXT, "VARCHAR") or kind.startswith("ENUM")
+        if is_text and all(word in SPLIT_WORDS for word in written):
+            splits = {SPLIT_WORDS.get(word.strip().lower()) for word in nodes.distinct(column)[1]}
+            if TRAIN in splits and splits & {VAL, TEST} and None not in splits:
+                found.append(column)
+    if len(found) > 1:
+        raise InputError(
+            f"{nodes.table.origin}: any of the columns "
+            f"{listed([nodes.table.names[c] for c in found])} could be the split. Choose one with "
+            "--split-column."
+        )
+    return found[0] if found else None
 
 
 def read_split(nodes: NodeTable, column: int) -> np.ndarray | None:

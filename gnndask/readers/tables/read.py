@@ -12,14 +12,16 @@ import numpy as np
 from gnndask.errors import InputError
 from gnndask.graph.build import build_graph
 from gnndask.graph.graph import Graph
-from gnndask.graph.kinds import TaskName
+from gnndask.graph.kinds import BothWays, TaskName
 from gnndask.graph.raw import RawGraph, listed
 from gnndask.graph.recipe import Recipe, check_recipe
 from gnndask.readers.tables.database import Database, open_database, reading
+from gnndask.readers.tables.edge_columns import check_id_spaces, choose_ends, direction_column
 from gnndask.readers.tables.edges import read_edges
-from gnndask.readers.tables.headers import edge_ends, edges_have_header, nodes_have_header
+from gnndask.readers.tables.headers import edges_have_header, nodes_have_header
 from gnndask.readers.tables.layout import has_text_above_numbers
 from gnndask.readers.tables.node_arrays import read_nodes
+from gnndask.readers.tables.opening import open_table
 from gnndask.readers.tables.roles import (
     EDGE_ROLES,
     NODE_ROLES,
@@ -29,8 +31,9 @@ from gnndask.readers.tables.roles import (
     describe_roles,
     header_words,
     is_row_number,
+    split_listing,
 )
-from gnndask.readers.tables.table import Table, open_table
+from gnndask.readers.tables.table import Table
 from gnndask.readers.targets import check_task
 
 log = logging.getLogger(__name__)
@@ -43,6 +46,7 @@ def from_tables(
     id: Column | None = None,
     label: Column | Sequence[Column] | None = None,
     task: TaskName | None = None,
+    unlabelled: Sequence[Any] | None = None,
     type_column: Column | None = None,
     split_column: Column | None = None,
     features: Sequence[Column] | None = None,
@@ -53,6 +57,7 @@ def from_tables(
     weight: Column | None = None,
     drop_unknown_edges: bool = False,
     undirected: bool = False,
+    undirected_weights: BothWays = "max",
     recipe: Recipe | None = None,
 ) -> Graph:
     """A graph from two tables, each a pandas or Arrow table, a path or a glob.
@@ -64,6 +69,7 @@ def from_tables(
         id, split_column: columns of the node table.
         label: the column to predict, or several.
         task: "classes", "multi-label" or "regression". By default the labels show it.
+        unlabelled: label cells that mean no label, such as ["unknown", -999].
         type_column: each node's type. A type's features are the columns that its nodes fill.
         features: by default, every other column of numbers, truth values or lists of numbers.
         categorical: columns that become one feature for each distinct value.
@@ -71,11 +77,13 @@ def from_tables(
         source, target, weight: columns of the edge table.
         drop_unknown_edges: drop, and do not refuse, edges to ids that the node table lacks.
         undirected: add the reverse of every edge.
+        undirected_weights: whether an edge then weighs the "max" or "sum" of its directions.
         recipe: a trained model's `feature_recipe`; it replaces the three options on features.
     """
     options = TableOptions(
         id=id,
         label=label,
+        unlabelled=None if unlabelled is None else _as_texts(unlabelled),
         type_column=type_column,
         split_column=split_column,
         features=None if features is None else _as_list(features),
@@ -87,7 +95,9 @@ def from_tables(
         drop_unknown_edges=drop_unknown_edges,
     )
     raw = read_tables(edges, nodes, options, recipe, task)
-    return build_graph(raw, undirected=undirected, recipe=recipe)
+    return build_graph(
+        raw, undirected=undirected, undirected_weights=undirected_weights, recipe=recipe
+    )
 
 
 def read_tables(
@@ -117,29 +127,38 @@ def _as_list(columns: Sequence[Column]) -> list[Column]:
     return [columns] if isinstance(columns, str) else list(columns)
 
 
+def _as_texts(values: Any) -> tuple[str, ...]:
+    if isinstance(values, str):
+        return split_listing(values)
+    return tuple(map(str, values)) if np.iterable(values) else (str(values),)
+
+
 def _add_edges(
     raw: RawGraph, database: Database, edges: Any, options: TableOptions, earlier: Mapping[str, str]
 ) -> RawGraph:
     words = header_words(EDGE_ROLES, options, earlier)
     table = open_table(database, edges, "edge", words, edges_have_header(database, words, options))
     names = table.names
-    roles = edge_ends(
-        names, assign_roles(names, EDGE_ROLES, options, earlier, table.origin), table.origin
-    )
+    recipe = dict(raw.feature_recipe or {})
+    with reading(table.origin):
+        roles = assign_roles(names, EDGE_ROLES, options, earlier, table.origin)
+        roles = choose_ends(database, table, roles)
+    check_id_spaces(table, roles, recipe["roles"]["id"])
     notes = [*table.notes, f"{table.origin}: {describe_roles(names, roles, table.has_header)}."]
     others = [n for c, n in enumerate(names) if c not in roles.values() and not is_row_number(n)]
     if others and "weight" not in roles:
         notes.append(
             f"{table.origin}: ignored {listed(others)}; --weight names a column of weights."
         )
-    found = read_edges(database, table, roles, raw.origin, options.drop_unknown_edges)
-    recipe = dict(raw.feature_recipe or {})
+    columns = roles | direction_column(table, roles)
+    found = read_edges(database, table, columns, raw.origin, options.drop_unknown_edges)
     recipe["roles"] |= {role: names[column] for role, column in roles.items()}
     return replace(
         raw,
         sources=found.sources,
         targets=found.targets,
         weights=found.weights,
+        undirected=found.undirected,
         feature_recipe=recipe,
         notes=(*raw.notes, *notes, *found.notes),
     )

@@ -23,10 +23,13 @@ USUAL_NAMES = {
     "type_column": (),  # a column named "type" is as often a label or a category
     "label": ("label labels class classlabel classname nodelabel", "target y", "category"),
     "split_column": ("split splits", "mask subset set"),
-    "source": ("source src from sourceid srcid fromid fromnode fromnodeid sourcenode node1 u",),
+    "source": (
+        "source src from sourceid srcid fromid fromnode fromnodeid sourcenode node1 u",
+        "startid startnode startnodeid",
+    ),
     "target": (
         "target dst dest to targetid dstid toid tonode tonodeid targetnode node2 v",
-        "destination",
+        "destination endid endnode endnodeid",
     ),
     "weight": ("weight weights edgeweight",),
 }
@@ -35,7 +38,11 @@ MASK_NAMES = (
     "val valid validation valmask validmask isval isvalid",
     "test testmask istest",
 )
-_ROW_NUMBER_NAMES = ("", "index", "unnamed0", "indexlevel0")
+# As `plain` spells what pandas, Dask, R, Polars and Spark call the index that they save.
+_ROW_NUMBER = r"|index|unnamed0\d?|(index)?level\d|nulldaskindex|row(id|nr|num|number|index|names?)"
+# The ends of Neo4j's column names: `age:int`, `userId:ID(User)`.
+_NEO4J_TYPE = r":(int|long|float|double|boolean|byte|short|char|string|date|datetime)(\[\])?$"
+_NEO4J_ID = r":(ID|START_ID|END_ID)(?:\((.*)\))?(\{.*\})?$"
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,7 @@ class TableOptions:
 
     id: Column | None = None
     label: Column | Sequence[Column] | None = None
+    unlabelled: Sequence[str] | None = None
     type_column: Column | None = None
     split_column: Column | None = None
     features: Sequence[Column] | None = None
@@ -61,8 +69,20 @@ def plain(name: str) -> str:
 
 
 def is_row_number(name: str) -> bool:
-    """Whether pandas or R gives this name to the index that it saves with a table."""
-    return plain(name) in _ROW_NUMBER_NAMES
+    """Whether a library gives this name to the index that it saves with a table."""
+    return name == "...1" or re.fullmatch(_ROW_NUMBER, plain(name)) is not None
+
+
+def usual(name: str) -> str:
+    """A name as `USUAL_NAMES` would have it: `plain`, or what Neo4j's suffix makes of it."""
+    role = re.search(_NEO4J_ID, name)
+    return plain(role[1] if role else re.sub(_NEO4J_TYPE, "", name))
+
+
+def id_space(name: str) -> str | None:
+    """The kind of node that a Neo4j column such as `:START_ID(User)` names."""
+    role = re.search(_NEO4J_ID, name)
+    return role[2] if role else None
 
 
 def header_words(
@@ -74,7 +94,7 @@ def header_words(
     chosen = [*(getattr(options, role) for role in roles), *(earlier.get(role) for role in roles)]
     if "id" in roles:
         chosen += [*(options.features or ()), *options.categorical, *_labels_asked(options)]
-    words |= {plain(name) for name in chosen if isinstance(name, str)}
+    words |= {usual(name) for name in chosen if isinstance(name, str)}
     return {word for word in words if word and not word.isdecimal()}
 
 
@@ -85,7 +105,9 @@ def find_column(names: Sequence[str], column: Column, by_position: bool = True) 
     if is_position(column):
         inside = by_position and -len(names) <= int(column) < len(names)
         return int(column) % len(names) if inside else None
+    bare = [re.sub(f"{_NEO4J_TYPE}|{_NEO4J_ID}", "", name) or name for name in names]
     matches = [index for index, name in enumerate(names) if plain(name) == plain(str(column))]
+    matches = matches or [i for i, name in enumerate(bare) if plain(name) == plain(str(column))]
     return matches[0] if len(matches) == 1 else None
 
 
@@ -131,18 +153,21 @@ def assign_roles(
                 )
             taken[index] = role
             found.setdefault(role, index)
-    features = _asked_features(names, options) if "id" in roles else set()
+    features = asked_features(names, options) if "id" in roles else set()
     if leaks := [names[column] for column in labels if column in features]:
         raise InputError(f"{origin}: {listed(leaks)} cannot be both a label and a feature.")
     for role in [role for role in roles if role not in found]:
         groups = [group.split() for group in USUAL_NAMES[role]]
         if role in earlier:
-            groups.insert(0, [plain(earlier[role])])
+            groups.insert(0, [usual(earlier[role])])
         # A type may be a model's feature too, and only its name in that model's table finds it.
         used = {*taken, *found.values(), *(() if role == "type_column" else features)}
         free = [i for i in range(len(names)) if i not in used]
         for group in groups:
-            matches = [i for i in free if plain(names[i]) in group]
+            matches = [i for i in free if usual(names[i]) in group]
+            # Neo4j's own :ID outranks a property named id, and a property outranks its :LABEL.
+            matches = [i for i in matches if re.search(_NEO4J_ID, names[i])] or matches
+            matches = [i for i in matches if names[i] != ":LABEL"] or matches
             if len(matches) > 1 and role in optional:
                 break
             if len(matches) > 1:
@@ -180,12 +205,12 @@ def mask_columns(
     names: Sequence[str], used: Collection[int], options: TableOptions
 ) -> dict[int, int]:
     """The column of each split, where the table has masks in place of a split column."""
-    taken = {*used, *_asked_features(names, options)}
+    taken = {*used, *asked_features(names, options)}
     masks = {
         split: column
         for split, group in enumerate(MASK_NAMES)
         for column, name in enumerate(names)
-        if plain(name) in group.split() and column not in taken
+        if usual(name) in group.split() and column not in taken
     }
     return masks if TRAIN in masks else {}
 
@@ -193,14 +218,18 @@ def mask_columns(
 def reserved_columns(names: Sequence[str]) -> set[int]:
     """Columns that are never features by default, in case they give the answer away."""
     groups = (*USUAL_NAMES["id"], *USUAL_NAMES["label"][:2], *USUAL_NAMES["split_column"][:1])
-    words = {word for group in groups for word in group.split()} | {"fold", *_ROW_NUMBER_NAMES}
+    words = {word for group in groups for word in group.split()} | {"fold"}
     words |= {word for group in MASK_NAMES for word in group.split() if word.endswith("mask")}
     if "x" in map(plain, names):
         words.remove("y")  # a coordinate
-    return {column for column, name in enumerate(names) if plain(name) in words}
+    return {
+        column
+        for column, name in enumerate(names)
+        if usual(name) in words or is_row_number(name) or name.endswith(":IGNORE")
+    }
 
 
-def _asked_features(names: Sequence[str], options: TableOptions) -> set[int | None]:
+def asked_features(names: Sequence[str], options: TableOptions) -> set[int | None]:
     return {find_column(names, c) for c in (*(options.features or ()), *options.categorical)}
 
 

@@ -11,7 +11,7 @@ from gnndask.errors import InputError
 from gnndask.graph.kinds import TaskName
 from gnndask.graph.limits import check_limit, check_memory
 from gnndask.graph.raw import Labels, counted, listed
-from gnndask.readers.labels import name_classes
+from gnndask.readers.labels import FEWEST_FOR_DOUBT, name_classes, refuse_amounts
 from gnndask.readers.tables import cells
 from gnndask.readers.tables.nodes import NodeTable
 from gnndask.readers.tables.numbers import blank_cells, read_numbers, take_census
@@ -22,13 +22,23 @@ _GROUPED_AMOUNT = re.compile(r"[-+]?\d{1,3}((,\d{3})+\.|(\.\d{3})+,)\d+")
 
 
 def read_labels(
-    nodes: NodeTable, columns: Sequence[int], task: TaskName | None, decimal_comma: bool
+    nodes: NodeTable,
+    columns: Sequence[int],
+    task: TaskName | None,
+    decimal_comma: bool,
+    unlabelled: Sequence[str] | None,
 ) -> Labels:
-    """Read the label columns. `decimal_comma` says that the table's other numbers have one."""
+    """Read the label columns. `decimal_comma` says that the table's other numbers have one.
+
+    Cells among `unlabelled` mean no label. Without that list, the usual placeholders are sought.
+    """
+    for column in columns if unlabelled else ():
+        _clear_cells(nodes, column, unlabelled or ())
+    told = unlabelled is not None
     names = [nodes.table.names[column] for column in columns]
     origin = f"The label {'column' if len(names) == 1 else 'table of'} {listed(names, 4)}"
     if task == "classes" and len(columns) == 1:
-        return name_classes(*nodes.distinct(columns[0]), origin, nodes.place)
+        return name_classes(*nodes.distinct(columns[0]), origin, nodes.place, told=told)
     check_limit("targets", len(columns), nodes.table.origin)
     check_memory(12 * nodes.count * len(columns), f"Holding the targets of {nodes.table.origin}")
     if task != "multi-label":  # where 1,0 lists two labels
@@ -46,12 +56,38 @@ def read_labels(
         if task is None and (mostly_text or not has_fractions(values)):
             codes, texts = nodes.distinct(columns[0])
             if not any(map(_GROUPED_AMOUNT.fullmatch, texts)):
-                return name_classes(codes, texts, origin, nodes.place, assumed=True)
+                classes = name_classes(codes, texts, origin, nodes.place, assumed=True, told=told)
+                refuse_amounts(classes, origin)
+                return classes
     if len(rows := np.flatnonzero(text.any(axis=1))):
         place = text[rows[0]].argmax()
         cause = cells.why_not_a_number(nodes.cell(rows[0], columns[place]), decimal_comma)
         raise InputError(
             f"{nodes.place(rows[0])}: label column {names[place]!r} {cause} "
-            f"({counted(len(rows), 'such row')})."
+            f"({counted(len(rows), 'such row')}). If that means no label, list it in --unlabelled."
         )
     return from_numbers(values, names, task, origin, nodes.place)
+
+
+def holds_display_names(nodes: NodeTable, column: int) -> bool:
+    """Whether nearly each node has a text of its own, or its id, as in Gephi's Label."""
+    text = nodes.text(column)
+    filled, distinct, words, ids = nodes.database.first(f"""SELECT count(*), count(DISTINCT cell),
+            count_if(NOT regexp_matches(cell, '^[-+($€£\\d.,]*\\d')), count_if(cell = id)
+        FROM (SELECT {text} AS cell, {nodes.text(nodes.id_column)} AS id FROM nodes)
+        WHERE cell != ''""")
+    named = filled >= FEWEST_FOR_DOUBT and (2 * words > filled or ids == filled)
+    return named and distinct > 0.9 * filled
+
+
+def _clear_cells(nodes: NodeTable, column: int, values: Sequence[str]) -> None:
+    """Empty the cells that are among `values`, in any case. -999 is also -999.0."""
+    if nodes.table.types[column].endswith("]"):
+        return  # a list is no placeholder, and DuckDB would move its row to the end
+    text = nodes.text(column)
+    nodes.database.run(
+        f"""UPDATE nodes SET c{column} = NULL WHERE list_contains($1, lower({text}))
+            OR list_contains(list_transform($1, lambda v: TRY_CAST(v AS DOUBLE)),
+                TRY_CAST({text} AS DOUBLE))""",
+        [value.strip().lower() for value in values],
+    )
