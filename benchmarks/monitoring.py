@@ -58,7 +58,7 @@ def timing(owner, name):
 
 
 def without_monitors():
-    return patch.object(recorder, "open_monitors", lambda *_: nullcontext(Mock()))
+    return patch.object(recorder, "Monitors", lambda *_: nullcontext(Mock()))
 
 
 def direct(store, epochs, epoch, folder):

@@ -2,7 +2,7 @@
 
 import shlex
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -105,12 +105,9 @@ def _has_work(data: str, options: dict[str, Any], profile: Profile) -> bool:
     model, options = split_model(options)
     setup = set_up(model, data, options)
     if out := setup.settings["out"]:
-        folder = RunFolder(out)
-        try:
+        with closing(RunFolder(out)) as folder:
             if Recorder(setup.job, setup.graph, setup.settings, folder).ended_before():
                 return False
-        finally:
-            folder.release()
     if isinstance(profile, Queue | Kubernetes):  # the others' workers start at once, and check
         refuse_small_workers(setup, profile.workers, profile.threads, profile.memory)
     return True

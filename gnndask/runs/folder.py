@@ -30,7 +30,7 @@ class FolderLost(TrainingError):
 
 
 class RunFolder:
-    """Reads and writes a run's files. To write, call `claim` first and `release` last."""
+    """Reads and writes a run's files. To write, call `claim` first and `close` last."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -84,7 +84,7 @@ class RunFolder:
             )
         self.check_free(resume)  # another run may have come and gone since the first check
 
-    def release(self) -> None:
+    def close(self) -> None:
         if self._lock is not None:
             with suppress(OSError):
                 fcntl.flock(self._lock, fcntl.LOCK_UN)  # a forked child may share the descriptor

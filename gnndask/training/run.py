@@ -1,6 +1,7 @@
 """A run, as of its end or its last checkpoint."""
 
 import os
+from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -102,13 +103,11 @@ class Run:
         folder = RunFolder(Path(os.path.expanduser(path)))  # noqa: PTH111  # it cannot raise
         history = self.history
         folder.check_free()
-        try:
+        with closing(folder):
             folder.claim()
             folder.truncate(0)
             folder.append(history)
             folder.save_result(self._model, self.summary)
-        finally:
-            folder.release()
 
     def export_pyg(self, path: str | Path) -> None:
         """Write the best weights as safetensors, named for PyG's model of the same name."""

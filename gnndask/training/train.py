@@ -52,7 +52,7 @@ def run_job(setup: Setup, client: object | None, on_epoch: Callable[[Record], No
     folder = RunFolder(settings["out"]) if settings["out"] else None
     with stoppable() as check_signals, ExitStack() as stack:
         if folder:
-            stack.callback(folder.release)
+            stack.callback(folder.close)
         recorder = Recorder(job, graph, settings, folder)
         if recorder.ended_before():
             log.info("This run ended after epoch %d. Nothing is left to do.", recorder.state.epoch)

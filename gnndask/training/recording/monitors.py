@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +23,22 @@ DASHBOARD_PACE = Pace(interval=1, timeout=5, longest_idle=10)
 log = logging.getLogger(__name__)
 
 
-class Monitors:
-    """Feeds a run's monitors. `epochs`, `event` and `saved` never raise, and never block on I/O."""
+class Monitors(AbstractContextManager["Monitors"]):
+    """Feeds a run's monitors, from its history and events so far. Leaving the block flushes them.
 
-    def __init__(self, folder: Path | None, summary: dict[str, Any], guard: Guard) -> None:
-        settings, self._folder, self._guard = summary["settings"], folder, guard
+    `epochs`, `event` and `saved` never raise, and never block on I/O.
+    """
+
+    def __init__(
+        self,
+        client: Any,
+        folder: Path | None,
+        summary: dict[str, Any],
+        history: Sequence[Record],
+        events: Sequence[dict[str, Any]],
+        guard: Guard = unguarded,
+    ) -> None:
+        settings, self._guard = summary["settings"], guard
         location = str(folder.resolve()) if folder else settings.get("model") or "run"
         self._digester = Digester(location, invocation_of(settings), summary)
         self._lock, self._warned, self._closed = threading.Lock(), False, False
@@ -35,6 +46,10 @@ class Monitors:
         self._tensorboard = tensorboard.EventFile(folder, guard) if folder and wanted else None
         self._each_round: list[Background] = []
         self._each_change: list[Background] = []
+        self.epochs(history)
+        for event in events:
+            self.event(event)
+        self._start(client, folder)
 
     def epochs(self, records: Sequence[Record]) -> None:
         """Add a round's records."""
@@ -53,8 +68,8 @@ class Monitors:
         with self._updating(self._each_change):
             self._digester.saved(summary)
 
-    def start(self, client: Any) -> None:
-        if folder := self._folder:
+    def _start(self, client: Any, folder: Path | None) -> None:
+        if folder:
             path = folder / REPORT
             with suppress(OSError):
                 for partial in folder.glob(f"{PARTIAL}*-{REPORT}"):  # of a try that was killed
@@ -70,7 +85,7 @@ class Monitors:
             self._each_round.append(dashboard)
             self._each_change.append(dashboard)
 
-    def close(self) -> None:
+    def __exit__(self, *_: object) -> None:
         self._closed = True
         writers = {*self._each_round, *self._each_change}
         for writer in writers:
@@ -99,24 +114,3 @@ class Monitors:
             self._warned = True
         for writer in writers:
             writer.ask()
-
-
-@contextmanager
-def open_monitors(
-    client: object | None,
-    folder: Path | None,
-    summary: dict[str, Any],
-    history: Sequence[Record],
-    events: Sequence[dict[str, Any]],
-    guard: Guard = unguarded,
-) -> Iterator[Monitors]:
-    """Start the monitors from the history and events so far, and flush them on leaving."""
-    monitors = Monitors(folder, summary, guard)
-    monitors.epochs(history)
-    for event in events:
-        monitors.event(event)
-    try:
-        monitors.start(client)
-        yield monitors
-    finally:
-        monitors.close()

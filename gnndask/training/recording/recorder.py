@@ -20,7 +20,7 @@ from gnndask.runtime.job import Job, State
 from gnndask.runtime.records import Record
 from gnndask.runtime.runner import Runner
 from gnndask.runtime.single_pass import score_partition
-from gnndask.training.recording.monitors import Monitors, open_monitors
+from gnndask.training.recording.monitors import Monitors
 from gnndask.training.recording.outcome import best_model, describe_weights, summarise
 from gnndask.training.recording.resuming import (
     continued,
@@ -79,7 +79,7 @@ class Recorder:
                 self._update_summary("running")
                 earlier, self._saved_at = self._begin(folder) if folder else [], time.monotonic()
                 self._monitors = monitors = stack.enter_context(
-                    open_monitors(
+                    Monitors(
                         runner.client,
                         folder.path if folder else None,
                         self.summary,

@@ -21,7 +21,7 @@ from gnndask.cluster.dashboard.board import MOST_ENDED
 from gnndask.cluster.runner import ClusterRunner
 from gnndask.training.recording import monitors
 from gnndask.training.recording.background import Pace
-from gnndask.training.recording.monitors import open_monitors
+from gnndask.training.recording.monitors import Monitors
 from tests.browser import browser, drag_across, drawn_curves, epochs_in_view, visiting  # noqa: F401
 from tests.cli.commands import PATIENCE, started, wait_for_epochs, wait_until
 from tests.cluster import processes
@@ -133,12 +133,10 @@ def test_curves_grow_during_a_run_and_text_stays_text(
 
 def test_updates_leave_the_readers_selection_and_zoom(request, cluster, tmp_path):
     folders = [tmp_path / group / "seed0" for group in ("gcn", "lowlr")]
-    with open_monitors(cluster.client, folders[0], summary(ending="epochs"), [], []):
+    with Monitors(cluster.client, folders[0], summary(ending="epochs"), [], []):
         pass
     history = [record(epoch) for epoch in range(1, 41)]
-    with open_monitors(
-        cluster.client, folders[1], summary(), history, [event(9, "started")]
-    ) as run:
+    with Monitors(cluster.client, folders[1], summary(), history, [event(9, "started")]) as run:
         wait_until(lambda: "<h1>lowlr/seed0</h1>" in get(f"{cluster.site}/gnndask"))
         with visiting(request.getfixturevalue("browser"), f"{cluster.site}/gnndask") as page:
             assert "gcn/seed0 finished" in page.locator("nav a").all_inner_texts()
@@ -161,7 +159,7 @@ def test_updates_leave_the_readers_selection_and_zoom(request, cluster, tmp_path
 
 def test_new_upright_lines_and_curves_can_come_while_the_charts_are_laid_out(request, cluster):
     history = [record(epoch) for epoch in range(1, 41)]
-    with open_monitors(cluster.client, None, summary(model="marked"), history, []) as run:
+    with Monitors(cluster.client, None, summary(model="marked"), history, []) as run:
         wait_until(lambda: "<h1>marked</h1>" in get(f"{cluster.site}/gnndask"))
         with visiting(request.getfixturevalue("browser"), f"{cluster.site}/gnndask") as page:
             drag_across(page)
@@ -255,7 +253,7 @@ def test_the_scheduler_holds_no_more_after_twenty_long_runs(cluster):
     for runs, epochs in ((19, 500), (1, 2000)):
         history = [records[epoch % 97] | {"epoch": epoch} for epoch in range(1, epochs + 1)]
         for _ in range(runs):
-            with open_monitors(cluster.client, None, summary(), history, []):
+            with Monitors(cluster.client, None, summary(), history, []):
                 pass
             sizes.append(cluster.client.run_on_scheduler(held))
     assert sizes[-1][:2] == sizes[MOST_ENDED][:2] and sizes[-1][0] == MOST_ENDED
@@ -279,12 +277,12 @@ def test_schedulers_without_dasks_pages_follow_each_other_in_one_process(caplog)
         ):
             site = client.dashboard_link.removesuffix("/status")
             assert internals.prefix_of(local.scheduler) == "/"
-            with open_monitors(client, None, summary(model=model), [record(1)], []):
+            with Monitors(client, None, summary(model=model), [record(1)], []):
                 pass
             assert f"<h1>{model}</h1>" in get(f"{site}/gnndask")
             assert figures(site, model)["epoch"] == {(): 1}
             assert bool(figures(site, "gcn")) == (model == "gcn")
     caplog.clear()
-    with open_monitors(client, None, summary(), [], []):  # the run itself tells of a lost scheduler
+    with Monitors(client, None, summary(), [], []):  # the run itself tells of a lost scheduler
         pass
     assert not caplog.records

@@ -9,7 +9,7 @@ import gnndask as gd
 from gnndask.runs.report import units
 from gnndask.training.recording import monitors
 from gnndask.training.recording.background import Background, Pace
-from gnndask.training.recording.monitors import open_monitors
+from gnndask.training.recording.monitors import Monitors
 from tests.cli.commands import PATIENCE, gnndask, wait_until
 from tests.cli.test_report import charts
 from tests.made_up_runs import event, record, summary
@@ -64,7 +64,7 @@ def test_each_kind_of_run_is_reported(task, options, shown, tmp_path, caplog):
 def test_the_report_follows_the_checkpoints(tmp_path, monkeypatch):
     monkeypatch.setattr(monitors, "REPORT_PACE", Pace(0, PATIENCE))
     history, path = [record(1), record(2)], tmp_path / "report.html"
-    with open_monitors(None, tmp_path, summary(), [], []) as watching:
+    with Monitors(None, tmp_path, summary(), [], []) as watching:
         wait_until(path.exists)
         watching.epochs(history)
         watching.saved(summary(history))
@@ -85,7 +85,7 @@ def test_a_report_that_cannot_be_written_is_one_warning(graph, tmp_path, caplog,
 
 
 def test_figures_of_an_unknown_shape_are_one_warning(tmp_path, caplog):
-    with open_monitors(None, tmp_path, summary(), [{}], [{}]) as watching:
+    with Monitors(None, tmp_path, summary(), [{}], [{}]) as watching:
         watching.epochs([{"epoch": 2}])
         watching.epochs([record(3)])
         watching.event(event(3, "unheard-of"))

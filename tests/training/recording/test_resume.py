@@ -108,13 +108,13 @@ def test_a_kill_at_any_write_leaves_a_folder_that_resumes(tmp_path, monkeypatch)
         return copy_and_call
 
     with monkeypatch.context() as patch:
-        patch.setattr(recorder, "open_monitors", quiet_monitors)
+        patch.setattr(recorder, "Monitors", quiet_monitors)
         patch.setattr(Path, "replace", copy_first(Path.replace))
         patch.setattr(os, "truncate", copy_first(os.truncate))
         train(out, epochs=3, eval_every=2, checkpoint_every=0)
         train(out, **options)
     assert len(copies) > 20
-    monkeypatch.setattr(recorder, "open_monitors", quiet_monitors)
+    monkeypatch.setattr(recorder, "Monitors", quiet_monitors)
     for copy in copies:
         for name in ("metrics.jsonl", "events.jsonl"):
             if (copy / "checkpoint.safetensors").exists():
@@ -146,7 +146,7 @@ def test_checkpoints_come_at_their_interval_and_the_monitors_hear_of_all(tmp_pat
     stop_after(2, tmp_path)
     opened, monitors = [], Mock()
     monkeypatch.setattr(
-        recorder, "open_monitors", lambda *given: opened.extend(given) or nullcontext(monitors)
+        recorder, "Monitors", lambda *given: opened.extend(given) or nullcontext(monitors)
     )
     run = train(tmp_path, epochs=4, checkpoint_every=0)
     assert opened[:2] == [None, tmp_path]
