@@ -21,6 +21,7 @@ from gnndask.cli.table_flags import (
     table_option,
 )
 from gnndask.errors import InputError
+from gnndask.graph.kinds import MAX_CATEGORIES, BothWays, Missing
 
 
 def prepare(
@@ -32,7 +33,7 @@ def prepare(
         bool, typer.Option("--undirected", help="Add the reverse of every edge.")
     ] = False,
     undirected_weights: Annotated[
-        Literal["max", "sum"], typer.Option(help="What an edge then weighs, of its two directions.")
+        BothWays, typer.Option(help="What an edge then weighs, of its two directions.")
     ] = "max",
     task: Annotated[
         Literal["classes", "multi-label", "regression"] | None,
@@ -50,11 +51,20 @@ def prepare(
     type_column: TypeColumn = None,
     split_column: Annotated[str | None, table_option("train, val, test or empty.")] = None,
     features: Annotated[
-        str | None, table_option("By default, all other numeric columns.", metavar="A,B,C")
+        str | None, table_option("By default, all other numbers and dates.", metavar="A,B,C")
     ] = None,
     categorical: Annotated[
         str | None, table_option("Columns to turn into a feature per value.", metavar="A,B,C")
     ] = None,
+    max_categories: Annotated[
+        int, table_option("A column's rarer values share one feature.", metavar="N")
+    ] = MAX_CATEGORIES,
+    quantile: Annotated[
+        str | None, table_option("Skewed columns to turn into ranks.", metavar="A,B,C")
+    ] = None,
+    missing: Annotated[
+        Missing, table_option("Fill empty numbers from the training rows.", metavar=None)
+    ] = "median",
     standardize: Annotated[
         bool, table_option("Scale numbers to mean 0, deviation 1.", "--standardize", metavar=None)
     ] = False,
@@ -82,6 +92,9 @@ def prepare(
         split_column=split_column,
         features=None if features is None else split_listing(features),
         categorical=split_listing(categorical or ""),
+        max_categories=max_categories,
+        quantile=split_listing(quantile or ""),
+        missing=missing,
         standardize=standardize,
         source=source,
         target=target,

@@ -7,6 +7,9 @@ from typing import Literal
 TaskName = Literal["classes", "multi-label", "regression"]
 # What an undirected edge weighs, of the weights of its two directions.
 BothWays = Literal["max", "sum"]
+# What becomes of an empty cell among a table's numbers.
+Missing = Literal["median", "refuse"]
+MAX_CATEGORIES = 1000  # of a column's values get a feature each, by default
 
 
 @dataclass(frozen=True)

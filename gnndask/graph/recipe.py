@@ -15,12 +15,18 @@ A recipe is a JSON object:
     shifts      pairs of a feature's number and what is taken off it; see shifts.py
 
 A column's record has its `name`, and one of: nothing more (a number or a truth value), `length`
-(a list of numbers), or `categories` (one-hot). Standardising adds `mean` and `deviation`.
+(a list of numbers), `cycles` (3; a date) or `categories` (one-hot). It may add:
+
+    others     (3) true where values that are not among the categories share a last feature
+    median     for each item, what stands for an empty cell; without it, one is refused
+    marked     (3) true where a last feature marks the empty cells
+    quantiles  (3) evenly spaced ones, which turn a value into its rank
+    mean, deviation  for each item, to standardise it
 """
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
@@ -32,6 +38,7 @@ from gnndask.validation import Finite, are_distinct, checked, require
 
 Recipe = dict[str, Any]
 Record = dict[str, Any]
+_SINCE_3 = {"others", "cycles", "marked", "quantiles"}
 _KINDS = {"given": "an array", "degrees": "node degrees", "columns": "a table's columns"}
 
 
@@ -39,6 +46,11 @@ class _Column(Struct):
     name: str
     length: Annotated[int, Meta(gt=0)] = 1
     categories: tuple[str, ...] = ()
+    others: bool = False
+    cycles: tuple[Literal["year", "week", "day"], ...] = ()
+    median: tuple[Finite, ...] = ()
+    marked: bool = False
+    quantiles: tuple[Finite, ...] = ()
     mean: tuple[Finite, ...] = ()
     deviation: tuple[Finite, ...] = ()
 
@@ -94,7 +106,8 @@ def check_feature_recipe(recipe: Recipe) -> None:
 
 
 def recipe_version(recipe: Recipe) -> int:
-    if recipe.keys() & {"undirected_weights", "unlabelled"}:
+    newer = any(record.keys() & _SINCE_3 for record in recipe.get("columns", ()))
+    if newer or recipe.keys() & {"undirected_weights", "unlabelled"}:
         return 3
     return 2 if "shifts" in recipe else 1
 
@@ -113,7 +126,20 @@ def recipe_shifts(recipe: Recipe) -> dict[int, float]:
 
 
 def record_width(record: Record) -> int:
-    return len(record["categories"]) if "categories" in record else record.get("length", 1)
+    if "categories" in record:
+        return len(record["categories"]) + record.get("others", False)
+    return record.get("length", 1) + 2 * len(record.get("cycles", ())) + record.get("marked", False)
+
+
+def record_names(record: Record) -> list[str]:
+    """The names of a column's features."""
+    name = record["name"]
+    if "categories" in record:
+        others = [f"{name} is another"] * record.get("others", False)
+        return [f"{name}={category}" for category in record["categories"]] + others
+    names = [f"{name}[{item}]" for item in range(record.get("length", 0))] or [name]
+    names += [f"{name}: {f}({cycle})" for cycle in record.get("cycles", ()) for f in ("sin", "cos")]
+    return names + [f"{name} is missing"] * record.get("marked", False)
 
 
 def check_same_features(found: Recipe, wanted: Recipe, origin: str) -> None:
@@ -130,7 +156,7 @@ def check_same_features(found: Recipe, wanted: Recipe, origin: str) -> None:
             f"computed from {_KINDS[wanted['kind']]}. Give the graph in the form it was trained on."
         )
     for ours, theirs in zip(found.get("columns", ()), wanted.get("columns", ()), strict=False):
-        if ours | {"name": ours["name"].lower()} != theirs | {"name": theirs["name"].lower()}:
+        if _effect(ours) != _effect(theirs):
             raise InputError(
                 f"{origin} was prepared with other features than the model's, starting at column "
                 f"{theirs['name']!r}. Predict from the tables themselves, so that the model's own "
@@ -138,16 +164,30 @@ def check_same_features(found: Recipe, wanted: Recipe, origin: str) -> None:
             )
 
 
+def _effect(record: Record) -> Record:
+    """What of a record shows in the features that it was fitted to."""
+    unused = {} if record.get("marked") else {"median": None}
+    return record | unused | {"name": record["name"].lower()}
+
+
 def _check_record(record: Record) -> None:
+    items = record.get("length", 1)
     if "categories" in record:
-        sound = record.keys() == {"name", "categories"} and are_distinct(record["categories"])
+        sound = record.keys() <= {"name", "categories", "others"}
+        sound = sound and are_distinct(record["categories"])
         require(sound, "a feature column's categories are not distinct texts")
     elif "mean" in record or "deviation" in record:
-        sound = len(record["mean"]) == len(record["deviation"]) == record_width(record)
+        sound = len(record["mean"]) == len(record["deviation"]) == items
         require(sound and min(record["deviation"]) > 0, "a feature column's scaling is unusable")
+    if "median" in record or record.get("marked"):
+        require(len(record["median"]) == items, "a feature column lacks a median")
+    if "quantiles" in record or "cycles" in record:
+        knots = record.get("quantiles", [0])
+        sound = "length" not in record and len(knots) > 0 and knots == sorted(knots)
+        require(sound, "a feature column's quantiles or cycles are unusable")
 
 
 def _is_untouched(recipe: Recipe) -> bool:
     columns = recipe.get("columns", ())
-    plain = all("categories" not in column and "mean" not in column for column in columns)
+    plain = not any(column.keys() & {"categories", "mean", *_SINCE_3} for column in columns)
     return recipe["kind"] != "degrees" and plain

@@ -16,7 +16,7 @@ from gnndask.graph.raw import Labels, listed
 BLANK_TEXTS = ("", "nan", "<na>")
 MISSING_TEXTS = (*BLANK_TEXTS, "-1", "-1.0")
 MISSING_AMONG_NUMBERS = ("na", "n/a", "#n/a", "null", "none", "\\n", "?")
-BLANK_AMONG_NUMBERS = (*BLANK_TEXTS, *MISSING_AMONG_NUMBERS)
+BLANK_AMONG_NUMBERS = (*BLANK_TEXTS, *MISSING_AMONG_NUMBERS, "nat")
 SEPARATORS = (";", "|", ",")  # between the labels in one cell
 MANY_CLASSES, FEWEST_FOR_DOUBT = 50, 10
 # Among numbers these mean no label. Among text they may as well be classes.

@@ -48,7 +48,7 @@ def set_up(model: Model, data: Graph | str | Path, options: Mapping[str, Any]) -
         if settings.resume and folder.has_checkpoint():  # which has all the weights
             start, resumed = replace(settings, init_from=None), folder
     graph = open_graph(data, settings.undirected)
-    if resumed and (graph.target_shifts or "shifts" in graph.feature_recipe):
+    if resumed and (graph.target_shifts or graph.feature_recipe.keys() & {"shifts", "columns"}):
         graph = as_first_trained(graph, data, resumed)
     for note in graph.notes:
         log.info("%s", note)

@@ -148,7 +148,7 @@ def test_frames_give_the_same_types(read):
 
 
 def test_new_tables_need_only_the_columns_of_their_own_types(read):
-    model = read(TABLE, **OPTIONS)
+    model = read(TABLE, **OPTIONS, missing="refuse")
     recipe = model.feature_recipe
     assert read(TABLE, recipe=recipe).fingerprint == model.fingerprint
     graph = read("Kind,shared,id,age\nuser,3,a,40\ntag,9,b,\n", recipe=recipe)
@@ -181,7 +181,7 @@ def test_a_prepared_table_is_matched_by_its_column_names(read):
 )
 def test_other_empty_cells_are_refused(read, nodes, message):
     with pytest.raises(InputError, match=message):
-        read(nodes, type_column="kind")
+        read(nodes, type_column="kind", missing="refuse")
 
 
 def test_hetero_data_agrees_with_pygs_own_flattening():

@@ -128,7 +128,7 @@ def test_unknown_edges_are_dropped_on_request(read):
         ("a,oops,1\nb,2,3\nc,4,5\n", EDGES, "data row 1 .*'oops'"),
         *(
             (f"id;f\na;1\nb;{cell}\n", EDGES, r"data row 2 \(node 'b'\): feature column 'f'")
-            for cell in ("NaN", "inf", "1e39", "abc", "", "$5", "1.234,5")
+            for cell in ("inf", "1e39", "abc", "$5", "1.234,5")
         ),
         ("id;f\na;1,234\nb;12\n", EDGES, "decimals or thousands"),
         ("id;f;g\na;1,5;1.234\nb;2;3\n", EDGES, "'1.234', while other numbers"),
@@ -236,6 +236,7 @@ def test_large_features_earn_a_note_until_they_are_scaled(read):
 
 def test_empty_cells_suggest_types_and_stray_text_does_not(read):
     with pytest.raises(InputError, match=r"is empty.*--type-column"):
-        read("id,kind,age\na,user,30\nb,shop,\n")
+        read("id,kind,age\na,user,30\nb,shop,\n", missing="refuse")
+    assert "--type-column" in " ".join(read("id,kind,age\na,user,30\nb,shop,\n").notes)
     with pytest.raises(InputError, match=r"holds 'old'.*--categorical\.$"):
         read("id,kind,age\na,user,30\nb,user,old\n")

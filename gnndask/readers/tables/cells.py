@@ -7,6 +7,7 @@ import re
 TEXT = "TEXT"  # a text file's cells, which may be padded; VARCHAR is a typed table's exact text
 _PADDING = "' ' || chr(9) || chr(160)"
 BOOLEAN_WORDS = "('true', 'false', 'yes', 'no')"
+DATE = r"^\d{4}[-/]\d\d?[-/]\d\d?($|[T ]\d)"  # with the year first, the one order that is sure
 TOO_LONG = "is longer than 2 MB, or has a quote left open. Save a table with such rows as Parquet."
 
 
@@ -17,6 +18,10 @@ def is_whole(kind: str) -> bool:
 
 def is_numeric(kind: str) -> bool:
     return re.fullmatch(r"\w*INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)", kind) is not None
+
+
+def is_date(kind: str) -> bool:
+    return re.fullmatch(r"DATE|TIMESTAMP[\w ]*", kind) is not None
 
 
 def is_list(kind: str) -> bool:
@@ -68,6 +73,8 @@ def why_not_a_number(written: str, decimal_comma: bool) -> str:
     if not written:
         return "is empty or NaN"
     found = f"holds {written[:60]!r}"
+    if re.match(r"\d\d?([-/.])\d\d?\1(\d\d|\d{4})\b", written):
+        return f"{found}, where the day or the month may come first: write dates as 2024-01-31"
     if re.fullmatch(r"[-+]?[\d.,]*\d", written):
         if decimal_comma and "." in written:
             return f"{found}, while other numbers in the table have a decimal comma"

@@ -16,8 +16,15 @@ from gnndask.graph.kinds import NodeType, TaskName
 from gnndask.graph.node_types import given_types, model_type_indices
 from gnndask.graph.raw import Labels, RawGraph, listed
 from gnndask.graph.recipe import Recipe
+from gnndask.graph.splits import resolve_labels
 from gnndask.readers.tables.database import Database
-from gnndask.readers.tables.features import TableFeatures, TableTypes, apply_features, fit_features
+from gnndask.readers.tables.feature_columns import (
+    FeatureColumns,
+    TableTypes,
+    choose_features,
+    recipe_features,
+)
+from gnndask.readers.tables.features import make_features
 from gnndask.readers.tables.nodes import (
     SPLIT_WORDS,
     NodeTable,
@@ -55,7 +62,7 @@ def read_nodes(
     if recipe is not None and recipe["kind"] == "columns":
         # A feature of the model is not taken for the label, whatever its name.
         features = [record["name"] for record in recipe["columns"]]
-        options = replace(options, features=features, categorical=())
+        options = replace(options, features=features, categorical=(), quantile=())
     if recipe is not None and options.unlabelled is None:
         options = replace(options, unlabelled=recipe.get("unlabelled"))
     roles, label = _choose_columns(table, options, recipe)
@@ -90,13 +97,13 @@ def read_nodes(
     if masks:
         notes.append(f"{origin}: split from {listed([names[c] for c in masks.values()])}.")
     types = _read_types(nodes, roles.get("type_column"), recipe)
-    found = _read_features(nodes, types, taken, options, recipe)
+    chosen = _choose_features(nodes, types, taken, options, recipe)
 
     labels: Labels | InputError | None
     try:
         labels = None
         if label:
-            labels = read_labels(nodes, label, task, found.decimal_comma, options.unlabelled)
+            labels = read_labels(nodes, label, task, chosen.decimal_comma, options.unlabelled)
         splits = _read_splits(nodes, roles.get("split_column"), masks)
     except InputError as error:
         if recipe is None:  # now, and not after all the edges
@@ -106,18 +113,18 @@ def read_nodes(
         notes.append(f"{origin}: labels from {listed([names[c] for c in label])}.")
 
     no_edges = np.empty(0, np.int32)
+    raw = RawGraph(
+        origin, nodes.count, no_edges, no_edges, labels=labels, splits=splits, ids=read_ids(nodes)
+    )
+    # A split that has to be drawn comes out the same when the graph is built.
+    train = resolve_labels(raw, optional=recipe is not None)[1][:, 0] == TRAIN
+    found = make_features(nodes, _feature_types(nodes, types, recipe), chosen, train)
     node_types = () if types is None else types.names
-    return RawGraph(
-        origin=origin,
-        nodes=nodes.count,
-        sources=no_edges,
-        targets=no_edges,
+    return replace(
+        raw,
         features=found.values,
-        labels=labels,
-        splits=splits,
         types=None if types is None else types.codes,
         node_types=tuple(NodeType(name, found.type_columns.get(name, ())) for name in node_types),
-        ids=read_ids(nodes),
         feature_names=found.names,
         feature_recipe={
             "kind": "columns",
@@ -173,26 +180,31 @@ def _read_splits(
     return read_masks(nodes, masks) if masks else None
 
 
-def _read_features(
+def _feature_types(nodes: NodeTable, types: TableTypes | None, recipe: Recipe | None) -> TableTypes:
+    if types is None or (recipe is not None and "types" not in recipe):
+        return TableTypes(np.zeros(nodes.count, np.uint8), ("",))
+    return types
+
+
+def _choose_features(
     nodes: NodeTable,
     types: TableTypes | None,
     taken: set[int],
     options: TableOptions,
     recipe: Recipe | None,
-) -> TableFeatures:
-    if types is None or (recipe is not None and "types" not in recipe):
-        types = TableTypes(np.zeros(nodes.count, np.uint8), ("",))
+) -> FeatureColumns:
+    types = _feature_types(nodes, types, recipe)
     if recipe is not None and recipe["kind"] == "columns":
-        return apply_features(nodes, types, recipe)
+        return recipe_features(nodes, types, recipe)
     if recipe is not None and recipe["kind"] == "degrees":
-        return TableFeatures()
+        return FeatureColumns()
     names = nodes.table.names
     reserved = reserved_columns(names) - taken
     spare = [column for column in range(len(names)) if column not in taken | reserved]
     counting = counting_columns(nodes, spare) if options.features is None else []
     reserved |= {column for column in counting if may_name_row_numbers(names[column])}
-    found = fit_features(nodes, types, [c for c in spare if c not in reserved], options)
-    used = {record["name"] for record in found.records}
+    found = choose_features(nodes, types, [c for c in spare if c not in reserved], options)
+    used = {each.record["name"] for each in found.columns}
     if kept := [names[column] for column in counting if column not in reserved]:
         found.notes.append(
             f"{nodes.table.origin}: the feature {listed(kept)} counts the rows. If they are sorted "

@@ -12,7 +12,7 @@ import numpy as np
 from gnndask.errors import InputError
 from gnndask.graph.build import build_graph
 from gnndask.graph.graph import Graph
-from gnndask.graph.kinds import BothWays, TaskName
+from gnndask.graph.kinds import MAX_CATEGORIES, BothWays, Missing, TaskName
 from gnndask.graph.raw import RawGraph, listed
 from gnndask.graph.recipe import Recipe, check_recipe
 from gnndask.readers.tables.database import Database, open_database, reading
@@ -51,6 +51,9 @@ def from_tables(
     split_column: Column | None = None,
     features: Sequence[Column] | None = None,
     categorical: Sequence[Column] = (),
+    max_categories: int = MAX_CATEGORIES,
+    quantile: Sequence[Column] = (),
+    missing: Missing = "median",
     standardize: bool = False,
     source: Column | None = None,
     target: Column | None = None,
@@ -71,14 +74,17 @@ def from_tables(
         task: "classes", "multi-label" or "regression". By default the labels show it.
         unlabelled: label cells that mean no label, such as ["unknown", -999].
         type_column: each node's type. A type's features are the columns that its nodes fill.
-        features: by default, every other column of numbers, truth values or lists of numbers.
+        features: by default, every other column of numbers, truth values, dates or lists.
         categorical: columns that become one feature for each distinct value.
+        max_categories: how many of a column's values get a feature. The rarer ones share one.
+        quantile: skewed columns, which become their rank among the training rows, from 0 to 1.
+        missing: "median" fills an empty number from the training rows, and marks it; or "refuse".
         standardize: scale each numeric feature to mean 0 and deviation 1.
         source, target, weight: columns of the edge table.
         drop_unknown_edges: drop, and do not refuse, edges to ids that the node table lacks.
         undirected: add the reverse of every edge.
         undirected_weights: whether an edge then weighs the "max" or "sum" of its directions.
-        recipe: a trained model's `feature_recipe`; it replaces the three options on features.
+        recipe: a trained model's `feature_recipe`; it replaces the options on features.
     """
     options = TableOptions(
         id=id,
@@ -88,6 +94,9 @@ def from_tables(
         split_column=split_column,
         features=None if features is None else _as_list(features),
         categorical=_as_list(categorical),
+        max_categories=max_categories,
+        quantile=_as_list(quantile),
+        missing=missing,
         standardize=standardize,
         source=source,
         target=target,

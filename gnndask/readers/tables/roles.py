@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import cast
+from typing import Annotated, cast
+
+from msgspec import Meta
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import TRAIN
+from gnndask.graph.kinds import MAX_CATEGORIES, Missing
 from gnndask.graph.raw import listed
+from gnndask.validation import Rule
 
 Column = str | int  # a name, or a number from 0 with -1 the last
 
@@ -56,11 +61,23 @@ class TableOptions:
     split_column: Column | None = None
     features: Sequence[Column] | None = None
     categorical: Sequence[Column] = ()
+    max_categories: int = MAX_CATEGORIES
+    quantile: Sequence[Column] = ()
+    missing: Missing = "median"
     standardize: bool = False
     source: Column | None = None
     target: Column | None = None
     weight: Column | None = None
     drop_unknown_edges: bool = False
+
+    def __post_init__(self) -> None:
+        Rule("median or refuse", Missing).read(self.missing, "--missing")
+        at_least_one = Rule("a whole number from 1", Annotated[int, Meta(ge=1)], operator.index)
+        at_least_one.read(self.max_categories, "--max-categories")
+
+    @property
+    def named_features(self) -> list[Column]:
+        return [*(self.features or ()), *self.categorical, *self.quantile]
 
 
 def plain(name: str) -> str:
@@ -93,7 +110,7 @@ def header_words(
     words -= {"u", "v", "y", "set", "subset", "mask"}  # as likely to be values
     chosen = [*(getattr(options, role) for role in roles), *(earlier.get(role) for role in roles)]
     if "id" in roles:
-        chosen += [*(options.features or ()), *options.categorical, *_labels_asked(options)]
+        chosen += [*options.named_features, *_labels_asked(options)]
     words |= {usual(name) for name in chosen if isinstance(name, str)}
     return {word for word in words if word and not word.isdecimal()}
 
@@ -230,7 +247,7 @@ def reserved_columns(names: Sequence[str]) -> set[int]:
 
 
 def asked_features(names: Sequence[str], options: TableOptions) -> set[int | None]:
-    return {find_column(names, c) for c in (*(options.features or ()), *options.categorical)}
+    return {find_column(names, c) for c in options.named_features}
 
 
 def describe_roles(names: Sequence[str], found: Mapping[str, int], has_header: bool) -> str:

@@ -50,7 +50,7 @@ def with_weights(checkpoint: Checkpoint, job: Job, resumed: RunFolder | None) ->
 
 
 def as_first_trained(graph: Graph, data: Graph | str | Path, folder: RunFolder) -> Graph:
-    """The graph without its shifts, if the resumed run was begun on it without them."""
+    """The graph by the run's own recipe and with no new shifts, if it was begun on that."""
     with suppress(InputError):  # `continued` says what is wrong
         wanted = folder.read_summary().get("graph", {}).get("fingerprint")
         if graph.fingerprint != wanted:
@@ -61,8 +61,8 @@ def as_first_trained(graph: Graph, data: Graph | str | Path, folder: RunFolder) 
                 plain = load(data, recipe=recipe)
             if (plain := without_target_shifts(plain)).fingerprint == wanted:
                 log.warning(
-                    "This run goes on with its data rounded to float32, as it began. A new run "
-                    "would keep more digits."
+                    "This run goes on with its data as it first read them. A new run would use "
+                    "other columns, or keep digits that are rounded to float32 here."
                 )
                 return plain
     return graph
