@@ -9,6 +9,7 @@ from .nn.models import GIN as GIN
 from .nn.models import GraphSAGE as GraphSAGE
 from .readers.arrays import from_arrays as from_arrays
 from .readers.load import load as load
+from .readers.networkx_graph import from_networkx as from_networkx
 from .readers.pyg import from_pyg as from_pyg
 from .readers.scipy_matrix import from_scipy as from_scipy
 from .readers.tables.read import from_tables as from_tables

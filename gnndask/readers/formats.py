@@ -13,6 +13,9 @@ from gnndask.readers.array_files import ArrayFiles
 from gnndask.readers.array_folder import read_array_folder
 from gnndask.readers.csr_npz import read_csr_npz
 from gnndask.readers.heterophily import read_heterophily
+from gnndask.readers.matlab import read_matlab
+from gnndask.readers.matrix_market import is_matrix_market, read_matrix_market
+from gnndask.readers.networkx_graph import FORMATS, read_network
 from gnndask.readers.ogb import is_ogb, read_ogb
 from gnndask.readers.planetoid import read_planetoid
 from gnndask.readers.reddit import read_reddit
@@ -33,6 +36,9 @@ def is_input(path: Path) -> bool:
 def read_path(
     path: Path, options: TableOptions, recipe: Recipe | None, task: TaskName | None
 ) -> RawGraph:
+    form = path.name.lower().removesuffix(".gz").rpartition(".")[2]
+    if form in FORMATS and path.is_file():
+        return read_tables(*read_network(path, form), options, recipe, task)
     raw = _read_arrays(path, task)
     if raw is None:
         return read_tables(_table(path, "edge"), _table(path, "node"), options, recipe, task)
@@ -71,6 +77,10 @@ def _read_file(path: Path, task: TaskName | None) -> RawGraph:
         return read_planetoid(path.with_name(whole if known else planetoid[0]))
     if path.name in ("reddit_graph.npz", "reddit_data.npz"):
         return read_reddit(path.parent)
+    if is_matrix_market(path) or path.suffix.lower() == ".mtx":
+        return read_matrix_market(path)
+    if path.suffix.lower() == ".mat":
+        return read_matlab(path, task)
     if path.suffix.lower() == ".npz":
         files = ArrayFiles(path)
         readers = {

@@ -50,7 +50,8 @@ def load(
     if not isinstance(data, str | os.PathLike):
         raise InputError(
             f"gd.load takes a name, a path or a URL, not {type(data).__name__}. For what is in "
-            "memory, use gd.from_arrays, gd.from_scipy, gd.from_pyg or gd.from_tables."
+            "memory, use gd.from_arrays, gd.from_networkx, gd.from_pyg, gd.from_scipy or "
+            "gd.from_tables."
         )
     if not is_store(data):
         raw = read_raw(data, recipe=recipe, task=task)

@@ -39,9 +39,7 @@ def from_scipy(
     The other arguments are those of `from_arrays`.
     """
     origin = "The adjacency matrix"
-    matrix = as_sparse(adjacency, origin)
-    if matrix is None:
-        matrix = as_numbers(adjacency, origin).astype(np.float64)
+    matrix = checked_matrix(adjacency, origin)
     edge_index, weights = matrix_edges(matrix, origin)
     return from_arrays(
         edge_index,
@@ -62,6 +60,12 @@ def from_scipy(
         undirected_weights=undirected_weights,
         recipe=recipe,
     )
+
+
+def checked_matrix(values: Any, origin: str) -> Any:
+    """A sparse or dense matrix of real numbers."""
+    matrix = as_sparse(values, origin)
+    return as_numbers(values, origin).astype(np.float64) if matrix is None else matrix
 
 
 def matrix_edges(matrix: Any, origin: str) -> tuple[np.ndarray, np.ndarray | None]:

@@ -29,6 +29,9 @@ WRITERS = {
     "roc": writers.roc,
     "roc text": partial(writers.roc, binary=False),
     "tables": writers.tables,
+    "matlab": writers.matlab,
+    "graphml": partial(writers.network_file, name="g.graphml"),
+    "gexf": partial(writers.network_file, name="g.gexf.gz"),
 }
 
 

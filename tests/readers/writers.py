@@ -5,8 +5,9 @@ import pickle
 import struct
 from collections import defaultdict
 
+import networkx
 import numpy as np
-from scipy import sparse
+from scipy import io, sparse
 
 MASKS = ("train_mask", "val_mask", "test_mask")
 
@@ -106,6 +107,22 @@ def tables(folder, arrays):
         with (folder / name).open("w", newline="") as file:
             csv.writer(file).writerows(rows)
     return folder
+
+
+def matlab(folder, arrays):
+    others = {name: arrays[name] for name in ("y", *MASKS)}
+    io.savemat(folder / "g.mat", {"Network": adjacency(arrays), "X": arrays["x"], **others})
+    return folder / "g.mat"
+
+
+def network_file(folder, arrays, name):
+    graph, splits = networkx.DiGraph(), split_words(arrays, ["train", "val", "test", ""])
+    for row, x in enumerate(arrays["x"].tolist()):
+        features = {f"f{k}": value for k, value in enumerate(x)}
+        graph.add_node(row, **features, y=int(arrays["y"][row]), split=str(splits[row]))
+    graph.add_edges_from(arrays["edge_index"].T.tolist())
+    (networkx.write_gexf if "gexf" in name else networkx.write_graphml)(graph, folder / name)
+    return folder / name
 
 
 def planetoid(folder, arrays, protocol=2):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from gnndask.graph.graph import Graph
 from gnndask.graph.kinds import MAX_CATEGORIES, BothWays, Missing, TaskName
 from gnndask.graph.raw import RawGraph, listed
 from gnndask.graph.recipe import Recipe, check_recipe
+from gnndask.readers.matrix_market import is_matrix_market, with_matrix_edges
 from gnndask.readers.tables.database import Database, open_database, reading
 from gnndask.readers.tables.edge_columns import check_id_spaces, choose_ends, direction_column
 from gnndask.readers.tables.edges import read_edges
@@ -63,7 +65,7 @@ def from_tables(
     undirected_weights: BothWays = "max",
     recipe: Recipe | None = None,
 ) -> Graph:
-    """A graph from two tables, each a pandas or Arrow table, a path or a glob.
+    """A graph from two tables, each a path, a glob, or a pandas, Arrow or Polars frame.
 
     Columns are named, or counted from 0 with -1 the last. Those not given are found by their
     usual names, and `graph.notes` says which were chosen.
@@ -145,6 +147,10 @@ def _as_texts(values: Any) -> tuple[str, ...]:
 def _add_edges(
     raw: RawGraph, database: Database, edges: Any, options: TableOptions, earlier: Mapping[str, str]
 ) -> RawGraph:
+    if is_matrix_market(edges):
+        if any(getattr(options, role) is not None for role in EDGE_ROLES):
+            raise InputError(f"{edges} is a Matrix Market file, and has no columns to choose.")
+        return with_matrix_edges(raw, Path(edges))
     words = header_words(EDGE_ROLES, options, earlier)
     table = open_table(database, edges, "edge", words, edges_have_header(database, words, options))
     names = table.names
@@ -167,7 +173,7 @@ def _add_edges(
         sources=found.sources,
         targets=found.targets,
         weights=found.weights,
-        undirected=found.undirected,
+        undirected=found.undirected or table.undirected,
         feature_recipe=recipe,
         notes=(*raw.notes, *notes, *found.notes),
     )

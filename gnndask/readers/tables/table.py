@@ -28,3 +28,4 @@ class Table:
     index: str | None = None  # the column that pandas or Dask saved a frame's index as
     # The type of a frame's unnamed integer index, which the queries give after the named columns.
     unnamed_index: str | None = None
+    undirected: bool = False  # each row is an edge in both directions

@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 import json
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.readers.tables.database import Database, path_pattern, reading
 from gnndask.readers.tables.table import Part, Table
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A table as NumPy arrays of integers or text, by name."""
+
+    arrays: dict[str, np.ndarray]
+    origin: str
+    undirected: bool = False
 
 
 def open_parquet(database: Database, path: Path, origin: str) -> Table:
@@ -27,6 +38,14 @@ def open_parquet(database: Database, path: Path, origin: str) -> Table:
 
 def open_frame(database: Database, frame: Any, kind: str) -> Table:
     origin, name, unnamed_index = f"The {kind} table", f"{kind}_frame", False
+    if isinstance(frame, Columns):
+        arrays = {f"c{at}": array for at, array in enumerate(frame.arrays.values())}
+        database.connection.register(name, arrays)
+        table = _described(database, name, (), frame.origin)
+        return replace(table, names=list(frame.arrays), undirected=frame.undirected)
+    if hasattr(type(frame), "lazy"):  # Polars, which streams a lazy frame to the file
+        frame.lazy().sink_parquet(path := database.new_path(".parquet"))
+        return open_parquet(database, path, origin)
     if hasattr(frame, "reset_index") and hasattr(frame, "columns"):  # pandas
         frame = frame.rename(columns=str)
         if any(frame.index.names) or frame.index.dtype.kind not in "iu":
@@ -34,9 +53,7 @@ def open_frame(database: Database, frame: Any, kind: str) -> Table:
         elif unnamed_index := kind == "node":
             frame = frame.assign(__gnndask_index__=frame.index)
     elif not hasattr(frame, "__arrow_c_stream__"):
-        raise InputError(
-            f"{origin} should be a path or a pandas or Arrow table, not {type(frame).__name__}."
-        )
+        raise InputError(f"{origin} should be a path or a data frame, not {type(frame).__name__}.")
     with reading(origin):
         database.connection.register(name, frame)
         if not hasattr(frame, "__len__"):  # a stream, which can be read only once
