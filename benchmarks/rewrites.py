@@ -75,12 +75,10 @@ def measure(data, options, args):
             )
             del trial
         if not eval_every and args.device == "cpu":
-
-            def with_blas_alone(epochs, whole=whole):
-                with mock.patch.multiple(products, DENSEST=-1, DENSEST_WANTED=-1):
-                    return whole.epoch_seconds(epochs)
-
-            time = ratio(with_blas_alone, whole.epoch_seconds, args.pairs, epochs)
+            with mock.patch.multiple(products, DENSEST=0, DENSEST_WANTED=0):
+                dense = Trial(job, graph, hops, args.device)
+                time = ratio(dense.epoch_seconds, whole.epoch_seconds, args.pairs, epochs)
+            del dense
             cells["skipping zeros"] = f"{time:.2f} / 1.00"
     return cells
 

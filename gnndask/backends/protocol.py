@@ -27,6 +27,8 @@ Epilogue = Any
 Edges = Any
 Sparse = Any
 Mark = Any
+# Given a batch's first row, its last row + 1, its chunk and its thread
+RunBatch = Callable[[int, int, int, int], None]
 
 BFLOAT16 = np.dtype(np.uint16)
 
@@ -165,10 +167,20 @@ class Backend(Protocol):
     def run_chunks(self, run: Callable[[int, int], None], chunks: int) -> None:
         """Call `run(chunk, thread)` for each chunk. A thread runs one chunk at a time."""
 
+    def run_batches(
+        self, run: RunBatch, cuts: Sequence[int], batch: int, begin: Callable[[int], None]
+    ) -> None:
+        """For each chunk of rows between `cuts`: `begin(chunk)`, then `run` on each batch in turn.
+
+        A batch has at most `batch` rows. A backend with several chunks may call both for a few
+        batches only and work out the rest. So they must always make the same calls, of `zero`,
+        `enqueue` and the kernels on a batch, with arguments that are linear in rows and chunk.
+        """
+
     def record(self, work: Callable[[], object]) -> Callable[[], object]:
         """A function that does what `work` does, but may run it only once and replay its calls.
 
-        So `work` must always make the same calls: of kernels, `zero`, `run_chunks` and `enqueue`.
+        So `work` must always make the same calls: of kernels, `zero`, `enqueue` and the two above.
         Their arrays must outlive the recording.
         """
 

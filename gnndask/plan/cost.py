@@ -13,7 +13,7 @@ from gnndask.plan.memory import Extent, bytes_of, itemsize_of, shape_of
 from gnndask.plan.plan import Buffer, Plan, Stage, Step
 from gnndask.plan.request import Precision
 
-SKIPPING_EFFICIENCY = 0.6  # of the CPU's products that skip zeros, beside BLAS
+SKIPPING_EFFICIENCY = 0.6  # of the CPU's products that skip zeros, beside the dense one
 
 # Of a GPU's data sheet, as measured. Aggregation finds most of its rows in the cache.
 PRODUCT_SHARES = 0.65, 0.35, 0.5  # in each precision
@@ -103,7 +103,7 @@ class Work:
         return products + max(streamed, gathered) + moved + self.launches / rates.launches
 
     def floor(self, rates: Rates) -> float:
-        """The least seconds: arithmetic at BLAS's rate, overlapped with perfectly cached reads."""
+        """The least seconds: arithmetic at the dense rate, beside perfectly cached reads."""
         additions = self.gathered / 4  # each takes the place of a multiply-add
         flops = self.flops + self.skipping_flops + 2 * additions
         return max(flops / rates.flops, (self.streamed + self.multiplied) / rates.streamed)

@@ -17,6 +17,7 @@ from gnndask.plan.request import Rewrite
 ALIGNMENT = 256
 USUAL_WIDTH = 256  # what a backend's batches are sized for
 CPU_PIECE = 32  # batches; an aggregation shares each piece out among its threads
+CHUNK_ROWS = 256  # fewer are not worth their partial sums
 MOST_PARTIAL_BYTES = 64 << 20
 
 Key = TypeVar("Key", bound=Hashable)
@@ -123,14 +124,14 @@ def chunks_of(stage: Stage, extent: Extent) -> int:
     """The most chunks that a partition's rows are cut into for this sweep."""
     partials = sum(partial_bytes(step, extent) for step in stage.steps)
     affordable = max(extent.batching.threads, MOST_PARTIAL_BYTES // max(1, partials))
-    return max(
-        1,
-        min(
-            extent.batching.chunks,
-            affordable,
-            -(-extent.count(stage.rows) // extent.batch(stage.rows)),
-        ),
-    )
+    wanted = chunks_for(extent.count(stage.rows), extent.batch(stage.rows))
+    return min(extent.batching.chunks, affordable, wanted)
+
+
+def chunks_for(rows: int, batch: int) -> int:
+    """How many chunks are worth making. Several come in fours, to be shared out evenly."""
+    chunks = max(1, -(-rows // min(batch, CHUNK_ROWS)))
+    return chunks if chunks < 4 else round_up(chunks, 4)
 
 
 def map_memory(plan: Plan, extent: Extent) -> MemoryMap:

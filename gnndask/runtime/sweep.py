@@ -4,11 +4,13 @@ from gnndask.backends.protocol import Array
 from gnndask.nn import ops
 from gnndask.nn.operands import Launch
 from gnndask.plan.kernel_ops import Map
-from gnndask.plan.memory import chunks_of
+from gnndask.plan.memory import chunks_for, chunks_of
 from gnndask.plan.plan import Stage, Step
 from gnndask.runtime.operands import StepOperands
 from gnndask.runtime.readings import EpochSums
 from gnndask.runtime.workspace import Workspace
+
+GRAIN = 64  # rows; chunks are cut at multiples of it, which products take at a time
 
 
 class Sweep:
@@ -45,22 +47,22 @@ class Sweep:
     def run(self, start: int, stop: int, partition: int) -> None:
         """Run the steps on some of a partition's rows. A worker goes through its rows in order."""
         backend, batch = self._backend, self._batch
-        batches = -(-(stop - start) // batch)
-        chunks = max(1, min(self._chunks, batches))
+        chunks, grain = min(self._chunks, chunks_for(stop - start, batch)), min(batch, GRAIN)
+        grains = -(-(stop - start) // grain)
+        cuts = [min(stop, start + grains * at // chunks * grain) for at in range(chunks + 1)]
 
-        def run_chunk(chunk: int, thread: int) -> None:
+        def begin(chunk: int) -> None:
             for partials in self._partials.values():
                 backend.zero(partials[chunk])
-            for number in range(batches * chunk // chunks, batches * (chunk + 1) // chunks):
-                first = start + number * batch
-                last = min(first + batch, stop)
-                for call in self._calls[thread]:
-                    call(first, last, partition if self._direct else chunk)
+
+        def run_batch(first: int, last: int, chunk: int, thread: int) -> None:
+            for call in self._calls[thread]:
+                call(first, last, partition if self._direct else chunk)
 
         if self._direct and partition == stop == 0:  # no batch from row 0 may come to clear them
             for total in self._sums.values():
                 backend.zero(total)
-        backend.run_chunks(run_chunk, chunks)
+        backend.run_batches(run_batch, cuts, batch, begin)
         for step, partials in self._partials.items():
             if step in self._sums:
                 backend.sum_partials(partials[:chunks], self._sums[step], accumulate=start > 0)

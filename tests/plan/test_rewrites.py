@@ -102,11 +102,12 @@ def test_skipping_zeros_changes_nothing_in_layers_wide_enough_for_it(model, norm
     graph = from_arrays(**random_arrays(0, nodes=300, degree=12, features=40, classes=33))
     job = make_job(model([130, 100, 128], input_dropout=0.5, norm=norm), graph)
     weights = {name: array - 0.11 for name, array in moved_weights(job).items()}
-    kernels = {name: Mock(wraps=getattr(skipping, name)) for name in ("product", "wanted_product")}
-    for name, kernel in kernels.items():
-        monkeypatch.setattr(skipping, name, kernel)
     _, skipped = Runner(job, graph, batch_rows=64).gradients(weights)
-    assert all(kernel.called for kernel in kernels.values())
+    for name in ("sparse_product", "wanted_product"):  # each has had batches to itself
+        with monkeypatch.context() as patch:
+            patch.setattr(skipping, name, Mock())
+            _, without = Runner(job, graph, batch_rows=64).gradients(weights)
+        assert not all(np.allclose(without[key], skipped[key], 1e-6, 0) for key in skipped)
 
     monkeypatch.setattr(products, "SMALLEST", 10**9)
     plain = Runner(with_request(job, rewrites=Rewrite(0)), graph).gradients(weights)[1]

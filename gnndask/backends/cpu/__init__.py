@@ -1,1 +1,1 @@
-"""The CPU backend: Numba kernels and BLAS, on threads of its own."""
+"""The CPU backend: Numba kernels, on threads of its own."""

@@ -1,46 +1,51 @@
 """Aggregation: each row's sum stays in vector registers until its epilogue has been applied."""
 
 from collections.abc import Callable
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.core.codegen import get_host_cpu_features
 
-from gnndask.backends.cpu.jit import NO_MATRIX, Matrix, address, inlined, kernel, matrix
-from gnndask.backends.cpu.pointwise import Table, finish, prefetch_operands
-from gnndask.backends.cpu.rows import CACHE_LINE, prefetch_row, read, write_stored
+from gnndask.backends.cpu.jit import Matrix, address, inlined, kernel, matrix
+from gnndask.backends.cpu.pointwise import CpuEpilogue, Table, finish, prefetch_operands
+from gnndask.backends.cpu.processor import REGISTER_BYTES, SECOND_CACHE_BYTES
+from gnndask.backends.cpu.recording import run_batches, run_kernels
+from gnndask.backends.cpu.rows import CACHE_LINE, prefetch_row, read_stored, write_stored
+from gnndask.backends.cpu.source_blocks import ROW_BYTES, block_bounds
 from gnndask.backends.cpu.threads import ThreadPool
 from gnndask.backends.cpu.vector import (
     LANES,
     Vector,
     cast,
     convert,
+    join,
     keep_rolled,
     load,
     multiply_add,
     peek,
     prefetch,
-    prefetch_once,
+    rarely,
     splat,
     vector_bytes,
     widen,
 )
 from gnndask.graph.graph import Adjacency
 
-# How far ahead to ask for a source row: the nearer of these. The bytes are tuned on Zen 4 for
-# processors with AVX-512, and on Zen 3 for those without.
+# How far ahead to ask for a source row: the nearer of these. The bytes are what was best on Zen 3
+# and on Zen 4, whose cache is twice the size.
 PREFETCH_EDGES = 128
-PREFETCH_BYTES = 1 << (15 if "+avx512f" in get_host_cpu_features() else 13)
+PREFETCH_BYTES = 1 << (15 if SECOND_CACHE_BYTES > 512 << 10 else 13)
 PREFETCH_ROWS = 8  # how far ahead to ask for what the epilogue reads and writes
-LIST_PREFETCH_BYTES = 1024
 # The edge list is cut into segments of this length. One that lies within a single row is summed
 # beforehand, so that a hub is shared among the threads and its rounding stays small.
 SEGMENT = 1 << 14
 PIECES_PER_THREAD = 16
-SMALLEST_PIECE = 50_000  # edges; less is not worth waking a thread for
+SMALLEST_PIECE = 4000  # edges; less is not worth handing to a thread
 
 Lists = tuple[int, int, int, int]  # addresses of offsets, sources and weights; number of edges
+# A first edge and the last + 1; how many edges to look ahead, and the furthest edge to look at
+Edges = tuple[int, int, int, int]
 
 
 class CpuEdges(NamedTuple):
@@ -51,9 +56,10 @@ class CpuEdges(NamedTuple):
     segment_offsets: np.ndarray
     hub_segments: np.ndarray  # the segments that lie within a single row
     hubs: list[int]  # the rows that hold them
+    block_bounds: Callable[[], np.ndarray | None]  # see `source_blocks.py`
 
 
-def encode(adjacency: Adjacency, dtype: np.dtype) -> CpuEdges:
+def encode(adjacency: Adjacency, source_rows: int, dtype: np.dtype) -> CpuEdges:
     offsets = np.ascontiguousarray(adjacency.offsets, np.int64)
     sources = np.ascontiguousarray(adjacency.neighbours, np.int32)
     weights = None if adjacency.weights is None else np.ascontiguousarray(adjacency.weights, dtype)
@@ -62,43 +68,43 @@ def encode(adjacency: Adjacency, dtype: np.dtype) -> CpuEdges:
     next_rows = np.searchsorted(offsets, bounds[:-1], "right")
     hub_segments = np.flatnonzero(offsets[next_rows] >= bounds[1:])
     hubs = np.unique(next_rows[hub_segments] - 1).tolist()
-    return CpuEdges(Adjacency(offsets, sources, weights), lists, bounds, hub_segments, hubs)
+    held = Adjacency(offsets, sources, weights)
+    blocks = cache(partial(block_bounds, held, source_rows))
+    return CpuEdges(held, lists, bounds, hub_segments, hubs, blocks)
 
 
 def _row_sum(lanes: int, bfloat16: bool) -> Callable[..., Any]:
     """Build the loop that sums a row's neighbours, for a constant slab width and type."""
-    kept = 1 << (lanes - 1).bit_length()
-    distance = min(PREFETCH_EDGES, PREFETCH_BYTES // (lanes * (2 if bfloat16 else 4)))
+    kept = 1 << lanes.bit_length() - 1  # a power of two; 48 lanes have 16 more
+    has_rest = kept < lanes
+    alternates = lanes <= REGISTER_BYTES  # two sums, or each addition waits for the last
 
-    @inlined
-    def source_row(zero: float, slab: int, sources: int, ahead: int, edge: int) -> Vector:
-        stored = splat(np.uint16(0), lanes) if bfloat16 else splat(zero, lanes)
-        row_bytes = vector_bytes(stored)
-        upcoming = slab + peek(np.int32, ahead, edge) * row_bytes
-        for line in range(0, row_bytes, CACHE_LINE):
-            prefetch(upcoming + line)
-        row = load(stored, slab + peek(np.int32, sources, edge) * row_bytes)
-        return convert(widen(row, kept), zero)
-
-    def row_sum(zero: float, slab: int, lists: Lists, first: int, last: int) -> Vector:
-        _, sources, weights, edges = lists
-        total = other = splat(zero, kept)
-        # The last few edges look nowhere ahead, so as not to read past the list.
-        ahead = sources + (4 * distance if last + distance <= edges else 0)
-        # Two sums, four edges at a time, so that no addition waits for the one before.
-        while first + 4 <= last and not weights:
-            prefetch_once(ahead + 4 * first + LIST_PREFETCH_BYTES)
-            total = total + source_row(zero, slab, sources, ahead, first)
-            other = other + source_row(zero, slab, sources, ahead, first + 1)
-            total = total + source_row(zero, slab, sources, ahead, first + 2)
-            other = other + source_row(zero, slab, sources, ahead, first + 3)
-            first += 4
+    def row_sum(zero: float, slab: int, lists: Lists, edges: Edges) -> Vector:
+        _, sources, weights, _ = lists
+        first, last, distance, furthest = edges
+        stored = splat(np.uint16(0), kept) if bfloat16 else splat(zero, kept)
+        stored_rest = splat(np.uint16(0), 16) if bfloat16 else splat(zero, 16)
+        row_bytes = vector_bytes(stored) * lanes // kept
+        total, other, rest = splat(zero, kept), splat(zero, kept), splat(zero, 16)
         for edge in range(first, last):
             keep_rolled()
+            ahead = edge + distance if edge + distance < furthest else furthest
+            upcoming = slab + peek(np.int32, sources, ahead) * row_bytes
+            for line in range(0, row_bytes, CACHE_LINE):
+                prefetch(upcoming + line)
+            at = slab + peek(np.int32, sources, edge) * row_bytes
             weight = peek(zero, weights, edge) if weights else cast(1, zero)
-            row = source_row(zero, slab, sources, ahead, edge)
-            total, other = other, multiply_add(row, weight, total)
-        return widen(total + other, LANES)
+            total = multiply_add(convert(load(stored, at), zero), weight, total)
+            if has_rest:
+                row = load(stored_rest, at + vector_bytes(stored))
+                rest = multiply_add(convert(row, zero), weight, rest)
+            if alternates:
+                total, other = other, total
+        if alternates:
+            total = total + other
+        if has_rest:
+            return widen(join(total, widen(rest, kept)), LANES)
+        return widen(total, LANES)
 
     return inlined(row_sum)
 
@@ -106,14 +112,14 @@ def _row_sum(lanes: int, bfloat16: bool) -> Callable[..., Any]:
 def _slab_sum(bfloat16: bool) -> Callable[..., Any]:
     sum16, sum32, sum48, sum64 = (_row_sum(lanes, bfloat16) for lanes in (16, 32, 48, 64))
 
-    def slab_sum(zero: float, slab: int, width: int, lists: Lists, first: int, last: int) -> Vector:
+    def slab_sum(zero: float, slab: int, width: int, lists: Lists, edges: Edges) -> Vector:
         if width == 64:
-            return sum64(zero, slab, lists, first, last)
+            return sum64(zero, slab, lists, edges)
         if width == 48:
-            return sum48(zero, slab, lists, first, last)
+            return sum48(zero, slab, lists, edges)
         if width == 32:
-            return sum32(zero, slab, lists, first, last)
-        return sum16(zero, slab, lists, first, last)
+            return sum32(zero, slab, lists, edges)
+        return sum16(zero, slab, lists, edges)
 
     return inlined(slab_sum)
 
@@ -125,33 +131,49 @@ sum_floats, sum_bfloat16 = _slab_sum(False), _slab_sum(True)
 def aggregate_rows(
     zero: float,
     lists: Lists,
+    ends: int,
     slab: Matrix,
-    segment_sums: Matrix,
+    earlier: tuple[Matrix, Matrix],
     out: Matrix,
     rows: tuple[int, int],
-    column: int,
-    count: int,
+    columns: tuple[int, int],
     table: Table,
     salt: int,
     start: int,
 ) -> None:
-    """Write `count` columns from `column` on, for a range of the rows of `out`."""
-    width = slab[1] // slab[2]
+    """Write some columns (the first, and how many) for a range of the rows of `out`.
+
+    A row's edges go from its offset to its entry in `ends`. `earlier` may hold the sums of hubs'
+    segments, and the rows' sums over earlier blocks of sources.
+    """
+    (begins, sources, _, edges), (segment_sums, carried), (column, count) = lists, earlier, columns
+    width, gaps = slab[1] // slab[2], ends != begins + 8
+    distance = min(PREFETCH_EDGES, PREFETCH_BYTES // slab[1])
     for row in range(rows[0], rows[1]):
-        first = peek(np.int64, lists[0], start + row)
-        end = peek(np.int64, lists[0], start + row + 1)
+        first, end = peek(np.int64, begins, start + row), peek(np.int64, ends, start + row)
         prefetch_row(out, row + PREFETCH_ROWS, column, count)
         prefetch_operands(table, start + row + PREFETCH_ROWS, column, count)
+        if gaps:  # the next row's edges do not follow, so their first sources are asked for here
+            later = start + min(row + PREFETCH_ROWS, rows[1] - 1)
+            listed = peek(np.int64, begins, later)
+            prefetch_row((sources, 0, 4), 0, listed, peek(np.int64, ends, later) - listed + 16)
+            later = start + min(row + 1, rows[1] - 1)
+            listed = peek(np.int64, begins, later)
+            for edge in range(listed, min(listed + distance, peek(np.int64, ends, later))):
+                prefetch_row(slab, peek(np.int32, sources, edge), 0, width)
         total = splat(zero, LANES)
         while first < end:
             last = min(end, (first | (SEGMENT - 1)) + 1)
-            if last - first == SEGMENT and segment_sums[0]:
-                total = total + read(zero, segment_sums, first // SEGMENT, column, count)
+            summed = first, last, distance, (end if gaps else edges) - 1
+            if rarely(last - first == SEGMENT and segment_sums[0] != 0):
+                part = read_stored(zero, segment_sums, first // SEGMENT, column, count)
             elif slab[2] == 2:
-                total = total + sum_bfloat16(zero, slab[0], width, lists, first, last)
+                part = sum_bfloat16(zero, slab[0], width, lists, summed)
             else:
-                total = total + sum_floats(zero, slab[0], width, lists, first, last)
-            first = last
+                part = sum_floats(zero, slab[0], width, lists, summed)
+            total, first = total + part, last
+        if carried[0]:
+            total = total + read_stored(zero, carried, row, column, count)
         total = finish(zero, total, table, salt, start, row, column, count)
         write_stored(total, out, row, column, count)
 
@@ -162,51 +184,59 @@ def aggregate(
     edges: CpuEdges,
     slabs: np.ndarray,
     out: np.ndarray,
-    table: Table,
+    epilogue: CpuEpilogue,
     salt: int,
     start: int,
 ) -> None:
-    rows, width = out.shape
-    slab_width = slabs.shape[2]
+    (rows, width), slab_width = out.shape, slabs.shape[2]
+    columns = range(0, width if rows else 0, slab_width)
 
-    def run_in_parallel(
-        lists: Lists, sums: Matrix, target: Matrix, spans: list[Any], table: Table, start: int
-    ) -> None:
-        # Slab by slab, so that all threads keep the same slab in the shared cache.
-        sources = [matrix(slab) for slab in slabs[: -(-width // slab_width)]]
+    def call(each: _Pass, column: int, first: int, last: int, *_: int) -> None:
+        read = zero, (address(each.begins), *edges.lists[1:]), address(each.ends)
+        slab, earlier = matrix(slabs[column // slab_width]), tuple(map(matrix, each.earlier))
+        part = matrix(each.out), (first, last), (column, min(slab_width, width - column))
+        aggregate_rows(*read, slab, earlier, *part, each.table, salt, each.start)
 
-        def run(piece: int, _: int) -> None:
-            slab, span = divmod(piece, len(spans))
-            column = slab * slab_width
-            count = min(slab_width, width - column)
-            aggregate_rows(
-                zero,
-                lists,
-                sources[slab],
-                sums,
-                target,
-                spans[span],
-                column,
-                count,
-                table,
-                salt,
-                start,
+    offsets, pieces = edges.adjacency.offsets, PIECES_PER_THREAD * pool.count
+    passes = []
+    operands = (op.operand for op in epilogue.ops if op.operand is not None)
+    holds_sums = out.dtype == zero.dtype and not any(np.may_share_memory(out, x) for x in operands)
+    if holds_sums and (bounds := edges.block_bounds()) is not None:
+        together = max(1, ROW_BYTES // slabs.strides[1])
+        for first, last in pairwise([*range(0, len(bounds) - 1, together), len(bounds) - 1]):
+            table = epilogue.table if last == len(bounds) - 1 else (0, 0)
+            each = _Pass(
+                bounds[first], bounds[last], (None, out if first else None), out, table, start
             )
+            counts = (each.ends - each.begins)[start : start + rows]
+            passes.append((each, balanced_cuts(np.append(0, counts).cumsum(), pieces)))
+    if len(passes) < 2:
+        own = offsets[start : start + rows + 1]
+        first, last = np.searchsorted(edges.hub_segments * SEGMENT, own[[0, -1]]).tolist()
+        hubs, sums = edges.hub_segments[first:last].tolist(), None
+        if hubs:
+            sums = np.empty((hubs[-1] + 1, width), zero.dtype)  # only the hubs' pages are touched
+            cut = edges.segment_offsets
+            of_hubs = _Pass(cut, cut[1:], (None, None), sums, (0, 0), 0)
+            spans = [(column, hub, hub + 1) for column in columns for hub in hubs]
+            run_kernels(pool, lambda span: call(of_hubs, *spans[span]), len(spans))
+        whole = _Pass(offsets, offsets[1:], (sums, None), out, epilogue.table, start)
+        passes = [(whole, balanced_cuts(own, pieces))]
+    # Slab by slab and block by block, so that all threads keep the same rows in the shared cache.
+    for column in columns:
+        for each, cuts in passes:
+            run_batches(pool, partial(call, each, column), cuts, rows)
 
-        pool.run(run, len(sources) * len(spans))
 
-    offsets = edges.adjacency.offsets[start : start + rows + 1]
-    first, last = np.searchsorted(edges.hub_segments * SEGMENT, offsets[[0, -1]])
-    hubs = edges.hub_segments[first:last].tolist()
-    segment_sums = NO_MATRIX
-    if hubs:
-        sums = np.empty((hubs[-1] + 1, width), zero.dtype)  # only the hubs' pages are touched
-        segment_sums = matrix(sums)
-        segments = (address(edges.segment_offsets), *edges.lists[1:])
-        each = [(hub, hub + 1) for hub in hubs]
-        run_in_parallel(segments, NO_MATRIX, segment_sums, each, (0, 0), 0)
-    spans = list(pairwise(balanced_cuts(offsets, PIECES_PER_THREAD * pool.count)))
-    run_in_parallel(edges.lists, segment_sums, matrix(out), spans, table, start)
+class _Pass(NamedTuple):
+    """One pass over rows, by the names of the arguments of `aggregate_rows`."""
+
+    begins: np.ndarray
+    ends: np.ndarray
+    earlier: tuple[np.ndarray | None, np.ndarray | None]
+    out: np.ndarray
+    table: Table
+    start: int
 
 
 def balanced_cuts(offsets: np.ndarray, pieces: int) -> list[int]:

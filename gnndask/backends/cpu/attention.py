@@ -73,8 +73,8 @@ STATISTICS, ATTEND, TARGET_GRADIENT, SOURCE_GRADIENT = range(4)
 Group = tuple[int, int, int]  # first head, heads, and lanes from one edge to the next
 # The list and its length, a head's first weight, the spacing, and whether both sums are wanted.
 Block = tuple[int, int, int, int, bool]
-# The threshold (0 for no dropout), the scale, and addresses of own input rows and `_hash_table`.
-Dropout = tuple[int, float, int, int]
+# The threshold (0 for no dropout), the scale, and where own input rows, salt and table are.
+Dropout = tuple[int, float, int, int, int]
 
 
 @inlined
@@ -181,23 +181,23 @@ def _statistics(
             store_first(result, out[0] + row * out[1] + head * item, group[1])
 
 
-def _hash_table(how: Attention, salt: int) -> np.ndarray:
-    """The dropout hash's constants for each group and lane: member's salt, and head's step."""
+def _hash_table(how: Attention) -> np.ndarray:
+    """The dropout hash's constants for each group and lane: member's number, and head's step."""
     table = []
     each = how.member_heads
     for first in range(0, how.heads, GROUP):
         _, _, spacing = _group.py_func(first, how.heads)
         own = (min(first + lane % spacing, how.heads - 1) for lane in range(GROUP))
         heads = [how.first_head + head for head in own]
-        table.append([(salt + (how.numbers[head // each] << 32)) % 2**64 for head in heads])
+        table.append([(how.numbers[head // each] << 32) % 2**64 for head in heads])
         table.append([head % each * COLUMN_STEP for head in heads])
     return np.array(table, np.uint64)
 
 
 @inlined
-def _edge_bits(table: int, sources: Vector, targets: Vector) -> Vector:
+def _edge_bits(salt: int, table: int, sources: Vector, targets: Vector) -> Vector:
     wide = splat(np.uint64(0), GROUP)
-    key = load(wide, table) + resize_integers(targets, np.uint64(0))
+    key = load(wide, table) + resize_integers(targets, np.uint64(0)) + peek(np.uint64, salt, 0)
     key = (key ^ key >> 30) * MIX64[0]
     key = (key ^ key >> 27) * MIX64[1]
     keys = resize_integers((key ^ key >> 31) >> 32, np.uint32(0))
@@ -264,7 +264,7 @@ def _weigh(
 
     Gives the terms of Σ α·leaky′ or, at a source, of Σ α·leaky′·d.
     """
-    threshold, scale, own_input_rows, table = drop
+    threshold, scale, own_input_rows, salt, table = drop
     zeros, item = splat(zero, GROUP), vector_bytes(splat(zero, 1))
     ones, slopes = zeros + 1, zeros + slope
     scores, statistics = scratch(LIST_BYTES), scratch(LIST_BYTES)
@@ -292,7 +292,7 @@ def _weigh(
             here = splat(peek(np.uint32, own_input_rows, row), GROUP)
             there = load(here, input_rows + 4 * lane)
             sources, targets = (here, there) if at_source else (there, here)
-            bits = _edge_bits(table + HASH_BYTES_PER_HEAD * group[0], sources, targets)
+            bits = _edge_bits(salt, table + HASH_BYTES_PER_HEAD * group[0], sources, targets)
             weight = where_less(bits, splat(np.uint32(threshold), GROUP), zeros, weight * scale)
         store(weight, weights + at)
         store(weight * steepness, weights + LIST_BYTES + at)
@@ -406,8 +406,8 @@ def run(
         return run_in_parallel(pool, summarise, sides, own, out, start, _merge_statistics)
 
     width, scale = sides[0].rows[0].shape[1] // heads, 1 / (1 - float(how.rate))
-    table = _hash_table(how, salt) if how.rate else None
-    drop = dropout.threshold(how.rate), scale, address(how.input_rows), address(table)
+    table = _hash_table(how) if how.rate else None
+    drop = dropout.threshold(how.rate), scale, address(how.input_rows), salt, address(table)
 
     def attend(piece: Piece) -> None:
         _attend(zero, *piece, job, heads, width, slope, drop)

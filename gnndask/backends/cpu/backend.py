@@ -1,9 +1,12 @@
-"""The CPU's side of the backend protocol."""
+"""The CPU's side of the backend protocol.
+
+A method that may be recorded touches arrays only through kernels and `enqueue`: see `jit.py`.
+"""
 
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -19,34 +22,38 @@ from gnndask.backends.cpu import (
     maxima,
     optimizers,
     pointwise,
+    products,
+    recording,
     row_wise,
+    source_blocks,
     sparse_features,
     sums,
 )
 from gnndask.backends.cpu.aggregate import CpuEdges
-from gnndask.backends.cpu.jit import address, aligned_bytes, matrix
+from gnndask.backends.cpu.jit import address, aligned_bytes, enqueue, matrix
 from gnndask.backends.cpu.pointwise import CpuEpilogue
-from gnndask.backends.cpu.products import Products
 from gnndask.backends.cpu.sparse_features import CpuSparse
-from gnndask.backends.cpu.threads import ThreadPool, serial_blas
+from gnndask.backends.cpu.threads import ThreadPool
+from gnndask.backends.cpu.vector import LANES
 from gnndask.backends.disk_offload import DiskOffload
 from gnndask.backends.epilogue import EpilogueOp
-from gnndask.backends.protocol import Attention, Side
+from gnndask.backends.protocol import Attention, RunBatch, Side
 from gnndask.graph.graph import Adjacency
 
 Sides = Sequence[Side]
 Own = Sequence[np.ndarray]
 
 COMPILER_BYTES = 160 << 20  # what compiling the kernels leaves in a process, in a first run
-THREAD_BYTES = 8 << 20  # a thread's stack, and its scratch for products
+THREAD_BYTES = 8 << 20  # a thread's stack, which holds its scratch for products
+CACHED_ROWS = 256  # the most in a batch that is replayed natively
+FLAT_PIECE = 1 << 15  # elements of a flat array that are worth handing to a thread
 
 
 class CpuBackend:
     """The `Backend` on the host's cores, whose arrays are NumPy's."""
 
     name = "cpu"
-    # Few enough to stay in the cache, and enough that threads seldom meet at the GIL.
-    batch_rows = 1024
+    batch_rows = 1024  # for a sweep that goes through Python, as one that offloads does
 
     def __init__(self, threads: int = 1, dtype: DTypeLike = np.float32) -> None:
         self.dtype = np.dtype(dtype)
@@ -54,11 +61,11 @@ class CpuBackend:
         self.chunks = max(32, 4 * threads)
         self._pool = ThreadPool(threads)
         self._zero: Any = self.dtype.type(0)
-        self._salt = 0
-        self._products = Products(self.dtype)
+        self._pass_salt = np.zeros(1, np.uint64)
+        self._salt = address(self._pass_salt)
 
     def active(self) -> AbstractContextManager[object]:
-        return serial_blas()
+        return nullcontext()
 
     def free_bytes(self) -> int:
         return host_memory.available_bytes()
@@ -67,7 +74,8 @@ class CpuBackend:
         return COMPILER_BYTES + self.threads * THREAD_BYTES
 
     def edge_bytes(self, rows: int, edges: int, weighted: bool) -> int:
-        return 8 * rows + (4 + self.dtype.itemsize * weighted) * edges
+        lists = 8 * rows + (4 + self.dtype.itemsize * weighted) * edges
+        return lists + source_blocks.most_bytes(rows, edges)
 
     def open_offload(
         self, nbytes: int, batch_bytes: int, scratch: Path | None, memory_limit: int | None = None
@@ -89,16 +97,22 @@ class CpuBackend:
         return array.copy()
 
     def zero(self, array: np.ndarray) -> None:
-        array.fill(0)
+        sums.clear(address(array), array.nbytes)
 
     def run_chunks(self, run: Callable[[int, int], None], chunks: int) -> None:
         self._pool.run(run, chunks)
 
+    def run_batches(
+        self, run: RunBatch, cuts: Sequence[int], batch: int, begin: Callable[[int], None]
+    ) -> None:
+        native = min(batch, CACHED_ROWS)
+        recording.run_batches(self._pool, run, cuts, native, begin, batch, threads_alike=False)
+
     def record(self, work: Callable[[], object]) -> Callable[[], object]:
-        return work
+        return recording.Recording(self._pool, work)
 
     def enqueue(self, function: Callable[..., object], *arguments: Any) -> None:
-        function(*arguments)
+        enqueue(function, *arguments)
 
     def mark(self) -> float:
         return time.perf_counter()
@@ -118,16 +132,16 @@ class CpuBackend:
         """The network has written straight into the array."""
 
     def epilogue(self, ops: Sequence[EpilogueOp]) -> CpuEpilogue:
-        return pointwise.encode(ops)
+        return pointwise.encode(ops, self.dtype)
 
     def edges(self, adjacency: Adjacency, sources: int) -> CpuEdges:
-        return aggregate.encode(adjacency, self.dtype)
+        return aggregate.encode(adjacency, sources, self.dtype)
 
     def sparse(self, matrix: csr_array, input_rows: np.ndarray, transposed: bool) -> CpuSparse:
         return sparse_features.encode(matrix, input_rows, transposed, self.dtype)
 
     def begin_pass(self, salt: int) -> None:
-        self._salt = int(np.uint64(salt).view(np.int64))  # one integer type for the kernels
+        self._pass_salt[0] = salt
 
     def map(
         self,
@@ -138,13 +152,15 @@ class CpuBackend:
         index: np.ndarray | None = None,
     ) -> None:
         width = source.shape[1]
-        slabs = (len(out), out.shape[2], out.strides[0]) if out.ndim == 3 else (1, width, 0)
+        pieces = out.shape[-1] if out.ndim == 3 else width, LANES, LANES * out.itemsize
+        if out.ndim == 3 and len(out) > 1:
+            pieces = len(out) * out.shape[2], out.shape[2], out.strides[0]
         pointwise.map_rows(
             self._zero,
             matrix(source),
             address(index),
             matrix(out),
-            slabs,
+            pieces,
             out.shape[-2],
             width,
             epilogue.table,
@@ -167,9 +183,7 @@ class CpuBackend:
     def aggregate(
         self, edges: CpuEdges, slabs: np.ndarray, out: np.ndarray, epilogue: CpuEpilogue, start: int
     ) -> None:
-        aggregate.aggregate(
-            self._pool, self._zero, edges, slabs, out, epilogue.table, self._salt, start
-        )
+        aggregate.aggregate(self._pool, self._zero, edges, slabs, out, epilogue, self._salt, start)
 
     def matmul(
         self,
@@ -179,14 +193,14 @@ class CpuBackend:
         transposed: bool,
         wanted: np.ndarray | None = None,
     ) -> None:
-        self._products.matmul(x, weight, out, transposed, wanted)
+        products.matmul(x, weight, out, transposed, wanted)
 
     def add_weight_gradient(
         self, x: np.ndarray, y: np.ndarray, out: np.ndarray, clear: bool = False
     ) -> None:
         if clear:
-            out.fill(0)
-        self._products.add_weight_gradient(x, y, out)
+            self.zero(out)
+        products.add_weight_gradient(x, y, out)
 
     def sparse_matmul(
         self,
@@ -216,7 +230,8 @@ class CpuBackend:
         self, x: np.ndarray, y: np.ndarray | None, out: np.ndarray, clear: bool = False
     ) -> None:
         if clear:
-            out[: 1 if y is None else 2] = 0
+            for terms in out[: 1 if y is None else 2]:
+                self.zero(terms)
         sums.add_column_sums(self._zero, matrix(x), matrix(y), matrix(out), *x.shape)
 
     def softmax_cross_entropy(
@@ -303,36 +318,45 @@ class CpuBackend:
         members, lowest = logits.shape[1] // out.shape[1], np.finfo(self._zero).min
         pool(self._zero, matrix(logits), matrix(out), *out.shape, members, lowest)
 
-    # The next two are the size of the parameters, not of the graph, so NumPy is quick enough.
-    # A run that diverges is stopped by its loss, not by NumPy's warnings.
-
-    @np.errstate(all="ignore")
     def sum_partials(self, partials: np.ndarray, out: np.ndarray, accumulate: bool) -> None:
-        if partials.dtype != out.dtype:
-            partials = partials.sum(axis=0, keepdims=True)  # a few columns, in float64
-        if not accumulate:
-            out.fill(0)
-        for partial in partials:
-            out += partial
+        flat, total = partials.reshape(len(partials), out.size), out.reshape(-1)
+        zeros = partials.dtype.type(0), out.dtype.type(0)
 
-    @np.errstate(all="ignore")
+        def run(span: slice) -> None:
+            given = matrix(flat[:, span]), address(total[span]), flat[:, span].shape
+            sums.sum_partials(*zeros, *given, bool(accumulate))
+
+        self._in_spans(run, out.size, max(256, 4 * FLAT_PIECE // max(1, len(partials))))
+
+    def _in_spans(self, run: Callable[[slice], None], size: int, span: int = FLAT_PIECE) -> None:
+        """Share out the elements of flat arrays."""
+        cuts = [*range(0, size, max(span, size // self.chunks) // LANES * LANES), size]
+        recording.run_batches(self._pool, lambda a, b, *_: run(slice(a, b)), cuts, size)
+
     def covariance(self, own: np.ndarray, others: np.ndarray, count: int, out: np.ndarray) -> None:
-        out[0] = own[0] / count
-        out[1] = (own[1] - own[0] * others[0] / count) / count
+        given = matrix(own), address(others), count, matrix(out), out.shape[1]
+        sums.covariance(out.dtype.type(0), *given)
 
     def adam(
         self, parameters: np.ndarray, gradient: np.ndarray, moments: np.ndarray, scalars: np.ndarray
     ) -> None:
-        optimizers.adam(parameters, gradient, moments[0], moments[1], scalars)
+        self._descend(optimizers.adam, (parameters, gradient, *moments[:2]), scalars)
 
     def sgd(
         self, parameters: np.ndarray, gradient: np.ndarray, moments: np.ndarray, scalars: np.ndarray
     ) -> None:
-        optimizers.sgd(parameters, gradient, moments[0], scalars)
+        self._descend(optimizers.sgd, (parameters, gradient, moments[0]), scalars)
 
-    @np.errstate(all="ignore")
+    def _descend(self, kernel: Any, arrays: Sequence[np.ndarray], scalars: np.ndarray) -> None:
+        def run(span: slice) -> None:
+            starts = (address(array[span]) for array in arrays)
+            kernel(self._zero, *starts, address(scalars), span.stop - span.start)
+
+        self._in_spans(run, len(arrays[0]))
+
     def clip_scale(self, squares: np.ndarray, limit: float, scale: np.ndarray) -> None:
-        scale *= np.minimum(1, limit / (scale * np.sqrt(squares.sum()) + 1e-6))
+        given = address(squares), squares.size, float(limit), address(scale)
+        sums.clip_scale(scale.dtype.type(0), *given)
 
     def attention_statistics(
         self, sides: Sides, own: Own, out: np.ndarray, start: int, how: Attention

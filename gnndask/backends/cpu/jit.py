@@ -3,32 +3,83 @@
 Kernels take addresses, not arrays. Numba would otherwise compile each of them again for every
 mix of contiguous, strided, read-only and bfloat16 arguments. Their first argument, `zero`, is a
 scalar of the type to compute in, so each is compiled once per type.
+
+Under `capture`, calling a kernel only notes the call, so that `recording.py` can replay it.
 """
 
+import threading
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 from numba.core.caching import IndexDataCacheFile
+from numba.core.registry import CPUDispatcher
 
 Matrix = tuple[int, int, int]  # address, bytes from row to row, bytes per element
 NO_MATRIX = (0, 0, 0)
 ALIGNMENT = 256
+
+# Wrappers for Python and C take time to compile, and nothing but kernels calls these functions.
+_INNER: Any = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 _HERE = Path(__file__).parent
 _SOURCES = (*_HERE.glob("*.py"), *_HERE.parent.glob("*.py"), _HERE.parents[1] / "graph/graph.py")
 _NEWEST_SOURCE = max(path.stat().st_mtime for path in _SOURCES)
 
 
+class Call(NamedTuple):
+    """A kernel, or any other function, and its arguments."""
+
+    function: Callable[..., object]
+    arguments: tuple[Any, ...]
+
+
+class Captured(NamedTuple):
+    """The calls that some work would have made, and the arrays whose addresses it took."""
+
+    calls: list[Call]
+    arrays: list[np.ndarray]
+
+
+class _Capturing(threading.local):
+    into: Captured | None = None
+
+
+_capturing = _Capturing()
+
+
+def capture(work: Callable[..., object], *arguments: Any) -> Captured:
+    """Run some work without making its calls of kernels and of `enqueue`."""
+    outer, captured = _capturing.into, Captured([], [])
+    _capturing.into = captured
+    try:
+        work(*arguments)
+    finally:
+        _capturing.into = outer
+    return captured
+
+
+def enqueue(function: Callable[..., object], *arguments: Any) -> None:
+    """Call a function now or, under `capture`, note the call."""
+    if _capturing.into is None:
+        function(*arguments)
+    else:
+        _capturing.into.calls.append(Call(function, arguments))
+
+
 def matrix(array: np.ndarray | None) -> Matrix:
-    return NO_MATRIX if array is None else (array.ctypes.data, array.strides[-2], array.itemsize)
+    return NO_MATRIX if array is None else (address(array), array.strides[-2], array.itemsize)
 
 
 def address(array: np.ndarray | None) -> int:
-    return 0 if array is None else array.ctypes.data
+    if array is None:
+        return 0
+    if _capturing.into is not None:
+        _capturing.into.arrays.append(array)
+    return array.ctypes.data
 
 
 def aligned_bytes(nbytes: int) -> np.ndarray:
@@ -46,16 +97,37 @@ class _CacheFile(IndexDataCacheFile):
         self._save_index(self._load_index() | {key: name})
 
 
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile on first use, release the GIL, and cache on disk."""
-    compiled: Any = numba.njit(nogil=True, cache=True, error_model="numpy")(function)
+class Kernel(CPUDispatcher):
+    """A compiled function whose calls `capture` can note."""
+
+    def __call__(self, *arguments: Any) -> Any:
+        if _capturing.into is None:
+            return super().__call__(*arguments)
+        return enqueue(self, *arguments)
+
+
+def compiled(function: Callable[..., Any]) -> Any:
+    """Compile on first use, release the GIL, and cache on disk. A call is always made at once."""
+    options: Any = {"nogil": True, "cache": True, "no_cfunc_wrapper": True}
+    dispatcher: Any = numba.njit(error_model="numpy", **options)(function)
     # Numba dates a cache by the kernel's own file, and would miss a change in what it inlines.
-    compiled._cache._cache_file._source_stamp = _NEWEST_SOURCE
-    compiled._cache._cache_file.__class__ = _CacheFile
-    return compiled
+    dispatcher._cache._cache_file._source_stamp = _NEWEST_SOURCE
+    dispatcher._cache._cache_file.__class__ = _CacheFile
+    return dispatcher
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """As `compiled`, for a function whose calls may be recorded."""
+    dispatcher = compiled(function)
+    dispatcher.__class__ = Kernel
+    return dispatcher
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """Compile a function for LLVM to inline into kernels, so that vectors stay in registers."""
-    unwrapped: Any = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}  # quicker to compile
-    return numba.njit(forceinline=True, error_model="numpy", **unwrapped)(function)
+    return numba.njit(forceinline=True, **_INNER)(function)
+
+
+def subroutine(function: Callable[..., Any]) -> Any:
+    """Compile a function that kernels call from several places, and that takes no vector."""
+    return numba.njit(**_INNER)(function)

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gnndask.backends.cpu.aggregate import PIECES_PER_THREAD, SEGMENT, balanced_cuts
-from gnndask.backends.cpu.jit import NO_MATRIX, Matrix, address, inlined, matrix
+from gnndask.backends.cpu.jit import NO_MATRIX, Matrix, address, enqueue, inlined, matrix
+from gnndask.backends.cpu.recording import run_kernels
 from gnndask.backends.cpu.threads import ThreadPool
 from gnndask.backends.cpu.vector import (
     Vector,
@@ -167,7 +168,11 @@ def run_in_parallel(
             listed = [(address(e[first:]), *rest) for e, rest in zip(offsets, lists, strict=True)]
             pieces.append(piece(listed, first, out[first:last], False))
 
-    pool.run(lambda number, _: run(pieces[number]), len(pieces))
-    with np.errstate(all="ignore"):  # a run that diverges is stopped by its loss
-        for hub, results, _ in merges:
-            out[hub] = merge(results.astype(np.float64), hub)
+    def merge_hubs() -> None:
+        with np.errstate(all="ignore"):  # a run that diverges is stopped by its loss
+            for hub, results, _ in merges:
+                out[hub] = merge(results.astype(np.float64), hub)
+
+    run_kernels(pool, lambda number: run(pieces[number]), len(pieces))
+    if merges:
+        enqueue(merge_hubs)

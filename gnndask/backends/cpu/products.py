@@ -1,92 +1,57 @@
-"""Chooses, batch by batch, between BLAS and the products that skip zeros."""
-
-from collections.abc import Iterator
-from contextlib import contextmanager
+"""Matrix products: each kernel that might suit is launched, and the batch's density picks one."""
 
 import numpy as np
 
-from gnndask.backends.cpu import blas, skipping
-from gnndask.backends.cpu.jit import address, aligned_bytes, matrix
+from gnndask.backends.cpu import skipping
+from gnndask.backends.cpu.dense_product import dense_product
+from gnndask.backends.cpu.density import FIRST_SPARSE, NO_CANDIDATE, SECOND_SPARSE, Candidate
+from gnndask.backends.cpu.jit import matrix
+from gnndask.backends.cpu.processor import REGISTER_BYTES
+from gnndask.backends.cpu.vector import LANES
 
-# Skipping breaks even at a density of 0.8 on Zen 4. Processors that multiply twice as fast as they
-# load gain less, so the limit is set well below that.
-DENSEST = 0.58
-DENSEST_WANTED = 0.4
+# The densities at which skipping breaks even. With 512-bit registers a row's sum is only four of
+# them, and each addition waits for the last.
+DENSEST = 0.68 if REGISTER_BYTES < 64 else 0.58
+DENSEST_WANTED = 0.45
 SMALLEST = 32  # in any dimension; below it, setting up a tile costs more than skipping saves
 SMALLEST_WANTED_INNER = 96
 
 
-class Products:
-    """Dense matrix products, by BLAS or by skipping zeros, whichever the density favours."""
+def matmul(
+    x: np.ndarray, weight: np.ndarray, out: np.ndarray, transposed: bool, wanted: np.ndarray | None
+) -> None:
+    zero, sizes = out.dtype.type(0), (*x.shape, out.shape[1])
+    first, second = _candidate(x, out.shape[1], DENSEST), NO_CANDIDATE
+    if transposed and wanted is not None and x.shape[1] >= SMALLEST_WANTED_INNER:
+        second = _candidate(wanted, x.shape[1], DENSEST_WANTED)
+    choice, factors = (len(x), (first, second)), (matrix(x), matrix(weight))
+    dense_product(zero, choice, *factors, matrix(out), sizes, (False, transposed), False)
+    if first is not NO_CANDIDATE:
+        turned = False, transposed, False
+        skipping.sparse_product(
+            zero, choice, FIRST_SPARSE, *factors, matrix(out), sizes, turned, False
+        )
+    if second is not NO_CANDIDATE:
+        skipping.wanted_product(zero, choice, *factors, matrix(wanted), matrix(out), sizes)
 
-    def __init__(self, dtype: np.dtype) -> None:
-        self._zero = dtype.type(0)
-        self._spare: list[np.ndarray] = []
 
-    def matmul(
-        self,
-        x: np.ndarray,
-        weight: np.ndarray,
-        out: np.ndarray,
-        transposed: bool,
-        wanted: np.ndarray | None,
-    ) -> None:
-        sizes = (*x.shape, out.shape[1])
-        large = min(sizes) >= SMALLEST
-        if large and self._density(x) <= DENSEST:
-            self._skip(x, weight, out, sizes, (False, transposed), accumulate=False)
-        elif (
-            large
-            and transposed
-            and wanted is not None
-            and x.shape[1] >= SMALLEST_WANTED_INNER
-            and self._density(wanted) <= DENSEST_WANTED
-        ):
-            factors = map(matrix, (x, weight, wanted, out))
-            with self._borrowed(skipping.scratch_bytes(len(out), out.itemsize)) as scratch:
-                skipping.wanted_product(self._zero, *factors, sizes, address(scratch))
-        else:
-            blas.gemm(x, weight, out, transpose_b=transposed)
+def add_weight_gradient(x: np.ndarray, y: np.ndarray, out: np.ndarray) -> None:
+    zero, (rows, columns) = out.dtype.type(0), out.shape
+    first, second = _candidate(x, columns, DENSEST), _candidate(y, rows, DENSEST)
+    choice, (left, right, sums) = (len(x), (first, second)), map(matrix, (x, y, out))
+    sizes = rows, len(x), columns
+    dense_product(zero, choice, left, right, sums, sizes, (True, False), True)
+    if first is not NO_CANDIDATE:
+        skipping.sparse_product(
+            zero, choice, FIRST_SPARSE, left, right, sums, sizes, (True, False, False), True
+        )
+        skipping.sparse_product(
+            zero, choice, SECOND_SPARSE, right, left, sums, sizes[::-1], (True, False, True), True
+        )
 
-    def add_weight_gradient(self, x: np.ndarray, y: np.ndarray, out: np.ndarray) -> None:
-        rows, columns = out.shape
-        large = min(len(x), rows, columns) >= SMALLEST
-        left, right = (self._density(x), self._density(y)) if large else (1, 1)
-        if min(left, right) > DENSEST:
-            blas.gemm(x, y, out, transpose_a=True, accumulate=True)
-        elif left <= DENSEST and left <= 1.25 * right:  # the other way round costs two transposes
-            self._skip(x, y, out, (rows, len(x), columns), (True, False), accumulate=True)
-        else:
-            with self._borrowed(out.nbytes) as memory:
-                turned = memory.view(out.dtype).reshape(columns, rows)
-                skipping.transpose(self._zero, matrix(out), matrix(turned), rows, columns)
-                self._skip(y, x, turned, (columns, len(x), rows), (True, False), accumulate=True)
-                skipping.transpose(self._zero, matrix(turned), matrix(out), columns, rows)
 
-    def _density(self, x: np.ndarray) -> float:
-        return skipping.density(self._zero, matrix(x), *x.shape)
-
-    def _skip(
-        self,
-        sparse: np.ndarray,
-        dense: np.ndarray,
-        out: np.ndarray,
-        sizes: tuple[int, ...],
-        transposed: tuple[bool, bool],
-        accumulate: bool,
-    ) -> None:
-        factors = map(matrix, (sparse, dense, out))
-        with self._borrowed(skipping.scratch_bytes(len(out), out.itemsize)) as scratch:
-            skipping.product(self._zero, *factors, sizes, transposed, accumulate, address(scratch))
-
-    @contextmanager
-    def _borrowed(self, nbytes: int) -> Iterator[np.ndarray]:
-        """Lend scratch memory from a pool. Not thread-local: each round may have a new thread."""
-        try:
-            memory = self._spare.pop()
-        except IndexError:
-            memory = aligned_bytes(nbytes)
-        if len(memory) < nbytes:
-            memory = aligned_bytes(nbytes)
-        yield memory[:nbytes]
-        self._spare.append(memory)
+def _candidate(rows: np.ndarray, other_width: int, densest: float) -> Candidate:
+    """Each non-zero of `rows` meets `other_width` numbers, at the cost of whole vectors."""
+    if min(rows.shape[1], other_width) < SMALLEST:
+        return NO_CANDIDATE
+    return matrix(rows), rows.shape[1], densest * other_width / (other_width + -other_width % LANES)

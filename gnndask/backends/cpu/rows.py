@@ -15,6 +15,8 @@ from gnndask.backends.cpu.vector import (
     multiply_add,
     power_of_two,
     prefetch,
+    rarely,
+    scratch,
     splat,
     store,
     store_first,
@@ -25,11 +27,18 @@ from gnndask.backends.cpu.vector import (
 )
 
 CACHE_LINE = 64
+STAGED_BYTES, PART = 8 * LANES, 16  # a vector on the stack, and the lanes of a part of it
 
 # ln 2 in two parts; the first has so few bits that its product with an exponent is exact.
 LN2_HIGH = 0.693359375
 LN2_LOW = -2.1219444005469057e-4
 TAYLOR = tuple(1 / math.factorial(power) for power in range(14))
+
+
+@inlined
+def corner(rows: Matrix, row: int, column: int) -> Matrix:
+    """The part of a matrix that begins at this row and column."""
+    return rows[0] + row * rows[1] + column * rows[2], rows[1], rows[2]
 
 
 @inlined
@@ -52,14 +61,28 @@ def write(value: Vector, rows: Matrix, row: int, column: int, count: int) -> Non
 @inlined
 def read_stored(zero: float, rows: Matrix, row: int, column: int, count: int) -> Vector:
     """As `read`, from a matrix that may hold bfloat16."""
-    if rows[2] == 2:
-        return convert(read(np.uint16(0), rows, row, column, count), zero)
-    return read(zero, rows, row, column, count)
+    at, zeros = corner(rows, row, column)[0], splat(zero, LANES)
+    if rarely(count != LANES):
+        # In parts, since LLVM would make all of a vector's masks beforehand, needed or not.
+        staged = scratch(STAGED_BYTES)
+        store(zeros, staged)
+        for lane in range(0, count, PART):
+            keep_rolled()
+            here, part = at + lane * rows[2], splat(zero, PART)
+            if rows[2] == 2:
+                part = convert(load_first(splat(np.uint16(0), PART), here, count - lane), zero)
+            else:
+                part = load_first(part, here, count - lane)
+            store(part, staged + lane * vector_bytes(splat(zero, 1)))
+        return load(zeros, staged)
+    if rarely(rows[2] == 2):
+        return convert(load(splat(np.uint16(0), LANES), at), zero)
+    return load(zeros, at)
 
 
 @inlined
 def write_stored(value: Vector, rows: Matrix, row: int, column: int, count: int) -> None:
-    if rows[2] == 2:
+    if rarely(rows[2] == 2):
         write(to_bfloat16(value), rows, row, column, count)
     else:
         write(value, rows, row, column, count)

@@ -2,17 +2,21 @@
 
 After ReLU and dropout about three quarters of a layer's rows are zeros, and so are those of its
 gradient. These kernels walk a bit mask of the rest against a tile of the other factor that fits
-the first-level cache. The cost goes with the number of non-zeros, at about 70 % of BLAS's rate.
+the first-level cache. The cost goes with the number of non-zeros, each at about 60 % of the dense
+product's rate.
 """
 
 import numpy as np
 
-from gnndask.backends.cpu.jit import Matrix, inlined, kernel
-from gnndask.backends.cpu.rows import read, write
+from gnndask.backends.cpu.density import SECOND_SPARSE, Choice, method
+from gnndask.backends.cpu.jit import Matrix, kernel
+from gnndask.backends.cpu.processor import REGISTER_BYTES
+from gnndask.backends.cpu.rows import corner, prefetch_row, read, write
+from gnndask.backends.cpu.transposing import REPLACE, transpose
 from gnndask.backends.cpu.vector import (
     LANES,
-    SQUARE,
-    count_bits,
+    add_products,
+    keep_rolled,
     lane_sum,
     load,
     lowest_bit,
@@ -20,151 +24,149 @@ from gnndask.backends.cpu.vector import (
     nonzero_lanes,
     peek,
     poke,
+    register_of,
+    scratch,
     splat,
     store,
-    transpose_square,
     vector_bytes,
 )
 
-SAMPLED_ROWS = 8
-TILE_BYTES = 2 * LANES * LANES * 8
+BLOCK, STRIPS = 256, 4  # rows at a time, and strips of LANES along the inner size
+WANTED_BLOCK = 128
 
-
-def scratch_bytes(rows: int, itemsize: int) -> int:
-    """A product's scratch: a tile, and for each row a transposed strip, a tail and a mask."""
-    return TILE_BYTES + rows * (2 * LANES * itemsize + 8)
-
-
-@kernel
-def density(zero: float, x: Matrix, rows: int, width: int) -> float:
-    """The share of non-zeros in a sample of the rows."""
-    found = 0
-    for sample in range(SAMPLED_ROWS):
-        for column in range(0, width, LANES):
-            values = read(
-                zero, x, sample * rows // SAMPLED_ROWS, column, min(LANES, width - column)
-            )
-            found += count_bits(nonzero_lanes(values))
-    return found / (SAMPLED_ROWS * width)
+# Scratch on the stack, which is sized for float64
+LINE_BYTES = 8 * LANES
+TILE_BYTES, SUMS_BYTES = LANES * LINE_BYTES, BLOCK * LINE_BYTES
+STRIPS_BYTES, MASKS_BYTES = STRIPS * SUMS_BYTES, 8 * STRIPS * BLOCK
+PARTIALS_BYTES = WANTED_BLOCK * LANES * REGISTER_BYTES
 
 
 @kernel
-def transpose(zero: float, source: Matrix, target: Matrix, rows: int, width: int) -> None:
-    """target = sourceᵀ, for a source of `rows` × `width`."""
-    item = source[2]
-    for row in range(0, rows, SQUARE):
-        for column in range(0, width, SQUARE):
-            here = source[0] + row * source[1] + column * item
-            there = target[0] + column * target[1] + row * item
-            if row + SQUARE <= rows and column + SQUARE <= width:
-                transpose_square(zero, here, source[1], there, target[1])
-                continue
-            for down in range(min(SQUARE, rows - row)):
-                for across in range(min(SQUARE, width - column)):
-                    poke(
-                        peek(zero, here + down * source[1], across),
-                        there + across * target[1],
-                        down,
-                    )
-
-
-@inlined
-def _corner(x: Matrix, row: int, column: int) -> Matrix:
-    return x[0] + row * x[1] + column * x[2], x[1], x[2]
-
-
-@kernel
-def product(
+def sparse_product(
     zero: float,
+    choice: Choice,
+    when: int,
     sparse: Matrix,
     dense: Matrix,
     out: Matrix,
     sizes: tuple[int, int, int],
-    transposed: tuple[bool, bool],
+    transposed: tuple[bool, bool, bool],
     accumulate: bool,
-    scratch: int,
 ) -> None:
-    """out = sparse · dense, or +=. `sizes` are the rows, the inner size and the columns."""
-    rows, inner, columns = sizes
+    """out = sparse · dense, or +=, if the choice falls on `when`.
+
+    `sizes` are the rows, the inner size and the columns. Any of the three may be `transposed`.
+    """
+    if method(zero, choice) != when:
+        return
+    all_rows, inner, columns = sizes
     zeros, item = splat(zero, LANES), out[2]
     line = vector_bytes(zeros)
-    tile, turned = (scratch, line, item), (scratch + TILE_BYTES, line, item)
-    # A last, partial vector is summed apart. In place, each row's masked store would overlap the
-    # next row's load, and hold it up.
-    tail, tail_column = (turned[0] + rows * line, line, item), columns // LANES * LANES
-    masks = tail[0] + rows * line
-    for row in range(rows if accumulate and tail_column < columns else 0):
-        write(read(zero, out, row, tail_column, columns - tail_column), tail, row, 0, LANES)
-
-    for first in range(0, inner, LANES):
-        depth = min(LANES, inner - first)
-        strip = _corner(sparse, 0, first)
-        if transposed[0]:
-            strip = turned
-            transpose(zero, _corner(sparse, first, 0), strip, depth, rows)
-        for row in range(rows):
-            poke(nonzero_lanes(read(zero, strip, row, 0, depth)), masks, row)
-
-        for column in range(0, columns, LANES):
-            count = min(LANES, columns - column)
-            if transposed[1]:
-                for step in range(depth if count < LANES else 0):
-                    store(zeros, scratch + step * line)  # stale bytes might be slow subnormals
-                transpose(zero, _corner(dense, column, first), tile, count, depth)
-            else:
-                for step in range(depth):
-                    store(read(zero, dense, first + step, column, count), scratch + step * line)
-            sums = _corner(out, 0, column) if count == LANES else tail
+    tile, sums = scratch(TILE_BYTES), scratch(SUMS_BYTES)
+    turned, masks = scratch(STRIPS_BYTES), scratch(MASKS_BYTES)
+    for top in range(0, all_rows, BLOCK):
+        rows = min(BLOCK, all_rows - top)
+        for begin in range(0, inner, STRIPS * LANES):
+            deep, add = min(STRIPS * LANES, inner - begin), int(accumulate or begin > 0)
+            strips = (deep + LANES - 1) // LANES
+            values, stride, strip_stride = corner(sparse, top, begin)[0], sparse[1], line
+            if transposed[0]:
+                values, stride, strip_stride = turned, line, rows * line
+                for strip in range(strips):
+                    source = corner(sparse, begin + strip * LANES, top)
+                    target = turned + strip * strip_stride, line, item
+                    transpose(zero, source, target, min(LANES, deep - strip * LANES), rows, REPLACE)
             for row in range(rows):
-                total = load(zeros, sums[0] + row * sums[1]) if first or accumulate else zeros
-                bits, values = peek(np.int64, masks, row), strip[0] + row * strip[1]
-                while bits:
-                    step = lowest_bit(bits)
-                    bits &= bits - 1
-                    factor = splat(peek(zero, values, step), LANES)
-                    total = multiply_add(factor, load(zeros, scratch + step * line), total)
-                store(total, sums[0] + row * sums[1])
+                for strip in range(strips):
+                    keep_rolled()
+                    source = values + strip * strip_stride, stride, item
+                    found = nonzero_lanes(
+                        read(zero, source, row, 0, min(LANES, deep - strip * LANES))
+                    )
+                    poke(found, masks, strip * rows + row)
 
-    for row in range(rows if tail_column < columns else 0):
-        write(read(zero, tail, row, 0, LANES), out, row, tail_column, columns - tail_column)
+            for column in range(0, columns, LANES):
+                count = min(LANES, columns - column)
+                for strip in range(strips):
+                    first = begin + strip * LANES
+                    depth = min(LANES, inner - first)
+                    if transposed[1]:
+                        for step in range(depth if count < LANES else 0):
+                            keep_rolled()  # stale bytes might be slow subnormals
+                            store(zeros, tile + step * line)
+                        source = corner(dense, column, first)
+                        transpose(zero, source, (tile, line, item), count, depth, REPLACE)
+                    for step in range(0 if transposed[1] else depth):
+                        keep_rolled()
+                        store(read(zero, dense, first + step, column, count), tile + step * line)
+                    finishes = strip == strips - 1 and not transposed[2]
+                    for row in range(rows):
+                        if finishes:
+                            prefetch_row(out, top + row + 2, column, count)
+                        total = load(zeros, sums + row * line) if strip else zeros
+                        bits = peek(np.int64, masks, strip * rows + row)
+                        factors = values + strip * strip_stride + row * stride
+                        while bits:
+                            step = lowest_bit(bits)
+                            bits &= bits - 1
+                            factor = splat(peek(zero, factors, step), LANES)
+                            total = multiply_add(factor, load(zeros, tile + step * line), total)
+                        if not finishes:
+                            store(total, sums + row * line)
+                            continue
+                        if add:
+                            total = total + read(zero, out, top + row, column, count)
+                        write(total, out, top + row, column, count)
+                if transposed[2]:
+                    transpose(zero, (sums, line, item), corner(out, column, top), rows, count, add)
 
 
 @kernel
 def wanted_product(
     zero: float,
+    choice: Choice,
     x: Matrix,
     weight: Matrix,
     wanted: Matrix,
     out: Matrix,
     sizes: tuple[int, int, int],
-    scratch: int,
 ) -> None:
-    """out = x · weightᵀ where `wanted` is not zero, and zero elsewhere."""
-    rows, inner, columns = sizes
-    zeros = splat(zero, LANES)
-    half = vector_bytes(zeros)
-    masks = scratch + TILE_BYTES
-    for column in range(0, columns, LANES):
-        count = min(LANES, columns - column)
-        for row in range(rows):
-            poke(nonzero_lanes(read(zero, wanted, row, column, count)), masks, row)
-            write(zeros, out, row, column, count)
-        # Two vectors of x at a time, since adding up the lanes of each product is dear.
-        for first in range(0, inner, 2 * LANES):
-            near, far = min(LANES, inner - first), max(0, min(LANES, inner - first - LANES))
-            for step in range(count):
-                at = scratch + step * 2 * half
-                store(read(zero, weight, column + step, first, near), at)
-                store(read(zero, weight, column + step, first + LANES, far), at + half)
+    """out = x · weightᵀ where `wanted` is not zero, and zero elsewhere.
+
+    Adding up lanes is dear, so each result is a register's worth of partial sums until the end.
+    """
+    if method(zero, choice) != SECOND_SPARSE:
+        return
+    all_rows, inner, columns = sizes
+    zeros, nothing = splat(zero, LANES), register_of(zero)
+    line = vector_bytes(zeros)
+    tile, masks, partials = scratch(TILE_BYTES), scratch(MASKS_BYTES), scratch(PARTIALS_BYTES)
+    for top in range(0, all_rows, WANTED_BLOCK):
+        rows = min(WANTED_BLOCK, all_rows - top)
+        for column in range(0, columns, LANES):
+            count = min(LANES, columns - column)
             for row in range(rows):
-                left, right = (
-                    read(zero, x, row, first, near),
-                    read(zero, x, row, first + LANES, far),
-                )
-                bits, sums = peek(np.int64, masks, row), _corner(out, row, column)[0]
-                while bits:
-                    step = lowest_bit(bits)
-                    bits &= bits - 1
-                    at = scratch + step * 2 * half
-                    terms = multiply_add(right, load(zeros, at + half), left * load(zeros, at))
-                    poke(peek(zero, sums, step) + lane_sum(terms), sums, step)
+                keep_rolled()
+                poke(nonzero_lanes(read(zero, wanted, top + row, column, count)), masks, row)
+            for first in range(0, inner, LANES):
+                depth, partial = min(LANES, inner - first), partials
+                finishes = first + LANES >= inner
+                for step in range(count):
+                    keep_rolled()
+                    store(read(zero, weight, column + step, first, depth), tile + step * line)
+                for row in range(top, top + rows):
+                    prefetch_row(x, row + 2, first, depth)
+                    if finishes:
+                        write(zeros, out, row, column, count)
+                    left = read(zero, x, row, first, depth)
+                    bits, results = peek(np.int64, masks, row - top), corner(out, row, column)[0]
+                    while bits:
+                        step = lowest_bit(bits)
+                        bits &= bits - 1
+                        total = load(nothing, partial) if first else nothing
+                        total = add_products(left, load(zeros, tile + step * line), total)
+                        if finishes:
+                            poke(lane_sum(total), results, step)
+                        else:
+                            store(total, partial)
+                        partial += REGISTER_BYTES

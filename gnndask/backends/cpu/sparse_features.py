@@ -8,10 +8,11 @@ from scipy.sparse import csr_array
 from gnndask.backends.cpu.jit import Matrix, address, kernel
 from gnndask.backends.cpu.pointwise import COLUMN_STEP, mix32, row_key
 from gnndask.backends.cpu.rows import read, write
-from gnndask.backends.cpu.vector import LANES, lane_sum, multiply_add, peek, splat
+from gnndask.backends.cpu.vector import LANES, lane_sum, multiply_add, peek, poke, scratch, splat
 
 Entries = tuple[int, int, int, int]  # addresses of offsets, columns, values and input rows
 GROUP = 256  # entries whose dropout is drawn together
+KEPT_BYTES = 8 * GROUP
 
 
 class CpuSparse(NamedTuple):
@@ -53,7 +54,7 @@ def sparse_matmul(
     """out = dropout(entries) · dense. `dropout` is the salt, its number and its threshold."""
     offsets, columns, values, input_rows = entries
     salt, number, threshold = dropout
-    kept = np.empty(GROUP, np.int64)
+    kept = scratch(KEPT_BYTES)
     for row in range(rows):
         first, last = peek(np.int64, offsets, start + row), peek(np.int64, offsets, start + row + 1)
         for group in range(first, max(last, first + 1), GROUP):
@@ -63,12 +64,13 @@ def sparse_matmul(
                 node, feature = (other, start + row) if transposed else (start + row, other)
                 key = row_key(salt, number, peek(np.int32, input_rows, node))
                 bits = lane_sum(mix32(splat(np.uint32(key + feature * COLUMN_STEP), 1)))
-                kept[survivors] = entry
+                poke(entry, kept, survivors)
                 survivors += bits >= threshold
             for column in range(0, width, LANES):
                 count = min(LANES, width - column)
                 total = splat(zero, LANES)
-                for entry in kept[:survivors]:
+                for survivor in range(survivors):
+                    entry = peek(np.int64, kept, survivor)
                     weights = read(zero, dense, peek(np.int32, columns, entry), column, count)
                     total = multiply_add(splat(peek(zero, values, entry), LANES), weights, total)
                 total = total * scale

@@ -1,43 +1,16 @@
-"""The threads that run kernels.
-
-BLAS is held to one thread and called from these, batch by batch. One pool then does all the work:
-none spins while another runs, and a product's rows are still in the cache for its epilogue.
-"""
+"""The threads that run kernels: natively for steps, and through Python for any other function."""
 
 import itertools
+import os
 import threading
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
-from functools import cache
 
-from threadpoolctl import ThreadpoolController
+import numpy as np
 
-_lock = threading.Lock()
-_users = 0
-_limit = ExitStack()
-
-
-@cache
-def _libraries() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
-@contextmanager
-def serial_blas() -> Iterator[None]:
-    """Hold BLAS to one thread, in the whole process, until the last user has left."""
-    global _users
-    with _lock:
-        if not _users:
-            _limit.enter_context(_libraries().limit(limits=1, user_api="blas"))
-        _users += 1
-    try:
-        yield
-    finally:
-        with _lock:
-            _users -= 1
-            if not _users:
-                _limit.close()
+from gnndask.backends.cpu import scheduler
+from gnndask.backends.cpu.jit import aligned_bytes, enqueue
 
 
 class ThreadPool:
@@ -46,8 +19,37 @@ class ThreadPool:
     def __init__(self, count: int) -> None:
         self.count = count
         self._pool = ThreadPoolExecutor(max(1, count - 1), thread_name_prefix="gnndask-thread")
+        self._board = aligned_bytes(scheduler.LEFT + scheduler.LINE * count)
+        self._board.fill(0)
+        self._board_address = self._board.ctypes.data
+        self._wake = -1  # the pipe's end for writing, once there are helpers
+        self._lock = threading.Lock()
 
     def run(self, run: Callable[[int, int], None], chunks: int) -> None:
+        """Call `run(chunk, thread)` for each chunk. A recording calls it again in each replay."""
+        enqueue(self._run_in_python, run, chunks)
+
+    def run_steps(self, steps: int, count: int, shared: bool) -> None:
+        """Run the steps at an address, with no GIL. `shared` says whether any needs helpers."""
+        with self._lock:
+            if shared and self._wake < 0:
+                self._start_helpers()
+            scheduler.take_part(self._board_address, 0, self._wake, steps, count)
+
+    def _start_helpers(self) -> None:
+        scheduler.take_part(self._board_address, 0, -1, 0, 0)  # so that no helper compiles it
+        sleep, self._wake = os.pipe()
+        helpers = [
+            threading.Thread(
+                None, _help, f"gnndask-helper-{thread}", (self._board, thread, sleep), daemon=True
+            )
+            for thread in range(1, self.count)
+        ]
+        for helper in helpers:
+            helper.start()
+        weakref.finalize(self, _stop, self._board, helpers, sleep, self._wake)
+
+    def _run_in_python(self, run: Callable[[int, int], None], chunks: int) -> None:
         tickets = itertools.count()
 
         def work(thread: int) -> None:
@@ -63,3 +65,17 @@ class ThreadPool:
             wait(started)
         for other in started:
             other.result()
+
+
+def _help(board: np.ndarray, thread: int, pipe: int) -> None:
+    scheduler.take_part(board.ctypes.data, thread, pipe, 0, 0)
+
+
+def _stop(board: np.ndarray, helpers: list[threading.Thread], sleep: int, wake: int) -> None:
+    board[scheduler.STOP] = 1
+    os.write(wake, bytes(len(helpers)))
+    for helper in helpers:
+        if helper is not threading.current_thread():  # the collector may run on any thread
+            helper.join()
+    os.close(sleep)
+    os.close(wake)

@@ -14,13 +14,14 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
+from gnndask.backends.cpu.processor import REGISTER_BYTES
+
 # An intrinsic is called without its first parameter, which type checkers cannot follow.
 intrinsic: Any = extending.intrinsic
 
 Vector = Any  # in the signatures of kernels
 
 LANES = 64
-SQUARE = 16
 I32 = ir.IntType(32)
 
 
@@ -39,7 +40,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
-def _broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
+def broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
     single = builder.insert_element(ir.VectorType(scalar.type, 1)(ir.Undefined), scalar, I32(0))
     return builder.shuffle_vector(single, single, ir.VectorType(I32, lanes)([0] * lanes))
 
@@ -48,7 +49,7 @@ def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: VectorTyp
     """A vector as it is, or a scalar cast to the type of `vector`, in all its lanes."""
     if isinstance(kind, VectorType):
         return value
-    return _broadcast(builder, context.cast(builder, value, kind, vector.element), vector.lanes)
+    return broadcast(builder, context.cast(builder, value, kind, vector.element), vector.lanes)
 
 
 def _suffix(vector: ir.VectorType) -> str:
@@ -62,9 +63,16 @@ def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 
 def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
     positions = ir.VectorType(I32, lanes)(list(range(lanes)))
-    return builder.icmp_signed(
-        "<", positions, _broadcast(builder, builder.trunc(count, I32), lanes)
-    )
+    return builder.icmp_signed("<", positions, broadcast(builder, builder.trunc(count, I32), lanes))
+
+
+def _part(builder: Any, vector: Any, first: int, lanes: int) -> Any:
+    picks = ir.VectorType(I32, lanes)(list(range(first, first + lanes)))
+    return builder.shuffle_vector(vector, vector, picks)
+
+
+def fused_multiply_add(builder: Any, left: Any, right: Any, addend: Any) -> Any:
+    return _call(builder, f"llvm.fmuladd.{_suffix(left.type)}", left.type, left, right, addend)
 
 
 @intrinsic(prefer_literal=True)
@@ -72,7 +80,14 @@ def splat(_: Any, scalar: Any, lanes: Any) -> Any:
     """A vector with a scalar in each of its `lanes`, a constant."""
     element = types.unliteral(scalar)
     result = VectorType(element, lanes.literal_value)
-    return result(element, lanes), lambda _, b, __, args: _broadcast(b, args[0], result.lanes)
+    return result(element, lanes), lambda _, b, __, args: broadcast(b, args[0], result.lanes)
+
+
+@intrinsic
+def register_of(_: Any, scalar: Any) -> Any:
+    """A vector that fills one register, with a scalar in each lane."""
+    result = VectorType(scalar, 8 * REGISTER_BYTES // scalar.bitwidth)
+    return result(scalar), lambda _, b, __, args: broadcast(b, args[0], result.lanes)
 
 
 @intrinsic
@@ -80,10 +95,11 @@ def zeros_like(_: Any, vector: Any) -> Any:
     return vector(vector), lambda _, __, ___, args: args[0].type(None)
 
 
-@intrinsic
-def lane_numbers(_: Any) -> Any:
-    numbers = ir.VectorType(I32, LANES)(list(range(LANES)))
-    return VectorType(types.uint32, LANES)(), lambda *_: numbers
+@intrinsic(prefer_literal=True)
+def lane_numbers(_: Any, lanes: Any) -> Any:
+    count = lanes.literal_value
+    numbers = ir.VectorType(I32, count)(list(range(count)))
+    return VectorType(types.uint32, count)(lanes), lambda *_: numbers
 
 
 @intrinsic
@@ -120,13 +136,49 @@ def load_first(_: Any, fill: Any, address: Any, count: Any) -> Any:
 
 @intrinsic
 def store_first(_: Any, value: Any, address: Any, count: Any) -> Any:
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
+    """Write at most `count` lanes.
+
+    Only with AVX-512 is a masked store quick. Elsewhere whole registers are stored, and then a
+    half, a quarter and so on.
+    """
+    size = value.element.bitwidth // 8
+
+    def masked(_: Any, builder: Any, __: Any, args: Any) -> None:
         kind = args[0].type
         pointer = builder.inttoptr(args[1], kind.as_pointer())
         mask = _first_lanes(builder, args[2], kind.count)
         name = f"llvm.masked.store.{_suffix(kind)}.p0"
         _call(builder, name, ir.VoidType(), args[0], pointer, I32(2), mask)
 
+    def in_pieces(_: Any, builder: Any, __: Any, args: Any) -> None:
+        vector, at, count = args
+        lanes, word = min(value.lanes, REGISTER_BYTES // size), count.type
+
+        def put(piece: Any, position: Any) -> None:
+            place = builder.add(at, builder.mul(position, word(size)))
+            builder.store(piece, builder.inttoptr(place, piece.type.as_pointer()), align=2)
+
+        tail, done = builder.append_basic_block(), builder.append_basic_block()
+        with builder.goto_block(tail):
+            rest = builder.phi(ir.VectorType(vector.type.element, lanes))
+        for first in range(0, value.lanes, lanes):
+            piece, whole = _part(builder, vector, first, lanes), builder.append_basic_block()
+            rest.add_incoming(piece, builder.block)
+            builder.cbranch(builder.icmp_signed("<", count, word(first + lanes)), tail, whole)
+            builder.position_at_end(whole)
+            put(piece, word(first))
+        builder.branch(done)
+        builder.position_at_end(tail)
+        while lanes := lanes // 2:
+            low, high = _halves(builder, rest)
+            taken = builder.icmp_signed("!=", builder.and_(count, word(lanes)), word(0))
+            with builder.if_then(taken):
+                put(low, builder.and_(count, word(-2 * lanes)))
+            rest = builder.select(taken, high, low)
+        builder.branch(done)
+        builder.position_at_end(done)
+
+    emit = masked if REGISTER_BYTES == 64 else in_pieces
     return types.void(value, types.int64, types.int64), emit
 
 
@@ -186,23 +238,42 @@ def keep_rolled(_: Any) -> Any:
     return types.void(), emit
 
 
-def _prefetch(locality: int) -> Any:
-    @intrinsic
-    def ask(_: Any, address: Any) -> Any:
-        def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
-            pointer = builder.inttoptr(args[0], cgutils.voidptr_t)
-            hints = I32(0), I32(locality), I32(1)
-            _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, *hints)
+@intrinsic(prefer_literal=True)
+def opaque(_: Any, address: Any, tag: Any) -> Any:
+    """The same address, which LLVM cannot match with that of another constant `tag`.
 
-        return types.void(types.int64), emit
+    It would load the same vector once for several branches, and run out of registers.
+    """
 
-    return ask
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        kind = ir.FunctionType(args[0].type, [args[0].type, I32])
+        return builder.asm(kind, "", "=r,0,i", [args[0], I32(tag.literal_value)], side_effect=True)
+
+    return types.int64(types.int64, tag), emit
 
 
-# Each asks for a cache line, and any address is harmless. The second-level cache can have many
-# more requests under way than the first, which makes aggregation a third faster.
-prefetch = _prefetch(locality=2)
-prefetch_once = _prefetch(locality=0)  # for a line that should not push others out
+@intrinsic
+def rarely(_: Any, condition: Any) -> Any:
+    """The condition, with a hint that its branch should not be the one that gets the registers."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return _call(builder, "llvm.expect.i1", args[0].type, args[0], cgutils.false_bit)
+
+    return types.boolean(types.boolean), emit
+
+
+@intrinsic
+def prefetch(_: Any, address: Any) -> Any:
+    """Ask for a cache line. Any address is harmless.
+
+    It goes to the second-level cache, which can have many more requests under way than the first.
+    """
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
+        pointer = builder.inttoptr(args[0], cgutils.voidptr_t)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))
+
+    return types.void(types.int64), emit
 
 
 @intrinsic
@@ -293,8 +364,7 @@ def join(_: Any, low: Any, high: Any) -> Any:
 
 def _halves(builder: Any, vector: Any) -> list[Any]:
     half = vector.type.count // 2
-    picks = (ir.VectorType(I32, half)(list(range(first, first + half))) for first in (0, half))
-    return [builder.shuffle_vector(vector, vector, lanes) for lanes in picks]
+    return [_part(builder, vector, first, half) for first in (0, half)]
 
 
 @intrinsic(prefer_literal=True)
@@ -326,14 +396,55 @@ where_less, where_equal = _choice("<"), _choice("==")
 
 
 @intrinsic
+def mask_less(_: Any, left: Any, right: Any, zero: Any) -> Any:
+    """Floats like `zero`, with every bit set where the unsigned left < right, and else none."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        words = ir.VectorType(ir.IntType(zero.bitwidth), left.lanes)
+        bits = builder.sext(builder.icmp_unsigned("<", args[0], args[1]), words)
+        return builder.bitcast(bits, ir.VectorType(args[2].type, left.lanes))
+
+    return VectorType(zero, left.lanes)(left, right, zero), emit
+
+
+@intrinsic
+def clear_masked(_: Any, value: Any, mask: Any) -> Any:
+    """Zero in the lanes that `mask_less` has set."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        words = ir.VectorType(ir.IntType(value.element.bitwidth), value.lanes)
+        bits, cleared = (builder.bitcast(each, words) for each in args)
+        return builder.bitcast(builder.and_(bits, builder.not_(cleared)), args[0].type)
+
+    return value(value, mask), emit
+
+
+@intrinsic
 def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
     """left · right + addend, where `right` may be a scalar."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        kind, factor = args[0].type, _spread(context, builder, args[1], right, left)
-        return _call(builder, f"llvm.fmuladd.{_suffix(kind)}", kind, args[0], factor, args[2])
+        factor = _spread(context, builder, args[1], right, left)
+        return fused_multiply_add(builder, args[0], factor, args[2])
 
     return left(left, right, addend), emit
+
+
+@intrinsic
+def add_products(_: Any, left: Any, right: Any, sums: Any) -> Any:
+    """Add left · right into the lanes of a narrower vector."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        pairs = [
+            [_part(builder, factor, first, sums.lanes) for factor in args[:2]]
+            for first in range(0, left.lanes, sums.lanes)
+        ]
+        total, other = args[2], builder.fmul(*pairs.pop())  # two chains, to wait half as long
+        for pair in pairs:
+            total, other = other, fused_multiply_add(builder, pair[0], pair[1], total)
+        return builder.fadd(total, other)
+
+    return sums(left, right, sums), emit
 
 
 @intrinsic
@@ -403,11 +514,11 @@ _define_operator(operator.rshift, None, "lshr")
 
 @intrinsic
 def nonzero_lanes(_: Any, value: Any) -> Any:
-    """Bit i is set where lane i of a full vector is not zero."""
+    """Bit i is set where lane i is not zero."""
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
         flags = builder.fcmp_unordered("!=", args[0], args[0].type(None))
-        return builder.bitcast(flags, ir.IntType(LANES))
+        return builder.zext(builder.bitcast(flags, ir.IntType(value.lanes)), ir.IntType(64))
 
     return types.int64(value), emit
 
@@ -420,29 +531,3 @@ def lowest_bit(_: Any, bits: Any) -> Any:
 @intrinsic
 def count_bits(_: Any, bits: Any) -> Any:
     return bits(bits), lambda _, builder, __, args: builder.ctpop(args[0])
-
-
-@intrinsic
-def transpose_square(
-    _: Any, zero: Any, source: Any, source_stride: Any, target: Any, target_stride: Any
-) -> Any:
-    """Copy SQUARE × SQUARE elements, transposed, by interleaving rows in registers."""
-
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
-        def row(base: Any, stride: Any, number: int) -> Any:
-            at = builder.add(base, builder.mul(stride, stride.type(number)))
-            return builder.inttoptr(at, ir.VectorType(args[0].type, SQUARE).as_pointer())
-
-        half = SQUARE // 2
-        zips = [
-            ir.VectorType(I32, SQUARE)([first + n // 2 + SQUARE * (n % 2) for n in range(SQUARE)])
-            for first in (0, half)
-        ]
-        rows = [builder.load(row(args[1], args[2], n), align=4) for n in range(SQUARE)]
-        for _round in range(SQUARE.bit_length() - 1):
-            pairs = zip(rows[:half], rows[half:], strict=True)
-            rows = [builder.shuffle_vector(*pair, picks) for pair in pairs for picks in zips]
-        for number, value in enumerate(rows):
-            builder.store(value, row(args[3], args[4], number), align=4)
-
-    return types.void(zero, *[types.int64] * 4), emit

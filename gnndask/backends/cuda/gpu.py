@@ -3,10 +3,11 @@
 import math
 import socket
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from gnndask.backends.cuda.recording import Call, Recording
 from gnndask.backends.cuda.sources import OPTIONS, Kernel, read_source
 from gnndask.backends.cuda.structs import pack
 from gnndask.backends.cuda.tuning import Tuning, blocks_for
-from gnndask.backends.protocol import Array, Mark
+from gnndask.backends.protocol import Array, Mark, RunBatch
 from gnndask.errors import InputError
 
 Event = Any
@@ -128,6 +129,14 @@ class Gpu:
     def run_chunks(self, run: Callable[[int, int], None], chunks: int) -> None:
         for chunk in range(chunks):
             run(chunk, 0)
+
+    def run_batches(
+        self, run: RunBatch, cuts: Sequence[int], batch: int, begin: Callable[[int], None]
+    ) -> None:
+        for chunk, (start, stop) in enumerate(pairwise(cuts)):
+            begin(chunk)
+            for first in range(start, stop, batch):
+                run(first, min(first + batch, stop), chunk, 0)
 
     def mark(self) -> Mark:
         return self._work.record(self._cuda.Event())

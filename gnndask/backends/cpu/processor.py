@@ -1,0 +1,37 @@
+"""What the kernels need to know about the processor."""
+
+import platform
+from pathlib import Path
+
+from numba.core import config
+from numba.core.codegen import get_host_cpu_features
+
+_CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
+
+
+def _registers() -> tuple[int, int]:
+    """The bytes and the number of the vector registers that Numba compiles for."""
+    named = vars(config)["CPU_FEATURES"]
+    features = set((get_host_cpu_features() if named is None else named).split(","))
+    if "+avx512f" in features:
+        return 64, 32
+    if features & {"+avx", "+avx2"}:
+        return 32, 16
+    return 16, 16 if platform.machine() == "x86_64" else 32
+
+
+def cache_bytes(level: int, usual: int) -> int:
+    """The size of a data cache, where Linux tells it."""
+    for cache in _CACHES.glob("index*"):
+        try:
+            told = [(cache / name).read_text().strip() for name in ("level", "type", "size")]
+        except OSError:
+            continue
+        if told[0] == str(level) and told[1] != "Instruction" and told[2].endswith("K"):
+            return int(told[2][:-1]) << 10
+    return usual
+
+
+REGISTER_BYTES, REGISTERS = _registers()
+LAST_CACHE_BYTES = cache_bytes(3, usual=16 << 20)
+SECOND_CACHE_BYTES = cache_bytes(2, usual=512 << 10)
