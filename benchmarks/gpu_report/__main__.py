@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.gpu_report import checks, graphs, speed, tables
+from benchmarks.gpu_report import checks, graphs, ranks, speed, tables
 from benchmarks.gpu_report.machine import Machine
 from benchmarks.gpu_report.results import Results
 from benchmarks.gpu_report.runner import Runner
@@ -35,6 +35,7 @@ PARTS = {
     "checks": Part("Losses, memory errors and a killed worker", checks.checks, tables.statements),
     "aggregation": Part("Aggregation and attention", speed.aggregation, tables.verbatim),
     "workers": Part("Two workers that share the GPU", speed.workers, tables.times),
+    "ranks": Part("Two ranks of NCCL", ranks.measurements, tables.statements),
     "trials": Part("Trials", speed.trials, tables.statements, needs_graphs=False),
     "cores": Part("The host's cores", speed.cores, tables.times),
 }

@@ -82,7 +82,7 @@ def checks(runner):
 
     def killed_worker():
         killed_at, epochs = (1, 30) if runner.options.quick else (12, 100)
-        found, lost_at = _kill_a_worker(runner, killed_at, epochs)
+        found, lost_at, _ = kill_a_worker(runner, "arxiv", killed_at, epochs)
         agreement = compare(
             found, losses("arxiv", "cuda", "float32", epochs), "float32", "one worker's"
         )
@@ -115,8 +115,8 @@ def compare(found, expected, precision, whose):
     return said
 
 
-def _kill_a_worker(runner, killed_at, epochs):
-    """The run's losses, and the epoch at which it noticed."""
+def kill_a_worker(runner, name, killed_at, epochs, under=()):
+    """The run's losses, the epoch at which it noticed, and its events."""
     victims = []
 
     def watch(client, folder):
@@ -125,13 +125,13 @@ def _kill_a_worker(runner, killed_at, epochs):
             victims.extend(each for each in client.children() if "worker" in str(each.cmdline()))
             victims[-1].kill()
 
-    options = f"{WORKLOADS['arxiv'].options} {SLOWLY} --eval-every 0 --epochs {epochs}"
-    store = store_of("arxiv", runner.options)
-    _, metrics, events = runner.train(store, f"{options} --device cuda --workers 2", watch=watch)
+    options = f"{WORKLOADS[name].options} {SLOWLY} --eval-every 0 --epochs {epochs}"
+    store = store_of(name, runner.options)
+    _, metrics, events = runner.train(store, f"{options} --device cuda --workers 2", under, watch)
     lost = [event["epoch"] for event in events if event["kind"] == "worker-lost"]
     if not lost:
         raise Failed("The run ended before it had lost a worker.")
-    return [each["loss"] for each in metrics], lost[0]
+    return [each["loss"] for each in metrics], lost[0], events
 
 
 def _sanitize(runner, name, more):

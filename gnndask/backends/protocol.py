@@ -10,7 +10,7 @@ batch's first row, for looking up what its epilogue reads.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -29,8 +29,11 @@ Sparse = Any
 Mark = Any
 # Given a batch's first row, its last row + 1, its chunk and its thread
 RunBatch = Callable[[int, int, int, int], None]
+ByWorker = Mapping[int, Sequence[Array]]  # contiguous
+Staged = Sequence[tuple[Array, np.ndarray]]  # contiguous arrays, each with its `staging`
 
 BFLOAT16 = np.dtype(np.uint16)
+SMALLEST_SHARED_SUM = 1 << 18  # bytes; below it, a second round of messages does not pay
 
 # Metric sums are float64 [3 splits, METRIC_HEAD + 3 · classes]. A split's row has its summed loss,
 # correct nodes and nodes; then three blocks, of each class's correct, predicted and labelled nodes.
@@ -113,6 +116,19 @@ class OffloadSpace(Protocol):
         """Prefetch these bytes, which will be asked for next, beside other work."""
 
 
+class Link(Protocol):
+    """A path from device to device. All workers make their calls in one order, and none waits."""
+
+    def start(self, outgoing: ByWorker, incoming: ByWorker) -> Callable[[], None]:
+        """Send and fill arrays of matching sizes, after the work so far and beside later work.
+
+        Only work that follows a call of the result may write the first, or touch the second.
+        """
+
+    def all_reduce(self, share: Array, total: Array) -> None:
+        """total = Σ share over the workers, in their order. The two may be one array."""
+
+
 class Backend(Protocol):
     """A device: its memory, its stream of work, and its kernels."""
 
@@ -121,6 +137,7 @@ class Backend(Protocol):
     threads: int  # how many chunks run at once
     chunks: int  # how many chunks a partition's rows are cut into, at most
     batch_rows: int
+    link: Link | None  # without one, arrays reach other workers through the host
 
     # Memory and scheduling
 
@@ -198,15 +215,15 @@ class Backend(Protocol):
     def staging(self, array: Array) -> np.ndarray:
         """Host memory of a contiguous array's shape and dtype: the array itself, or pinned."""
 
-    def stage_out(self, array: Array, staging: np.ndarray) -> Future[None]:
-        """Copy what the work so far leaves in `array`, beside later work. Never waits.
+    def stage_out(self, staged: Staged) -> Future[Mark]:
+        """Copy what the work so far leaves in the arrays, beside later work. Never waits.
 
-        `array` must not be written until the future is done.
+        They must not be written until the future is done.
         """
 
-    def stage_in(self, array: Array, staging: np.ndarray) -> None:
-        """Copy for later work, beside the work since the last `stage_out`, which must not touch
-        `array`. `staging` is free again on return."""
+    def stage_in(self, staged: Staged, after: Mark) -> None:
+        """Copy for later work, beside the work since the `stage_out` that gave `after`, which must
+        not touch the arrays. Their staging is free again on return."""
 
     # Structures that are built once
 

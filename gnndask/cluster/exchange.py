@@ -67,7 +67,7 @@ class WorkerExchange:
     def __init__(self, host: Worker, group_id: str, names: Mapping[str, str]) -> None:
         """`names` are those of the run's workers, in order, by address."""
         self._host, self._group_id = host, group_id
-        self._names, self._addresses = names, list(names)
+        self.names, self._addresses = list(names.values()), list(names)
         self.worker, self.workers = self._addresses.index(host.address), len(names)
         self.ended: Future[TrainingError] = Future()
         self._numbers, self._lock = itertools.count(), threading.Lock()
@@ -162,10 +162,9 @@ class WorkerExchange:
             message = None
 
     def _lost(self, peer: int) -> TrainingError:
-        address = self._addresses[peer]
         return TrainingError(
-            f"Worker {self._names[address]} at {address} was lost: it died, or worker "
-            f"{self._names[self._host.address]} cannot reach it."
+            f"Worker {self.names[peer]} at {self._addresses[peer]} was lost: it died, or worker "
+            f"{self.names[self.worker]} cannot reach it."
         )
 
 

@@ -1,7 +1,7 @@
 """Holds each run's partitions on a worker.
 
 As task results they could be moved or dropped by Dask's memory manager. Here they live exactly as
-long as the result of the run's load task: until the run ends, the graph is cut anew, or the client
+long as the result of the run's first task: until the run ends, the graph is cut anew, or the client
 vanishes.
 """
 
@@ -33,7 +33,7 @@ class WorkerRun:
     """What a worker holds for one worker group: its connections, backend and partitions."""
 
     run_id: str
-    load_key: Key
+    open_key: Key
     exchange: WorkerExchange
     backend: Backend
     worker_state: WorkerState | None = None  # None while it loads
@@ -56,7 +56,7 @@ class ReleasedRun(NamedTuple):
 
 
 class RunsPlugin(WorkerPlugin):
-    """Keeps a worker's runs, and releases each when Dask releases its load task."""
+    """Keeps a worker's runs, and releases each when Dask releases the task that opened it."""
 
     def __init__(self) -> None:
         self.runs: dict[str, WorkerRun] = {}  # by the worker group's id
@@ -72,7 +72,7 @@ class RunsPlugin(WorkerPlugin):
     def transition(self, key: Key, start: str, finish: str, **_: Any) -> None:
         if finish in ("released", "forgotten", "cancelled", "error"):
             for group_id, run in list(self.runs.items()):
-                if key == run.load_key:
+                if key == run.open_key:
                     self._release(group_id)
 
     def add(self, group_id: str, run: WorkerRun) -> None:

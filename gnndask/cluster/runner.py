@@ -18,6 +18,7 @@ from distributed import Client
 from gnndask.cluster.failures import FatalError, RetryableError, WorkersCutOff, WorkersLost
 from gnndask.cluster.heartbeat_monitor import POLL_SECONDS, HeartbeatMonitor, Member, in_order
 from gnndask.cluster.membership import Membership
+from gnndask.cluster.transport import Asked, Transport
 from gnndask.cluster.worker_group import WorkerGroup
 from gnndask.errors import TrainingError
 from gnndask.graph.graph import Graph
@@ -30,7 +31,7 @@ from gnndask.runtime.runner import Arguments, LoadedJob, OnEvent, gpus_here
 # Tries of one step. Losses get more, since pre-emption takes workers one after the other.
 ERROR_TRIES, LOSS_TRIES = 3, 10
 MAX_COOLDOWN_SECONDS = 60.0
-WARNINGS = ("worker-lost", "worker-failed", "worker-refused")
+WARNINGS = ("worker-lost", "worker-failed", "worker-refused", "transport-failed")
 
 Result = TypeVar("Result")
 
@@ -45,6 +46,7 @@ class RunnerConfig:
     worker_wait: float
     partitions: int | None = None  # and so the most workers; by default, one for each worker
     shared_memory: int | None = None  # bytes, for workers that are all on one machine
+    transport: Asked = "auto"
 
 
 class ClusterRunner:
@@ -61,6 +63,7 @@ class ClusterRunner:
         self._run_id = uuid.uuid4().hex
         self._monitor = HeartbeatMonitor(client, config.worker_timeout)
         self._membership = Membership(client, self._monitor, self._emit)
+        self._transport = Transport(config.transport, self._emit)
         self._loaded_job: LoadedJob | None = None
         self._group: WorkerGroup | None = None
         self._members: list[Member] = []
@@ -138,6 +141,8 @@ class ClusterRunner:
                 ) from failure
         elif isinstance(failure, RetryableError) and count < ERROR_TRIES:
             self._emit("worker-failed", f"Try {count} of {ERROR_TRIES}: {failure}")
+            if count + 1 == ERROR_TRIES:
+                self._transport.give_up_nccl()
         elif isinstance(failure, FatalError) and self._is_loading_on_fewer():
             self._min_workers, self._shortfall = len(self._members) + 1, str(failure)
             self._emit("worker-failed", f"Too few workers are left. {failure}")
@@ -197,6 +202,9 @@ class ClusterRunner:
         if self.partitioning.workers != workers:
             self.partitioning = partition(loaded_job.graph, config.partitions or workers, workers)
         self._loading = True
+        group.open(loaded_job.job)
+        # Before the load, which plans for the memory that NCCL has left.
+        self._transport.connect(group, loaded_job.job.request.device)
         group.load(
             loaded_job, self.partitioning, config.shared_memory and config.shared_memory // workers
         )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 from distributed import get_worker, secede
@@ -23,15 +23,16 @@ from gnndask.runtime.memory_budget import DoesNotFit
 from gnndask.runtime.records import Record, combine
 from gnndask.runtime.worker_state import WorkerState
 
+if TYPE_CHECKING:
+    from gnndask.backends.cuda.gpu import Gpu
+
 
 class Assignment(NamedTuple):
     """What a worker needs to load its partitions."""
 
-    run_id: str  # the same for the whole run
-    group_id: str  # new with each cut
+    group_id: str
     job: Job
     partitioning: Partitioning
-    names: dict[str, str]  # of the worker group's workers, in order, by address
     store: str | None  # None where the client sends the shard
     memory_limit: int | None
 
@@ -72,17 +73,34 @@ def sees_store(location: str, fingerprint: str) -> bool:
         return False
 
 
+def open_run(run_id: str, group_id: str, job: Job, names: dict[str, str]) -> None:
+    """Open this worker's device and exchange, which last until this task is released.
+
+    `group_id` is new with each cut. `names` are those of the group's workers, in order, by address.
+    """
+    worker = get_worker()
+    exchange = WorkerExchange(worker, group_id, names)
+    backend = job.open_backend(internals.threads_of(worker))
+    run = WorkerRun(run_id, worker.get_current_task(), exchange, backend)
+    plugin.installed(worker).add(group_id, run)
+
+
+def start_nccl(group_id: str) -> str | None:
+    """Link the group's GPUs, or return why that cannot be done."""
+    from gnndask.cluster import nccl_start
+
+    with _locked_run(group_id) as run:
+        return nccl_start.start_nccl(run.exchange, cast("Gpu", run.backend), get_worker().ip)
+
+
 def load_partitions(
     assignment: Assignment, names: Sequence[str], *arrays: np.ndarray
 ) -> LoadResult:
     """Build this worker's state. `arrays` are the hops, and the shard if the client sent it."""
     worker, partitioning = get_worker(), assignment.partitioning
     job = replace(assignment.job, scratch=assignment.job.scratch or Path(worker.local_directory))
-    runs = plugin.installed(worker)
-    exchange = WorkerExchange(worker, assignment.group_id, assignment.names)
-    backend = job.open_backend(internals.threads_of(worker))
-    run = WorkerRun(assignment.run_id, worker.get_current_task(), exchange, backend)
-    runs.add(assignment.group_id, run)
+    run = plugin.installed(worker).get(assignment.group_id)
+    exchange, backend = run.exchange, run.backend
     with run.busy:
         sent = dict(zip(names, arrays, strict=True))
         if assignment.store:
@@ -102,7 +120,7 @@ def load_partitions(
 
 def plan_partitions(group_id: str, sliced: bool) -> LoadResult:
     """The second half of loading, once every worker has said whether it needs slices."""
-    with _locked_run(group_id) as (run, worker_state):
+    with _loaded_run(group_id) as (run, worker_state):
         try:
             return LoadResult(run.backend.name, worker_state.set_up(sliced))
         except DoesNotFit as error:
@@ -115,7 +133,7 @@ def train_partitions(
     group_id: str, state: State | None, epochs: int
 ) -> tuple[State | None, list[Report]]:
     """One round, from the state given or else from where the last round ended."""
-    with _locked_run(group_id) as (run, worker_state):
+    with _loaded_run(group_id) as (run, worker_state):
         state = state or run.state
         assert state is not None
         run.state, reports = worker_state.trainer.run_round(state, epochs, run.exchange)
@@ -130,17 +148,24 @@ def gather_metrics(
 
 
 def call_on_partitions(group_id: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    with _locked_run(group_id) as (run, worker_state):
+    with _loaded_run(group_id) as (run, worker_state):
         return function(worker_state, run.exchange, *arguments)
 
 
 @contextmanager
-def _locked_run(group_id: str) -> Iterator[tuple[WorkerRun, WorkerState]]:
+def _locked_run(group_id: str) -> Iterator[WorkerRun]:
     # A step's tasks wait for each other. If they kept their slots, two runs that each had one
     # worker's only slot would wait for ever.
     secede()
     run = plugin.installed(get_worker()).get(group_id)
     with run.busy:
+        yield run
+        run.exchange.check()  # an abort ends NCCL's transfers without filling their arrays
+
+
+@contextmanager
+def _loaded_run(group_id: str) -> Iterator[tuple[WorkerRun, WorkerState]]:
+    with _locked_run(group_id) as run:
         if run.worker_state is None:
             raise Abandoned
         yield run, run.worker_state

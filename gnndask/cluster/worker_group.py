@@ -21,7 +21,7 @@ from gnndask.cluster.failures import FatalError
 from gnndask.cluster.heartbeat_monitor import HeartbeatMonitor, Member
 from gnndask.graph.partition import Partitioning
 from gnndask.graph.shard import Shard
-from gnndask.runtime.job import State
+from gnndask.runtime.job import Job, State
 from gnndask.runtime.records import Record
 from gnndask.runtime.runner import Arguments, LoadedJob
 
@@ -45,6 +45,7 @@ class WorkerGroup:
         self._names = {member.address: member.name for member in members}
         self._addresses = tuple(self._names)
         self._id, self._steps = uuid.uuid4().hex, itertools.count()
+        self._opened: list[Future] = []
         self._loads: list[Future] = []
         self._running: list[Future] = []
         self._sent: list[Future] = []  # until a task depends on them
@@ -53,11 +54,23 @@ class WorkerGroup:
 
     def close(self) -> None:
         """Release every task, which makes each worker abandon its step and free its memory."""
-        _release([*self._sent, *self._running, *self._loads, *self._anchors.values()])
+        held = *self._loads, *self._opened, *self._anchors.values()
+        _release([*self._sent, *self._running, *held])
 
     def on_each(self, title: str, function: Callable[..., Result], *arguments: Any) -> list[Result]:
         """Call a function on every worker, as tasks: `Client.run` would block event loops."""
         return self._compute(self._tasks(title, function, [arguments] * len(self.members)))
+
+    def open(self, job: Job) -> None:
+        """Open each worker's device and exchange."""
+        given = self._run_id, self._id, replace(job, start={}), self._names
+        pinned = self._tasks("open-run", tasks.open_run, [given] * len(self.members))
+        self._opened = self._submit(pinned, [task.key for task, _ in pinned])
+        self._wait(lambda: self._client.gather(self._opened))
+
+    def start_nccl(self) -> str | None:
+        """Link the workers' GPUs, or return why that cannot be done. They all give one answer."""
+        return self.on_each("start-nccl", tasks.start_nccl, self._id)[0]
 
     def load(
         self, loaded_job: LoadedJob, partitioning: Partitioning, memory_limit: int | None
@@ -74,9 +87,7 @@ class WorkerGroup:
                 start, stop = self._bounds[worker : worker + 2]
                 arrays |= Shard.cut(graph, start, stop, job.split).to_arrays()
             store = graph.location if sees[worker] else None
-            assignment = tasks.Assignment(
-                self._run_id, self._id, job, partitioning, self._names, store, memory_limit
-            )
+            assignment = tasks.Assignment(self._id, job, partitioning, store, memory_limit)
             sent = self._scatter(list(arrays.values()), address)
             key = f"load-partition-{self._id}", worker
             task = Task(

@@ -6,8 +6,9 @@ from typing import Protocol
 
 import numpy as np
 
+from gnndask.backends.protocol import SMALLEST_SHARED_SUM
+
 Messages = Mapping[int, Sequence[np.ndarray]]  # contiguous host arrays, by worker
-SMALLEST_SHARED_SUM = 1 << 18  # bytes; below it, a second round of messages does not pay
 
 
 class Exchange(Protocol):

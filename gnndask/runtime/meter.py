@@ -10,6 +10,7 @@ import numpy as np
 from gnndask.backends.protocol import Backend, Mark
 
 ALL = slice(None)
+WAITING = -1  # in place of a partition
 
 
 class Meter:
@@ -39,6 +40,11 @@ class Meter:
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
+        if self._backend.link:  # the device waits, while the host goes on
+            self._switch(WAITING)
+            yield
+            self.stop()
+            return
         self.stop()
         start = time.perf_counter()
         yield
@@ -49,7 +55,9 @@ class Meter:
         self.stop()
         usage = np.zeros((len(self.halo_bytes), 3))
         for (owners, start), (_, stop) in pairwise(self._marks):
-            if owners is not None:
+            if owners == WAITING:
+                self._waited += self._backend.seconds(start, stop)
+            elif owners is not None:
                 usage[owners, 0] += self._backend.seconds(start, stop) / usage[owners, 0].size
         usage[:, 1] = self._waited / len(usage)
         usage[:, 2] = self.halo_bytes

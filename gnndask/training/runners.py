@@ -28,7 +28,12 @@ def open_runner(
     from gnndask.cluster.runner import ClusterRunner, RunnerConfig
 
     with ExitStack() as stack:
-        config = RunnerConfig(placement.worker_timeout, placement.worker_wait, placement.partitions)
+        config = RunnerConfig(
+            placement.worker_timeout,
+            placement.worker_wait,
+            placement.partitions,
+            transport=placement.transport,
+        )
         if client is not None:
             if placement.cluster_flags:
                 raise InputError(

@@ -44,6 +44,9 @@ class Placement(Options):
         "Place",
         "tf32 multiplies on a GPU's tensor cores; bfloat16 also stores and sends rows in 16 bits.",
     )
+    transport: Literal["auto", "dask", "nccl"] = option(
+        "auto", "Place", "How rows travel; auto is NCCL between GPUs, unless the cluster uses TLS."
+    )
     memory_budget: str | int | None = option(
         None, "Place", "For each worker, such as 6GB; by default, what is free."
     )

@@ -44,11 +44,11 @@ def test_staging_follows_earlier_work_and_precedes_later_work(backend, rng, rows
     assert (type(staging), staging.shape, staging.dtype) == (np.ndarray, values.shape, np.float32)
 
     backend.map(array, array, double, 0)
-    backend.stage_out(array, staging).result(timeout=60)
+    copied = backend.stage_out([(array, staging)]).result(timeout=60)
     np.testing.assert_array_equal(staging, 2 * values)
 
     staging[...] = -values
-    backend.stage_in(array, staging)
+    backend.stage_in([(array, staging)], copied)
     if staging is not array:
         staging[...] = np.nan
     backend.map(array, result, double, 0)

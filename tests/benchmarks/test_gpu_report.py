@@ -13,7 +13,7 @@ import psutil
 import pynvml
 import pytest
 
-from benchmarks.gpu_report import checks, tables
+from benchmarks.gpu_report import checks, ranks, tables
 from benchmarks.gpu_report.__main__ import PARTS, main
 from benchmarks.gpu_report.machine import ROOT, Machine, tree_id
 from benchmarks.gpu_report.results import Result, Results
@@ -47,7 +47,8 @@ def test_parts_run_alone_add_up_to_one_report_that_says_it_is_emulated(emulation
         how = {"cwd": ROOT, "env": environment, "capture_output": True, "text": True}
         return subprocess.run([*command, *small], **how)
 
-    first, second = report("epochs"), report("trials", "cora", "--cora", tmp_path / "absent")
+    first = report("epochs", "ranks")
+    second = report("trials", "cora", "--cora", tmp_path / "absent")
     assert "[epochs" in first.stdout and "Traceback" not in first.stderr + second.stderr
     assert (first.returncode, second.returncode) == (0, 1)
     assert second.stdout.endswith("Failed: cora/float32, cora/tf32, cora/bfloat16.\n")
@@ -55,6 +56,7 @@ def test_parts_run_alone_add_up_to_one_report_that_says_it_is_emulated(emulation
     markdown = (tmp_path / "gpu-report" / "report.md").read_text()
     assert re.match(r"# GPU report\n\n\*\*Made in emulation.*Commit abc123.*Emulated GPU", markdown)
     assert "85 nodes" in markdown and "**Products; CUDA IPC; NCCL skipped:**" in markdown
+    assert re.search("On one GPU.* over NCCL.* with the same bits.* of one worker", markdown)
     rows = rows_of(markdown)
     (ours, memory), (theirs, speed) = rows["gnndask, float32"], rows["PyG, float32"]
     ratio = float(theirs.replace(",", "")) / float(ours.replace(",", ""))
@@ -194,6 +196,14 @@ def test_losses_must_agree_as_far_as_their_precision_allows():
     for wrong in ([2, 1.001], [2, None], [2]):
         with pytest.raises(Failed):
             checks.compare(wrong, [2, 1], "float32", "theirs")
+
+
+def test_two_ranks_fail_if_they_did_without_nccl():
+    used, failed = ({"kind": kind, "message": "Why."} for kind in ("transport", "transport-failed"))
+    ranks.require_nccl([used])
+    for events, words in [([], "did not use NCCL"), ([used, failed, used], "Why.")]:
+        with pytest.raises(Failed, match=words):
+            ranks.require_nccl(events)
 
 
 def test_speeds_are_against_a_peer_at_the_same_precision_and_stand_beside_their_targets():

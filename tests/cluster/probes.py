@@ -6,12 +6,14 @@ import itertools
 import os
 import signal
 import sys
+import threading
 from unittest.mock import patch
 
 import psutil
 
 from gnndask.cluster import connections, internals, plugin, tasks
 from gnndask.errors import InputError
+from gnndask.runtime.communicator import AllToAll
 from gnndask.runtime.exchange import all_reduce
 from gnndask.runtime.trainer import Trainer
 from gnndask.runtime.worker_state import WorkerState
@@ -131,3 +133,46 @@ def sum_rows(worker_state, exchange, rows, dying=None):
         die()
     assert len(rows) == len(worker_state.executor.space.local_graph.shard.labels)
     return all_reduce(exchange, rows.sum(axis=0))[0], 2 * rows
+
+
+def count(name):
+    """One of emulation's `Counts`."""
+    return getattr(sys.modules["cupy"].counts, name)
+
+
+def signal_at_transfer(name):
+    """Once, just before a transfer for which the peers will wait."""
+
+    def signal_and_start(*arguments):
+        signalling.stop()
+        os.kill(os.getpid(), getattr(signal, name))
+        AllToAll.start(*arguments)
+
+    signalling = patch.object(AllToAll, "start", signal_and_start)
+    signalling.start()
+
+
+def break_nccl(fault):
+    """Until `mend`."""
+    from gnndask.backends.cuda.link import NcclLink
+    from gnndask.cluster import nccl_start
+
+    nccl = nccl_start.load_nccl()
+
+    def fail(*_):
+        raise RuntimeError("NCCL_ERROR_SYSTEM_ERROR")
+
+    if fault == "hang":
+        patch.object(nccl_start, "START_SECONDS", 0.5).start()
+    patch.object(
+        *{
+            "library": (nccl, "available", False),
+            "start": (nccl, "NcclCommunicator", fail),
+            "hang": (nccl, "NcclCommunicator", lambda *_: threading.Event().wait()),
+            "transfers": (NcclLink, "start", fail),
+        }[fault]
+    ).start()
+
+
+def mend():
+    patch.stopall()

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 from types import ModuleType, SimpleNamespace
 
-from tests.emulation import arrays, cusparse, kernels, machine
+from tests.emulation import arrays, cusparse, kernels, machine, nccl
 from tests.emulation.build import missing_requirement
 
 __all__ = ["emulated_cupy", "install", "missing_requirement"]
@@ -34,6 +34,7 @@ def install(gpus=GPUS):
         PinnedMemoryPointer=arrays.pinned_memory_pointer,
         cublas=kernels.Cublas(host),
         cusparse=cusparse.Cusparse(host),
+        nccl=nccl.module(host),
         runtime=SimpleNamespace(
             CUDARuntimeError=machine.CUDARuntimeError,
             CUDA_R_32F=machine.CUDA_R_32F,
@@ -42,18 +43,18 @@ def install(gpus=GPUS):
             getDeviceProperties=lambda device: {"name": b"Emulated GPU"},
         ),
     )
-    sys.modules["cupy"] = cupy
+    sys.modules.update({"cupy": cupy, "cupy.cuda.nccl": cupy.cuda.nccl})
     return host.counts
 
 
 @contextmanager
 def emulated_cupy(gpus=GPUS):
     """Inside this, every thread's `CudaBackend()` and `count_gpus()` use emulation."""
-    before = sys.modules.get("cupy")
+    names = "cupy", "cupy.cuda.nccl"
+    before = {name: sys.modules[name] for name in names if name in sys.modules}
     try:
         yield install(gpus)
     finally:
-        if before is None:
-            del sys.modules["cupy"]
-        else:
-            sys.modules["cupy"] = before
+        for name in names:
+            del sys.modules[name]
+        sys.modules.update(before)

@@ -42,6 +42,8 @@ class Counts:
     pinned_bytes: int = 0
     launches: int = 0  # kernels and cuBLAS calls
     timing_events: int = 0
+    communicators: int = 0  # NCCL's, that have not been aborted
+    sent_bytes: int = 0  # through NCCL
 
 
 class _Current(threading.local):
@@ -55,12 +57,18 @@ class Machine:
         self.gpus = gpus
         self.counts = Counts()
         self.current = _Current()
-        self.lock = threading.RLock()
+        self.lock = threading.Condition(threading.RLock())  # let go while a stream waits for a peer
+        self.streams = weakref.WeakValueDictionary()  # by handle
         self._allocations = weakref.WeakSet()
         self._pinned = weakref.WeakValueDictionary()
 
     def current_device(self):
         return self.current.devices[-1]
+
+    def bus_id(self, device):
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[device:]
+        bus = int(visible[0]) if visible and visible[0].isdigit() else device
+        return f"0000:{bus:02X}:00.0"
 
     def current_stream(self):
         if not self.current.streams:
@@ -133,15 +141,13 @@ class Device:
 
     @property
     def pci_bus_id(self):
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[self.id :]
-        bus = int(visible[0]) if visible and visible[0].isdigit() else self.id
-        return f"0000:{bus:02X}:00.0"
+        return self._machine.bus_id(self.id)
 
 
 class Event:
     def __init__(self, block=False, disable_timing=False):
         self.timed = not disable_timing
-        self.stream = self.time = self.work = None
+        self.stream = self.time = self.work = self.follows = None
 
     def synchronize(self):
         if not self.stream.has_passed(self):
@@ -155,8 +161,9 @@ def get_elapsed_time(start_event, end_event):
 
 
 class Stream:
-    def __init__(self, machine, *, non_blocking=False):
-        self._machine = machine
+    def __init__(self, machine, *, non_blocking=False, priority=None):
+        self._machine, self.ptr = machine, id(self)
+        machine.streams[self.ptr] = self
         self._device = machine.current_device()
         self._work = self._awaited = 0
         self._follows = {}  # how much of each other stream's work this one has waited for
@@ -175,11 +182,14 @@ class Stream:
     def record(self, event):
         self._machine.counts.timing_events += event.timed
         event.stream, event.time, event.work = self, time.perf_counter(), self._work
+        event.follows = self._follows | {self: self._work}
         return event
 
     def wait_event(self, event):
-        self._follows[event.stream] = max(event.work, self._follows.get(event.stream, 0))
-        self._defer(partial(event.stream.run_until, event.work))
+        for stream, work in event.follows.items():
+            if stream is not self:
+                self._follows[stream] = max(work, self._follows.get(stream, 0))
+        self.defer(partial(event.stream.run_until, event.work))
 
     def synchronize(self):
         self.wait_for(self._work)
@@ -212,23 +222,34 @@ class Stream:
     def run_until(self, work):
         with self._machine.lock:
             while self._deferred and self._deferred[0][0] <= work:
-                self._deferred.popleft()[1]()
+                first = self._deferred[0]
+                try:
+                    first[1]()  # while it waits for a peer, another thread may run it too
+                finally:
+                    if self._deferred and self._deferred[0] is first:
+                        self._deferred.popleft()
+
+    def begin_beside(self):
+        """Of something that starts now, beside the kernels: finish what it follows of theirs."""
+        self._check_order()
+        working = self._machine.current_stream()
+        working.run_until(self._follows.get(working, 0))
 
     def copy_to_device(self, device, host):
         self._check_order(device)
         if self._machine.is_pinned(host):
-            self._defer(partial(np.copyto, device, host))
+            self.defer(partial(np.copyto, device, host))
         else:
-            self.note_work()
+            self.note_work([np.uint64(device.ctypes.data).tobytes()])
             device[...] = host
 
     def copy_to_host(self, host, device, blocking):
         self._check_order()
-        self._defer(partial(np.copyto, host, device))
+        self.defer(partial(np.copyto, host, device))
         if blocking or not self._machine.is_pinned(host):
             self.synchronize()
 
-    def _defer(self, action):
+    def defer(self, action):
         with self._machine.lock:
             self._work += 1
             self._deferred.append((self._work, action))

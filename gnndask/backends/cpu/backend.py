@@ -37,7 +37,7 @@ from gnndask.backends.cpu.threads import ThreadPool
 from gnndask.backends.cpu.vector import LANES
 from gnndask.backends.disk_offload import DiskOffload
 from gnndask.backends.epilogue import EpilogueOp
-from gnndask.backends.protocol import Attention, RunBatch, Side
+from gnndask.backends.protocol import Attention, Link, RunBatch, Side, Staged
 from gnndask.graph.graph import Adjacency
 
 Sides = Sequence[Side]
@@ -54,6 +54,7 @@ class CpuBackend:
 
     name = "cpu"
     batch_rows = 1024  # for a sweep that goes through Python, as one that offloads does
+    link: Link | None = None
 
     def __init__(self, threads: int = 1, dtype: DTypeLike = np.float32) -> None:
         self.dtype = np.dtype(dtype)
@@ -123,12 +124,12 @@ class CpuBackend:
     def staging(self, array: np.ndarray) -> np.ndarray:
         return array
 
-    def stage_out(self, array: np.ndarray, staging: np.ndarray) -> Future[None]:
+    def stage_out(self, staged: Staged) -> Future[None]:
         done: Future[None] = Future()
         done.set_result(None)
         return done
 
-    def stage_in(self, array: np.ndarray, staging: np.ndarray) -> None:
+    def stage_in(self, staged: Staged, after: None) -> None:
         """The network has written straight into the array."""
 
     def epilogue(self, ops: Sequence[EpilogueOp]) -> CpuEpilogue:

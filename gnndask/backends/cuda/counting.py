@@ -63,9 +63,6 @@ class CountingGpu:
     def record(self, work: Callable[[], object]) -> Callable[[], object]:
         return work
 
-    def staging(self, array: Array) -> Array:
-        return array
-
     def edges(self, adjacency: Adjacency, sources: int) -> int:
         rows, edges = len(adjacency.offsets) - 1, len(adjacency.neighbours)
         weighted = adjacency.weights is not None

@@ -18,7 +18,7 @@ from gnndask.backends.cuda.recording import Call, Recording
 from gnndask.backends.cuda.sources import OPTIONS, Kernel, read_source
 from gnndask.backends.cuda.structs import pack
 from gnndask.backends.cuda.tuning import Tuning, blocks_for
-from gnndask.backends.protocol import Array, Mark, RunBatch
+from gnndask.backends.protocol import Array, Link, Mark, RunBatch, Staged
 from gnndask.errors import InputError
 
 Event = Any
@@ -34,13 +34,15 @@ def bytes_in(array: Array) -> Array:
 class Gpu:
     """The memory, scheduling and staging parts of `Backend`, and what all launches share."""
 
+    link: Link | None = None
+
     def __init__(self, device: int, tuning: Tuning) -> None:
         gpus = require_gpu()
         if not 0 <= device < gpus:
             raise InputError(f"There is no GPU {device}: this process sees {gpus}, counted from 0.")
         import cupy
 
-        self.tuning = tuning
+        self.device, self.tuning = device, tuning
         self._cupy = cupy
         self._cuda = cupy.cuda
         self.runtime_error: type[Exception] = cupy.cuda.runtime.CUDARuntimeError
@@ -48,6 +50,8 @@ class Gpu:
         with self._device:
             self._work = self._cuda.Stream(non_blocking=True)
             self._copies = self._cuda.Stream(non_blocking=True)
+            # On the stream of copies, what arrives would queue behind what later transfers send.
+            self._arrivals = self._cuda.Stream(non_blocking=True)
         model = self._cuda.runtime.getDeviceProperties(device)["name"].decode()
         # Unlike the device's number, its bus address does not depend on CUDA_VISIBLE_DEVICES.
         self.name = f"{model} at {self._device.pci_bus_id} on {socket.gethostname()}"
@@ -156,23 +160,24 @@ class Gpu:
 
     def copy_out(self, array: Array, pinned: np.ndarray) -> Event:
         """Start a copy to the host. It follows the work so far, and overlaps later work."""
-        with self._copying() as copied:
+        with self.beside(self._copies) as copied:
             if array.size:
                 contiguous(array).get(self._copies, out=pinned, blocking=False)
         return copied
 
     def copy_in(self, array: Array, pinned: np.ndarray) -> Event:
         """Start a copy to the device. It follows the work so far, and overlaps later work."""
-        with self._copying() as copied:
+        with self.beside(self._copies) as copied:
             contiguous(array).set(pinned, self._copies)
         return copied
 
     @contextmanager
-    def _copying(self) -> Iterator[Event]:
-        self._copies.wait_event(self._work.record(self._cuda.Event(disable_timing=True)))
-        copied = self._cuda.Event(block=True, disable_timing=True)
-        yield copied
-        self._copies.record(copied)
+    def beside(self, stream: Any) -> Iterator[Event]:
+        """What the block puts on the stream follows the work so far. The event marks its end."""
+        stream.wait_event(self._work.record(self._cuda.Event(disable_timing=True)))
+        done = self._cuda.Event(block=True, disable_timing=True)
+        yield done
+        stream.record(done)
 
     def copy_within(self, target: Array, source: Array) -> None:
         """Copy one device array's bytes to another, in order with the kernels."""
@@ -183,13 +188,13 @@ class Gpu:
         """Make later kernels wait for an event. The host does not wait."""
         self._work.wait_event(event)
 
-    def call_after(self, event: Event, function: Callable[..., None], *given: Any) -> Future[None]:
+    def call_after(self, event: Event, function: Callable[..., Any], *given: Any) -> Future[Any]:
         """Call a function on another thread after an event. Calls keep their order."""
 
-        def wait_and_call() -> None:
+        def wait_and_call() -> Any:
             with device:  # or this thread would open a context on GPU 0
                 event.synchronize()
-            function(*given)
+            return function(*given)
 
         device = self._cuda.Device(self._device.id)
         return self._copy_watcher.submit(wait_and_call)
@@ -198,15 +203,20 @@ class Gpu:
         self._work.synchronize()
         self._copies.synchronize()
 
-    def stage_out(self, array: Array, staging: np.ndarray) -> Future[None]:
-        # Holding both ends of the copy keeps them from being freed under it.
-        return self.call_after(self.copy_out(array, staging), lambda *_: None, array, staging)
+    def stage_out(self, staged: Staged) -> Future[Event]:
+        with self.beside(self._copies) as copied:
+            for array, staging in staged:
+                if array.size:
+                    contiguous(array).get(self._copies, out=staging, blocking=False)
+        # Holding both ends of the copies keeps them from being freed under them.
+        return self.call_after(copied, lambda _: copied, staged)
 
-    def stage_in(self, array: Array, staging: np.ndarray) -> None:
-        # The stream of copies has waited for the work before `stage_out`, and for none since.
-        if array.size:
-            contiguous(array).set(staging, self._copies)
-            self._copies.synchronize()
+    def stage_in(self, staged: Staged, after: Event) -> None:
+        if staged := [(array, staging) for array, staging in staged if array.size]:
+            self._arrivals.wait_event(after)
+            for array, staging in staged:
+                contiguous(array).set(staging, self._arrivals)
+            self._arrivals.synchronize()
 
     def begin_pass(self, salt: int) -> None:
         self.write_scalars(self.salt, np.array([salt], np.uint64))

@@ -48,7 +48,7 @@ def every_kernel(backend):
         backend.zero(sums)
         backend.sparse_matmul(sparse, weight, x, 0, 0.5, 0)
         backend.map(x, slabs, plain, 0)
-        sent = backend.stage_out(slabs, staging)
+        sent = backend.stage_out([(slabs, staging)])
         backend.aggregate(edges, slabs, hidden, epilogue, 0)
         backend.attention_statistics([Side(edges, [scores])] * 2, [t], statistics, 0, how)
         backend.attend([Side(edges, [x, scores], input_rows)] * 2, [t, statistics], normed, 0, how)

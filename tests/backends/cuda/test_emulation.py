@@ -154,12 +154,12 @@ def test_a_halo_arrives_beside_local_work_but_not_under_it(gpu):
     sent, halo, local = (writable(gpu, np.ones((4, 8), np.float32)) for _ in range(3))
     staged, plain = gpu.staging(halo), gpu.epilogue([])
     staged[...] = 5
-    gpu.stage_out(sent, gpu.staging(sent)).result()
+    copied = gpu.stage_out([(sent, gpu.staging(sent))]).result()
     gpu.map(sent, local, plain, 0)
     summed = gpu.mark()
-    gpu.stage_in(halo, staged)
+    gpu.stage_in([(halo, staged)], copied)
     assert not summed.stream.has_passed(summed)
     gpu.map(halo, local, plain, 0)
     with pytest.raises(RuntimeError, match="races"):
-        gpu.stage_in(halo, staged)
+        gpu.stage_in([(halo, staged)], copied)
     assert (gpu.read(local) == 5).all()

@@ -15,6 +15,7 @@ from gnndask.backends.cuda import (
     aggregation,
     backend,
     gpu,
+    link,
     losses,
     maps,
     neighbourhoods,
@@ -97,7 +98,7 @@ def names_by_file():
     kernels.update(r.kernel(v) for r in REDUCTIONS for v in (FLOAT32_VECTOR, RAGGED_VECTOR))
     row_wise = (op(*[0.0] * len(fields(op))) for op in RowWise.__subclasses__())
     kernels.update(Kernel("row_wise.cu", op.title) for op in row_wise)
-    modules = aggregation, backend, gpu, losses, maps, scores, sums
+    modules = aggregation, backend, gpu, link, losses, maps, scores, sums
     for value in (value for module in modules for value in vars(module).values()):
         members = value.values() if isinstance(value, dict) else [value]
         kernels.update(member for member in members if isinstance(member, Kernel))

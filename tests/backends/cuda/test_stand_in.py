@@ -14,11 +14,12 @@ from gnndask.backends.cuda import blas
 from tests.emulation import arrays, emulated_cupy, kernels, machine
 
 cupy = pytest.importorskip("cupy", reason="needs the cupy-api extra")
+pytest.importorskip("cupy.cuda.nccl")
 
 # What the parts of the stand-in ask of each other
 OWN = {
     *("counts", "note_work", "may_touch", "run_until", "wait_for", "has_passed"),
-    *("copy_to_device", "copy_to_host"),
+    *("copy_to_device", "copy_to_host", "defer", "begin_beside"),
 }
 # What the stand-in gives without its class being named
 UNNAMED = {"RawKernel": kernels.RawKernel}
@@ -86,6 +87,7 @@ def test_the_walk_reaches_every_kind_of_name():
     assert everything().keys() >= {
         *("cuda.cublas.gemmEx", "cuda.runtime.CUDA_R_16BF", "cuda.Stream.wait_event"),
         *("cuda.MemoryPointer.memset_async", "ndarray.get", "RawKernel.__call__"),
+        *("cuda.nccl.NcclCommunicator.recv", "cuda.nccl.NCCL_UINT8", "cuda.nccl.groupEnd"),
     }
 
 

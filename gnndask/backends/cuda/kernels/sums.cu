@@ -83,3 +83,18 @@ __global__ void __launch_bounds__(MAX_THREADS) covariance(
     means[column] = Result(x_sum / count);
     covariances[column] = Result(centred / count);
 }
+
+// out = the sum of the workers' parts, in their order and their own type, as a host would add them.
+// parts[me] is not read: `own` stands for it, and may be `out`.
+template <typename Number>
+__global__ void __launch_bounds__(MAX_THREADS) sum_in_order(
+    const Number* parts, const Number* own, int me, int workers, int size, Number* out) {
+    const int64 element = thread_in_grid();
+    if (element >= size) return;
+    Number sum = 0;
+    for (int worker = 0; worker < workers; ++worker) {
+        const Number part = worker == me ? own[element] : parts[int64(worker) * size + element];
+        sum = worker ? sum + part : part;
+    }
+    out[element] = sum;
+}
