@@ -7,12 +7,12 @@ from .nn.models import GCN as GCN
 from .nn.models import GCNII as GCNII
 from .nn.models import GIN as GIN
 from .nn.models import GraphSAGE as GraphSAGE
+from .preparing.tables import from_networkx as from_networkx
+from .preparing.tables import from_tables as from_tables
 from .readers.arrays import from_arrays as from_arrays
 from .readers.load import load as load
-from .readers.networkx_graph import from_networkx as from_networkx
 from .readers.pyg import from_pyg as from_pyg
 from .readers.scipy_matrix import from_scipy as from_scipy
-from .readers.tables.read import from_tables as from_tables
 from .training.gradients.check import check as check
 from .training.gradients.jacobian import jacobian as jacobian
 from .training.gradients.steps import steps as steps

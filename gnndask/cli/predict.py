@@ -76,8 +76,8 @@ def predict(
     _check_outputs(out, embeddings, tables)
 
     from gnndask.graph.build import build_graph
+    from gnndask.preparing.tables import from_tables
     from gnndask.readers.load import load, read_raw
-    from gnndask.readers.tables.read import from_tables
     from gnndask.readers.tables.roles import TableOptions
     from gnndask.training.run import load_run
 

@@ -5,10 +5,12 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Annotated, Literal
+from functools import partial
+from typing import Annotated, Any, Literal
 
 import typer
 
+from gnndask.cli.flags import with_flags
 from gnndask.cli.info import format_summary, printable
 from gnndask.cli.table_flags import (
     DropUnknown,
@@ -22,8 +24,10 @@ from gnndask.cli.table_flags import (
 )
 from gnndask.errors import InputError
 from gnndask.graph.kinds import MAX_CATEGORIES, BothWays, Missing
+from gnndask.preparing.resources import Resources
 
 
+@with_flags(Resources)
 def prepare(
     out: Annotated[str, typer.Option(metavar="STORE", help="The folder to create.")],
     data: Annotated[
@@ -72,14 +76,14 @@ def prepare(
     target: Target = None,
     weight: Weight = None,
     drop_unknown_edges: DropUnknown = False,
+    **resources: Any,
 ) -> None:
     """Write a graph as a store, from DATA or from --edges and --nodes."""
     if [data is None] * 2 != [edges is not None, nodes is not None]:
         raise InputError("Give either DATA, or both --edges and --nodes.")
 
-    from gnndask.graph.build import build_graph, check_both_ways
-    from gnndask.graph.store import check_free, write_store
     from gnndask.graph.summary import summarize
+    from gnndask.preparing.prepare import prepare_graph
     from gnndask.readers.load import read_raw
     from gnndask.readers.tables.read import read_tables
     from gnndask.readers.tables.roles import TableOptions, split_listing
@@ -101,18 +105,15 @@ def prepare(
         weight=weight,
         drop_unknown_edges=drop_unknown_edges,
     )
-    check_free(out)
-    check_both_ways(undirected, undirected_weights)
+    read = partial(read_tables, edges, nodes) if data is None else partial(read_raw, data)
     with _showing_steps():
-        graph = build_graph(
-            read_tables(edges, nodes, options, None, task)
-            if data is None
-            else read_raw(data, options, None, task),
+        graph = prepare_graph(
+            partial(read, options, None, task),
+            Resources(**resources),
+            out=out,
             undirected=undirected,
             undirected_weights=undirected_weights,
-            lazy_features=True,
         )
-        graph = write_store(graph, out)
     print(format_summary(summarize(graph)))
     print(f"Wrote {printable(out)}")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from typing import cast, get_args
 
@@ -20,9 +21,9 @@ from gnndask.graph.graph import Graph
 from gnndask.graph.kinds import BothWays, NodeType
 from gnndask.graph.limits import check_limit, check_memory
 from gnndask.graph.lost_digits import notes_on_features, notes_on_targets
-from gnndask.graph.merge import as_adjacency, merge_edges, renumber
+from gnndask.graph.merge import EdgesInMemory, MergedEdges
 from gnndask.graph.node_types import fit_types, given_types, given_width, with_constant
-from gnndask.graph.order import locality_order, sample_edges
+from gnndask.graph.order import locality_order
 from gnndask.graph.raw import Labels, RawGraph, note_on_case
 from gnndask.graph.recipe import (
     Recipe,
@@ -35,6 +36,7 @@ from gnndask.graph.recipe import (
 )
 from gnndask.graph.rows import ReorderedRows
 from gnndask.graph.shifts import find_feature_shifts, note_on_shifts, settle_targets, shifted
+from gnndask.graph.spill import current_spill
 from gnndask.graph.splits import resolve_labels
 
 BYTES_PER_NODE, BYTES_PER_EDGE = 100, 15  # the least that building holds at once
@@ -50,6 +52,7 @@ def build_graph(
     recipe: Recipe | None = None,
     reorder: bool = True,
     lazy_features: bool = False,
+    merge: Callable[[RawGraph, BothWays | None], MergedEdges] = EdgesInMemory,
 ) -> Graph:
     """Prepare a raw graph. `lazy_features` leaves dense ones for `write_store` to stream."""
     _check_size(raw)
@@ -69,35 +72,30 @@ def build_graph(
     own_recipe["version"] = recipe_version(own_recipe)
     features = None if own_recipe["kind"] == "degrees" else checked_features(raw)
 
-    log.info("Merging %s edges", f"{len(raw.sources):,}")
-    edges = merge_edges(raw, both_ways)
-    outgoing, loops, symmetric = edges.outgoing, edges.loops, edges.incoming is edges.outgoing
-    in_degrees, out_degrees = np.diff(edges.incoming.indptr), np.diff(outgoing.indptr)
+    log.info("Merging %s edges", f"{raw.edges:,}")
+    edges = merge(raw, both_ways)
+    raw = replace(raw, sources=np.empty(0), targets=np.empty(0), weights=None)  # to free them
+    log.info("Ordering %s nodes", f"{raw.nodes:,}")
+    order = np.arange(raw.nodes, dtype=np.int32)
+    if reorder:
+        order = locality_order(
+            edges.sample(), edges.in_degrees.astype(np.int64) + edges.out_degrees
+        )
+    log.info("Renumbering the edges")
+    incoming, outgoing = edges.renumbered(order)
+
     notes, feature_names = [*raw.notes, *edges.notes, *labels.notes], raw.feature_names
-    notes += [] if symmetric else raw.notes_if_directed
+    notes += [] if edges.symmetric else raw.notes_if_directed
     notes += note_on_case([kind.name for kind in raw.node_types], "node types")
     if recipe is None:
         notes += notes_on_targets(labels)
         if features is not None and "columns" not in own_recipe:  # a table's reader has told
             notes += notes_on_features(raw)
     if features is None:
-        features, feature_names = degree_features(in_degrees, out_degrees), DEGREE_FEATURE_NAMES
+        features = degree_features(edges.in_degrees, edges.out_degrees)
+        feature_names = DEGREE_FEATURE_NAMES
         reason = "There are no features" if raw.features is None else "As for the model"
         notes.append(f"{reason}: made {len(feature_names)} features from each node's degrees.")
-
-    # Each copy of the edges is let go as soon as it has served, to keep the peak memory low.
-    raw = replace(raw, sources=np.empty(0), targets=np.empty(0), weights=None)
-    log.info("Ordering %s nodes", f"{raw.nodes:,}")
-    sample = sample_edges(edges.incoming, outgoing) if reorder else None
-    del edges
-    order = np.arange(raw.nodes, dtype=np.int32)
-    if sample is not None:
-        order = locality_order(sample, in_degrees.astype(np.int64) + out_degrees)
-    del sample
-    log.info("Renumbering the edges")
-    renumbered = renumber(outgoing, order)
-    del outgoing
-    incoming = as_adjacency(renumbered)
 
     features = reorder_features(features, order)
     if isinstance(features, ReorderedRows) and not lazy_features:
@@ -106,8 +104,8 @@ def build_graph(
     targets, target_shifts = settle_targets(labels)
     graph = Graph(
         incoming=incoming,
-        outgoing=incoming if symmetric else as_adjacency(renumbered.T.tocsr()),
-        loops=loops[order],
+        outgoing=outgoing,
+        loops=edges.loops[order],
         features=cast("np.ndarray", features),
         labels=labels.codes[order],
         splits=np.ascontiguousarray(splits[order]),
@@ -168,13 +166,15 @@ def _check_size(raw: RawGraph) -> None:
     if raw.nodes == 0:
         raise InputError(f"{raw.origin} has no nodes.")
     check_limit("nodes", raw.nodes, raw.origin)
-    check_limit("edges", len(raw.sources), raw.origin)
-    counted_by_ids = raw.ids is None and raw.features is None and raw.nodes > 2 * len(raw.sources)
+    check_limit("edges", raw.edges, raw.origin)
+    held = 0 if current_spill() else raw.edges
+    advice = "With prepare --memory-budget, the edges are sorted on disk." * (held > raw.nodes)
+    if raw.ids is None and raw.features is None and raw.nodes > 2 * raw.edges:
+        advice = "Every number up to the largest in the edges is a node: number the nodes from 0."
     check_memory(
-        BYTES_PER_NODE * raw.nodes + BYTES_PER_EDGE * len(raw.sources),
-        f"Preparing {raw.origin} ({raw.nodes:,} nodes, {len(raw.sources):,} edges)",
-        "Every number up to the largest in the edges is a node: number the nodes from 0."
-        * counted_by_ids,
+        BYTES_PER_NODE * raw.nodes + BYTES_PER_EDGE * held,
+        f"Preparing {raw.origin} ({raw.nodes:,} nodes, {raw.edges:,} edges)",
+        advice,
     )
 
 

@@ -6,8 +6,10 @@ import psutil
 
 from gnndask import memory_caps
 from gnndask.errors import InputError
+from gnndask.graph.spill import LEAST_TASK_BYTES, current_spill
 from gnndask.sizes import size_text
 
+TO_SPILL = "With prepare --memory-budget, they are kept on disk."
 LIMITS = {
     "nodes": 2**31 - 2,  # node numbers are int32
     "edges": 2**40,
@@ -33,6 +35,8 @@ def check_memory(size: int, purpose: str, advice: str = "") -> None:
     } | memory_caps.rooms_under_ulimit()
     if groups := memory_caps.rooms_in_groups():
         available["within the limit of this job or container"] = min(groups)
+    if (spill := current_spill()) and spill.budget:
+        available["in --memory-budget"] = max(spill.budget, LEAST_TASK_BYTES)
     where = min(available, key=available.__getitem__)
     if size > available[where]:
         raise InputError(

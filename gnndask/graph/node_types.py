@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import coo_array, csr_array, hstack, issparse
 
 from gnndask.errors import InputError
-from gnndask.graph.features import most_nonzero_if_sparse
+from gnndask.graph.features import copied_matrix, most_nonzero_if_sparse
 from gnndask.graph.kinds import NodeType
 from gnndask.graph.limits import check_limit, check_memory
 from gnndask.graph.raw import RawGraph, listed
@@ -60,7 +60,9 @@ def with_constant(raw: RawGraph) -> RawGraph:
     if issparse(features):
         features = hstack([features, csr_array(ones)], format="csr")
     else:
-        features = np.hstack([features, ones])
+        dtype = np.promote_types(features.dtype, np.float32)
+        features = copied_matrix(features, dtype, f"Holding the features of {raw.origin}", 1)
+        features[:, width:] = ones
     return replace(
         raw,
         features=features,

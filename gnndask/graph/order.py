@@ -21,11 +21,17 @@ SCALE_STEP = 4
 
 def sample_edges(incoming: csr_array, outgoing: csr_array) -> csr_array:
     """A symmetric graph of bounded size, which is all that the order is chosen from."""
+    return symmetrised(sample_rows(incoming, outgoing, SAMPLED_NEIGHBOURS, 0))
+
+
+def sample_rows(incoming: csr_array, outgoing: csr_array, most: int, first: int) -> csr_array:
+    """At `most` so many neighbours of each node, where the rows are the nodes from `first` on."""
     if outgoing is incoming:
-        sample = _sample(incoming, SAMPLED_NEIGHBOURS)
-    else:
-        each_way = SAMPLED_NEIGHBOURS // 2
-        sample = _sample(incoming, each_way) + _sample(outgoing, each_way)
+        return _sample(incoming, most, first)
+    return _sample(incoming, most // 2, first) + _sample(outgoing, most // 2, first)
+
+
+def symmetrised(sample: csr_array) -> csr_array:
     return (sample + sample.T).tocsr()
 
 
@@ -44,7 +50,7 @@ def locality_order(sample: csr_array, degrees: np.ndarray) -> np.ndarray:
     return np.lexsort((-degrees, clusters, position)).astype(np.int32)
 
 
-def _sample(edges: csr_array, most: int) -> csr_array:
+def _sample(edges: csr_array, most: int, first: int) -> csr_array:
     """Evenly spaced neighbours of each node, from a start that differs from node to node."""
     degrees = np.diff(edges.indptr).astype(np.int64)
     kept = np.minimum(degrees, most)
@@ -54,7 +60,8 @@ def _sample(edges: csr_array, most: int) -> csr_array:
         rows = np.repeat(np.arange(block.start, block.stop), kept[block])
         slots = np.arange(offsets[block.start], offsets[block.stop])
         degree = degrees[rows]
-        picks = ((slots - offsets[rows]) * degree + rows * 2654435761 % degree) // kept[rows]
+        start = (first + rows) * 2654435761 % degree
+        picks = ((slots - offsets[rows]) * degree + start) // kept[rows]
         neighbours[slots] = edges.indices[edges.indptr[rows] + picks]
     offsets = offsets.astype(edges.indptr.dtype)
     return csr_array((np.ones(len(neighbours), bool), neighbours, offsets), shape=edges.shape)

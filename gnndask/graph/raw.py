@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,6 +29,16 @@ class Labels:
     notes: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class EdgeFiles:
+    """Edges in Parquet files of the scratch folder."""
+
+    files: list[Path]
+    query: str  # SQL for `source`, `target` and any `weight`, given some of the files as $1
+    count: int
+    weighted: bool
+
+
 @dataclass(frozen=True, eq=False)
 class RawGraph:
     """A reader's result, with edges and shapes checked. `build_graph` checks the rest."""
@@ -48,6 +59,11 @@ class RawGraph:
     undirected: bool = False  # the format stores each edge once for both directions
     notes: tuple[str, ...] = ()
     notes_if_directed: tuple[str, ...] = ()
+    edge_files: EdgeFiles | None = None  # in place of the three arrays, while spilling
+
+    @property
+    def edges(self) -> int:
+        return self.edge_files.count if self.edge_files else len(self.sources)
 
     def node_name(self, row: int) -> str:
         return f"node {row}" if self.ids is None else f"node {str(self.ids[row])!r}"

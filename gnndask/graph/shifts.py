@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
+from gnndask.graph.features import copied_matrix
 from gnndask.graph.fingerprint import fingerprint
 from gnndask.graph.graph import NO_LABEL, Graph
 from gnndask.graph.kinds import TaskName
-from gnndask.graph.limits import check_memory
 from gnndask.graph.raw import Labels, RawGraph, listed
 from gnndask.validation import Finite, checked, require
 
@@ -98,8 +98,11 @@ def shifted(raw: RawGraph, shifts: Mapping[int, float]) -> RawGraph:
     if not shifts:
         return raw
     given: Any = raw.features
-    check_memory(8 * given.size, f"Shifting the features of {raw.origin}")
-    features = given.astype(np.float64)
+    features: Any = (
+        given.astype(np.float64)
+        if issparse(given)
+        else copied_matrix(given, np.float64, f"Shifting the features of {raw.origin}")
+    )
     for column, shift in shifts.items():
         rows = owner_rows(raw, column)
         if issparse(features):

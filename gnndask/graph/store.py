@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import math
 import os
 import secrets
 import shutil
@@ -21,8 +22,8 @@ from gnndask.graph.integrity import check_samples, describe_file, verify, verify
 from gnndask.graph.kinds import TaskName
 from gnndask.graph.mapped_files import changed_in_place
 from gnndask.graph.recipe import check_feature_recipe, recipe_types
-from gnndask.graph.rows import row_blocks
 from gnndask.graph.shifts import check_target_shifts
+from gnndask.graph.spill import blocks_of, check_disk
 from gnndask.graph.store_files import LocalFiles, StoreFiles, Values
 from gnndask.graph.texts import Texts
 from gnndask.validation import checked, require
@@ -74,6 +75,8 @@ def write_store(graph: Graph, path: str | Path) -> Graph:
     try:
         check_free(path)
         with _staged(Path(path).resolve()) as folder:
+            size = sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays.values())
+            check_disk(size, folder.parent, f"Writing {path}")
             for name, array in arrays.items():
                 with _durable(folder / f"{name}.npy") as file:
                     _write_array(file, array)
@@ -245,5 +248,5 @@ def _write_array(file: IO[bytes], array: Any) -> None:
     dtype, shape = array.dtype.newbyteorder("<"), tuple(map(int, array.shape))
     header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
     np.lib.format.write_array_header_1_0(file, header)
-    for block in row_blocks(shape):
-        file.write(np.ascontiguousarray(array[block], dtype).data)
+    for _, block in blocks_of(array):
+        file.write(np.ascontiguousarray(block, dtype).data)

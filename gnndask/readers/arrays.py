@@ -16,6 +16,7 @@ from gnndask.graph.limits import check_limit
 from gnndask.graph.raw import Labels, RawGraph, counted
 from gnndask.graph.recipe import Recipe
 from gnndask.graph.rows import row_blocks
+from gnndask.graph.spill import blocks_of, let_go
 from gnndask.graph.texts import Texts
 from gnndask.readers.array_features import read_x
 from gnndask.readers.array_labels import read_y
@@ -161,7 +162,8 @@ def edge_ends(edge_index: Any, origin: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _highest_node(sources: np.ndarray, targets: np.ndarray) -> int:
-    return max(int(end.max(initial=0, where=np.isfinite(end))) for end in (sources, targets))
+    blocks = (block for ends in (sources, targets) for _, block in blocks_of(ends))
+    return max((int(ends.max(initial=0, where=np.isfinite(ends))) for ends in blocks), default=0)
 
 
 def check_ends(
@@ -179,6 +181,7 @@ def check_ends(
         if not count:
             first = block.start + int(bad.argmax())
         count += int(np.count_nonzero(bad))
+        let_go(sources, targets)
     if count:
         last = " and ".join(str(nodes - 1) for nodes in dict.fromkeys(sizes))
         raise InputError(
@@ -194,7 +197,8 @@ def _weights(values: Any, sources: np.ndarray, targets: np.ndarray, origin: str)
             f"{origin}: edge_weight has shape {weights.shape} for {counted(len(sources), 'edge')}."
         )
     weights = weights.reshape(-1)
-    if len(bad := np.flatnonzero(~np.isfinite(weights) | (weights < 0))):
+    if not all(np.all(np.isfinite(block) & (block >= 0)) for _, block in blocks_of(weights)):
+        bad = np.flatnonzero(~np.isfinite(weights) | (weights < 0))
         row = bad[0]
         raise InputError(
             f"{origin}: edge_weight is {weights[row]} in row {row}, the edge from {sources[row]} "

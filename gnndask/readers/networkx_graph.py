@@ -12,20 +12,9 @@ from xml.etree.ElementTree import ParseError
 import numpy as np
 
 from gnndask.errors import InputError
-from gnndask.graph.graph import Graph
-from gnndask.readers.tables.read import from_tables
 from gnndask.readers.tables.typed_table import Columns
 
 FORMATS = {"graphml": "GraphML", "gexf": "GEXF"}
-
-
-def from_networkx(graph: Any, **options: Any) -> Graph:
-    """A graph from a NetworkX graph of any class. An undirected one's edges go both ways.
-
-    The attributes of nodes and edges are taken as the columns of two tables, and `options` are
-    the keywords of `from_tables`, such as `label="club"`.
-    """
-    return from_tables(*network_tables(graph, "The graph"), **options)
 
 
 def read_network(path: Path, form: str) -> tuple[Columns, Columns]:

@@ -7,11 +7,11 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+from gnndask import from_tables
 from gnndask.cli.prepare import prepare
 from gnndask.errors import InputError
 from gnndask.graph.store import open_store
 from gnndask.readers.load import load
-from gnndask.readers.tables import from_tables
 from tests.graph.content import EXAMPLE, content
 
 COMMAND = [sys.executable, "-c", "from gnndask.cli.main import main; main()", "prepare"]

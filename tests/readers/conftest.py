@@ -1,6 +1,6 @@
 import pytest
 
-from gnndask.readers.tables import from_tables
+from gnndask import from_tables
 
 
 @pytest.fixture

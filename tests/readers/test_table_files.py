@@ -8,9 +8,9 @@ from contextlib import suppress
 import duckdb
 import pytest
 
+from gnndask import from_tables
 from gnndask.errors import InputError
 from gnndask.readers.load import load
-from gnndask.readers.tables import from_tables
 from tests.graph.content import EXAMPLE, content, damaged_copies, labels_of
 
 TABLES = {

@@ -5,11 +5,11 @@ import json
 import numpy as np
 import pytest
 
+from gnndask import from_tables
 from gnndask.errors import InputError
 from gnndask.graph.graph import NO_SPLIT, TEST, TRAIN, VAL
 from gnndask.graph.store import write_store
 from gnndask.readers.load import load
-from gnndask.readers.tables import from_tables
 from tests.graph.content import EXAMPLE, by_row, content, edges_of, labels_of
 
 EDGES = "source,target\na,b\n"

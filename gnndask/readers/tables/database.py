@@ -6,26 +6,29 @@ import glob
 import re
 import secrets
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gnndask.errors import InputError
+from gnndask.graph.spill import TaskLimits, current_spill
 from gnndask.readers.tables.cells import TOO_LONG
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 WORKING_BYTES = 1 << 30
+LEAST_BYTES = 1 << 27  # for each thread
+SCRATCH = "FORMAT parquet, COMPRESSION snappy, DICTIONARY_SIZE_LIMIT 0"
 MOST_THREADS = 4  # each takes a share of the working memory
 
 
 class Database:
     """A DuckDB connection. Users' text reaches SQL as parameters only; columns go by position."""
 
-    def __init__(self, connection: DuckDBPyConnection, scratch: Path) -> None:
-        self.connection, self.scratch = connection, scratch
+    def __init__(self, connection: DuckDBPyConnection, scratch: Path, bounded: bool) -> None:
+        self.connection, self.scratch, self._bounded = connection, scratch, bounded
 
     def run(self, query: str, *parameters: Any) -> DuckDBPyConnection:
         return self.connection.execute(query, parameters)
@@ -39,7 +42,26 @@ class Database:
         return self.scratch / f"{secrets.token_hex(8)}{suffix}"
 
     def allow_memory(self, extra_bytes: int) -> None:
-        self.run(f"SET memory_limit = '{WORKING_BYTES + extra_bytes} bytes'")
+        """Raise the memory limit, unless a budget has set it."""
+        if not self._bounded:
+            self.run(f"SET memory_limit = '{WORKING_BYTES + extra_bytes} bytes'")
+
+    def save(self, query: str, path: Path, *parameters: Any) -> None:
+        """Write a query's rows as a Parquet file that is quick to read again."""
+        self.run(f"COPY ({query}) TO ${len(parameters) + 1} ({SCRATCH})", *parameters, str(path))
+
+    def view(self, name: str, files: Sequence[Path]) -> None:
+        patterns = [*map(path_pattern, files)]
+        self.connection.read_parquet(patterns, hive_partitioning=False).create_view(name)
+
+    @contextmanager
+    def in_any_order(self) -> Iterator[None]:
+        """Let threads write their rows as they come, which takes less memory."""
+        self.run("SET preserve_insertion_order = false")
+        try:
+            yield
+        finally:
+            self.run("SET preserve_insertion_order = true")
 
 
 def path_pattern(path: Path) -> str:
@@ -48,18 +70,24 @@ def path_pattern(path: Path) -> str:
 
 
 @contextmanager
-def open_database() -> Iterator[Database]:
+def open_database(limits: TaskLimits | None = None) -> Iterator[Database]:
+    """A database in the temporary folder, or within `limits`."""
     import duckdb
 
-    with tempfile.TemporaryDirectory(prefix="gnndask-") as scratch:
+    parent = limits.folder if limits else None
+    with tempfile.TemporaryDirectory(prefix="gnndask-", dir=parent) as scratch:
         settings: dict[str, Any] = {
             "temp_directory": scratch,
             "autoinstall_known_extensions": False,
             "python_enable_replacements": False,
         }
         with closing(duckdb.connect(config=settings)) as connection:
-            database = Database(connection, Path(scratch))
+            database = Database(connection, Path(scratch), limits is not None)
             (threads,) = database.first("SELECT current_setting('threads')")
+            if limits:
+                memory = max(LEAST_BYTES, limits.memory // 2)  # it counts only some of what it uses
+                database.run(f"SET memory_limit = '{memory} bytes'")
+                threads = min(limits.threads or threads, memory // LEAST_BYTES)
             database.run(f"SET threads = {min(threads, MOST_THREADS)}")
             database.run("SET enable_progress_bar = false")
             # Joins stay as written: a text file's size is guessed too badly to choose sides by.
@@ -72,6 +100,18 @@ def open_database() -> Iterator[Database]:
                     raise
                 connection.interrupt()
                 raise KeyboardInterrupt from None
+
+
+@contextmanager
+def open_task_database(limits: TaskLimits) -> Iterator[Database]:
+    """A database for work on scratch files, whose failures are those of memory or of the disk."""
+    import duckdb
+
+    try:
+        with open_database(limits) as database:
+            yield database
+    except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
+        raise InputError(f"Cannot sort in {limits.folder.parent}: {_cause(str(error))}") from None
 
 
 @contextmanager
@@ -88,6 +128,8 @@ def reading(origin: str) -> Iterator[None]:
 def _cause(message: str) -> str:
     line = re.search(r"Error on Line: (\d+)", message)
     where = f"line {line[1]}" if line else "a line"
+    if "Out of Memory Error" in message and current_spill():
+        return "it needs more memory than --memory-budget gives, or more room in --scratch."
     if "Expected Number of Columns" in message:
         return f"{where} has too many cells. A cell that holds the separator needs quotes."
     if "Maximum line size" in message:

@@ -2,159 +2,162 @@
 
 from __future__ import annotations
 
-import logging
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gnndask.errors import InputError
-from gnndask.graph.limits import check_limit, check_memory
-from gnndask.graph.raw import counted
+from gnndask.graph.limits import TO_SPILL, check_limit, check_memory
+from gnndask.graph.raw import EdgeFiles, RawGraph, counted
+from gnndask.graph.spill import Spill, check_disk, current_spill
 from gnndask.readers.tables import cells
 from gnndask.readers.tables.database import Database, reading
+from gnndask.readers.tables.edge_join import (
+    LONG,
+    UNKNOWN,
+    join_edges,
+    join_edges_on_disk,
+    joined,
+)
 from gnndask.readers.tables.table import Part, Table
 
 BYTES_PER_NODE = 160  # two hash tables of ids, which must not spill for the join to stream
+DISK_BYTES_PER_EDGE = {False: 28, True: 56}  # at the most while sorting, by whether it is weighted
 FETCH_ROWS = 1 << 22
-UNKNOWN, SHORT, LONG = -1, -2, -3  # in place of a node number; the last two of a ragged row
-
-log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class EdgeList:
-    """The edges as node numbers, in the files' order."""
-
-    sources: np.ndarray
-    targets: np.ndarray
-    weights: np.ndarray | None
-    notes: list[str]
-    undirected: bool = False
+MOST_SEARCHED = 16  # parts, for ids that are spelled in two ways
+KNOWN = "source >= 0 AND target >= 0"
 
 
 def read_edges(
+    database: Database, table: Table, roles: dict[str, int], nodes: RawGraph, drop_unknown: bool
+) -> RawGraph:
+    """The graph of `nodes` with the table's edges, joined with the `ids` that `index_ids` made."""
+    weighted, files = "weight" in roles, []
+    if spill := current_spill():
+        check_disk_for_edges(sum(part.rows for part in table.parts), weighted, table.origin, spill)
+        files = join_edges_on_disk(database, table, roles, spill)
+    else:
+        (id_bytes,) = database.first("SELECT sum(strlen(id)) FROM ids")
+        database.allow_memory(BYTES_PER_NODE * nodes.nodes + 2 * id_bytes)
+        join_edges(database, table, roles)
+
+    with reading(table.origin):
+        count, notes = _check_ends(database, table, roles, nodes.origin, drop_unknown)
+        weight = f", {_weight_column(database, table, roles)} AS weight" if weighted else ""
+    query, undirected = f"SELECT source, target{weight} FROM edges WHERE {KNOWN}", table.undirected
+    if "direction" in roles and (marked := _count(database, f"{KNOWN} AND both_ways")):
+        notes.append(
+            f"{table.origin}: column {table.names[roles['direction']]!r} marks "
+            f"{counted(marked, 'edge')} as undirected."
+        )
+        undirected |= marked == count
+        if marked < count:
+            back = f"{KNOWN} AND both_ways AND source != target"
+            query += f" UNION ALL SELECT target, source{weight} FROM edges WHERE {back}"
+            count += _count(database, back)
+    check_limit("edges", count, table.origin)
+
+    raw = replace(nodes, undirected=undirected, notes=(*nodes.notes, *notes))
+    if spill:
+        scan = "SELECT * FROM read_parquet($1, hive_partitioning = false)"
+        query = f"WITH edges AS NOT MATERIALIZED ({scan}) {query}"
+        return replace(raw, edge_files=EdgeFiles(files, query, count, weighted))
+    found = _fetch(database, query, count, weighted, table.origin)
+    return replace(
+        raw, sources=found["source"], targets=found["target"], weights=found.get("weight")
+    )
+
+
+def check_disk_for_edges(edges: int, weighted: bool, origin: str, spill: Spill) -> None:
+    size = DISK_BYTES_PER_EDGE[weighted] * edges
+    advice = "Name another folder in --scratch."
+    check_disk(size, spill.folder.parent, f"Sorting the edges of {origin}", advice)
+
+
+def _count(database: Database, condition: str) -> int:
+    return database.first(f"SELECT count(*) FROM edges WHERE {condition}")[0]
+
+
+def _check_ends(
     database: Database, table: Table, roles: dict[str, int], node_origin: str, drop_unknown: bool
-) -> EdgeList:
-    """Read the edges, joined with the table `ids` that `index_ids` made."""
-    nodes, id_bytes = database.first("SELECT count(*), sum(strlen(id)) FROM ids")
-    database.allow_memory(BYTES_PER_NODE * nodes + 2 * id_bytes)
-    starts = [0]
-    for index, part in enumerate(table.parts):
-        log.info("Reading %s", part.origin)
-        with reading(part.origin):
-            starts.append(starts[-1] + _join(database, table, index, roles, starts[-1]))
-        check_limit("edges", starts[-1], table.origin)
+) -> tuple[int, list[str]]:
+    """Refuse ragged rows and unknown ids. Gives the number of edges that are kept, and notes."""
+    count, kept = _count(database, "true"), _count(database, KNOWN)
+    if not (strays := count - kept):
+        return kept, []
+    if _count(database, f"source < {UNKNOWN}"):
+        part, row, source = _first(database, table, roles, f"source < {UNKNOWN}")
+        (rows,) = database.first(f"SELECT count(*) FROM ({part.query})", *part.parameters)
+        why = cells.why_ragged(len(table.names), source == LONG, row == rows)
+        raise InputError(f"{part.origin}, data row {row:,} {why}")
+    _refuse_respelled(database, table, roles, node_origin)
+    if drop_unknown and kept:
+        return kept, [
+            f"Dropped {counted(strays, 'edge')} with an end that is not in {node_origin}."
+        ]
+    part, row, source = _first(database, table, roles, f"NOT ({KNOWN})")
+    role = "source" if source == UNKNOWN else "target"
+    where, name = _look_up(database, table, part, row, roles[role])
+    advice = "Add the nodes, or pass --drop-unknown-edges."
+    if strays == count > 1:
+        advice = "No edge matches: check --id, --source and --target, and how ids are spelled."
+    raise InputError(
+        f"{where}: the {role} {name!r} is not an id in {node_origin} "
+        f"({counted(strays, 'such edge')}). {advice}"
+    )
 
-    def cell(edge: int, role: str) -> tuple[str, str]:
-        """Where an edge's cell is, and what it holds."""
-        index = int(np.searchsorted(starts, edge, "right")) - 1
-        return _look_up(database, table, table.parts[index], edge - starts[index] + 1, roles[role])
 
-    found = _fetch(database, table, starts[-1], roles)
-    sources, targets = found["source"], found["target"]
-    if (ragged := sources < UNKNOWN).any():
-        edge = int(ragged.argmax())
-        why = cells.why_ragged(len(table.names), sources[edge] == LONG, edge + 1 in starts)
-        raise InputError(f"{cell(edge, 'source')[0]} {why}")
-    unknown = (sources == UNKNOWN) | (targets == UNKNOWN)
-    strays = int(np.count_nonzero(unknown))
-    if strays:
-        _refuse_respelled(database, table, roles, node_origin)
-    if strays and (not drop_unknown or strays == len(unknown)):
-        edge = int(unknown.argmax())
-        role = "source" if sources[edge] == UNKNOWN else "target"
-        where, name = cell(edge, role)
-        advice = "Add the nodes, or pass --drop-unknown-edges."
-        if strays == len(unknown) > 1:
-            advice = "No edge matches: check --id, --source and --target, and how ids are spelled."
+def _weight_column(database: Database, table: Table, roles: dict[str, int]) -> str:
+    """Which reading of the weights holds. Any that is not a usable number is refused."""
+    decimal_comma = _count(database, "comma_proven") > 0
+    weight = "comma_weight" if decimal_comma else "weight"
+    largest = float(np.finfo(np.float32).max)
+    unusable = f"{KNOWN} AND NOT coalesce({weight} BETWEEN 0 AND {largest}, false)"
+    if bad := _count(database, unusable):
+        part, row, value = _first(database, table, roles, unusable, weight)
+        where, written = _look_up(database, table, part, row, roles["weight"])
+        cause = cells.why_not_a_number(written, decimal_comma)
+        if value is not None and value < 0:
+            cause = f"holds {written}, and a weight must not be negative"
         raise InputError(
-            f"{where}: the {role} {name!r} is not an id in {node_origin} "
-            f"({counted(strays, 'such edge')}). {advice}"
+            f"{where}: weight column {table.names[roles['weight']]!r} {cause} "
+            f"({counted(bad, 'such row')})."
         )
-
-    weights = None
-    if "weight" in roles:
-        decimal_comma = bool(found["comma_proven"].any())
-        weights = found["comma_weight" if decimal_comma else "weight"]
-        usable = (weights >= 0) & (weights <= np.finfo(np.float32).max)
-        if len(bad := np.flatnonzero(~usable & ~unknown)):
-            where, written = cell(int(bad[0]), "weight")
-            cause = cells.why_not_a_number(written, decimal_comma)
-            if weights[bad[0]] < 0:
-                cause = f"holds {written}, and a weight must not be negative"
-            raise InputError(
-                f"{where}: weight column {table.names[roles['weight']]!r} {cause} "
-                f"({counted(len(bad), 'such row')})."
-            )
-    notes = []
-    both_ways = found.get("both_ways", np.zeros(len(sources), bool))
-    if strays:
-        notes.append(f"Dropped {counted(strays, 'edge')} with an end that is not in {node_origin}.")
-        sources, targets, both_ways = sources[~unknown], targets[~unknown], both_ways[~unknown]
-        weights = None if weights is None else weights[~unknown]
-    if not both_ways.any():
-        return EdgeList(sources, targets, weights, notes)
-    notes.append(
-        f"{table.origin}: column {table.names[roles['direction']]!r} marks "
-        f"{counted(int(both_ways.sum()), 'edge')} as undirected."
-    )
-    if both_ways.all():
-        return EdgeList(sources, targets, weights, notes, undirected=True)
-    back = both_ways & (sources != targets)
-    return EdgeList(
-        np.concatenate([sources, targets[back]]),
-        np.concatenate([targets, sources[back]]),
-        None if weights is None else np.concatenate([weights, weights[back]]),
-        notes,
-    )
+    return weight
 
 
-def _join(database: Database, table: Table, index: int, roles: dict[str, int], start: int) -> int:
-    """Append a file's edges to the table `edges`, as node numbers; returns how many."""
-    part = table.parts[index]
-    source, target = (
-        cells.text(f"c{roles[r]}", table.types[roles[r]]) for r in ("source", "target")
-    )
-    weights = ""
-    if "weight" in roles:
-        # Whether commas mark decimals is known only at the end, so both readings are kept.
-        cell, kind = f"c{roles['weight']}", table.types[roles["weight"]]
-        comma = (
-            "false" if cells.is_numeric(kind) else cells.is_decimal_comma(cells.text(cell, kind))
-        )
-        weights = f""", {cells.number(cell, kind, False)} AS weight,
-            {cells.number(cell, kind, True)} AS comma_weight, {comma} AS comma_proven"""
-    if "direction" in roles:
-        direction = cells.text(f"c{roles['direction']}", table.types[roles["direction"]])
-        weights += f", lower({direction}) IN ('undirected', 'mutual') AS both_ways"
-    into = "INSERT INTO edges" if index else "CREATE TABLE edges AS"
-    query = f"""{into} SELECT row - 1 + {start} AS edge,
-            CASE WHEN NOT ragged THEN coalesce(s.node, {UNKNOWN})
-                WHEN c{len(table.names) - 1} IS NULL THEN {SHORT} ELSE {LONG} END AS source,
-            coalesce(t.node, {UNKNOWN}) AS target {weights}
-        FROM ({part.query})
-        LEFT JOIN ids s ON {source} = s.id LEFT JOIN ids t ON {target} = t.id"""
-    return database.run(query, *part.parameters).fetchall()[0][0]
+def _first(
+    database: Database, table: Table, roles: dict[str, int], condition: str, column: str = "source"
+) -> tuple[Part, int, Any]:
+    """The part, row and `column` of the first edge that meets a condition, by reading again."""
+    for part in table.parts:
+        query, parameters = joined(table, [part], roles, with_row=True)
+        query = f"SELECT row, {column} FROM ({query}) WHERE {condition} ORDER BY row"
+        if found := database.first(query, *parameters):
+            return part, found[0], found[1]
+    raise InputError(f"{table.origin} changed while it was being read.")
 
 
 def _fetch(
-    database: Database, table: Table, count: int, roles: dict[str, int]
+    database: Database, query: str, count: int, weighted: bool, origin: str
 ) -> dict[str, np.ndarray]:
+    """The edges that a query picks from the table `edges`, as arrays."""
     types: dict[str, Any] = {"source": np.int32, "target": np.int32}
-    if "direction" in roles:
-        types["both_ways"] = bool
-    if "weight" in roles:
-        types |= {"weight": np.float64, "comma_weight": np.float64, "comma_proven": bool}
+    table = "edges"
+    if weighted:  # so that repeats are added up in one order, whichever thread came first
+        database.run(f"CREATE TABLE sorted AS SELECT * FROM ({query}) ORDER BY ALL")
+        types["weight"], table, query = np.float64, "sorted", "SELECT * FROM edges"
     size = count * sum(np.dtype(kind).itemsize for kind in types.values())
-    check_memory(size, f"Holding the {count:,} edges of {table.origin}")
-    arrays = {name: np.empty(count, kind) for name, kind in types.items()}
-    for start in range(0, count, FETCH_ROWS):
-        query = "SELECT * FROM edges WHERE rowid >= $1 AND rowid < $2"
-        block = database.run(query, start, start + FETCH_ROWS).fetchnumpy()
+    check_memory(size, f"Holding the {count:,} edges of {origin}", TO_SPILL)
+    arrays, done = {name: np.empty(count, kind) for name, kind in types.items()}, 0
+    rows = f"SELECT * FROM main.{table} WHERE rowid >= $1 AND rowid < $2"
+    for start in range(0, database.first(f"SELECT count(*) FROM {table}")[0], FETCH_ROWS):
+        picked = f"WITH edges AS NOT MATERIALIZED ({rows}) {query}"
+        block = database.run(picked, start, start + FETCH_ROWS).fetchnumpy()
         for name, array in arrays.items():
-            array[block["edge"]] = np.ma.filled(block[name], np.nan)
-    database.run("DROP TABLE edges")
+            array[done : done + len(block[name])] = block[name]
+        done += len(block["source"])
     return arrays
 
 
@@ -170,7 +173,7 @@ def _refuse_respelled(
         return rf"""CASE WHEN regexp_full_match({text}, '\d+\.0+|\d(\.\d+)?[eE]\+\d\d')
             THEN CAST(TRY_CAST(TRY_CAST({text} AS DOUBLE) AS BIGINT) AS VARCHAR) ELSE {text} END"""
 
-    for part in table.parts:
+    for part in table.parts[:MOST_SEARCHED]:
         found = database.first(
             f"""SELECT row, cell, id FROM (
                 SELECT * FROM (SELECT row, unnest([{ends}]) AS cell FROM ({part.query}))

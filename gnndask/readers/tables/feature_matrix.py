@@ -5,8 +5,10 @@ from __future__ import annotations
 import numpy as np
 from scipy.sparse import coo_array, csr_array
 
-from gnndask.graph.features import most_nonzero_if_sparse
+from gnndask.graph.features import copied_matrix, most_nonzero_if_sparse, new_matrix
 from gnndask.graph.limits import check_limit, check_memory
+from gnndask.graph.rows import row_blocks
+from gnndask.graph.spill import let_go
 
 
 class FeatureMatrix:
@@ -22,14 +24,13 @@ class FeatureMatrix:
         if shape[0] * filled <= most_nonzero_if_sparse(shape):
             check_memory(36 * shape[0] * filled, self._purpose)
         else:
-            check_memory(4 * shape[0] * shape[1], self._purpose)
-            self._dense = np.zeros(shape, self.dtype, order="F")
+            self._dense = new_matrix(shape, self.dtype, self._purpose)
 
     def keep_digits(self) -> None:
         """Hold float64 from now on, for the sake of a column that will be shifted."""
         self.dtype = np.dtype(np.float64)
-        if self._dense is not None:
-            self._dense = self._dense.astype(self.dtype, copy=False)
+        if self._dense is not None and self._dense.dtype != self.dtype:
+            self._dense = copied_matrix(self._dense, self.dtype, self._purpose)
 
     def put(self, owned: np.ndarray, column: int, values: np.ndarray) -> None:
         """Set a column in the rows that the mask `owned` marks."""
@@ -38,13 +39,16 @@ class FeatureMatrix:
             self._entries.append((values.astype(self.dtype), rows, np.full_like(rows, column)))
         else:
             self._dense[:, column][owned] = values
+            let_go(self._dense)
 
     def put_ones(self, rows: np.ndarray, columns: np.ndarray) -> None:
         if self._dense is None:
             ones = np.ones(len(rows), np.float32)
             self._entries.append((ones, rows.astype(np.int32), columns.astype(np.int32)))
         else:
-            self._dense[rows, columns] = 1
+            for block in row_blocks((len(rows), self.shape[1])):
+                self._dense[rows[block], columns[block]] = 1
+                let_go(self._dense)
 
     def result(self) -> np.ndarray | csr_array:
         if self._dense is not None:

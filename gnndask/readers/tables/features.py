@@ -13,8 +13,8 @@ from gnndask.errors import InputError
 from gnndask.graph.lost_digits import notes_on_columns
 from gnndask.graph.raw import counted, listed
 from gnndask.graph.recipe import Record, record_names, record_width
-from gnndask.graph.rows import row_blocks
 from gnndask.graph.shifts import feature_shift_of, may_be_far
+from gnndask.graph.spill import blocks_of, let_go
 from gnndask.readers.labels import BLANK_AMONG_NUMBERS
 from gnndask.readers.tables import cells, scaling
 from gnndask.readers.tables.feature_columns import FeatureColumn, FeatureColumns, TableTypes
@@ -111,6 +111,7 @@ class _Reader:
                 if bad.any():
                     self._refuse(source, column, np.flatnonzero(bad))
                 yield start, source, item, values[owned]
+                let_go(items)
 
     def _lists(self, source: FeatureColumn, column: int, owned: np.ndarray) -> np.ndarray:
         """In float32, since lists may be long, unless that would lose an item's last digits."""
@@ -119,8 +120,8 @@ class _Reader:
         if source.fitting is None:
             return values
         ends = np.full((2, length), np.nan)
-        for rows in row_blocks(values.shape):
-            block = np.vstack([ends, values[rows][owned[rows]]])
+        for rows, given in blocks_of(values):
+            block = np.vstack([ends, given[owned[rows]]])
             ends = np.stack([np.fmin.reduce(block), np.fmax.reduce(block)])
         if may_be_far(ends).any() or np.any(np.abs(ends) > HUGE):
             return read_lists(self.nodes, column, length, "DOUBLE")

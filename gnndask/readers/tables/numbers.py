@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gnndask.graph.features import new_matrix
 from gnndask.graph.rows import row_blocks
+from gnndask.graph.spill import let_go
 from gnndask.readers.labels import BLANK_AMONG_NUMBERS
 from gnndask.readers.tables import cells
 from gnndask.readers.tables.nodes import NodeTable
@@ -119,7 +121,8 @@ def read_dates(nodes: NodeTable, column: int) -> np.ndarray:
 
 def read_lists(nodes: NodeTable, column: int, length: int, kind: str) -> np.ndarray:
     """[nodes, length] of FLOAT or DOUBLE, with NaN in the rows that are not so many numbers."""
-    values = np.empty((nodes.count, length), np.float32 if kind == "FLOAT" else np.float64, "F")
+    dtype = np.float32 if kind == "FLOAT" else np.float64
+    values = new_matrix((nodes.count, length), dtype, f"Reading a list of {nodes.table.origin}")
     for rows in row_blocks(values.shape):
         found = nodes.database.run(
             f"""SELECT unnest(CASE WHEN len(items) = $1 THEN items
@@ -131,6 +134,7 @@ def read_lists(nodes: NodeTable, column: int, length: int, kind: str) -> np.ndar
             rows.stop,
         )
         values[rows] = np.ma.filled(found.fetchnumpy()["item"], np.nan).reshape(-1, length)
+        let_go(values)
     return values
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+import logging
 import os
 import shutil
 import zlib
@@ -16,6 +17,7 @@ from typing import Any
 from gnndask.errors import InputError
 from gnndask.graph.limits import check_limit
 from gnndask.graph.raw import listed
+from gnndask.graph.spill import current_spill
 from gnndask.readers.tables import cells
 from gnndask.readers.tables.database import Database
 from gnndask.readers.tables.files import refuse_other_formats, table_files
@@ -28,6 +30,8 @@ from gnndask.readers.tables.typed_table import open_frame, open_parquet
 GZIP, PARQUET = b"\x1f\x8b", b"PAR1"
 NO_TYPE = '"NULL"'  # of a column that is empty throughout its file
 
+log = logging.getLogger(__name__)
+
 
 def open_table(
     database: Database, source: Any, kind: str, header_words: set[str], is_header: IsHeader
@@ -39,12 +43,38 @@ def open_table(
             file = _open_file(database, path, header_words, is_header)
             files.append(_with_constants(file, partition))
         table = _joined(files, str(source), kind)
+    elif is_dask_frame(source):
+        table = _open_dask_frame(database, source, kind)
     else:
         table = open_frame(database, source, kind)
     for name, count in Counter(filter(None, table.names)).items():
         if count > 1:
             raise InputError(f"{table.origin} has {count} columns named {name!r}.")
     return table
+
+
+def is_dask_frame(source: Any) -> bool:
+    return hasattr(type(source), "npartitions") and hasattr(type(source), "to_parquet")
+
+
+def _open_dask_frame(database: Database, frame: Any, kind: str) -> Table:
+    """Have the frame's own workers write it to the scratch folder, and open those files."""
+    spill, origin, folder = current_spill(), f"The {kind} table", database.new_path()
+    frame = frame.rename(columns=str)
+    if frame.index.name is not None or frame.index.dtype.kind not in "iu":
+        frame = frame.reset_index(drop=frame.index.name in frame.columns)
+        keep_index = False
+    else:
+        keep_index = kind == "node"  # it may hold the ids
+    log.info("Computing the %s table", kind)
+    place = {"scheduler": spill.client} if spill and spill.client else {}
+    # With no schema, each partition has the types of its values: a column of objects may be lists.
+    frame.to_parquet(folder, write_index=keep_index, schema=None, compute_kwargs=place)
+    files = [
+        open_parquet(database, path, f"{origin}, partition {index}")
+        for index, path in enumerate(table_files(folder))
+    ]
+    return _joined(files, origin, kind)
 
 
 def _open_file(database: Database, path: Path, words: set[str], is_header: IsHeader) -> Table:

@@ -11,7 +11,9 @@ class Part:
 
     origin: str
     query: str
-    parameters: tuple[str, ...] = ()
+    parameters: tuple[str, ...] = ()  # none for a frame in memory; the first is the file
+    rows: int = 0  # a guess for a text file
+    seekable: bool = False  # whether a range of rows can be read without those before it
 
 
 @dataclass(frozen=True)

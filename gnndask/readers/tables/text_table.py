@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from gnndask.errors import InputError
@@ -15,6 +16,7 @@ from gnndask.readers.tables.table import Part, Table
 
 IsHeader = Callable[[list[list[str]]], bool]  # from the opening rows
 
+GZIP_RATIO = 3  # about, for edges
 # A line of NetworkX's write_edgelist, such as: 1 2 {'weight': 4, 'colour': 'red'}
 _NETWORKX_EDGE = r"([^\s,;]+)[\s,;]([^\s,;]+)[\s,;](\{(?:'.*)?\})\s*"
 _NETWORKX_WEIGHT = r"''weight'': (?:np\.\w+\()?''?([^,})'']*)"  # quoted for SQL
@@ -30,9 +32,12 @@ def open_text(
     is_header: IsHeader,
 ) -> Table:
     """The table in a text file that starts with `lines`. `last_quote` has its surroundings."""
+    bytes_per_row = max(1, sum(map(len, lines)) // max(1, sum(map(bool, lines))))
+    guess = path.stat().st_size * (GZIP_RATIO if packed else 1) // bytes_per_row
+    file = Part(str(path), "", (path_pattern(path),), guess)
     body = [line for line in lines if line.strip() and not line.startswith("#")]
     if body and all(re.fullmatch(_NETWORKX_EDGE, line) for line in body):
-        return _networkx_edges(path, packed)
+        return _networkx_edges(file, packed)
     layout = find_layout(lines, header_words, str(path))
     _refuse_open_quote(path, last_quote, layout.separator)
     rows, has_header = layout.rows, is_header(layout.rows)
@@ -55,7 +60,7 @@ def open_text(
             f"{path}: read the first row, {listed(names)}, as data. If it is the header that "
             "pandas gives unnamed columns, write names in its place.",
         )
-    part = Part(str(path), query, (path_pattern(path),))
+    part = replace(file, query=query)
     return Table(str(path), names, [TEXT] * width, [part], has_header, rows, notes)
 
 
@@ -107,7 +112,7 @@ def _cells(layout: Layout, packed: bool, width: int) -> str:
             ELSE regexp_matches(concat({", ".join(cells)}), '[^\\s\\x{{a0}}]') END"""
 
 
-def _networkx_edges(path: Path, packed: bool) -> Table:
+def _networkx_edges(file: Part, packed: bool) -> Table:
     """An edge list with a dict of attributes on each line. A weight is 1 where it has none."""
     pattern = "^" + _NETWORKX_EDGE.replace("'", "''") + "$"
     query = f"""SELECT found.u AS c0, found.v AS c1,
@@ -116,6 +121,6 @@ def _networkx_edges(path: Path, packed: bool) -> Table:
         FROM (SELECT regexp_extract(line, '{pattern}', ['u', 'v', 'data']) AS found
             FROM {_scan(["line"], _WHOLE_LINES, 0, packed)}
             WHERE trim(line) != '' AND NOT prefix(line, '#'))"""
-    part = Part(str(path), query, (path_pattern(path),))
-    note = f"{path}: read as NetworkX's edge list, of whose attributes only 'weight' is used."
-    return Table(str(path), ["source", "target", "weight"], [TEXT] * 3, [part], notes=(note,))
+    part = replace(file, query=query)
+    note = f"{file.origin}: read as NetworkX's edge list, with no attribute but 'weight'."
+    return Table(file.origin, ["source", "target", "weight"], [TEXT] * 3, [part], notes=(note,))

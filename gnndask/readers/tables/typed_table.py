@@ -69,7 +69,10 @@ def open_frame(database: Database, frame: Any, kind: str) -> Table:
 def _described(database: Database, scan: str, parameters: tuple[str, ...], origin: str) -> Table:
     with reading(origin):
         columns = database.run(f"DESCRIBE SELECT * FROM {scan}", *parameters).fetchall()
-    cells = ", ".join(f"c{index}" for index in range(len(columns)))
-    query = f"SELECT *, false AS ragged, row_number() OVER () AS row FROM {scan} AS t({cells})"
+        (rows,) = database.first(f"SELECT count(*) FROM {scan}", *parameters)
     names, types = [column[0] for column in columns], [column[1] for column in columns]
-    return Table(origin, names, types, [Part(origin, query, parameters)])
+    seekable = bool(parameters) and "file_row_number" not in map(str.lower, names)
+    row = "file_row_number + 1" if seekable else "row_number() OVER ()"
+    cells = ", ".join(f"c{index}" for index in range(len(columns)))
+    query = f"SELECT *, false AS ragged, {row} AS row FROM {scan} AS t({cells})"
+    return Table(origin, names, types, [Part(origin, query, parameters, rows, seekable)])

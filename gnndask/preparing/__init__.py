@@ -1,0 +1,1 @@
+"""Prepares a graph within a memory budget, on a cluster, or from Dask's own frames."""

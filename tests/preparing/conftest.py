@@ -1,0 +1,3 @@
+from tests.readers.conftest import read
+
+__all__ = ["read"]
