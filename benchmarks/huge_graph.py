@@ -58,7 +58,9 @@ def main() -> None:
         graph = gd.load(store)
         print(f"{graph.nodes:,} nodes, {graph.edges:,} edges: {graph.edges / 2**31:.2f} × 2³¹")
         print(f"prepare: {seconds:.0f} s, {peak:.2f} GB", flush=True)
-        seconds, peak = timed("train", store, "--hidden", 16, "--epochs", 1, "--out", folder / "run")
+        seconds, peak = timed(
+            "train", store, "--hidden", 16, "--epochs", 1, "--out", folder / "run"
+        )
         print(f"train, one epoch with its setting up: {seconds:.0f} s, {peak:.2f} GB")
 
 

@@ -44,6 +44,10 @@ def predict(
     embeddings: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write the last hidden layer.")
     ] = None,
+    parts: Annotated[
+        bool,
+        typer.Option("--parts", help="Have the workers write folders of Parquet parts, not files."),
+    ] = False,
     undirected: Annotated[
         bool,
         typer.Option(
@@ -73,14 +77,18 @@ def predict(
     if (given := [*columns, *["undirected"] * undirected]) and data is None and not tables:
         raise InputError(f"{flag(given[0])} is for another graph: DATA, or --edges and --nodes.")
     Placement(**placement)
-    _check_outputs(out, embeddings, tables)
 
     from gnndask.graph.build import build_graph
     from gnndask.preparing.tables import from_tables
     from gnndask.readers.load import load, read_raw
     from gnndask.readers.tables.roles import TableOptions
+    from gnndask.training.predict import check_part_folders
     from gnndask.training.run import load_run
 
+    if parts:
+        check_part_folders(out, embeddings)
+    else:
+        _check_outputs(out, embeddings, tables)
     trained = load_run(run)
     recipe, graph = trained.feature_recipe, None
     if tables:
@@ -91,11 +99,16 @@ def predict(
     elif data is not None:
         graph = load(data, undirected=undirected, recipe=recipe)
     with showing_messages():
-        predictions = trained.predict(graph, embeddings=embeddings is not None, **placement)
-        predictions.write(out)
-        print(f"Wrote {len(predictions['id']):,} predictions to {printable(str(out))}")
+        if parts:
+            rows = trained.predict_parts(out, graph, embeddings=embeddings, **placement).rows
+        else:
+            predictions = trained.predict(graph, embeddings=embeddings is not None, **placement)
+            predictions.write(out)
+            rows = len(predictions["id"])
+        print(f"Wrote {rows:,} predictions to {printable(str(out))}")
         if embeddings is not None:
-            predictions.write_embeddings(embeddings)
+            if not parts:
+                predictions.write_embeddings(embeddings)
             print(f"Wrote their embeddings to {printable(str(embeddings))}")
 
 

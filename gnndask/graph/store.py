@@ -6,6 +6,7 @@ import json
 import logging
 import math
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -45,8 +46,8 @@ def is_store(location: str | Path) -> bool:
 
 
 def check_free(path: str | Path) -> None:
-    if is_url(path):
-        raise InputError(f"Cannot write to {path}. Write the store to a folder and upload that.")
+    if is_url(path) or re.match(r"\w\w+:/", str(path)):  # a URL, of whose slashes a Path keeps one
+        raise InputError(f"Cannot write to {path}. Write to a folder, and upload that.")
     if os.path.lexists(path) and not (Path(path).is_dir() and not any(Path(path).iterdir())):
         raise InputError(f"{path} already exists, and is never overwritten. Choose another name.")
     parent = next(folder for folder in Path(path).resolve().parents if folder.exists())
@@ -74,7 +75,7 @@ def write_store(graph: Graph, path: str | Path) -> Graph:
     log.info("Writing %s", path)
     try:
         check_free(path)
-        with _staged(Path(path).resolve()) as folder:
+        with staged(Path(path).resolve()) as folder:
             size = sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays.values())
             check_disk(size, folder.parent, f"Writing {path}")
             for name, array in arrays.items():
@@ -225,7 +226,8 @@ def _open_graph(files: StoreFiles, manifest: dict[str, Any]) -> Graph:
 
 
 @contextmanager
-def _staged(path: Path) -> Iterator[Path]:
+def staged(path: Path) -> Iterator[Path]:
+    """Gives a hidden folder to fill, which then takes the name `path`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     folder = path.with_name(f".{path.name}.partial-{secrets.token_hex(4)}")
     folder.mkdir()

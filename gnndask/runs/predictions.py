@@ -8,6 +8,7 @@ import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.graph.kinds import TaskName
+from gnndask.graph.raw import counted
 from gnndask.graph.rows import row_blocks
 from gnndask.nn.tasks import TASKS, Task
 from gnndask.runs.output_tables import OutputTable, matrix_columns
@@ -91,14 +92,27 @@ class Predictions(dict[str, np.ndarray]):
 
     def write_embeddings(self, path: str | Path) -> None:
         """Write `id`, `embedding_0`, …, or an ensemble's `embedding_MEMBER_0`, …, likewise."""
-        columns = {"id": self._ids}
-        for member, matrix in enumerate(self.member_embeddings.swapaxes(0, 1)):
-            prefix = "embedding_" if self.members == 1 else f"embedding_{member}_"
-            columns |= matrix_columns(prefix, map(str, range(matrix.shape[1])), matrix)
-        EMBEDDINGS.write(Path(path), columns)
+        EMBEDDINGS.write(Path(path), {"id": self._ids} | embedding_columns(self.member_embeddings))
 
     def __repr__(self) -> str:
         return f"<Predictions for {len(self._ids):,} nodes, with the columns {list(self)}>"
+
+
+def embedding_columns(embeddings: np.ndarray) -> dict[str, np.ndarray]:
+    """The named columns of embeddings of the shape [nodes, members, width]."""
+    columns: dict[str, np.ndarray] = {}
+    for member, matrix in enumerate(embeddings.swapaxes(0, 1)):
+        prefix = "embedding_" if embeddings.shape[1] == 1 else f"embedding_{member}_"
+        columns |= matrix_columns(prefix, map(str, range(matrix.shape[1])), matrix)
+    return columns
+
+
+def refuse_overflow(logits: np.ndarray, ids: np.ndarray) -> None:
+    if len(rows := np.flatnonzero(~np.isfinite(logits).all(axis=1))):
+        raise InputError(
+            f"The model's output is NaN or infinite for node {str(ids[rows[0]])!r} "
+            f"({counted(len(rows), 'such node')}). Are the features far larger than in training?"
+        )
 
 
 def _class_values(names: Sequence[str]) -> np.ndarray:

@@ -1,71 +1,141 @@
 """One pass of a trained model over a graph, in this process or on a cluster."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
-from gnndask.graph.raw import counted
 from gnndask.graph.reach import FAR, hops_to_training
 from gnndask.graph.shifts import unshifted
-from gnndask.graph.store import check_unchanged
+from gnndask.graph.store import check_free, check_unchanged
+from gnndask.graph.texts import Texts
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.plan.passes import evaluation_forward
 from gnndask.plan.request import GraphFacts, Request
 from gnndask.runs.model_file import TrainedModel
-from gnndask.runs.predictions import Predictions
+from gnndask.runs.prediction_parts import PartWriter, whole_folder, write_partition
+from gnndask.runs.predictions import Predictions, refuse_overflow
 from gnndask.runtime.job import Job
+from gnndask.runtime.runner import Arguments
 from gnndask.runtime.single_pass import predict_partition
 from gnndask.training.runners import load_job, open_runner
 from gnndask.training.settings import Placement, Settings
 
 
-def predict(
-    model: TrainedModel,
-    graph: Graph,
-    trained_with: Settings | None,
-    placement: Placement,
-    client: object | None,
-    embeddings: bool,
-) -> Predictions:
-    """Predict on a graph with the model's features. Give `trained_with` for the training graph."""
+@dataclass(frozen=True)
+class PredictionParts:
+    """A folder of Parquet parts, from `Run.predict_parts`."""
 
-    def run(request: Request, hops: np.ndarray, split: int) -> list[dict[str, np.ndarray]]:
-        """Run one pass on a runner of its own, and return each worker's outputs."""
-        job = Job(model.network, request, split=split, normalize_features=model.normalize_features)
-        with open_runner(placement, client) as runner:
-            load_job(runner, job, graph, hops, placement)
-            return runner.call(predict_partition, lambda *_: (weights,))
+    path: Path
+    rows: int
 
-    outputs = ("logits", "embeddings") if embeddings else ("logits",)
-    far = np.full(graph.nodes, FAR, np.uint8)  # there is no loss to be near to
-    plain = Request(GraphFacts.of(graph, 0, far), train=False, evaluate=False, outputs=outputs)
-    evaluation_forward(model.network, plain)  # refuses an output before any worker starts
-    passes = [(plain, far, 0)]
-    if placement.precision != "float32":
-        # Where rows are rounded depends on the plan. So the logits get a plan of their own,
-        # which on the training graph is the one that gave the run's scores.
-        passes = [(replace(plain, outputs=(name,)), far, 0) for name in outputs]
-        # That pass scores the graph's own labels, which a loss of the user's may not have used.
-        if trained_with and (graph.task, graph.class_names) == (model.task, model.class_names):
-            split, alternate = trained_with.split, trained_with.eval_every == 1
-            facts = GraphFacts.of(graph, split, hops := hops_to_training(graph, split))
-            request = Request(facts, outputs=("logits",), alternate=alternate, drop_training=True)
-            passes[0] = request, hops, split
+    def to_dask(self) -> Any:
+        """The parts as a Dask DataFrame, which reads nothing until it is computed."""
+        from gnndask.cluster.frames import read_parts
 
-    results: dict[str, np.ndarray] = {}
-    rows = np.asarray(graph.input_rows)
-    weights = ParameterLayout(model.network.parameters).flatten(model.weights)
-    for request, hops, split in passes:
-        parts = run(request, hops, split)
-        results |= {name: _in_input_order(parts, name, rows) for name in request.outputs}
-    ids = np.arange(graph.nodes) if graph.ids is None else np.array(graph.ids)
-    check_unchanged(graph)
-    _refuse_overflow(results["logits"], ids)
-    logits = unshifted(results.pop("logits"), model.target_shifts)
-    return Predictions(ids, model.class_names, logits, results.get("embeddings"), model.task)
+        return read_parts(self.path)
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """A model, and a graph with its features. Give `trained_with` for the training graph."""
+
+    model: TrainedModel
+    graph: Graph
+    trained_with: Settings | None
+    placement: Placement
+    client: object | None
+
+    def gather(self, embeddings: bool) -> Predictions:
+        """Bring every node's outputs to this process, in the order of the input."""
+        model, graph = self.model, self.graph
+        results: dict[str, np.ndarray] = {}
+        rows = np.asarray(graph.input_rows)
+        for parts in self._run(embeddings, predict_partition, lambda *_: ()):
+            results |= {name: _in_input_order(parts, name, rows) for name in list(parts[0])}
+        ids = np.arange(graph.nodes) if graph.ids is None else np.array(graph.ids)
+        refuse_overflow(results["logits"], ids)
+        logits = unshifted(results.pop("logits"), model.target_shifts)
+        return Predictions(ids, model.class_names, logits, results.get("embeddings"), model.task)
+
+    def write_parts(self, out: Path, embeddings: Path | None) -> PredictionParts:
+        """Have each worker write its own nodes' outputs. A folder appears whole or not at all."""
+        model, graph = self.model, self.graph
+        check_part_folders(out, embeddings)
+        paths = {"logits": out} | ({"embeddings": embeddings} if embeddings else {})
+        parts: dict[str, list[Path]] = {name: [] for name in paths}
+        ids = np.arange(graph.nodes) if graph.ids is None else np.asarray(graph.ids)
+        with ExitStack() as stack:
+            folders = {n: stack.enter_context(whole_folder(paths[n], parts[n])) for n in paths}
+            meaning = model.class_names, model.task, model.target_shifts
+            writer = PartWriter(folders, *meaning, len(model.network.members))
+
+            def arguments(start: int, stop: int) -> tuple[Any, ...]:
+                rows = np.array(graph.input_rows[start:stop])
+                if ids.dtype != object:
+                    return writer, rows, ids[rows]
+                texts = Texts.of(ids[rows])
+                return writer, rows, texts.offsets, texts.utf8
+
+            for results in self._run(embeddings is not None, write_partition, arguments):
+                for written in results:
+                    if isinstance(written, InputError):
+                        raise written
+                    for name, files in written.items():
+                        parts[name] += files
+        return PredictionParts(out.resolve(), graph.nodes)
+
+    def _run(
+        self, embeddings: bool, function: Callable[..., Any], arguments: Arguments
+    ) -> Iterator[list[Any]]:
+        """Run each pass on a runner of its own, and give what `function` returns on each worker."""
+        model = self.model
+        weights = ParameterLayout(model.network.parameters).flatten(model.weights)
+        for request, hops, split in self._passes(embeddings):
+            normalize = model.normalize_features
+            job = Job(model.network, request, split=split, normalize_features=normalize)
+            with open_runner(self.placement, self.client) as runner:
+                load_job(runner, job, self.graph, hops, self.placement)
+                results = runner.call(function, lambda *nodes: (weights, *arguments(*nodes)))
+            del runner  # and its buffers, before the results are put in order
+            yield results
+        check_unchanged(self.graph)
+
+    def _passes(self, embeddings: bool) -> list[tuple[Request, np.ndarray, int]]:
+        """Each pass's request, with the nodes' hops to a training node and the split."""
+        model, graph, trained_with = self.model, self.graph, self.trained_with
+        outputs = ("logits", "embeddings") if embeddings else ("logits",)
+        far = np.full(graph.nodes, FAR, np.uint8)  # there is no loss to be near to
+        plain = Request(GraphFacts.of(graph, 0, far), train=False, evaluate=False, outputs=outputs)
+        evaluation_forward(model.network, plain)  # refuses an output before any worker starts
+        passes = [(plain, far, 0)]
+        if self.placement.precision != "float32":
+            # Where rows are rounded depends on the plan. So the logits get a plan of their own,
+            # which on the training graph is the one that gave the run's scores.
+            passes = [(replace(plain, outputs=(name,)), far, 0) for name in outputs]
+            # That pass scores the graph's own labels, which a loss of the user's may not have used.
+            if trained_with and (graph.task, graph.class_names) == (model.task, model.class_names):
+                split, alternate = trained_with.split, trained_with.eval_every == 1
+                facts = GraphFacts.of(graph, split, hops := hops_to_training(graph, split))
+                request = Request(
+                    facts, outputs=("logits",), alternate=alternate, drop_training=True
+                )
+                passes[0] = request, hops, split
+        return passes
+
+
+def check_part_folders(out: Path, embeddings: Path | None) -> None:
+    check_free(out)
+    if embeddings is not None:
+        check_free(embeddings)
+        first, second = out.resolve(), embeddings.resolve()
+        if first.is_relative_to(second) or second.is_relative_to(first):
+            raise InputError(f"{out} and {embeddings} must be two separate folders.")
 
 
 def _in_input_order(
@@ -79,11 +149,3 @@ def _in_input_order(
         whole[input_rows[start : start + len(rows)]] = rows
         start += len(rows)
     return whole
-
-
-def _refuse_overflow(logits: np.ndarray, ids: np.ndarray) -> None:
-    if len(rows := np.flatnonzero(~np.isfinite(logits).all(axis=1))):
-        raise InputError(
-            f"The model's output is NaN or infinite for node {str(ids[rows[0]])!r} "
-            f"({counted(len(rows), 'such node')}). Are the features far larger than in training?"
-        )

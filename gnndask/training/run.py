@@ -20,7 +20,7 @@ from gnndask.runs.pyg import write_pyg
 from gnndask.runtime.records import Record
 from gnndask.training.gradients.explain import explain
 from gnndask.training.graphs_to_predict import TrainingInfo, new_graph, training_graph
-from gnndask.training.predict import predict
+from gnndask.training.predict import PredictionParts, Predictor
 from gnndask.training.settings import Placement
 
 
@@ -68,12 +68,27 @@ class Run:
             options: those of `gnndask train` in its Place group. `precision` is the run's own
                 by default.
         """
-        refuse_unknown(options, Placement)
-        model, trained = self._model, TrainingInfo.of(self.summary)
-        options.setdefault("precision", trained.precision)
-        placement = Placement(**options)
-        graph = self._graph_for(graph)
-        return predict(model, graph, trained.settings_on(graph), placement, client, embeddings)
+        return self._predictor(graph, client, options).gather(embeddings)
+
+    def predict_parts(
+        self,
+        out: str | Path,
+        graph: Graph | str | Path | None = None,
+        *,
+        embeddings: str | Path | None = None,
+        client: object | None = None,
+        **options: Any,
+    ) -> PredictionParts:
+        """Have the workers write their predictions as Parquet, so that no process holds them all.
+
+        Args:
+            out: a new folder that the workers share. The result's `to_dask()` reads it.
+            embeddings: another such folder, for the last hidden layer.
+            graph, client, options: as for `predict`.
+        """
+        hidden = None if embeddings is None else Path(os.path.expanduser(embeddings))  # noqa: PTH111
+        predictor = self._predictor(graph, client, options)
+        return predictor.write_parts(Path(os.path.expanduser(out)), hidden)  # noqa: PTH111
 
     def explain(
         self,
@@ -112,6 +127,15 @@ class Run:
     def export_pyg(self, path: str | Path) -> None:
         """Write the best weights as safetensors, named for PyG's model of the same name."""
         write_pyg(self._model, Path(path))
+
+    def _predictor(
+        self, given: Graph | str | Path | None, client: object | None, options: dict[str, Any]
+    ) -> Predictor:
+        refuse_unknown(options, Placement)
+        trained = TrainingInfo.of(self.summary)
+        options.setdefault("precision", trained.precision)
+        placement, graph = Placement(**options), self._graph_for(given)
+        return Predictor(self._model, graph, trained.settings_on(graph), placement, client)
 
     def _graph_for(self, given: Graph | str | Path | None) -> Graph:
         if given is not None:

@@ -13,7 +13,7 @@ from gnndask.nn.network import Network
 from gnndask.nn.value import SAVED
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.runs.model_file import TrainedModel, checksum, read_model, write_model
-from gnndask.training.predict import predict
+from gnndask.training.predict import Predictor
 from gnndask.training.settings import Placement
 from tests.graph.content import EXAMPLE
 from tests.reference import dense
@@ -131,7 +131,9 @@ def test_an_altered_op_graph_is_refused_or_computes_what_it_says(tmp_path):
             logits = dense.forward(model.network, ARRAYS, weights)
             if not np.abs(logits).max() < 50:  # too large, or NaN, for a tolerance to mean anything
                 continue
-            found = np.log(predict(model, graph, None, Placement(), None, False).member_outputs)
+            found = np.log(
+                Predictor(model, graph, None, Placement(), None).gather(False).member_outputs
+            )
             logits = logits.reshape(found.shape)
             expected = logits - np.logaddexp.reduce(logits, axis=2, keepdims=True)
             np.testing.assert_allclose(found, expected, atol=2e-3)
