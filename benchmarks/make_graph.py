@@ -1,12 +1,13 @@
 """Write a synthetic graph with the size and skew of a public benchmark, as an array folder.
 
-    make_graph.py arxiv OUT [--scale 0.25] [--seed 0] [--uniform] [--thin]
+    make_graph.py arxiv OUT [--scale 0.25] [--seed 0] [--uniform] [--thin] [--pairs FILE]
 
 The graph is a degree-corrected block model with two levels: small communities inside
 classes. Degrees are heavy-tailed, node ids are shuffled, every edge is stored in both
 directions, and there are no duplicates or self loops. `--scale` multiplies nodes and
 edges alike. `--uniform` draws both ends of every edge uniformly, which leaves no communities.
 `--thin` lowers the degree where a small scale leaves too few nodes for it.
+`--pairs` takes real edges instead, from a Parquet table of `user`, `item` and `split`.
 These graphs are for timing; their accuracy says nothing about the originals.
 """
 
@@ -15,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 
 class Shape(NamedTuple):
@@ -81,6 +83,19 @@ def make(shape, scale, rng, uniform=False, thin=False):
         pairs = distinct(np.concatenate([pairs, *fresh]))
     pairs = np.delete(pairs, rng.choice(len(pairs), len(pairs) - wanted, replace=False))
 
+    return with_features(shape, n, pairs, label, rng)
+
+
+def from_pairs(shape, path, rng):
+    """The training pairs of a table, between users and items with random features and labels."""
+    table = pd.read_parquet(path).query("split == 'train'")
+    users, items = (table[name].to_numpy(np.int64) for name in ("user", "item"))
+    n = users.max() + items.max() + 2
+    pairs = distinct(users * n + users.max() + 1 + items)
+    return with_features(shape, n, pairs, rng.integers(shape.classes, size=n), rng)
+
+
+def with_features(shape, n, pairs, label, rng):
     new_id = rng.permutation(n)
     a, b = new_id[pairs // n], new_id[pairs % n]
     both = np.concatenate([a * n + b, b * n + a])
@@ -108,9 +123,13 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--uniform", action="store_true")
     parser.add_argument("--thin", action="store_true")
+    parser.add_argument("--pairs", type=Path)
     args = parser.parse_args()
     rng = np.random.default_rng(args.seed)
-    arrays = make(SHAPES[args.shape], args.scale, rng, args.uniform, args.thin)
+    if args.pairs:
+        arrays = from_pairs(SHAPES[args.shape], args.pairs, rng)
+    else:
+        arrays = make(SHAPES[args.shape], args.scale, rng, args.uniform, args.thin)
     args.out.mkdir(parents=True, exist_ok=True)
     for name, array in arrays.items():
         np.save(args.out / f"{name}.npy", array)

@@ -1,9 +1,9 @@
-"""Two workers in network namespaces, over a rate-limited link, beside what `plan` predicts.
+"""Workers in network namespaces, over rate-limited links, beside what `plan` predicts.
 
 It needs Linux, root and iproute2. Every interface is made inside namespaces of its own, which have
 no route to anything else, and goes with them.
 
-    worker 0, scheduler and client ── veth, tbf at each end ── worker 1
+    each worker ── veth, tbf at each end ── a bridge, with the scheduler and the client
 """
 
 import argparse
@@ -14,96 +14,132 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
+from itertools import cycle
 from pathlib import Path
 from statistics import median
 
-from benchmarks.workloads import GNNDASK, TRAINING, WORKLOADS, print_table, run, store_of
+from benchmarks.workloads import (
+    GNNDASK,
+    TRAINING,
+    WORKLOADS,
+    print_table,
+    run,
+    store_of,
+    timing_environment,
+)
 from gnndask.sizes import parse_bandwidth
 
-ADDRESSES = "192.0.2.1", "192.0.2.2"  # reserved for documentation
-SCHEDULER = f"tcp://{ADDRESSES[0]}:8786"
-DASK = [sys.executable, "-m", "dask"]
-WAIT = (
-    f"from distributed import Client; Client({SCHEDULER!r}, timeout=120).wait_for_workers(2, 120)"
-)
+NETWORK = "192.0.2"  # reserved for documentation
+SCHEDULER = f"tcp://{NETWORK}.254:8786"
+WAIT = "from distributed import Client; Client({!r}, timeout=120).wait_for_workers({}, 120)"
 
 
 def call(command):
     subprocess.run(command.split(), check=True)
 
 
-def make_namespaces(stack):
-    names = [f"gnndask-{os.getpid()}-{side}" for side in range(2)]
-    for name in names:
-        call(f"ip netns add {name}")
-        stack.callback(subprocess.run, ["ip", "netns", "delete", name])
-    call(f"ip -n {names[0]} link add name wire type veth peer name wire netns {names[1]}")
-    for name, address in zip(names, ADDRESSES, strict=True):
-        call(f"ip -n {name} address add {address}/24 dev wire")
-        call(f"ip -n {name} link set dev wire up")
-        call(f"ip -n {name} link set dev lo up")
-    return names
-
-
-def limit(names, bandwidth):
-    """The bucket holds 2 ms of traffic, and never less than one of the kernel's large packets."""
-    rate = parse_bandwidth(bandwidth, "A bandwidth")
-    bucket = f"rate {8 * rate:.0f}bit burst {max(rate / 500, 1 << 17):.0f} latency 20ms"
-    for name in names:
-        call(f"tc -n {name} qdisc replace dev wire root tbf {bucket}")
-
-
 def inside(name, *command):
     return ["ip", "netns", "exec", name, *map(str, command)]
 
 
-def start(stack, command, folder):
-    log = stack.enter_context(Path(folder, "dask.log").open("a"))  # noqa: SIM115
-    process = subprocess.Popen(command, stdout=log, stderr=log, cwd=folder)
-    stack.callback(process.wait)
-    stack.callback(process.kill)
+class Cluster:
+    """Workers of one thread each, which take the cores in turn, run by the given Python."""
+
+    def __init__(self, stack, python, workers):
+        self.stack, self.python = stack, python
+        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        self.switch, *self.hosts = (self.namespace(number) for number in range(workers + 1))
+        call(f"ip -n {self.switch} link add name bridge0 up type bridge")
+        call(f"ip -n {self.switch} address add {NETWORK}.254/24 dev bridge0")
+        self.start(self.switch, f"scheduler --host {NETWORK}.254 --no-dashboard")
+        cores = cycle(sorted(os.sched_getaffinity(0)))
+        for number, host in enumerate(self.hosts, 1):
+            call(f"ip -n {host} link add name wire type veth peer port{number} netns {self.switch}")
+            call(f"ip -n {self.switch} link set dev port{number} master bridge0 up")
+            call(f"ip -n {host} address add {NETWORK}.{number}/24 dev wire")
+            call(f"ip -n {host} link set dev wire up")
+            options = f"--host {NETWORK}.{number} --nthreads 1 --memory-limit 0 --no-nanny"
+            self.start(host, f"worker {SCHEDULER} {options}", "taskset", "-c", next(cores))
+        run(inside(self.switch, python, "-c", WAIT.format(SCHEDULER, workers)))
+
+    def namespace(self, number):
+        name = f"gnndask-{self.folder.name}-{number}"
+        call(f"ip netns add {name}")
+        self.stack.callback(subprocess.run, ["ip", "netns", "delete", name])
+        call(f"ip -n {name} link set dev lo up")
+        return name
+
+    def start(self, name, arguments, *prefix):
+        log = self.stack.enter_context((self.folder / "dask.log").open("a"))
+        command = inside(name, *prefix, self.python, "-m", "dask", *arguments.split())
+        process = subprocess.Popen(
+            command, stdout=log, stderr=log, cwd=self.folder, env=timing_environment()
+        )
+        self.stack.callback(process.wait)
+        self.stack.callback(process.kill)
+
+    def limit(self, bandwidth):
+        """A bucket holds 2 ms of traffic, and never less than one of the kernel's large packets."""
+        rate = parse_bandwidth(bandwidth, "A bandwidth")
+        bucket = f"rate {8 * rate:.0f}bit burst {max(rate / 500, 1 << 17):.0f} latency 20ms"
+        for number, host in enumerate(self.hosts, 1):
+            call(f"tc -n {host} qdisc replace dev wire root tbf {bucket}")
+            call(f"tc -n {self.switch} qdisc replace dev port{number} root tbf {bucket}")
+
+    def train(self, store, options, epochs):
+        """The records of the epochs after the first."""
+        with tempfile.TemporaryDirectory() as out:
+            place = "--scheduler", SCHEDULER, "--epochs", epochs + 1, "--out", out
+            gnndask = "env", "-C", out, self.python, "-m", "gnndask"  # not this folder's package
+            run(inside(self.switch, *gnndask, "train", store, *options, *place))
+            lines = Path(out, "metrics.jsonl").read_text().splitlines()
+        return [json.loads(line) for line in lines[1:]]
 
 
-def start_cluster(stack, names, folder):
-    """Each worker has one thread and a core of its own, as if on a machine of its own."""
-    scheduler = "scheduler", "--host", ADDRESSES[0], "--no-dashboard"
-    start(stack, inside(names[0], *DASK, *scheduler), folder)
-    for name, address, core in zip(names, ADDRESSES, sorted(os.sched_getaffinity(0)), strict=False):
-        worker = f"worker {SCHEDULER} --host {address} --nthreads 1 --memory-limit 0 --no-nanny"
-        start(stack, inside(name, "taskset", "-c", core, *DASK, *worker.split()), folder)
-    run(inside(names[0], sys.executable, "-c", WAIT))
+def spread(values):
+    return f"{median(values):.3g} ({min(values):.3g}–{max(values):.3g})"
 
 
-def compare(name, bandwidth, namespace, epochs):
+def compare(name, bandwidth, clusters, args):
     store = store_of(name).resolve()
     options = f"{WORKLOADS[name].options} {TRAINING} --device cpu --threads 1".split()
-    machines = "--workers", 2, "--bandwidth", bandwidth
+    machines = "--workers", args.workers, "--bandwidth", bandwidth
     planned = json.loads(run([*GNNDASK, "plan", store, *options, *machines, "--json"]).output)
-    with tempfile.TemporaryDirectory() as out:
-        place = "--scheduler", SCHEDULER, "--epochs", epochs + 1, "--out", out
-        run(inside(namespace, *GNNDASK, "train", store, *options, *place))
-        lines = Path(out, "metrics.jsonl").read_text().splitlines()
-    timed = [json.loads(line) for line in lines[1:]]
+    for cluster in clusters:
+        cluster.limit(bandwidth)
+    runs = [
+        [each.train(store, options, args.epochs) for each in clusters] for _ in range(args.runs)
+    ]
+    times = [[median(epoch["train_seconds"] for epoch in one) for one in pair] for pair in runs]
+    timed = [epoch for own, *_ in runs for epoch in own]
     seconds = [epoch["train_seconds"] for epoch in timed]
     waits = [min(each["wait_seconds"] for each in epoch["partitions"]) for epoch in timed]
-    return {
+    row = {
         "Workload": name,
+        "Workers": args.workers,
         "Link": bandwidth,
         "Halos": f"{sum(each['halo_bytes'] for each in timed[0]['partitions']) / 1e6:.0f} MB",
-        "Measured": f"{median(seconds):.3g} s ({min(seconds):.3g}–{max(seconds):.3g})",
-        "Predicted": f"{planned['epoch_seconds']:.3g} s",
+        "Measured, s": spread(seconds),
+        "Predicted, s": f"{planned['epoch_seconds']:.3g}",
         "Error": f"{planned['epoch_seconds'] / median(seconds) - 1:+.0%}",
         "Measured wait": f"{median(waits):.2g} s",
         "Predicted wait": f"{planned['wait_seconds']:.2g} s",
         "Load": f"{os.getloadavg()[0]:.1f}",
     }
+    if args.against:
+        row["The other, s"] = spread([other for _, other in times])
+        row["Times as fast"] = spread([other / own for own, other in times])
+    return row
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("workloads", nargs="*", default=["arxiv", "products-quarter"])
     parser.add_argument("--bandwidths", nargs="+", default=["500Mbit", "2Gbit"])
+    parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--epochs", type=int, default=5)
+    parser.add_argument("--runs", type=int, default=1)
+    parser.add_argument("--against", help="a Python with another version, to run in alternation")
     args = parser.parse_args()
     if sys.platform != "linux" or os.geteuid() or len(os.sched_getaffinity(0)) < 2:
         raise SystemExit("This needs Linux, root and two cores.")
@@ -111,13 +147,12 @@ def main():
         signal.signal(number, signal.default_int_handler)  # so that the namespaces are removed
 
     rows = []
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-        names = make_namespaces(stack)
-        start_cluster(stack, names, folder)
+    with ExitStack() as stack:
+        pythons = filter(None, [sys.executable, args.against])
+        clusters = [Cluster(stack, python, args.workers) for python in pythons]
         for name in args.workloads:
             for bandwidth in args.bandwidths:
-                limit(names, bandwidth)
-                rows.append(compare(name, bandwidth, names[0], args.epochs))
+                rows.append(compare(name, bandwidth, clusters, args))
                 print(*rows[-1].values(), file=sys.stderr)
     print_table(rows)
 

@@ -1,11 +1,11 @@
-"""Halos, balance and compute time by the number of workers, and the cost of ten times the graph."""
+"""Cuts, balance and compute time by the number of workers, and the cost of ten times the graph."""
 
 import argparse
 import os
 import time
 from concurrent.futures import Future
 from dataclasses import replace
-from itertools import groupby, pairwise, product, zip_longest
+from itertools import cycle, groupby, pairwise, product
 from math import nan
 from statistics import mean, median
 from unittest.mock import patch
@@ -27,9 +27,11 @@ from gnndask.forecast import machines
 from gnndask.forecast.assumptions import GraphSize, Hardware
 from gnndask.forecast.graph_model import GraphModel
 from gnndask.forecast.meta_graph import count_local_graph
-from gnndask.forecast.report import forecast, forecast_by_size
+from gnndask.forecast.report import forecast_by_size
+from gnndask.graph.cut_sizes import interpolate
 from gnndask.graph.partition import partition
 from gnndask.graph.shard import Shard
+from gnndask.plan.request import Scheme
 from gnndask.runtime.job import State
 from gnndask.runtime.rates import measure_rates
 from gnndask.runtime.runner import usable_cores
@@ -52,8 +54,9 @@ SIZES = {  # with the edges in one direction, and the numbers of workers
 MACHINES = {
     "8 cores, 1Gbit": (Hardware("1Gbit"), Placement("cpu", threads=8)),
     "8 cores, 10Gbit": (Hardware("10Gbit"), Placement("cpu", threads=8)),
+    "8 cores, 100Gbit": (Hardware("100Gbit"), Placement("cpu", threads=8)),
+    "H100, 8 to a host, 400Gbit": (Hardware("400Gbit", gpu="h100", gpus_per_host=8), Placement()),
     "A100, 10Gbit": (Hardware("10Gbit", gpu="a100"), Placement()),
-    "A100, bfloat16": (Hardware("10Gbit", gpu="a100"), Placement(precision="bfloat16")),
 }
 
 
@@ -65,11 +68,11 @@ class Echo:
 
     def transfer(self, sends, receives, ready=None):
         started, received = time.process_time(), 0
-        for peer, arrays in receives.items():
-            for array, sent in zip_longest(arrays, sends.get(peer, ())[: len(arrays)]):
-                values = array.reshape(-1)
-                values[...] = 0 if sent is None else np.resize(sent, len(values))
-                received += array.nbytes
+        sent = [array for arrays in sends.values() for array in arrays]
+        wanted = [array for arrays in receives.values() for array in arrays]
+        for array, echoed in zip(wanted, cycle(sent), strict=False):
+            array.reshape(-1)[...] = np.resize(echoed, array.size)
+            received += array.nbytes
         self.seconds += time.process_time() - started
         done = Future()
         done.set_result(received)
@@ -81,8 +84,7 @@ class Echo:
 
 def run_alone(job, graph, hops, partitioning, worker, epochs):
     """One worker's least CPU time for an epoch on one thread."""
-    start, stop = partitioning.bounds[worker : worker + 2]
-    shard = Shard.cut(graph, start, stop, job.split)
+    shard = Shard.cut(graph, partitioning, worker, job.split, job.plan(partitioning.workers).groups)
     worker_state = WorkerState(job, shard, hops, partitioning, worker, job.open_backend(1))
     worker_state.set_up()
     state, times = State.initial(job), []
@@ -101,26 +103,24 @@ def cut_edges(graph, bounds):
 
 def partitions(args):
     for name in args.workloads or MODELS:
-        graph, rows = gd.load(store_of(name)), []
+        graph, rows, alone = gd.load(store_of(name)), [], nan
         job, hops = make_job(MODELS[name], graph, Settings(lr=0.0, eval_every=0))
         for count in args.counts:
             cuts = partition(graph, count, count)
             timed = range(0, count, -(-count // args.timed)) if args.timed else []
             seconds = [run_alone(job, graph, hops, cuts, at, args.epochs) for at in timed] or [nan]
-            counted = forecast(job, graph, hops, Placement("cpu", count), Hardware("1Gbit"))
-            received = [entry["halo_bytes"] for entry in counted["partitions"]]
+            alone = seconds[0] if count == 1 else alone
             nodes, edges = np.diff(cuts.bounds), np.diff(graph.incoming.offsets[list(cuts.bounds)])
             rows.append(
                 {
                     "Graph": name,
                     "Workers": count,
                     "Cut edges": f"{cut_edges(graph, cuts.bounds) / graph.edges:.0%}",
-                    "Halos, MB": f"{sum(received) / 1e6:,.0f}",
-                    "Largest, MB": f"{max(received) / 1e6:,.0f}",
                     "Most nodes": f"{nodes.max() / nodes.mean():.2f}",
                     "Most edges": f"{edges.max() / edges.mean():.2f}",
                     "Mean, s": f"{mean(seconds):.3g}",
                     "Slowest, s": f"{max(seconds):.3g}",
+                    "Efficiency": f"{alone / count / max(seconds):.0%}",
                 }
             )
             if args.each:
@@ -137,22 +137,21 @@ def halos(args):
         share = job.request.graph.training_nodes / graph.nodes
         size = GraphSize(graph.nodes, graph.edges, 1, 2, share)
         for count in (count for count in args.counts if count > 1):
-            plan, cuts = job.plan(count), partition(graph, count, count)
-            each = [
-                count_local_graph(job, plan, graph, hops, cuts, at).counts for at in range(count)
-            ]
-            for edges in plan.edge_sets:
-                rows = mean(sum(counts[edges].received) for counts in each)
-                cases.append((name, GraphModel.of(size, False), edges, count, rows))
+            plan = replace(job, request=replace(job.request, scheme=Scheme())).plan(count)
+            cuts = partition(graph, count, count)
+            each = [count_local_graph(job, plan, graph, hops, cuts, at) for at in range(count)]
+            for route in plan.routes:
+                rows = sum(meta.halos[route].received for meta in each)
+                cases.append((name, GraphModel.of(size, False), route.edges, count, rows))
 
     def ratios(cases, **constants):
         models = {graph_model: replace(graph_model, **constants) for _, graph_model, *_ in cases}
-        return np.array(
-            [
-                sum(models[graph_model].edge_counts(edges, count).received) / rows
-                for _, graph_model, edges, count, rows in cases
-            ]
-        )
+        return np.array([modelled(models[key], *case) / rows for _, key, *case, rows in cases])
+
+    def modelled(graph_model, edges, count):
+        limits = [each for each in (edges.source_hops, edges.target_hops) if each is not None]
+        size = interpolate(graph_model.cut_sizes(min(limits, default=None)), count)
+        return size.targets if limits and edges.source_hops == min(limits) else size.sources
 
     def misfit(constants):
         return np.square(np.log(ratios(cases, **constants))).sum()
@@ -168,7 +167,7 @@ def halos(args):
 
 def time_and_memory(report):
     seconds, gigabytes = report["epoch_seconds"], report["peak_memory_bytes"] / 1e9
-    return f"{seconds:.{int(seconds < 10)}f} s, {gigabytes:.1f} GB{' *' * bool(report['budget'])}"
+    return f"{seconds:.3g} s, {gigabytes:.1f} GB{' *' * bool(report['budget'])}"
 
 
 def predictions(args):

@@ -26,6 +26,7 @@ GRAPHS = {  # the arguments of make_graph.py
     "reddit-uniform": "reddit --uniform",
     "products-quarter": "products --scale 0.25",
     "products": "products",
+    "gowalla": f"arxiv --pairs {os.environ.get('GNNDASK_DATA', '.')}/gowalla/pairs.parquet",
 }
 REDDIT = "--model gcn --hidden 256 --input-dropout 0.5"
 SAGE = "--model sage --hidden 256,256"
@@ -36,6 +37,7 @@ WORKLOADS = {
     "products-quarter": Workload("products-quarter", "products", SAGE),
     "products": Workload("products", "products", SAGE),
     "reddit-uniform": Workload("reddit-uniform", "reddit", REDDIT),
+    "gowalla": Workload("gowalla", "arxiv", "--model gcn --hidden 256,256 --norm batch"),
 }
 TRAINING = "--dropout 0.5 --lr 0.01 --eval-every 0"
 PEERS = {

@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 
 import numpy as np
@@ -27,6 +27,8 @@ class Post:
 
     def __init__(self):
         self.lock, self.waiting, self.open, self.messages = threading.Lock(), {}, [], []
+        self.failures = []  # of any worker, which the others then raise too
+        self.sizes = []  # of the messages, in bytes
 
     def meet(self, key, side, arrays):
         done = Future()
@@ -43,6 +45,7 @@ class Post:
             assert source.dtype == target.dtype and source.size <= target.size
             assert source.flags.c_contiguous and target.flags.c_contiguous
             target.reshape(-1)[: source.size] = source.reshape(-1)
+        self.sizes.append(sum(array.nbytes for array in sent))
         sending.set_result(0)
         receiving.set_result(sum(array.nbytes for array in sent))
         return done
@@ -67,18 +70,23 @@ class ThreadExchange:
             for peer, arrays in receives.items()
             if len(arrays)
         ]
-        return _AllOf(parts)
+        return _AllOf(parts, self.post.failures)
 
     def check(self):
         pass
 
 
 class _AllOf:
-    def __init__(self, parts):
-        self.parts = parts
+    def __init__(self, parts, failures):
+        self.parts, self.failures = parts, failures
 
     def result(self):
-        return sum(part.result(timeout=60) for part in self.parts)
+        for _ in range(600):
+            if not wait(self.parts, timeout=0.1).not_done:
+                break
+            if self.failures:
+                raise self.failures[0]
+        return sum(part.result(timeout=0) for part in self.parts)
 
 
 def make_job(model, graph, epochs=1, optimizer=None, seed=0, members=1, **request):
@@ -101,21 +109,28 @@ class Runner:
         self.layout = ParameterLayout(job.network.parameters)
         placed = partitions if not isinstance(partitions, int) else None
         placed = placed or partition(graph, partitions, workers)
-        hops = hops_to_training(graph, 0)
+        hops, groups = hops_to_training(graph, 0), job.plan(placed.workers).groups
         self.worker_states, self.exchanges = [], []
         for worker in range(placed.workers):
             cpu = job.request.device == "cpu"
             backend = CpuBackend(2, dtype) if cpu else job.open_backend(1)
             backend.batch_rows = batch_rows
-            shard = Shard.cut(graph, *placed.bounds[worker : worker + 2], 0)
+            shard = Shard.cut(graph, placed, worker, 0, groups)
             self.worker_states.append(WorkerState(job, shard, hops, placed, worker, backend))
             self.exchanges.append(ThreadExchange(self.post, worker, placed.workers))
         sliced = placed.workers > 1 and any(each.needs_slices for each in self.worker_states)
         self.fallbacks = [each.set_up(sliced) for each in self.worker_states]
 
     def on_each(self, function):
+        def run(worker_state, exchange):
+            try:
+                return function(worker_state, exchange)
+            except Exception as error:
+                self.post.failures.append(error)
+                raise
+
         with ThreadPoolExecutor(len(self.worker_states)) as pool:
-            return list(pool.map(function, self.worker_states, self.exchanges))
+            return list(pool.map(run, self.worker_states, self.exchanges))
 
     def gradients(self, weights, passes=0):
         """The mean training loss, and the gradients by name."""

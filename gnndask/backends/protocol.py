@@ -84,6 +84,15 @@ class Attention(NamedTuple):
         return self.parts * self.heads // len(self.numbers)
 
 
+class Compressed(NamedTuple):
+    """Rows of slabs without their zeros. A slab has at most 64 columns."""
+
+    values: Array  # flat, in the backend's dtype
+    masks: Array  # int64 [rows, slabs]: bit i is set where the slab's column i is in `values`
+    starts: Array  # int64 [rows, slabs]: where in `values` those begin
+    slab_width: int
+
+
 class RowIndex(NamedTuple):
     """Which rows of a matrix to fetch, as ascending int32, with −1 for a row of zeros."""
 
@@ -419,6 +428,27 @@ class Backend(Protocol):
         self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int
     ) -> None:
         """maxima, shares | x.  out = Σ shares[v] over the out-edges where maxima[v] equals x."""
+
+
+class Compressor(Protocol):
+    """A backend whose arrays are the host's, and which can leave a halo's zeros out.
+
+    `slabs` are *stored*. Each method shares out its own work.
+    """
+
+    def find_masks(self, slabs: Array, masks: Array) -> None:
+        """Fill `masks` with those of the slabs' non-zeros."""
+
+    def locate(self, masks: Array, starts: Array, first: int) -> int:
+        """Fill `starts`, for values that lie together from `first` on. Gives where they end."""
+
+    def compress(self, edges: Edges, slabs: Array, out: Compressed, start: int, stop: int) -> None:
+        """For these rows of `out`: Σ weight · slabs[source] over its edges, under its mask."""
+
+    def aggregate_compressed(
+        self, edges: Edges, rows: Compressed, out: Array, epilogue: Epilogue, start: int
+    ) -> None:
+        """As `Backend.aggregate`."""
 
 
 @runtime_checkable

@@ -10,6 +10,7 @@ import typer
 from gnndask.cli.flags import TRAIN_OPTIONS, split_model, with_flags
 from gnndask.errors import InputError
 from gnndask.forecast.assumptions import GraphSize, Hardware
+from gnndask.graph.raw import counted
 from gnndask.options import flag, pick
 from gnndask.sizes import size_text
 from gnndask.training.settings import Placement, Settings
@@ -103,6 +104,11 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     yield f"Epoch        about {_time(report['epoch_seconds'])} on {report['device']}{evaluation}"
     if report["workers"] > 1:
         yield f"Waiting      {_time(report['wait_seconds'])} of the epoch, for halos and sums"
+    if tried := report["scaling"]:
+        times = ", ".join(f"{each['workers']}: {_time(each['epoch_seconds'])}" for each in tried)
+        enough, last = report["most_useful_workers"], tried[-1]["workers"]
+        gain = "still gains at" if enough == last else "gains nothing beyond"
+        yield f"Scaling      {gain} {counted(enough, 'worker')}, memory aside ({times})"
     yield from (f"{'' if at else 'Basis':<13}{line}" for at, line in enumerate(report["basis"]))
     if report["refusal"]:
         yield f"\n{report['refusal']}"

@@ -104,8 +104,8 @@ def load_partitions(
     with run.busy:
         sent = dict(zip(names, arrays, strict=True))
         if assignment.store:
-            start, stop = partitioning.bounds[exchange.worker : exchange.worker + 2]
-            shard = Shard.cut(open_store(assignment.store), start, stop, job.split)
+            graph, groups = open_store(assignment.store), job.plan(partitioning.workers).groups
+            shard = Shard.cut(graph, partitioning, exchange.worker, job.split, groups)
         else:
             shard = Shard.from_arrays(sent)
         limit = assignment.memory_limit or internals.memory_limit_of(worker)

@@ -81,11 +81,11 @@ class WorkerGroup:
         sees = [False] * len(self.members)
         if graph.location:
             sees = self.on_each("find-store", tasks.sees_store, graph.location, graph.fingerprint)
+        groups = set() if all(sees) else job.plan(partitioning.workers).groups
         for worker, address in enumerate(self._addresses):
             arrays = {"hops": hops}
             if not sees[worker]:
-                start, stop = self._bounds[worker : worker + 2]
-                arrays |= Shard.cut(graph, start, stop, job.split).to_arrays()
+                arrays |= Shard.cut(graph, partitioning, worker, job.split, groups).to_arrays()
             store = graph.location if sees[worker] else None
             assignment = tasks.Assignment(self._id, job, partitioning, store, memory_limit)
             sent = self._scatter(list(arrays.values()), address)

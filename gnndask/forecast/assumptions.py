@@ -24,10 +24,22 @@ class Hardware(Options):
     gpu: Literal["v100", "a100", "h100", "h200", "l4"] | None = option(
         None, MACHINES, "Give each worker this GPU, with rates assumed from its data sheet."
     )
+    gpus_per_host: int | None = option(
+        None,
+        MACHINES,
+        "So many workers' GPUs share a host, with its NVLink and its link.",
+        least=1,
+        most=512,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         _ = self.bytes_per_second  # refused here if it is no rate
+        if self.gpus_per_host and not (self.gpu and self.bandwidth):
+            raise InputError(
+                "--gpus-per-host needs --gpu, and a --bandwidth between the hosts. "
+                "With no --bandwidth, all the GPUs are in one host."
+            )
 
     @property
     def bytes_per_second(self) -> float | None:

@@ -1,4 +1,4 @@
-"""A graph that is known only by its size, and what its workers would be likely to hold.
+"""A graph that is known only by its size, and what cutting it would be likely to cost.
 
 Degrees are taken to be log-normal, and training nodes to lie anywhere. A share of the edges go to
 any node, by its degree, and the rest stay within their worker. `benchmarks/scaling.py halos` fits
@@ -12,20 +12,11 @@ from statistics import NormalDist
 import numpy as np
 
 from gnndask.forecast.assumptions import GraphSize
-from gnndask.forecast.meta_graph import (
-    EdgeCounts,
-    MetaGraph,
-    meta_array,
-    meta_edges,
-    meta_normalized,
-)
-from gnndask.graph.edges import EdgeSet
+from gnndask.forecast.meta_graph import meta_array, meta_edges
+from gnndask.graph.cut_sizes import DOUBLINGS, CutSize, CutSizes
 from gnndask.graph.graph import TRAIN, VAL, Adjacency, Graph
 from gnndask.graph.reach import LARGEST_SUBSET, MAX_HOPS
-from gnndask.graph.shard import Shard
 from gnndask.nn.network import Model
-from gnndask.nn.value import ALL_NODES, Nodes
-from gnndask.plan.plan import Plan
 from gnndask.plan.request import GraphFacts
 from gnndask.runtime.job import Job
 from gnndask.runtime.rates import ROWS, SAMPLED_EDGES
@@ -68,42 +59,24 @@ class GraphModel:
         job, _ = make_job(model, small, settings)
         subsets = tuple(self._count(chances) for chances in self._subsets)
         training = max(1, round(self.nodes * self.train_share))
-        facts = GraphFacts(self.nodes, training, subsets, self.symmetric, sparse_features=False)
+        cuts = tuple(map(self.cut_sizes, [*range(len(subsets)), None]))
+        facts = GraphFacts(self.nodes, training, subsets, self.symmetric, False, cut_sizes=cuts)
         return replace(job, request=replace(job.request, graph=facts))
 
-    def meta_graph(self, job: Job, plan: Plan, workers: int, partitions: int) -> MetaGraph:
-        """The expected local graph of a worker, which is the same for all."""
-        own = -(-partitions // workers)
-        nodes, edges = -(-self.nodes // workers), self.edges // workers
-        subsets = {each.rows for each in plan.buffers if isinstance(each.rows, Nodes)} | {ALL_NODES}
-        cuts = {
-            rows: _even_cuts(-(-self._count(self._within(rows.hops)) // workers), own)
-            for rows in subsets
-        }
-        incoming, outgoing = (meta_edges(nodes, edges, mapped=True) for _ in range(2))
-        features = meta_array(nodes, self.features, dtype=np.float32, mapped=True)
-        outgoing = incoming if self.symmetric else outgoing
-        per_node = meta_array(nodes)
-        shard = Shard(incoming, outgoing, per_node, features, per_node, per_node, per_node)
-        shard = meta_normalized(shard) if job.normalize_features else shard
-        counts = {each: self.edge_counts(each, workers, own) for each in plan.edge_sets}
-        return MetaGraph(shard, range(own), [edges // own] * own, cuts, counts)
+    def cut_sizes(self, hops: int | None) -> CutSizes:
+        """The expected sizes for the edges into the nodes within so many hops."""
+        targets = self._within(hops)
+        mass = self._mass(targets)
 
-    def edge_counts(self, edge_set: EdgeSet, workers: int, partitions: int = 1) -> EdgeCounts:
-        sources, targets = self._within(edge_set.source_hops), self._within(edge_set.target_hops)
-        # The larger of the two sets holds every neighbour of the smaller.
-        source_mass, target_mass = self._mass(sources), self._mass(targets)
-        edges = self.edges * min(source_mass, target_mass) / workers
-        far = self._degrees * self.far_share / workers  # a node's edges to one other worker
-        if target_mass < source_mass:
-            read = -np.expm1(-far * target_mass)
-        else:
-            read = -np.expm1(-far) * sources
-        others = 1 - 1 / workers
-        halo, remote = round(self.nodes * others * read.mean()), edges * self.far_share * others
-        loops = edge_set.gcn * self.nodes * min(sources.mean(), targets.mean()) / workers
-        received = tuple(np.diff(_even_cuts(halo, partitions)).tolist())
-        return EdgeCounts(round(edges - remote + loops), round(remote), halo, received, workers - 1)
+        def size(ranges: int) -> CutSize:
+            far = self._degrees * self.far_share / ranges  # a node's edges to one other range
+            pairs, edges = self.nodes * (ranges - 1), self.edges * mass
+            sources, sums = -np.expm1(-far * mass), -np.expm1(-far) * targets
+            cut = edges * self.far_share * (1 - 1 / ranges)
+            rows = pairs * float(sources.mean()), pairs * float(sums.mean())
+            return CutSize(edges, cut, *rows, self.spread)
+
+        return tuple(size(1 << doubling) for doubling in range(DOUBLINGS + 1))
 
     def sample(self) -> Adjacency:
         """Random edges for the first nodes, with the model's locality, to time aggregation on."""
@@ -143,7 +116,3 @@ class GraphModel:
     def _mass(self, chances: np.ndarray) -> float:
         """The share of all edges that end in a set."""
         return float(chances @ self._degrees / self._degrees.sum()) if self.edges else 0.0
-
-
-def _even_cuts(count: int, parts: int) -> tuple[int, ...]:
-    return tuple(count * part // parts for part in range(parts + 1))

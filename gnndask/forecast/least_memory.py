@@ -8,6 +8,7 @@ from gnndask.errors import InputError
 from gnndask.graph.partition import partition
 from gnndask.graph.shard import Shard
 from gnndask.graph.store import is_url
+from gnndask.plan.plan import Plan
 from gnndask.runtime.footprint import unmapped_feature_bytes
 from gnndask.runtime.job import Job
 from gnndask.runtime.local_graph import LocalGraph
@@ -41,32 +42,34 @@ def least_memory(setup: Setup, workers: int, threads: int) -> int:
     """A lower bound on the host memory of the largest worker, in bytes."""
     job, graph, hops, placement, _ = setup
     device = "cuda" if placement.device == "cuda" else "cpu"
-    request = replace(job.request, device=device, precision=placement.precision)
+    request = replace(
+        job.request, device=device, precision=placement.precision, layout=placement.layout
+    )
     job = replace(job, request=request, threads=threads)
     workers = min(workers, placement.partitions or workers)
     cuts = partition(graph, placement.partitions or workers, workers)
-    plan, needs = job.plan(workers), []
+    plan, needs = job.sliced().plan(workers), []
     for worker in range(workers):
-        start, stop = cuts.bounds[worker : worker + 2]
-        shard = Shard.cut(graph, start, stop, job.split)
+        shard = Shard.cut(graph, cuts, worker, job.split, plan.groups)
         local_graph = LocalGraph(plan, shard, hops, cuts, worker)
         # A login node may be smaller than a worker. The bound then leaves out the halos.
-        if SELECTION_FACTOR * shard.incoming.neighbours.nbytes < host_memory.available_bytes():
+        if (
+            SELECTION_FACTOR * shard.edges.incoming.neighbours.nbytes
+            < host_memory.available_bytes()
+        ):
             local_graph.select_edges()
         needs.append(
             _on_host(local_graph)
             if device == "cuda"
-            else _smallest_cpu_budget(job, local_graph, workers)
+            else _smallest_cpu_budget(job, plan, local_graph)
         )
     return PROCESS_BYTES + max(needs)
 
 
-def _smallest_cpu_budget(job: Job, local_graph: LocalGraph, workers: int) -> int:
+def _smallest_cpu_budget(job: Job, plan: Plan, local_graph: LocalGraph) -> int:
     """The bytes that a CPU worker needs with every memory fallback in use."""
     try:
-        MemoryBudget(0, 0, None).fit(
-            job, job.sliced().plan(workers), local_graph, job.open_backend(1)
-        )
+        MemoryBudget(0, 0, None).fit(job, plan, local_graph, job.open_backend(1))
     except DoesNotFit as error:
         return error.smallest
     return 0
@@ -74,5 +77,5 @@ def _smallest_cpu_budget(job: Job, local_graph: LocalGraph, workers: int) -> int
 
 def _on_host(local_graph: LocalGraph) -> int:
     """What a GPU's worker holds before it uploads: its edges, and features that are not mapped."""
-    lists = (part for edges in local_graph.edges.values() for part in (edges.local, edges.remote))
-    return sum(part.neighbours.nbytes for part in lists) + unmapped_feature_bytes(local_graph.shard)
+    edges = sum(part.neighbours.nbytes for part in local_graph.adjacencies)
+    return edges + unmapped_feature_bytes(local_graph.shard)

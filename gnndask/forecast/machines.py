@@ -19,6 +19,7 @@ from gnndask.training.settings import Placement
 TRAINER_BYTES = 24 << 20  # what `train` has imported by the time it plans, and `plan` never does
 DASK_BYTES = 40 << 20  # what a worker's process holds beyond this one's
 UNKNOWN_MEMORY = 1 << 62  # of another machine's workers
+NVLINK_SHARE = 0.7  # of the data sheet; assumed
 USUAL_BANDWIDTH = "10Gbit"  # of a running cluster, unless one is given
 
 
@@ -32,6 +33,7 @@ class Machines:
     process_bytes: int  # what a worker holds beside the plan, once its kernels are loaded
     link: Link
     basis: list[str]  # what was measured and what assumed, as sentences
+    each_has_its_own: bool = False  # machine or GPU, so that more workers bring more of them
 
 
 def find_machines(
@@ -73,9 +75,32 @@ def find_machines(
     if budget is not None and budget - memory.taken < memory.free:
         memory = MemoryBudget(budget - memory.taken, memory.taken, None)
     if apart:
-        link = replace(link, bandwidth=hardware.bytes_per_second, latency=hardware.latency / 1e3)
-        basis = [*basis, f"Assumed: TCP at {hardware.bandwidth} and {hardware.latency:g} ms each."]
-    return replace(machines, memory=memory, link=link, basis=basis)
+        link = replace(
+            link,
+            bandwidth=hardware.bytes_per_second,
+            latency=hardware.latency / 1e3,
+            per_host=hardware.gpus_per_host or 1,
+        )
+        each = f"for each host of {link.per_host} GPUs" if link.per_host != 1 else "each"
+        basis = [
+            *basis,
+            f"Assumed: TCP at {hardware.bandwidth} and {hardware.latency:g} ms {each}.",
+        ]
+    if placement.transport == "dask":
+        link = replace(link, direct=None)
+    if link.direct and workers > 1:
+        basis = [
+            *basis,
+            f"Assumed: NCCL, at {link.direct / 1e9:.0f} GB/s within a host. For a cluster with "
+            "TLS, give --transport dask, unless the run will ask for nccl.",
+        ]
+    return replace(
+        machines,
+        memory=memory,
+        link=link,
+        basis=basis,
+        each_has_its_own=apart or bool(hardware.gpu),
+    )
 
 
 def _with_own_cores(
@@ -92,9 +117,8 @@ def _with_own_cores(
     threads = (placement.threads or cores) if apart else threads_each(placement)
     used = min(cores, sharing * threads)
     backend = replace(job, threads=used).open_backend(used)
-    memory = MemoryBudget.now(
-        backend, None, None, counted_bytes
-    )  # as in a run: before any kernel is loaded
+    # As in a run: before any kernel is loaded.
+    memory = MemoryBudget.now(backend, None, None, counted_bytes)
     rates = measure_rates(backend, "cpu", sample(workers), nodes)
     basis = [f"Measured: the rates of {_counted(used, 'core')} here"]
     if apart and threads > cores:
@@ -121,7 +145,9 @@ def _with_own_gpu(
     rates = measure_rates(backend, "cuda", sample(workers), nodes).shared(sharing)
     with backend.active():
         memory = MemoryBudget.now(backend, None, None)
-    memory, link = replace(memory, free=memory.free // sharing), Link(None, staging=rates.fetched)
+    memory = replace(memory, free=memory.free // sharing)
+    # NCCL takes one rank for each GPU. Whether these have NVLink is not known.
+    link = Link(None, staging=rates.fetched, direct=rates.fetched if sharing == 1 else None)
     basis = ["Measured: the GPU's rates here."]
     return Machines(job, workers, backend, rates, memory, backend.reserved_bytes(0), link, basis)
 
@@ -138,7 +164,9 @@ def _with_assumed_gpus(job: Job, workers: int, sheet: DataSheet) -> Machines:
         rates,
         MemoryBudget(int(sheet.memory), 0, f"on the {sheet.name}"),
         backend.reserved_bytes(0),
-        Link(None, staging=rates.fetched),
+        Link(
+            None, staging=rates.fetched, direct=NVLINK_SHARE * (sheet.nvlink or 0) or rates.fetched
+        ),
         [
             f"Assumed: the data sheet of the {sheet.name}, at the shares of one that kernels have "
             "reached, and no waiting for Python. No such run has been timed."

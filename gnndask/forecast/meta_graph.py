@@ -3,17 +3,20 @@
 import mmap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Any
 
 import numpy as np
 
-from gnndask.graph.edges import EdgeSet, ShardEdges
+from gnndask.graph.edges import EdgeSet
 from gnndask.graph.graph import Adjacency, Graph
+from gnndask.graph.halo import Halo, Route
 from gnndask.graph.partition import Partitioning
 from gnndask.graph.shard import Shard
-from gnndask.nn.value import Nodes
+from gnndask.nn.value import ALL_NODES, Nodes
 from gnndask.plan.kernel_ops import NeighbourReduce, SpMM
 from gnndask.plan.plan import Plan
+from gnndask.plan.transfer_ops import HaloTransfer
 from gnndask.runtime.job import Job
 from gnndask.runtime.local_graph import LocalGraph
 
@@ -40,76 +43,61 @@ def meta_normalized(shard: Shard) -> Shard:
     return replace(shard, feature_scales=meta_array(len(shard.features), dtype=np.float32))
 
 
-@dataclass(frozen=True)
-class EdgeCounts:
-    """A worker's edges and halo rows for one edge set."""
-
-    local: int
-    remote: int
-    sent: int  # rows
-    received: tuple[int, ...]  # rows, by the partition that first reads them
-    peers: int
-    weighted: bool = False
-
-
+@dataclass(eq=False)
 class MetaGraph(LocalGraph):
-    """Enough of a local graph to size its plan, its memory and its halos. It cannot be run."""
+    """Enough of a local graph to size its plan, its memory and its messages. It cannot be run."""
 
-    def __init__(
-        self,
-        shard: Shard,
-        partitions: range,
-        partition_edges: Sequence[int],
-        cuts: Mapping[Nodes, tuple[int, ...]],
-        counts: Mapping[EdgeSet, EdgeCounts],
-    ) -> None:
-        self.shard, self.partitions, self.partition_edges = shard, partitions, partition_edges
-        self.cuts, self.counts, self._edge_sets = dict(cuts), counts, list(counts)
-        self.edges = {}
-        for edge_set, count in counts.items():
-            rows, halo = cuts[Nodes(edge_set.target_hops)][-1], sum(count.received)
-            self.edges[edge_set] = ShardEdges(
-                meta_edges(rows, count.local, count.weighted),
-                meta_edges(rows, count.remote, count.weighted),
-                np.array([halo]),
-                meta_array(halo),
-                [meta_array(count.sent)],
-            )
+    shard: Shard
+    worker: int
+    partitions: range
+    partition_edges: Sequence[int]
+    cuts: dict[Nodes, tuple[int, ...]]
+    edges: dict[EdgeSet, Adjacency]
+    halos: dict[Route, Halo]
+    halo_readers: Mapping[Route, np.ndarray]
+    worker_counts: Mapping[int | None, Sequence[int]]  # each worker's nodes, by hops
+    feature_density: float
 
-    def halo_rows_by_partition(self, edge_set: EdgeSet) -> np.ndarray:
-        return np.array(self.counts[edge_set].received)
+    def __post_init__(self) -> None:
+        self._routes = list(self.halos)
 
-    def edges_of(self, op: SpMM | NeighbourReduce) -> int:
-        count = self.counts[op.edges]
-        if isinstance(op, NeighbourReduce):
-            return count.local + count.remote
-        return count.remote if op.from_halo else count.local
+    def group_counts(self, hops: int | None, group: int) -> list[int]:
+        return list(self.worker_counts[hops][self.worker - self.worker % group :][:group])
 
-    @property
-    def feature_density(self) -> float:
-        rows, width = self.shard.features.shape
-        return self.shard.features.size / max(1, rows * width)
+    def readers_of_halo(self, route: Route) -> np.ndarray:
+        return self.halo_readers[route]
+
+    def edges_of(self, op: SpMM | NeighbourReduce | HaloTransfer) -> int:
+        if isinstance(op, HaloTransfer):
+            return len(self.halos[op.route].outgoing.neighbours)
+        local = len(self.edges[op.edges].neighbours)
+        remote = len(self.halos[op.route].incoming.neighbours) if op.route else 0
+        return remote if isinstance(op, SpMM) and op.route else local + remote
 
 
 def count_local_graph(
     job: Job, plan: Plan, graph: Graph, hops: np.ndarray, partitioning: Partitioning, worker: int
 ) -> MetaGraph:
     """Select a worker's real edges, and keep only their counts."""
-    start, stop = partitioning.bounds[worker : worker + 2]
-    shard = Shard.cut(graph, start, stop, job.split)
+    shard = Shard.cut(graph, partitioning, worker, job.split, plan.groups)
     shard = meta_normalized(shard) if job.normalize_features else shard
-    local_graph = LocalGraph(plan, shard, hops, partitioning, worker)
-    local_graph.select_edges()
-    counts = {
-        edge_set: EdgeCounts(
-            len(edges.local.neighbours),
-            len(edges.remote.neighbours),
-            sum(map(len, edges.sends)),
-            tuple(local_graph.halo_rows_by_partition(edge_set).tolist()),
-            int(np.count_nonzero(edges.halo_counts)),
-            edges.local.weights is not None,
-        )
-        for edge_set, edges in local_graph.edges.items()
-    }
-    edges = np.diff(shard.incoming.offsets[list(local_graph.cuts[Nodes(None)])]).tolist()
-    return MetaGraph(shard, local_graph.partitions, edges, local_graph.cuts, counts)
+    real = LocalGraph(plan, shard, hops, partitioning, worker)
+    real.select_edges()
+
+    def counted(edges: Adjacency) -> Adjacency:
+        return meta_edges(len(edges.offsets) - 1, len(edges.neighbours), edges.weights is not None)
+
+    halos = real.halos.items()
+    subsets = {rows.hops for rows in real.cuts}
+    return MetaGraph(
+        shard,
+        worker,
+        real.partitions,
+        np.diff(shard.own_edges.incoming.offsets[list(real.cuts[ALL_NODES])]).tolist(),
+        real.cuts,
+        {edge_set: counted(edges) for edge_set, edges in real.edges.items()},
+        {route: Halo(counted(h.outgoing), counted(h.incoming), h.pieces) for route, h in halos},
+        {route: real.readers_of_halo(route) for route in real.halos},
+        {limit: real.group_counts(limit, partitioning.workers) for limit in subsets},
+        shard.features.size / max(1, prod(shard.features.shape)),
+    )

@@ -1,79 +1,36 @@
 """The plan, the memory and the time of a run, as plain data."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gnndask.forecast.assumptions import Hardware
+from gnndask.forecast.expected_graph import expected_graph
 from gnndask.forecast.graph_model import GraphModel
 from gnndask.forecast.machines import Machines, find_machines
 from gnndask.forecast.meta_graph import MetaGraph, count_local_graph
-from gnndask.forecast.timeline import Segment, Timing, segments, simulate
+from gnndask.forecast.worker import Worker, epoch_timing, evaluation_timing
 from gnndask.graph.edges import check_neighbours
 from gnndask.graph.graph import Adjacency, Graph
 from gnndask.graph.partition import partition
 from gnndask.nn.value import ALL_NODES, in_order
 from gnndask.plan import listing, passes
-from gnndask.plan.cost import Work, row_bytes, stage_work
-from gnndask.plan.kernel_ops import SendHalo, origin
+from gnndask.plan.kernel_ops import origin
 from gnndask.plan.memory import Extent, bytes_of, map_memory
-from gnndask.plan.plan import Buffer, Phase, Plan, Stage
+from gnndask.plan.plan import Buffer, Phase, Plan
 from gnndask.plan.program import merge_repeats
-from gnndask.runtime.footprint import Footprint, footprint
 from gnndask.runtime.job import Job
 from gnndask.runtime.memory_budget import DoesNotFit
 from gnndask.training.settings import Placement
 
-METRIC_SUMS_BYTES = 256  # about what an evaluation adds up
+MOST_WORKERS, MOST_IN_ONE_HOST = 512, 8  # that are tried
+NO_GAIN = 1.1  # an epoch within this factor of the quickest is as good
+HOPELESS = 20  # and once one takes this many times as long, more workers are not tried
 RATE_KEYS = {"offloaded": "shelved"}  # in `plan --json`, where they differ from the fields
 
 MetaGraphs = Callable[[Plan], list[MetaGraph]]  # one per worker; equal ones may be shared
-
-
-@dataclass(frozen=True, eq=False)
-class Worker:
-    """One worker's plan, with its predicted memory, work and halo traffic."""
-
-    machines: Machines
-    meta: MetaGraph
-    plan: Plan
-    memory_error: DoesNotFit | None = None
-
-    @cached_property
-    def extent(self) -> Extent:
-        backend = self.machines.backend
-        return self.meta.extent(self.plan, backend, backend.dtype.itemsize)
-
-    @cached_property
-    def footprint(self) -> Footprint:
-        return footprint(self.machines.job, self.plan, self.meta, self.machines.backend)
-
-    @cached_property
-    def works(self) -> dict[Stage, Work]:
-        meta = self.meta
-        return stage_work(self.plan, self.extent, meta.edges_of, meta.feature_density)
-
-    @cached_property
-    def halo_bytes(self) -> np.ndarray:
-        """What each partition receives in a training pass."""
-        received = np.zeros(len(self.meta.partitions), np.int64)
-        for stage in self.plan.stages:
-            step = stage.barrier
-            if (
-                step
-                and isinstance(step.op, SendHalo)
-                and stage.phase in (Phase.SHARED, Phase.TRAIN)
-            ):
-                rows = self.meta.halo_rows_by_partition(step.op.edges)
-                received += rows * row_bytes(step.output, self.plan, self.extent)
-        return received
-
-    def segments(self, phases: Collection[Phase], reduced_bytes: int) -> list[Segment]:
-        seconds = {stage: work.seconds(self.machines.rates) for stage, work in self.works.items()}
-        return list(segments(self.plan, self.extent, self.meta, seconds, phases, reduced_bytes))
 
 
 def forecast(
@@ -106,7 +63,7 @@ def forecast_by_size(
     )
     return _report(
         replace(machines, basis=[*machines.basis, basis]),
-        lambda plan: [modelled.meta_graph(job, plan, workers, partitions)] * workers,
+        lambda plan: [expected_graph(job, plan, modelled.features, partitions)] * workers,
     )
 
 
@@ -120,21 +77,11 @@ def _report(machines: Machines, meta_graphs: MetaGraphs) -> dict[str, Any]:
         merge_repeats(passes.training_forward(job.network, job.request)), job.request
     )
 
-    def timing(phases: Collection[Phase], reduced_bytes: int) -> Timing:
-        each = {worker: worker.segments(phases, reduced_bytes) for worker in set(workers)}
-        return simulate([each[worker] for worker in workers], machines.link)
-
     def floor(worker: Worker) -> float:
         works = worker.works.items()
         return sum(work.floor(rates) for stage, work in works if stage.phase is Phase.TRAIN)
 
-    # An evaluation leaves the shared stages done, for the one pass that follows it.
-    gradient_bytes = 4 * plan.parameters.trained_size
-    epoch = timing([Phase.TRAIN], gradient_bytes)
-    if more := job.schedule.passes - 1:
-        again = timing([Phase.SHARED, Phase.TRAIN], 0)
-        epoch = Timing(epoch.seconds + more * again.seconds, epoch.waiting + more * again.waiting)
-    evaluation = timing([Phase.SHARED, Phase.EVALUATE], METRIC_SUMS_BYTES)
+    epoch, evaluation = epoch_timing(workers), evaluation_timing(workers)
     return {
         "device": job.request.device,
         "workers": machines.workers,
@@ -148,7 +95,7 @@ def _report(machines: Machines, meta_graphs: MetaGraphs) -> dict[str, Any]:
             {"partition": number, **entry} for number, entry in enumerate(_partitions(workers))
         ],
         "halo_bytes": sum(int(worker.halo_bytes.sum()) for worker in workers),
-        "gradient_bytes": gradient_bytes,
+        "gradient_bytes": 4 * plan.parameters.trained_size,
         "memory": {**vars(largest.footprint), "process": process},
         "peak_memory_bytes": largest.footprint.total + process,
         "refusal": str(max(errors, key=lambda each: each.smallest)) if errors else None,
@@ -158,17 +105,45 @@ def _report(machines: Machines, meta_graphs: MetaGraphs) -> dict[str, Any]:
         "wait_seconds": epoch.waiting,
         "eval_seconds": evaluation.seconds * job.request.evaluate,
         "floor_seconds": max(map(floor, set(workers))),
+        **_scaling(machines, largest.meta),
         "basis": machines.basis,
+    }
+
+
+def _scaling(machines: Machines, like: MetaGraph) -> dict[str, Any]:
+    """The epoch on other numbers of such workers, unless they would only share this machine."""
+    job, counts = machines.job, []
+    if machines.each_has_its_own:
+        most = min(
+            MOST_IN_ONE_HOST if machines.link.bandwidth is None else MOST_WORKERS,
+            job.request.graph.nodes,
+        )
+        counts = [1 << doubling for doubling in range(most.bit_length())]
+    seconds = {}
+    for count in counts:
+        plan, (_, width) = job.plan(count), like.shard.features.shape
+        meta = expected_graph(job, plan, width, count, like.feature_density)
+        seconds[count] = epoch_timing([Worker(machines, meta, plan)] * count).seconds
+        if seconds[count] > HOPELESS * min(seconds.values()):
+            break
+    enough = (n for n, time in seconds.items() if time <= NO_GAIN * min(seconds.values()))
+    return {
+        "scaling": [{"workers": n, "epoch_seconds": time} for n, time in seconds.items()],
+        "most_useful_workers": next(enough, None),
     }
 
 
 def _fit(machines: Machines, meta_graphs: MetaGraphs) -> list[Worker]:
     """Fit each worker's plan to its budget. That takes seconds, so a larger one's is reused."""
-    job, plan = machines.job, machines.job.plan(machines.workers)
+    job, memory, plan = machines.job, machines.memory, machines.job.plan(machines.workers)
     each = meta_graphs(plan)
-    fitting = (machines.memory.holds(job, plan, meta, machines.backend) for meta in set(each))
+    fitting = (
+        memory.can_select(plan, meta) and memory.holds(job, plan, meta, machines.backend)
+        for meta in set(each)
+    )
     if machines.workers > 1 and not all(fitting):
         plan = job.sliced().plan(machines.workers)
+        each = each if each[0].has_selected(plan) else meta_graphs(plan)
     plain = [Worker(machines, meta, plan) for meta in dict.fromkeys(each)]
     fitted: dict[MetaGraph, Worker] = {}
     searched = None

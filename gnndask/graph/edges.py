@@ -1,16 +1,14 @@
-"""The edges that one aggregation reads on one worker, and the halo that they need.
+"""The edges that one aggregation reads on one worker: its local edges, and those that are cut."""
 
-Forward and backward are the same pull: fetch the halo rows, then sum locally.
-"""
-
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numba
 import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import Adjacency
-from gnndask.graph.shard import Shard
+from gnndask.graph.shard import EdgeBlock
 
 LEFT_OUT, REMOTE = -1, -2
 
@@ -23,17 +21,16 @@ class EdgeSet:
     transposed: bool
     source_hops: int | None  # only nodes this near to a training node; see `reach.py`
     target_hops: int | None
+    group: int = 1  # so many consecutive workers share their edges, and divide the columns
 
-
-@dataclass(frozen=True, eq=False)
-class ShardEdges:
-    """An edge set on one worker, as local and halo edges into its target nodes, in order."""
-
-    local: Adjacency  # from the shard's source nodes, numbered in order
-    remote: Adjacency  # from the halo, which is in node order and so grouped by worker
-    halo_counts: np.ndarray  # the halo's rows from each worker
-    first_readers: np.ndarray  # for each halo row, the first row that reads it
-    sends: list[np.ndarray]  # for each worker, the source rows that are in its halo
+    def reversed(self) -> "EdgeSet":
+        """The same edges, from their targets to their sources."""
+        return replace(
+            self,
+            transposed=not self.transposed,
+            source_hops=self.target_hops,
+            target_hops=self.source_hops,
+        )
 
 
 def within(hops: np.ndarray, limit: int | None) -> np.ndarray:
@@ -48,64 +45,56 @@ def check_neighbours(neighbours: np.ndarray, nodes: int) -> None:
         )
 
 
-def loop_weights(shard: Shard, gcn: bool) -> np.ndarray:
+def loop_weights(block: EdgeBlock, gcn: bool) -> np.ndarray:
     """The weight of each node's self loop; NaN where it has none."""
-    stored = ~np.isnan(shard.loops)
-    weights = np.where(stored, shard.loops, 1) if gcn else np.where(stored, 1, np.nan)
+    stored = ~np.isnan(block.loops)
+    weights = np.where(stored, block.loops, 1) if gcn else np.where(stored, 1, np.nan)
     return weights.astype(np.float32)
 
 
-def degrees(shard: Shard, gcn: bool) -> np.ndarray:
+def degrees(block: EdgeBlock, gcn: bool) -> np.ndarray:
     """Each node's summed in-weights, in float64."""
-    offsets, weights = shard.incoming.offsets, shard.incoming.weights
+    offsets, weights = block.incoming.offsets, block.incoming.weights
     total = np.diff(offsets).astype(np.float64)
     if gcn and weights is not None:
         total[total > 0] = np.add.reduceat(weights, offsets[:-1][total > 0], dtype=np.float64)
-    return total + np.nan_to_num(loop_weights(shard, gcn))
+    return total + np.nan_to_num(loop_weights(block, gcn))
 
 
 def select_edges(
-    shard: Shard, edge_set: EdgeSet, hops: np.ndarray, bounds: tuple[int, ...], worker: int
-) -> ShardEdges:
-    """Select a worker's edges and halo. `hops` and `bounds` cover the whole graph."""
-    start, stop = bounds[worker], bounds[worker + 1]
-    pulled, pushed = shard.incoming, shard.outgoing
-    if edge_set.transposed:
-        pulled, pushed = pushed, pulled
-    is_source, is_target = within(hops, edge_set.source_hops), within(hops, edge_set.target_hops)
-    sources, targets = np.flatnonzero(is_source[start:stop]), np.flatnonzero(is_target[start:stop])
+    block: EdgeBlock, edge_set: EdgeSet, hops: np.ndarray
+) -> tuple[Adjacency, Adjacency]:
+    """The local and the cut edges into a block's targets. `hops` covers the whole graph.
 
-    indices = np.where(is_source, REMOTE, LEFT_OUT).astype(np.int32)
+    Local edges number the block's sources in order. Cut edges keep the graph's numbers.
+    """
+    start, own = block.start, slice(block.start, block.stop)
+    pulled = block.outgoing if edge_set.transposed else block.incoming
+    is_source = within(hops, edge_set.source_hops)
+    sources = np.flatnonzero(is_source[own])
+    targets = np.flatnonzero(within(hops[own], edge_set.target_hops))
+
+    indices = np.where(is_source, np.int32(REMOTE), np.int32(LEFT_OUT))
     indices[start + sources] = np.arange(len(sources))
-    loops = np.where(is_source[start:stop], loop_weights(shard, edge_set.gcn), np.float32("nan"))
+    loops = np.where(is_source[own], loop_weights(block, edge_set.gcn), np.float32("nan"))
     offsets = np.zeros((2, len(targets) + 1), np.int64)
-    readers = np.full(len(hops), -1, np.int32)
-    lists = _read_only(pulled.offsets), _read_only(pulled.neighbours)
-    _count(*lists, targets, indices, loops, offsets, readers)
+    lists = read_only(pulled.offsets), read_only(pulled.neighbours)
+    _count(*lists, targets, indices, loops, offsets)
 
-    halo = np.flatnonzero(readers >= 0)
-    indices[halo] = REMOTE - np.arange(len(halo))
     weighted = edge_set.gcn and pulled.weights is not None
-    weights = _read_only(pulled.weights if weighted else np.empty(0, np.float32))
+    weights = read_only(pulled.weights if weighted else np.empty(0, np.float32))
     # One spare entry each lets the kernel write first and decide afterwards.
     neighbours = [np.empty(edges + 1, np.int32) for edges in offsets[:, -1]]
     values = [np.empty((edges + 1) * weighted, np.float32) for edges in offsets[:, -1]]
     _fill(*lists, weights, targets, indices, loops, start, *neighbours, *values)
-    local, remote = (
+    local, cut = (
         Adjacency(offsets[part], neighbours[part][:-1], values[part][:-1] if weighted else None)
         for part in range(2)
     )
-
-    wanted = np.zeros((len(bounds) - 1, len(sources)), bool)
-    if len(wanted) > 1:
-        lists = _read_only(pushed.offsets), _read_only(pushed.neighbours)
-        _mark_wanted(*lists, sources, is_target, np.array(bounds), wanted)
-    wanted[worker] = False
-    sends = [np.flatnonzero(rows).astype(np.int32) for rows in wanted]
-    return ShardEdges(local, remote, np.diff(np.searchsorted(halo, bounds)), readers[halo], sends)
+    return local, cut
 
 
-def _read_only(array: np.ndarray | None) -> np.ndarray:
+def read_only(array: Any) -> np.ndarray:
     """A read-only view, so that mapped and in-memory graphs share one compiled kernel."""
     view = np.asarray(array).view()
     view.flags.writeable = False
@@ -120,18 +109,14 @@ def _count(
     indices: np.ndarray,
     loops: np.ndarray,
     new_offsets: np.ndarray,
-    readers: np.ndarray,
 ) -> None:
     local = remote = 0
     for row, target in enumerate(targets):
         local += not np.isnan(loops[target])
         for edge in range(offsets[target], offsets[target + 1]):
-            source = np.uint32(neighbours[edge])
-            local += indices[source] >= 0
-            if indices[source] == REMOTE:
-                remote += 1
-                if readers[source] < 0:
-                    readers[source] = row
+            index = indices[np.uint32(neighbours[edge])]
+            local += index >= 0
+            remote += index == REMOTE
         new_offsets[0, row + 1], new_offsets[1, row + 1] = local, remote
 
 
@@ -159,26 +144,8 @@ def _fill(
             local += 1
         for edge in range(offsets[target], offsets[target + 1]):
             index = indices[np.uint32(neighbours[edge])]
-            local_sources[local], remote_sources[remote] = index, REMOTE - index
+            local_sources[local], remote_sources[remote] = index, neighbours[edge]
             if weighted:
                 local_weights[local] = remote_weights[remote] = weights[edge]
             local += index >= 0
-            remote += index <= REMOTE
-
-
-@numba.njit(nogil=True, cache=True)
-def _mark_wanted(
-    offsets: np.ndarray,
-    neighbours: np.ndarray,
-    sources: np.ndarray,
-    is_target: np.ndarray,
-    bounds: np.ndarray,
-    wanted: np.ndarray,
-) -> None:
-    for row, source in enumerate(sources):
-        worker = 0
-        for edge in range(offsets[source], offsets[source + 1]):
-            target = neighbours[edge]
-            while target >= bounds[worker + 1]:
-                worker += 1
-            wanted[worker, row] |= is_target[target]
+            remote += index == REMOTE

@@ -27,11 +27,20 @@ class Partitioning:
         """Worker w holds the nodes from bounds[w] up to bounds[w + 1]."""
         return tuple(self.cuts[first] for first in self.firsts)
 
+    def nodes_of(self, worker: int, group: int = 1) -> tuple[int, int]:
+        """The range of nodes of a worker, or of its group of so many consecutive workers."""
+        first = worker - worker % group
+        return self.cuts[self.firsts[first]], self.cuts[self.firsts[first + group]]
+
     def partitions_of(self, worker: int) -> range:
         return range(self.firsts[worker], self.firsts[worker + 1])
 
     def cuts_of(self, worker: int) -> tuple[int, ...]:
         return self.cuts[self.firsts[worker] : self.firsts[worker + 1] + 1]
+
+
+def even_cuts(count: int, parts: int) -> tuple[int, ...]:
+    return tuple(count * part // parts for part in range(parts + 1))
 
 
 def edges_before(graph: Graph) -> np.ndarray:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,8 +11,61 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from gnndask.graph.graph import NO_LABEL, Adjacency, Graph
+from gnndask.graph.partition import Partitioning
 
 BLOCK_BYTES = 1 << 23
+
+
+@dataclass(frozen=True, eq=False)
+class EdgeBlock:
+    """All that an op over edges needs to know of the nodes from `start` on."""
+
+    start: int
+    incoming: Adjacency
+    outgoing: Adjacency
+    loops: np.ndarray
+    input_rows: np.ndarray
+
+    @classmethod
+    def cut(cls, whole: Graph | EdgeBlock, start: int, stop: int) -> EdgeBlock:
+        first = whole.start if isinstance(whole, EdgeBlock) else 0
+        rows = slice(start - first, stop - first)
+        incoming = outgoing = whole.incoming.rows(rows.start, rows.stop)
+        if whole.outgoing is not whole.incoming:
+            outgoing = whole.outgoing.rows(rows.start, rows.stop)
+        return cls(start, incoming, outgoing, whole.loops[rows], whole.input_rows[rows])
+
+    def part(self, start: int, stop: int) -> EdgeBlock:
+        """The block of some of its nodes, by their numbers in the graph."""
+        return self if (start, stop) == (self.start, self.stop) else self.cut(self, start, stop)
+
+    @property
+    def stop(self) -> int:
+        return self.start + len(self.loops)
+
+    @property
+    def sides(self) -> set[Adjacency]:
+        return {self.incoming, self.outgoing}
+
+    def to_arrays(self) -> dict[str, Any]:
+        arrays = {"start": [self.start], "loops": self.loops, "input_rows": self.input_rows}
+        for side in ("incoming", "outgoing")[: len(self.sides)]:
+            arrays |= {f"{side}.{name}": part for name, part in vars(getattr(self, side)).items()}
+        return arrays
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> EdgeBlock:
+        sides = [
+            Adjacency(
+                arrays[f"{side}.offsets"],
+                arrays[f"{side}.neighbours"],
+                arrays.get(f"{side}.weights"),
+            )
+            for side in ("incoming", "outgoing")
+            if f"{side}.offsets" in arrays
+        ]
+        start = int(arrays["start"][0])
+        return cls(start, sides[0], sides[-1], arrays["loops"], arrays["input_rows"])
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,31 +75,41 @@ class Shard:
     `splits` is one stored split, and `targets` are float32, less their shifts.
     """
 
-    incoming: Adjacency
-    outgoing: Adjacency
-    loops: np.ndarray
+    own_edges: EdgeBlock
+    edges: EdgeBlock  # those, or more where groups of workers divide columns
     features: np.ndarray | csr_array
     labels: np.ndarray
     splits: np.ndarray
-    input_rows: np.ndarray
     targets: np.ndarray | None = None
     types: np.ndarray | None = None
     feature_scales: np.ndarray | None = None  # still to be applied, so that no copy is made early
 
     @classmethod
-    def cut(cls, graph: Graph, start: int, stop: int, split: int) -> Shard:
-        incoming = graph.incoming.rows(start, stop)
+    def cut(
+        cls,
+        graph: Graph,
+        partitioning: Partitioning,
+        worker: int,
+        split: int,
+        groups: Collection[int] = (),
+    ) -> Shard:
+        """A worker's nodes, with the edges of its group of each of these sizes."""
+        start, stop = partitioning.nodes_of(worker)
+        firsts, lasts = zip(*(partitioning.nodes_of(worker, n) for n in {1, *groups}), strict=True)
+        edges = EdgeBlock.cut(graph, min(firsts), max(lasts))
         return cls(
-            incoming,
-            incoming if graph.symmetric else graph.outgoing.rows(start, stop),
-            graph.loops[start:stop],
+            edges.part(start, stop),
+            edges,
             graph.features[start:stop],
             graph.labels[start:stop],
             np.ascontiguousarray(graph.splits[start:stop][:, split]),
-            graph.input_rows[start:stop],
             _targets(graph, slice(start, stop)),
             None if graph.types is None else graph.types[start:stop],
         )
+
+    @property
+    def input_rows(self) -> np.ndarray:
+        return self.own_edges.input_rows
 
     def normalized(self) -> Shard:
         """This shard with each node's features divided by their L1 norm, unless that is zero."""
@@ -63,9 +126,7 @@ class Shard:
     def to_arrays(self) -> dict[str, np.ndarray]:
         """The shard as bare arrays, which Dask sends without pickling."""
         arrays = {name: getattr(self, name) for name in _NODE_ARRAYS}
-        for side in ("incoming",) if self.outgoing is self.incoming else ("incoming", "outgoing"):
-            parts = vars(getattr(self, side)).items()
-            arrays |= {f"{side}.{name}": part for name, part in parts if part is not None}
+        arrays |= {"first_node": [self.own_edges.start], **self.edges.to_arrays()}
         if isinstance(self.features, csr_array):
             arrays |= {name: getattr(self.features, name) for name in _SPARSE_PARTS}
         else:
@@ -74,24 +135,16 @@ class Shard:
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Shard:
-        sides = [
-            Adjacency(
-                arrays[f"{side}.offsets"],
-                arrays[f"{side}.neighbours"],
-                arrays.get(f"{side}.weights"),
-            )
-            for side in ("incoming", "outgoing")
-            if f"{side}.offsets" in arrays
-        ]
         features = arrays.get("features")
         if features is None:
             *parts, shape = (arrays[name] for name in _SPARSE_PARTS)
             features = csr_array(tuple(parts), tuple(shape))
         nodes = {name: arrays[name] for name in _NODE_ARRAYS if name in arrays}
-        return cls(sides[0], sides[-1], features=features, **nodes)
+        edges, start = EdgeBlock.from_arrays(arrays), int(arrays["first_node"][0])
+        return cls(edges.part(start, start + len(nodes["labels"])), edges, features, **nodes)
 
 
-_NODE_ARRAYS = ("loops", "labels", "splits", "input_rows", "targets", "types")
+_NODE_ARRAYS = ("labels", "splits", "targets", "types")
 _SPARSE_PARTS = ("data", "indices", "indptr", "shape")
 
 

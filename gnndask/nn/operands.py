@@ -95,9 +95,12 @@ class Operands(Protocol):
 
     def sparse_features(self, features: Any, transposed: bool) -> Any: ...
 
-    def edges(self, edge_set: Any, from_halo: bool) -> Any: ...
+    def edges(self, which: Any) -> Any:
+        """The local edges of an edge set, or the edges from the halo of a route."""
 
-    def neighbours(self, edge_set: Any, matrices: int, attention: Any = None) -> tuple[Any, ...]:
+    def neighbours(
+        self, edge_set: Any, route: Any, matrices: int, attention: Any = None
+    ) -> tuple[Any, ...]:
         """The arguments of a kernel over neighbourhoods, as in `backends/protocol.py`."""
 
     def transfer(self) -> Launch:

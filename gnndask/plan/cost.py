@@ -8,10 +8,11 @@ from typing import NamedTuple, get_args
 
 from gnndask.nn import ops
 from gnndask.nn.operands import Matrix, Sizes
-from gnndask.plan.kernel_ops import Fetch, Fused, NeighbourReduce, SendHalo, SpMM, origin
+from gnndask.plan.kernel_ops import Fetch, Fused, NeighbourReduce, SpMM, origin
 from gnndask.plan.memory import Extent, bytes_of, itemsize_of, shape_of
 from gnndask.plan.plan import Buffer, Plan, Stage, Step
 from gnndask.plan.request import Precision
+from gnndask.plan.transfer_ops import HaloTransfer
 
 SKIPPING_EFFICIENCY = 0.6  # of the CPU's products that skip zeros, beside the dense one
 
@@ -61,6 +62,7 @@ class DataSheet(NamedTuple):
     bandwidth: float
     memory: float
     bus: float  # to the host, each way
+    nvlink: float | None  # to the other GPUs of the host, each way
 
     def rates(self, precision: Precision) -> Rates:
         """Its rates, at the shares of its peaks that an H200 reached; see docs/scaling.md."""
@@ -72,11 +74,11 @@ class DataSheet(NamedTuple):
 
 
 GPUS = {
-    "v100": DataSheet("V100 (SXM2, 32 GB)", (15.7, 15.7, 15.7), 900e9, 32e9, 16e9),
-    "a100": DataSheet("A100 (SXM, 80 GB)", (19.5, 156, 312), 2039e9, 80e9, 32e9),
-    "h100": DataSheet("H100 (SXM, 80 GB)", (67, 495, 989), 3350e9, 80e9, 64e9),
-    "h200": DataSheet("H200 (SXM, 141 GB)", (67, 495, 989), 4800e9, 141e9, 64e9),
-    "l4": DataSheet("L4 (24 GB)", (30.3, 60, 121), 300e9, 24e9, 32e9),
+    "v100": DataSheet("V100 (SXM2, 32 GB)", (15.7, 15.7, 15.7), 900e9, 32e9, 16e9, 150e9),
+    "a100": DataSheet("A100 (SXM, 80 GB)", (19.5, 156, 312), 2039e9, 80e9, 32e9, 300e9),
+    "h100": DataSheet("H100 (SXM, 80 GB)", (67, 495, 989), 3350e9, 80e9, 64e9, 450e9),
+    "h200": DataSheet("H200 (SXM, 141 GB)", (67, 495, 989), 4800e9, 141e9, 64e9, 450e9),
+    "l4": DataSheet("L4 (24 GB)", (30.3, 60, 121), 300e9, 24e9, 32e9, None),
 }
 
 
@@ -112,7 +114,7 @@ class Work:
 def stage_work(
     plan: Plan,
     extent: Extent,
-    edges_of: Callable[[SpMM | NeighbourReduce], int],
+    edges_of: Callable[[SpMM | NeighbourReduce | HaloTransfer], int],
     feature_density: float,
 ) -> dict[Stage, Work]:
     """The work in each stage: the sum of its ops' costs, on the plan's kind of device."""
@@ -128,8 +130,8 @@ def stage_work(
             edges = edges_of(op)
         elif isinstance(op, ops.FeatureMatMul):
             edges = int(extent.count(op.features.rows) * op.features.width * feature_density)
-        elif isinstance(op, SendHalo):
-            rows = extent.halos[op.edges][0]
+        elif isinstance(op, HaloTransfer):
+            rows, edges = extent.halos[op.route][0], edges_of(op)
         elif isinstance(op, Fetch) and on_cpu:  # a file is read in spans, whatever is picked
             rows = matrix(step.inputs[0]).rows
         return Sizes(rows, list(map(matrix, step.inputs)), matrix(step.output), edges)
@@ -138,7 +140,7 @@ def stage_work(
         rows, barrier = extent.count(stage.rows), stage.barrier
         batches = 1 if barrier else -(-rows // extent.batch(stage.rows))
         work = works[stage] = Work(launches=batches * len(stage.steps))
-        if not isinstance(barrier.op, SendHalo) if barrier else on_cpu:
+        if not stage.transfer if barrier else on_cpu:
             touched = {buffer for step in stage.steps for buffer in (*step.inputs, step.output)}
             whole = (each for each in touched if each.storage in ("given", "stored"))
             work.streamed = sum(bytes_of(each, plan, extent) for each in whole)

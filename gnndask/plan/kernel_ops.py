@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 from gnndask.graph.edges import EdgeSet
+from gnndask.graph.halo import Route
 from gnndask.nn.operands import Cost, Launch, Operands, Sizes
 from gnndask.nn.ops import Attention, MatMul, OverEdges, Pointwise
 from gnndask.nn.value import ALL_NODES, Op, Rows, Shape, Value
+from gnndask.plan.transfer_ops import SendHalo, SendNonZeros, ToColumns, Transfer
 
 MAX_EPILOGUE_OPS = 12
 CACHE_LINE = 64  # bytes: the least that reading a row costs
@@ -32,17 +34,6 @@ class PackedMatMul(MatMul):
 
 
 @dataclass(frozen=True)
-class SendHalo(Op):
-    """Starts the exchange of rows. Its value holds the halo once that has arrived."""
-
-    edges: EdgeSet
-    packed: bool = True
-
-    def cost(self, sizes: Sizes) -> Cost:
-        return Cost(streamed=2 * sizes.rows * sizes.output.row_bytes)
-
-
-@dataclass(frozen=True)
 class NeighbourReduce(Op):
     """A non-linear reduction over each row's edges, such as attention, by `op`'s kernel.
 
@@ -54,6 +45,7 @@ class NeighbourReduce(Op):
     edges: EdgeSet
     width: int
     matrices: int
+    route: Route | None = None  # of the halos
 
     def shape(self, *inputs: Value) -> Shape:
         return Shape(self.op.rows, self.width)
@@ -68,7 +60,9 @@ class NeighbourReduce(Op):
 
     def launches(self, step: Operands) -> list[Launch]:
         attention = self.op if isinstance(self.op, Attention) else None
-        return [Launch(self.title, step.neighbours(self.edges, self.matrices, attention))]
+        return [
+            Launch(self.title, step.neighbours(self.edges, self.route, self.matrices, attention))
+        ]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,20 +106,22 @@ class SpMM(Fused):
     """Sparse-dense product: sums packed rows over the worker's own edges, or the halo's."""
 
     edges: EdgeSet
-    from_halo: bool = False
+    route: Route | None = None  # of the halo that it sums
+    compressed: bool = False  # that halo has no zeros
     unfinished: bool = False  # the halo's part is still to be added
 
     @property
     def title(self) -> str:
-        name = "aggregate" + "_halo" * self.from_halo + "_transposed" * self.edges.transposed
+        name = "aggregate" + "_halo" * bool(self.route) + "_transposed" * self.edges.transposed
         return "+".join([name, *(each.title for each in self.epilogue)])
 
     def cost(self, sizes: Sizes) -> Cost:
         return Cost(gathered=sizes.edges * sizes.inputs[0].row_bytes, streamed=4 * sizes.edges)
 
     def launches(self, step: Operands) -> list[Launch]:
-        read = step.edges(self.edges, self.from_halo), step.inputs[0].array
-        return [Launch("aggregate", (*read, step.output, step.epilogue(), step.start))]
+        read = step.edges(self.route or self.edges), step.inputs[0].array
+        kernel = "aggregate_compressed" if self.compressed else "aggregate"
+        return [Launch(kernel, (*read, step.output, step.epilogue(), step.start))]
 
 
 @dataclass(frozen=True)
@@ -154,7 +150,7 @@ class Offload(Move):
         return Cost(offloaded=sizes.output.nbytes)
 
 
-BARRIERS = SpMM | SendHalo | NeighbourReduce  # they read any of their input's rows
+BARRIERS = SpMM | Transfer | NeighbourReduce  # they read any of their input's rows
 
 
 def origin(op: Op) -> Op:
@@ -163,5 +159,6 @@ def origin(op: Op) -> Op:
 
 def makes_slabs(op: Op) -> bool:
     op = origin(op)
-    packs = (isinstance(op, Map) and op.packs) or (isinstance(op, SendHalo) and op.packed)
-    return packs or isinstance(op, PackedMatMul)
+    if isinstance(op, SendHalo | ToColumns):
+        return op.packed
+    return op.packs if isinstance(op, Map) else isinstance(op, PackedMatMul | SendNonZeros)

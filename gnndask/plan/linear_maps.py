@@ -3,7 +3,9 @@
 from gnndask.nn import ops
 from gnndask.nn.value import Value
 from gnndask.plan.constants import constant_values
+from gnndask.plan.masked_gradients import sends_less_before_product
 from gnndask.plan.program import Program, count_uses, merge_repeats, rewrite
+from gnndask.plan.request import Request, Rewrite
 
 
 def _dropped_features(value: Value) -> ops.Dropout | None:
@@ -15,8 +17,13 @@ def _dropped_features(value: Value) -> ops.Dropout | None:
     return None
 
 
-def aggregate_on_narrower_side(program: Program, hoist: bool, sparse_features: bool) -> Program:
-    """A · (x · W) = (A · x) · W. Aggregating a constant is free, so that beats being narrow."""
+def aggregate_on_narrower_side(
+    program: Program, request: Request, sparse_features: bool
+) -> Program:
+    """A · (x · W) = (A · x) · W. Aggregating a constant is free, so that beats being narrow.
+
+    Between workers, rows that are mostly zeros may count as the narrower.
+    """
 
     def aggregates_first(x: Value, width: int) -> bool:
         origin = x
@@ -25,7 +32,7 @@ def aggregate_on_narrower_side(program: Program, hoist: bool, sparse_features: b
         if sparse_features and _dropped_features(origin):
             return False
         # On a tie the map goes first: its gradient then needs only x, which is kept anyway.
-        return x in constants or x.width < width
+        return x in constants or x.width < width or sends_less_before_product(x, width, request)
 
     def rule(old: Value, value: Value) -> Value | None:
         if not old.inputs or old.inputs[0].op != value.inputs[0].op:
@@ -49,7 +56,7 @@ def aggregate_on_narrower_side(program: Program, hoist: bool, sparse_features: b
 
     while True:
         uses = count_uses(program)
-        constants = constant_values(program) if hoist else set()
+        constants = constant_values(program) if Rewrite.HOIST in request.rewrites else set()
         if (swapped := merge_repeats(rewrite(program, rule))) == program:
             return program
         program = swapped

@@ -1,12 +1,29 @@
 """Spell out the ops that have no kernel of their own."""
 
+from dataclasses import replace
+
 from gnndask.graph.edges import EdgeSet
+from gnndask.graph.halo import Route
 from gnndask.nn import ops
-from gnndask.nn.value import ALL_NODES, Nodes, Value
-from gnndask.plan.kernel_ops import DegreeScale, NeighbourReduce, Pack, SendHalo, SpMM
+from gnndask.nn.value import ALL_NODES, Value
+from gnndask.plan import schemes
+from gnndask.plan.kernel_ops import DegreeScale, NeighbourReduce, Pack, SpMM
 from gnndask.plan.layout import slab_shape
+from gnndask.plan.masked_gradients import MaskedAggregate, MaskedGradient
 from gnndask.plan.program import Program, merge_repeats, rewrite
-from gnndask.plan.request import Request
+from gnndask.plan.request import Request, Scheme
+from gnndask.plan.transfer_ops import (
+    JoinSlices,
+    SendHalo,
+    SendMasks,
+    SendNonZeros,
+    SplitSlices,
+    ToColumns,
+    ToRows,
+    nodes_within,
+    slice_width,
+    targets_of,
+)
 
 
 def slice_columns(program: Program) -> Program:
@@ -32,49 +49,96 @@ def lower(program: Program, request: Request) -> Program:
     def to_kernels(_: Value, value: Value) -> Value | None:
         match value.op:
             case ops.Aggregate() as op:
-                return _aggregate(op, value.inputs[0], request)
+                return _aggregate(op, value, request)
             case ops.OverEdges() as op:
                 return _reduce_neighbours(op, value, request)
             case ops.TimesNodes():
                 return value.inputs[0] * request.graph.nodes
-            case ops.AllReduce() if not request.several_workers:
+            case ops.AllReduce() if request.workers == 1:
                 return value.inputs[0]
         return None
 
     return merge_repeats(rewrite(rewrite(program, expand_batch_norm), to_kernels))
 
 
-def _aggregate(op: ops.Aggregate, x: Value, request: Request) -> Value:
+def _aggregate(op: ops.Aggregate, value: Value, request: Request) -> Value:
     """Lower an aggregation to `SpMM`s. Scaling rows before and after spares edge values."""
-    gcn = op.kind == "gcn"
-    if gcn or (op.kind == "mean" and op.transposed):
-        x = _scaled(x, gcn)
-    assert isinstance(x.rows, Nodes)
-    edges = EdgeSet(gcn, op.transposed and not request.graph.symmetric, x.rows.hops, op.rows.hops)
-    packed = Pack()(x)
-    several = request.several_workers
-    total = SpMM(rows=op.rows, width=x.width, edges=edges, unfinished=several)(packed)
-    if several:
+    gcn, x = op.kind == "gcn", value.inputs[0]
+    if isinstance(op, MaskedAggregate):
+        scheme = Scheme(1, "zeros", op.pieces)
+    else:
+        scheme = schemes.choose(schemes.edge_work(value), request)
+    transposed = op.transposed and not request.graph.symmetric
+    edges = EdgeSet(gcn, transposed, x.nodes.hops, op.rows.hops, scheme.group)
+    scaled = _scaled(x, gcn) if gcn or (op.kind == "mean" and op.transposed) else x
+    packed = _packed(scaled, scheme.group, request)
+    has_halo = scheme.group < request.workers
+    local = SpMM(rows=targets_of(edges), width=packed.width, edges=edges)
+    total = replace(local, unfinished=has_halo)(packed)
+    if has_halo:
+        route = Route(edges, "cover" if scheme.halo == "cover" else "rows", scheme.pieces)
+        if isinstance(op, MaskedGradient):
+            forward, kept = replace(edges.reversed(), transposed=False), value.inputs[1]
+            masks = SendMasks(replace(route, edges=forward))(
+                Pack()(_scaled(kept, gcn) if gcn else kept)
+            )
+            route = Route(forward, "return", scheme.pieces)
+            halo = SendNonZeros(route, schemes.density_of(kept))(packed, masks)
+        elif scheme.halo == "zeros":
+            halo = SendNonZeros(route, schemes.density_of(x))(packed, SendMasks(route)(packed))
+        else:
+            halo = SendHalo(route)(packed)
         # The halo is the first input, so it is sent before the local edges are summed.
-        finish = SpMM(
-            rows=op.rows, width=x.width, edges=edges, from_halo=True, epilogue=(ops.Add(),)
-        )
-        total = finish(SendHalo(edges)(packed), total)
+        finish = replace(local, route=route, compressed=scheme.halo == "zeros")
+        total = replace(finish, epilogue=(ops.Add(),))(halo, total)
+    total = _to_rows(total, (x.width,), scheme.group, request)
     return _scaled(total, gcn) if gcn or (op.kind == "mean" and not op.transposed) else total
 
 
 def _reduce_neighbours(op: ops.OverEdges, value: Value, request: Request) -> Value:
-    read, own = value.inputs[: op.through_edges], value.inputs[op.through_edges :]
+    group, _, pieces = schemes.choose(schemes.edge_work(value), request)
+    sections = op.sections(*value.inputs)
+    inputs = [_to_columns(source, group, request) for source in value.inputs]
+    read, own = inputs[: op.through_edges], inputs[op.through_edges :]
     if isinstance(op, ops.AttendSourceGradient):
-        read = read[0], ops.Join()(*read[1:])  # one cache line and one message for all three
-    assert isinstance(read[0].rows, Nodes)
+        read = [read[0], ops.Join()(*read[1:])]  # one cache line and one message for all three
     transposed = op.out_edges and not request.graph.symmetric
-    edges = EdgeSet(op.one_loop, transposed, read[0].rows.hops, op.rows.hops)
-    halos = [SendHalo(edges, packed=False)(rows) for rows in read if request.several_workers]
-    return NeighbourReduce(op, edges, value.width, len(read))(*halos, *read, *own)
+    edges = EdgeSet(op.one_loop, transposed, read[0].nodes.hops, op.rows.hops, group)
+    op = replace(op, rows=nodes_within(op.rows.hops, group))
+    if isinstance(op, ops.Attention):
+        op = replace(op, heads=op.heads // group)
+    route = Route(edges, "rows", pieces) if group < request.workers else None
+    halos = [SendHalo(route, packed=False)(rows) for rows in read] if route else []
+    reduce = NeighbourReduce(op, edges, sum(op.sections(*inputs)), len(read), route)
+    return _to_rows(reduce(*halos, *read, *own), sections, group, request)
+
+
+def _packed(x: Value, group: int, request: Request) -> Value:
+    """The slabs of a worker's rows of x, or of its slice of its group's rows."""
+    width = slice_width(x.width, group)
+    if group > 1 and slab_shape(request.device, width) == (1, width):
+        return ToColumns(group, _pieces(x, request), packed=True)(SplitSlices(group)(x))
+    return Pack()(_to_columns(x, group, request))
+
+
+def _to_columns(x: Value, group: int, request: Request) -> Value:
+    if group == 1:
+        return x
+    if x.op == JoinSlices(group, (x.width,)):  # it was made in columns
+        return x.inputs[0].inputs[0]
+    return ToColumns(group, _pieces(x, request))(SplitSlices(group)(x))
+
+
+def _to_rows(x: Value, sections: tuple[int, ...], group: int, request: Request) -> Value:
+    if group == 1:
+        return x
+    return JoinSlices(group, sections)(ToRows(group, _pieces(x, request))(x))
+
+
+def _pieces(x: Value, request: Request) -> int:
+    return schemes.slice_pieces(request.graph.count(x.nodes.hops), request)
 
 
 def _scaled(x: Value, gcn: bool) -> Value:
     scale = DegreeScale(gcn)()
-    assert isinstance(x.rows, Nodes)
-    return ops.Multiply()(x, scale if x.rows == ALL_NODES else ops.Take(x.rows)(scale))
+    return ops.Multiply()(x, scale if x.rows == ALL_NODES else ops.Take(x.nodes)(scale))

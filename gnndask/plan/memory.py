@@ -6,13 +6,21 @@ from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple, Protocol, TypeVar
 
-from gnndask.graph.edges import EdgeSet
+from gnndask.graph.halo import Route
 from gnndask.nn import ops
 from gnndask.nn.value import Nodes, Rows
-from gnndask.plan.kernel_ops import Fused, SendHalo, makes_slabs
+from gnndask.plan.kernel_ops import Fused, makes_slabs
 from gnndask.plan.layout import round_up, slab_shape
 from gnndask.plan.plan import Buffer, Phase, Plan, Stage, Step
 from gnndask.plan.request import Rewrite
+from gnndask.plan.transfer_ops import (
+    HaloTransfer,
+    SendMasks,
+    SliceTransfer,
+    SplitSlices,
+    ToRows,
+    Transfer,
+)
 
 ALIGNMENT = 256
 USUAL_WIDTH = 256  # what a backend's batches are sized for
@@ -36,7 +44,7 @@ class Extent:
     """The row counts, halo sizes and batch sizes of one worker."""
 
     cuts: Mapping[Nodes, tuple[int, ...]]  # for each set of nodes, where its partitions lie
-    halos: Mapping[EdgeSet, tuple[int, int]]  # rows sent, and rows received
+    halos: Mapping[Route, tuple[int, int]]  # rows sent, and rows received
     itemsize: int
     batching: Batching
     batches: Mapping[int | None, int]  # rows at a time, by node type
@@ -95,16 +103,20 @@ def shape_of(buffer: Buffer, plan: Plan, extent: Extent) -> tuple[int, ...]:
     if buffer.is_partial:
         batches = CPU_PIECE if buffer.storage == "piece" and plan.request.device == "cpu" else 1
         rows = min(rows, batches * extent.batch(buffer.rows))
-    if isinstance(op, SendHalo):
-        rows = sum(extent.halos[op.edges])
+    slabs, slab_width = slab_shape(plan.request.device, max(1, buffer.width))
+    if isinstance(op, SendMasks):  # with each slab's offset, and the masks of the worker's own rows
+        return 2 * sum(extent.halos[op.route]) + rows, slabs
+    if isinstance(op, SplitSlices | ToRows):
+        return op.group, rows, buffer.width
+    if isinstance(op, HaloTransfer):
+        rows = sum(extent.halos[op.route])
     if makes_slabs(op):
-        slabs, slab_width = slab_shape(plan.request.device, buffer.width)
         return slabs, rows, slab_width
-    return (1, rows, buffer.width) if isinstance(op, SendHalo) else (rows, buffer.width)
+    return (1, rows, buffer.width) if isinstance(op, HaloTransfer) else (rows, buffer.width)
 
 
 def itemsize_of(buffer: Buffer, extent: Extent) -> int:
-    return {"working": extent.itemsize, "float64": 8, "bfloat16": 2}[buffer.precision]
+    return {"working": extent.itemsize, "float64": 8, "bfloat16": 2, "int64": 8}[buffer.precision]
 
 
 def bytes_of(buffer: Buffer, plan: Plan, extent: Extent) -> int:
@@ -163,6 +175,9 @@ def lives_of(plan: Plan, extent: Extent) -> Lives:
                 batch[out] = Life(clock, last_step[out], nbytes)
             elif out.storage == "offloaded":
                 offloaded[out] = Life(time, last_stage[out], nbytes)
+            elif isinstance(step.op, Transfer):
+                early = isinstance(step.op, SliceTransfer)  # see `overlap.py`
+                stored[out] = Life(max(0, time - early), last_stage[out], nbytes)
             elif out not in plan.gradients:
                 stored[out] = Life(time, last_stage[out], nbytes)
                 dead = (
@@ -187,7 +202,7 @@ def lives_of(plan: Plan, extent: Extent) -> Lives:
 def _same_rows(source: Buffer, out: Buffer, plan: Plan, extent: Extent) -> bool:
     """Whether each row of `out` could be written over the same row of `source`."""
     shape = shape_of(out, plan, extent)
-    if makes_slabs(out.op) and not isinstance(out.op, SendHalo) and shape[::2] == (1, out.width):
+    if makes_slabs(out.op) and shape[::2] == (1, out.width):
         shape = shape[1:]
     return (
         source.storage == out.storage == "stored"
@@ -204,10 +219,14 @@ def _last_uses(plan: Plan) -> tuple[dict[Buffer, int], dict[Buffer, int]]:
     last_step: dict[Buffer, int] = {}
     made_in: dict[Buffer, Phase] = {}
     forever = set()
+    held: dict[Buffer, Buffer] = {}  # by transfers whose results have yet to be read
     steps = ((time, stage, step) for time, stage in enumerate(plan.stages) for step in stage.steps)
     for clock, (time, stage, step) in enumerate(steps):
         made_in[step.output] = stage.phase
-        for buffer in (*step.inputs, step.output):
+        released = [held.pop(source) for source in step.inputs if source in held]
+        if isinstance(step.op, Transfer) and step.op.holds_last_input:
+            held[step.output] = step.inputs[-1]
+        for buffer in (*step.inputs, *released, step.output):
             last_stage[buffer], last_step[buffer] = time, clock
             if made_in.get(buffer) is Phase.CONSTANTS is not stage.phase:
                 forever.add(buffer)

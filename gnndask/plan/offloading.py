@@ -14,17 +14,18 @@ from gnndask.plan.kernel_ops import (
     Move,
     NeighbourReduce,
     Offload,
-    SendHalo,
     SpMM,
     makes_slabs,
 )
 from gnndask.plan.layout import slab_shape
 from gnndask.plan.plan import Buffer, Plan, Stage, Step
+from gnndask.plan.transfer_ops import SliceTransfer, Transfer
 
 
 def can_be_offloaded(plan: Plan) -> list[Buffer]:
     """The buffers that may be offloaded. Not single columns, which kernels index by row."""
     held = {buffer for result, buffer in plan.results.items() if result.kind != "output"}
+    held |= {step.inputs[0] for step in plan.steps if isinstance(step.op, SliceTransfer)}
     return [
         buffer
         for buffer in plan.buffers
@@ -32,7 +33,7 @@ def can_be_offloaded(plan: Plan) -> list[Buffer]:
         and isinstance(buffer.rows, Nodes)
         and buffer.width > 1
         and buffer not in held
-        and not isinstance(buffer.op, SendHalo | Move)
+        and not isinstance(buffer.op, Transfer | Move)
         and not (makes_slabs(buffer.op) and slab_shape(plan.request.device, buffer.width)[0] > 1)
     ]
 
@@ -40,10 +41,10 @@ def can_be_offloaded(plan: Plan) -> list[Buffer]:
 def read_whole(step: Step) -> int:
     """How many of the step's first inputs it reads at any row."""
     match step.op:
-        case SpMM() | SendHalo() | ops.FeatureMatMul(transposed=True):
+        case SpMM() | Transfer() | ops.FeatureMatMul(transposed=True):
             return 1
-        case NeighbourReduce(matrices=matrices):
-            return matrices * (1 + isinstance(step.inputs[0].op, SendHalo))
+        case NeighbourReduce(matrices=matrices, route=route):
+            return matrices * (1 + bool(route))
     return 0
 
 

@@ -7,11 +7,13 @@ from functools import cached_property
 from typing import Literal
 
 from gnndask.graph.edges import EdgeSet
+from gnndask.graph.halo import Route
 from gnndask.nn.value import Op, Rows
 from gnndask.plan.kernel_ops import BARRIERS, NeighbourReduce, SpMM
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.plan.program import Result
 from gnndask.plan.request import Request
+from gnndask.plan.transfer_ops import HaloTransfer, Transfer
 
 
 class Phase(Enum):
@@ -37,7 +39,7 @@ class Buffer:
     width: int
     storage: Storage
     op: Op  # what makes it
-    precision: Literal["working", "float64", "bfloat16"] = "working"
+    precision: Literal["working", "float64", "bfloat16", "int64"] = "working"
 
     @property
     def is_partial(self) -> bool:
@@ -70,6 +72,10 @@ class Stage:
     @property
     def barrier(self) -> Step | None:
         return next((step for step in self.steps if isinstance(step.op, BARRIERS)), None)
+
+    @property
+    def transfer(self) -> Step | None:
+        return next((step for step in self.steps if isinstance(step.op, Transfer)), None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +111,17 @@ class Plan:
     def edge_sets(self) -> list[EdgeSet]:
         ops = (step.op for step in self.steps)
         return list(dict.fromkeys(op.edges for op in ops if isinstance(op, SpMM | NeighbourReduce)))
+
+    @property
+    def routes(self) -> list[Route]:
+        """Each return route comes after the route that it transposes."""
+        ops = (step.op for step in self.steps)
+        return list(dict.fromkeys(op.route for op in ops if isinstance(op, HaloTransfer)))
+
+    @property
+    def groups(self) -> set[int]:
+        """The sizes of the groups of workers that divide columns."""
+        return {edge_set.group for edge_set in self.edge_sets} - {1}
 
     @property
     def buffers(self) -> list[Buffer]:

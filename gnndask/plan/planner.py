@@ -12,6 +12,7 @@ from gnndask.plan.fuse import fuse
 from gnndask.plan.horizontal_fusion import join_edge_ops
 from gnndask.plan.kernel_ops import BARRIERS, makes_slabs
 from gnndask.plan.lower import lower, slice_columns
+from gnndask.plan.masked_gradients import mask_gradients
 from gnndask.plan.packed_products import pack_in_products
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.plan.plan import Buffer, Phase, Plan, Stage, Step
@@ -23,6 +24,7 @@ from gnndask.plan.restrict import restrict_rows
 from gnndask.plan.schedule import schedule, swept_rows
 from gnndask.plan.simplify import simplify
 from gnndask.plan.skipped_results import skip_masked_results
+from gnndask.plan.transfer_ops import SendMasks
 
 # Which forward values to compute again, given the program and its hoisted values.
 RecomputePolicy = Callable[[Program, set[Value]], set[Value]]
@@ -72,18 +74,19 @@ def _optimise(program: Program, request: Request, ensemble: bool) -> Program:
     sparse = graph.sparse_features and Rewrite.SPARSE in on
     program = tidy(program)
     if Rewrite.NARROW in on:
-        program = linear_maps.aggregate_on_narrower_side(program, Rewrite.HOIST in on, sparse)
+        program = linear_maps.aggregate_on_narrower_side(program, request, sparse)
     if sparse:
         program = linear_maps.multiply_sparse_features(program)
 
     def constants(program: Program) -> set[Value]:
         return constant_values(program) if Rewrite.HOIST in on else set()
 
+    if results_of(program, "loss") and Rewrite.RESTRICT in on:
+        subsets = len(graph.subset_sizes)
+        program = restrict_rows(program, subsets, constants(program), not request.probe)
+    program = merge_repeats(mask_gradients(program, request))
     if results_of(program, "loss"):
-        if Rewrite.RESTRICT in on:
-            subsets = len(graph.subset_sizes)
-            program = restrict_rows(program, subsets, constants(program), not request.probe)
-        program = tidy(passes.differentiate(merge_repeats(program), request))
+        program = tidy(passes.differentiate(program, request))
     if ensemble and Rewrite.HORIZONTAL_FUSION in on:
         program = tidy(join_edge_ops(program, constants(program)))
     return lower(tidy(slice_columns(program)) if request.sliced else program, request)
@@ -136,4 +139,6 @@ def _buffer(value: Value, stays_in_sweep: bool) -> Buffer:
         buffer.storage = "batch"
     if isinstance(op, ops.AllReduce) or (isinstance(op, ops.ColumnSums) and len(value.inputs) == 2):
         buffer.precision = "float64"
+    elif isinstance(op, SendMasks):
+        buffer.precision = "int64"
     return buffer

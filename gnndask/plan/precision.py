@@ -6,11 +6,19 @@ from dataclasses import replace
 
 from gnndask.nn import ops
 from gnndask.nn.value import Nodes
-from gnndask.plan.kernel_ops import Fused, Map, NeighbourReduce, PackedMatMul, SendHalo, SpMM
+from gnndask.plan.kernel_ops import Fused, Map, NeighbourReduce, PackedMatMul, SpMM
 from gnndask.plan.plan import Buffer, Phase, Stage, Step
+from gnndask.plan.transfer_ops import (
+    SendHalo,
+    SliceTransfer,
+    SplitSlices,
+    ToColumns,
+    ToRows,
+    Transfer,
+)
 
 _PRODUCTS = ops.MatMul | ops.WeightGradient
-_ROUNDING = Fused | ops.Join | ops.RowWise  # on a GPU
+_ROUNDING = Fused | SplitSlices | ops.Join | ops.RowWise  # on a GPU
 
 
 def store_in_bfloat16(stages: list[Stage], results: Iterable[Buffer]) -> list[Stage]:
@@ -19,9 +27,13 @@ def store_in_bfloat16(stages: list[Stage], results: Iterable[Buffer]) -> list[St
     exact = _exact(steps, results)
     for step in steps:
         rows = step.output
-        if isinstance(step.op, SendHalo):
+        if isinstance(step.op, SendHalo | SliceTransfer):
             rows.precision = step.inputs[0].precision
-        elif isinstance(step.op, Fused) and rows.storage == "stored" and _may_round(rows, exact):
+        elif (
+            isinstance(step.op, Fused | SplitSlices)
+            and rows.storage == "stored"
+            and _may_round(rows, exact)
+        ):
             rows.precision = "bfloat16"
     return [_with_widening(stage) for stage in stages]
 
@@ -47,7 +59,7 @@ def multiply_in_bfloat16(stages: list[Stage], results: Iterable[Buffer]) -> list
 
     for step in steps:
         rows = step.output
-        if isinstance(step.op, SendHalo):
+        if isinstance(step.op, SendHalo | SliceTransfer):
             rows.precision = step.inputs[0].precision
         elif isinstance(step.op, ops.MatMul) and _may_round(rows, exact):
             later = (each.output for each in readers[rows] if isinstance(each.op, _ROUNDING))
@@ -61,8 +73,10 @@ def multiply_in_bfloat16(stages: list[Stage], results: Iterable[Buffer]) -> list
 
 def _exact(steps: list[Step], results: Iterable[Buffer]) -> set[Buffer]:
     exact = set(results)
-    for step in steps:
-        if isinstance(step.op, ops.Loss | ops.FeatureMatMul | NeighbourReduce):
+    for step in reversed(steps):
+        # Sums are not rounded before their epilogue, so that no layout rounds more than another.
+        reads_exactly = isinstance(step.op, ops.Loss | ops.FeatureMatMul | NeighbourReduce | ToRows)
+        if reads_exactly or (isinstance(step.op, SplitSlices | ToColumns) and step.output in exact):
             exact.update(step.inputs)
         if isinstance(step.op, SpMM) and step.op.unfinished:
             exact.add(step.output)
@@ -110,7 +124,7 @@ def _with_widening(stage: Stage) -> Stage:
     steps: list[Step] = []
     widened: dict[Buffer, Buffer] = {}
     for step in stage.steps:
-        if not isinstance(step.op, Fused | SendHalo):
+        if not isinstance(step.op, Fused | Transfer | SplitSlices):
             for source in step.inputs:
                 if source.precision == "bfloat16" and source not in widened:
                     copy = Map(rows=source.rows, width=source.width)

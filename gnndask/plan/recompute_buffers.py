@@ -9,6 +9,7 @@ from gnndask.nn.value import Nodes, Op, Rows
 from gnndask.plan.kernel_ops import Fused, Map, makes_slabs
 from gnndask.plan.offloading import read_whole
 from gnndask.plan.plan import Buffer, Plan, Stage, Step, Storage
+from gnndask.plan.transfer_ops import JoinSlices
 
 
 def can_be_recomputed(plan: Plan) -> dict[Buffer, set[Buffer]]:
@@ -48,10 +49,10 @@ def _are_among(rows: Rows, others: Rows) -> bool:
 
 
 def _tied_to_their_rows(plan: Plan) -> set[Buffer]:
-    """What follows from a product of sparse features, whose rows cannot be picked."""
+    """What follows from a product of sparse features or from slices: its rows can't be picked."""
     tied: set[Buffer] = set()
     for step in (step for stage in plan.stages if not stage.barrier for step in stage.steps):
-        if isinstance(step.op, ops.FeatureMatMul) or not tied.isdisjoint(step.inputs):
+        if isinstance(step.op, ops.FeatureMatMul | JoinSlices) or not tied.isdisjoint(step.inputs):
             tied.add(step.output)
     return tied
 

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from enum import Flag, auto
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.sparse import issparse
 
+from gnndask.graph.cut_sizes import CutSizes, sample_cut_sizes
 from gnndask.graph.graph import TRAIN, Graph
 from gnndask.graph.kinds import TaskName
 from gnndask.graph.reach import subset_sizes
@@ -31,7 +32,18 @@ class Rewrite(Flag):
 
 Precision = Literal["float32", "tf32", "bfloat16"]
 
+Layout = Literal["auto", "rows", "columns"]
+HaloKind = Literal["rows", "cover", "zeros"]
+
 ALL_REWRITES = ~Rewrite(0)
+
+
+class Scheme(NamedTuple):
+    """How the workers share one op over edges; see docs/scaling.md."""
+
+    group: int = 1  # so many consecutive workers pool their nodes, and divide the columns
+    halo: HaloKind = "rows"  # what travels between groups
+    pieces: int = 1
 
 
 @dataclass(frozen=True)
@@ -44,13 +56,19 @@ class GraphFacts:
     symmetric: bool
     sparse_features: bool
     task: TaskName = "classes"
+    cut_sizes: tuple[CutSizes, ...] = ()  # for each of those subsets, and last for all nodes
 
     @classmethod
     def of(cls, graph: Graph, split: int, hops: np.ndarray) -> "GraphFacts":
         training_nodes = int(np.count_nonzero(graph.splits[:][:, split] == TRAIN))
         sparse = issparse(graph.features[:0])
         sizes = subset_sizes(hops)
-        return cls(graph.nodes, training_nodes, sizes, graph.symmetric, sparse, graph.task)
+        cuts = sample_cut_sizes(graph, hops, len(sizes))
+        return cls(graph.nodes, training_nodes, sizes, graph.symmetric, sparse, graph.task, cuts)
+
+    def count(self, hops: int | None) -> int:
+        """The nodes within so many hops of a training node, or all of them."""
+        return self.nodes if hops is None else self.subset_sizes[hops]
 
 
 @dataclass(frozen=True)
@@ -73,6 +91,9 @@ class Request:
     recompute_all: bool = False  # keep no forward value for the backward pass
     type_batches: tuple[tuple[int, int], ...] = ()  # node types, and their rows per batch
     sliced: bool = False  # aggregate a slab of columns at a time, each in a buffer of its own
-    several_workers: bool = False
+    workers: int = 1
+    layout: Layout = "auto"
+    most_shared_edges: int = 1 << 29  # that a worker holds for its group, in the layout "auto"
+    scheme: Scheme | None = None  # in place of the planner's choice, wherever an op allows it
     precision: Precision = "float32"
     rewrites: Rewrite = ALL_REWRITES

@@ -1,8 +1,8 @@
 """Runs the phases of a plan on one worker: each stage over all its partitions, then the next."""
 
-from collections.abc import Callable
-from functools import partial
-from itertools import groupby, pairwise
+from collections.abc import Callable, Iterable
+from functools import cache, partial
+from itertools import accumulate, groupby, pairwise
 
 import numpy as np
 
@@ -10,18 +10,19 @@ from gnndask.backends.protocol import Array
 from gnndask.graph.shard import release_pages
 from gnndask.nn import ops
 from gnndask.nn.value import Nodes
-from gnndask.plan.kernel_ops import Fetch, SendHalo
-from gnndask.plan.plan import Buffer, Phase, Stage, Step
+from gnndask.plan.kernel_ops import Fetch
+from gnndask.plan.overlap import Compute, Event, Send, interleave
+from gnndask.plan.plan import Buffer, Phase, Stage
 from gnndask.plan.program import Result
 from gnndask.runtime.communicator import all_reduce_on_device
 from gnndask.runtime.exchange import Exchange
-from gnndask.runtime.halo import Halo, fetch_input_rows
 from gnndask.runtime.job import Job
 from gnndask.runtime.launches import BatchCall
 from gnndask.runtime.meter import Meter
 from gnndask.runtime.operands import StepOperands
 from gnndask.runtime.readings import Readings
 from gnndask.runtime.sweep import Sweep
+from gnndask.runtime.transfers import Transfer, fetch_input_rows, open_transfer
 from gnndask.runtime.workspace import Workspace
 
 Action = Callable[[Exchange], object]
@@ -37,19 +38,20 @@ class Executor:
         self.space, self.plan, self.backend = space, space.plan, space.backend
         self.meter = Meter(self.backend, len(space.local_graph.partitions))
         self.readings = Readings(job, space)
-        self._halos: dict[Buffer, Halo] = {}
-        self._actions: dict[Phase, list[Action]] = {phase: [] for phase in Phase}
-        following = dict(pairwise(self.plan.stages))
-        for (phase, small), stages in groupby(self.plan.stages, lambda s: (s.phase, _is_small(s))):
-            actions = self._actions[phase]
-            if small:
-                actions.append(self._bind_small(list(stages)))
-                continue
-            for stage in stages:
-                after = following.get(stage)
-                if stage.barrier and after and any(isinstance(s.op, Fetch) for s in after.steps):
-                    actions.append(partial(_expect, self.space, after))
-                actions.append(self._bind(stage))
+        self._transfers: dict[Buffer, Transfer] = {}
+        for step in filter(None, (stage.transfer for stage in self.plan.stages)):
+            self._transfers[step.output] = open_transfer(step, space, self._transfers)
+        self._calls: dict[Stage, BatchCall] = {}
+        self._readers = cache(space.local_graph.readers)
+        self._following = dict(pairwise(self.plan.stages))
+        self._actions: dict[Phase, list[Action]] = {}
+        for phase in Phase:
+            stages = [stage for stage in self.plan.stages if stage.phase is phase]
+            events = interleave(stages, space.extent, space.local_graph.pieces)
+            actions = self._actions[phase] = []
+            for small, run in groupby(events, _is_small):
+                each = list(run)
+                actions += [self._bind_small(each)] if small else map(self._bind, each)
         self._actions[Phase.CONSTANTS].insert(0, partial(fetch_input_rows, space))
 
     def run(self, phase: Phase, exchange: Exchange) -> None:
@@ -70,31 +72,43 @@ class Executor:
     def result(self, result: Result) -> Array:
         return self.space.array(self.plan.results[result])
 
-    def _bind(self, stage: Stage) -> Action:
-        """A stage's action. None holds `self`: the cycle would keep a finished run's memory."""
-        step, space, meter = stage.barrier or stage.steps[0], self.space, self.meter
-        if isinstance(step.op, SendHalo):
-            return self._bind_send(step)
-        if isinstance(step.op, ops.AllReduce):
-            share, total = space.array(step.inputs[0]), space.array(step.output)
-            return lambda exchange: all_reduce_on_device(
-                space.backend, meter, exchange, share, total
-            )
-        if stage.barrier:
-            return self._bind_over_edges(stage, step)
-        return self._each_partition(stage, Sweep(stage, space, self.readings.on_device).run)
-
-    def _bind_small(self, stages: list[Stage]) -> Action:
-        """One action for consecutive small stages, so that the backend can merge launches."""
+    def _bind(self, event: Event) -> Action:
+        """An event's action. None holds `self`: the cycle would keep a finished run's memory."""
         space, meter = self.space, self.meter
+        if isinstance(event, Compute):
+            step = event.stage.steps[0]
+            if isinstance(step.op, ops.AllReduce):
+                share, total = space.array(step.inputs[0]), space.array(step.output)
+                return lambda exchange: all_reduce_on_device(
+                    space.backend, meter, exchange, share, total
+                )
+            return self._bind_rows(event)
+        transfer, piece = self._transfers[event.step.output], event.piece
+        readers = partial(self._readers, event.step)
+
+        def send(exchange: Exchange) -> None:
+            meter.start()
+            transfer.send(piece, exchange)
+
+        def wait(_: Exchange) -> None:
+            with meter.waiting():
+                nbytes = transfer.wait(piece)
+            meter.halo_bytes += shared_out(nbytes, readers()[piece].tolist())
+
+        return send if isinstance(event, Send) else wait
+
+    def _bind_small(self, events: Iterable[Event]) -> Action:
+        """One action for consecutive small stages, so that the backend can merge launches."""
+        meter = self.meter
         sweeps = [
-            (Sweep(stage, space, self.readings.on_device), space.extent.count(stage.rows))
-            for stage in stages
+            partial(self._call(event.stage), 0, event.stop, 0)
+            for event in events
+            if isinstance(event, Compute)
         ]
 
         def run_all() -> None:
-            for sweep, rows in sweeps:
-                sweep.run(0, rows, 0)
+            for sweep in sweeps:
+                sweep()
 
         replay = self.backend.record(run_all)
 
@@ -104,66 +118,60 @@ class Executor:
 
         return run_whole
 
-    def _each_partition(self, stage: Stage, run: BatchCall) -> Action:
-        assert isinstance(stage.rows, Nodes)
-        meter, cuts = self.meter, self.space.extent.cuts[stage.rows]
-        replays: list[Callable[[], object]] = [
-            partial(run, start, stop, partition)
-            for partition, (start, stop) in enumerate(pairwise(cuts))
-        ]
-        if len(stage.steps) * cuts[-1] // self.space.extent.batch(stage.rows) <= MOST_RECORDED:
-            replays = list(map(self.backend.record, replays))
+    def _bind_rows(self, event: Compute) -> Action:
+        stage, start, stop, partition = event
+        meter, extent, offloader = self.meter, self.space.extent, self.space.offloader
+        after = self._following.get(stage) if stage.barrier and stage not in self._calls else None
+        prefetched = after if after and any(isinstance(s.op, Fetch) for s in after.steps) else None
+        replay: Callable[[], object] = partial(self._call(stage), start, stop, partition)
+        if len(stage.steps) * extent.count(stage.rows) // extent.batch(stage.rows) <= MOST_RECORDED:
+            replay = self.backend.record(replay)
 
-        def run_all(_: Exchange) -> None:
-            for partition, replay in enumerate(replays):
-                meter.start(partition)
-                replay()
+        def run(_: Exchange) -> None:
+            if prefetched:
+                offloader.expect(prefetched)
+            meter.start(partition)
+            replay()
 
-        return run_all
+        return run
 
-    def _bind_send(self, step: Step) -> Action:
-        halo = self._halos[step.output] = Halo(step, self.space)
-        meter = self.meter
+    def _call(self, stage: Stage) -> BatchCall:
+        if stage not in self._calls:
+            space, sums = self.space, self.readings.on_device
+            over_edges = stage.barrier is not None
+            self._calls[stage] = (
+                self._over_edges(stage) if over_edges else Sweep(stage, space, sums).run
+            )
+        return self._calls[stage]
 
-        def send(exchange: Exchange) -> None:
-            meter.start()
-            halo.send(exchange)
-            meter.halo_bytes += halo.bytes_by_partition()
-
-        return send
-
-    def _bind_over_edges(self, stage: Stage, step: Step) -> Action:
-        """The action of a stage over edges: by partition, or in pieces if rows are offloaded."""
-        space, meter = self.space, self.meter
-        halos = [self._halos[source] for source in step.inputs if source in self._halos]
+    def _over_edges(self, stage: Stage) -> BatchCall:
+        """A stage over edges takes its rows at once, or a few at a time if they are offloaded."""
+        space = self.space
         calls = [
             space.bind(launch, stage.rows)
             for each in stage.steps
-            for launch in each.op.launches(StepOperands(each, space, self._halos))
+            for launch in each.op.launches(StepOperands(each, space, self._transfers))
         ]
-        pieces = (each.output for each in stage.steps if each.output.is_partial)
-        piece = next((len(space.array(each)) for each in pieces), space.extent.count(stage.rows))
+        windows = (each.output for each in stage.steps if each.output.is_partial)
+        most = next((len(space.array(each)) for each in windows), space.extent.count(stage.rows))
 
         def run(start: int, stop: int, _: int) -> None:
-            for first in range(start, stop, max(1, piece)):
+            for first in range(start, stop, max(1, most)):
                 for call in calls:
-                    call(first, min(first + piece, stop), 0)
+                    call(first, min(first + most, stop), 0)
 
-        each_partition = self._each_partition(stage, run)
-
-        def wait_and_run(exchange: Exchange) -> None:
-            with meter.waiting():
-                for halo in halos:
-                    halo.wait()
-            each_partition(exchange)
-
-        return wait_and_run if halos else each_partition
+        return run
 
 
-def _is_small(stage: Stage) -> bool:
-    """Whether a stage computes on a matrix that is whole on each worker, such as a weight."""
+def shared_out(total: int, weights: list[int]) -> np.ndarray:
+    """Whole numbers in proportion to the weights, which add up to the total unless all are zero."""
+    whole = sum(weights) or 1
+    return np.diff([total * part // whole for part in accumulate(weights, initial=0)])
+
+
+def _is_small(event: Event) -> bool:
+    """Whether it computes on a matrix that is whole on each worker, such as a weight."""
+    if not isinstance(event, Compute):
+        return False
+    stage = event.stage
     return not (isinstance(stage.rows, Nodes) or isinstance(stage.steps[0].op, ops.AllReduce))
-
-
-def _expect(space: Workspace, stage: Stage, _: Exchange) -> None:
-    space.offloader.expect(stage)

@@ -74,7 +74,7 @@ def footprint(job: Job, plan: Plan, local_graph: LocalGraph, backend: Backend) -
         )
         early = min(memory.stored_bytes, made)
         moments = [Footprint(early, held, edges, other), replace(moments[0], features=0)]
-    moments.append(Footprint(0, 0, edges + _mapped_edge_bytes(shard), other))
+    moments.append(Footprint(0, 0, edges + _mapped_edge_bytes(shard, plan), other))
     return max(moments, key=lambda moment: moment.total)
 
 
@@ -91,20 +91,15 @@ def unmapped_feature_bytes(shard: Shard) -> int:
 
 
 def _edge_bytes(local_graph: LocalGraph, backend: Backend) -> int:
-    lists = [part for edges in local_graph.edges.values() for part in (edges.local, edges.remote)]
     held = sum(
         backend.edge_bytes(len(part.offsets) - 1, len(part.neighbours), part.weights is not None)
-        for part in lists
+        for part in local_graph.adjacencies
     )
-    halos = sum(
-        rows.nbytes
-        for each in local_graph.edges.values()
-        for rows in (*each.sends, each.first_readers)
-    )
-    return held + halos or local_graph.shard.incoming.neighbours.nbytes
+    return held or local_graph.shard.own_edges.incoming.neighbours.nbytes
 
 
-def _mapped_edge_bytes(shard: Shard) -> int:
+def _mapped_edge_bytes(shard: Shard, plan: Plan) -> int:
     """The bytes of the store that are mapped while the edges are selected."""
-    arrays = [array for side in {shard.incoming, shard.outgoing} for array in vars(side).values()]
+    block = shard.edges if plan.groups else shard.own_edges
+    arrays = [array for side in block.sides for array in vars(side).values()]
     return sum(array.nbytes for array in arrays if mapping_of(array) is not None)

@@ -20,6 +20,8 @@ from gnndask.plan.plan import Plan
 from gnndask.plan.planner import make_plan
 from gnndask.plan.request import Request
 
+BUDGET_PER_SHARED_EDGE = 32  # bytes; an edge takes 4 in the store, and 4 in each set that has it
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -75,7 +77,11 @@ class Job:
     start: Mapping[str, np.ndarray] = field(default_factory=dict)  # in place of random weights
 
     def plan(self, workers: int) -> Plan:
-        return make_plan(self.network, replace(self.request, several_workers=workers > 1))
+        request = replace(self.request, workers=workers)
+        if self.memory_budget is not None:
+            edges = min(request.most_shared_edges, self.memory_budget // BUDGET_PER_SHARED_EDGE)
+            request = replace(request, most_shared_edges=edges)
+        return make_plan(self.network, request)
 
     @property
     def ranked_classes(self) -> Sequence[int]:

@@ -1,17 +1,27 @@
 """One worker's part of the graph, in the forms that a plan reads."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from gnndask.graph.edges import EdgeSet, ShardEdges, check_neighbours, degrees, select_edges, within
-from gnndask.graph.partition import Partitioning
-from gnndask.graph.shard import Shard, blocks_of, release_pages
+from gnndask.graph.edges import EdgeSet, check_neighbours, degrees, select_edges, within
+from gnndask.graph.graph import Adjacency
+from gnndask.graph.halo import Halo, HaloBuilder, Piece, Route
+from gnndask.graph.partition import Partitioning, even_cuts
+from gnndask.graph.shard import EdgeBlock, Shard, blocks_of, release_pages
 from gnndask.nn import ops
 from gnndask.nn.value import ALL_NODES, Nodes
 from gnndask.plan.memory import Batching, Extent, batch_sizes
-from gnndask.plan.plan import Plan
+from gnndask.plan.plan import Plan, Step
+from gnndask.plan.transfer_ops import (
+    GroupNodes,
+    HaloTransfer,
+    SliceTransfer,
+    sources_of,
+    targets_of,
+)
 
 
 class LocalGraph:
@@ -20,42 +30,96 @@ class LocalGraph:
     def __init__(
         self, plan: Plan, shard: Shard, hops: np.ndarray, partitioning: Partitioning, worker: int
     ) -> None:
-        self.shard = shard
+        self.shard, self.worker = shard, worker
         self.partitions = partitioning.partitions_of(worker)
+        self._hops, self._partitioning = hops, partitioning
+        self._edge_sets, self._routes = plan.edge_sets, plan.routes
+        self.members: dict[Nodes, np.ndarray] = {}  # counted from the worker's or its group's first
+        self.cuts: dict[Nodes, tuple[int, ...]] = {}
         cuts = np.array(partitioning.cuts_of(worker))
-        subsets = {buffer.rows for buffer in plan.buffers} | {ALL_NODES}
-        self.members = {
-            rows: _members(rows, hops[cuts[0] : cuts[-1]], shard.types)
-            for rows in subsets
-            if isinstance(rows, Nodes)
-        }
-        self.cuts = {
-            rows: tuple(np.searchsorted(members, cuts - cuts[0]).tolist())
-            for rows, members in self.members.items()
-        }
-        self._hops, self._bounds, self._worker = hops, partitioning.bounds, worker
-        self._edge_sets = plan.edge_sets
-        self.edges: dict[EdgeSet, ShardEdges] = {}
+        for rows in {buffer.rows for buffer in plan.buffers} | {ALL_NODES}:
+            if isinstance(rows, GroupNodes):  # no partition owns them, so each gets as many
+                nodes = slice(*partitioning.nodes_of(worker, rows.group))
+                members = self.members[rows] = _members(rows, hops[nodes], None)
+                self.cuts[rows] = even_cuts(len(members), len(self.partitions))
+            elif isinstance(rows, Nodes):
+                members = self.members[rows] = _members(rows, hops[cuts[0] : cuts[-1]], shard.types)
+                self.cuts[rows] = tuple(np.searchsorted(members, cuts - cuts[0]).tolist())
+        self.edges: dict[EdgeSet, Adjacency] = {}  # the local ones
+        self.halos: dict[Route, Halo] = {}
 
     def select_edges(self) -> None:
         """Select the plan's edge sets. Not in `__init__`, so that a budget can refuse first."""
-        sides = {self.shard.incoming, self.shard.outgoing}
-        for side in sides:
-            check_neighbours(side.neighbours, len(self._hops))
+        hops, bounds = self._hops, self._partitioning.bounds
+        for group in {edge_set.group for edge_set in self._edge_sets}:
+            for side in self._block(group).sides:
+                check_neighbours(side.neighbours, len(hops))
         for edge_set in self._edge_sets:
-            self.edges[edge_set] = select_edges(
-                self.shard, edge_set, self._hops, self._bounds, self._worker
-            )
-        for side in sides:
+            block = self._block(edge_set.group)
+            self.edges[edge_set], cut = select_edges(block, edge_set, hops)
+            for route in self._routes:
+                if route.edges == edge_set and route.kind != "return":
+                    self.halos[route] = HaloBuilder(
+                        block, cut, hops, bounds, self.worker, route
+                    ).build()
+        for route in self._routes:
+            if route.kind == "return":
+                forward = self.halos[Route(route.edges, "rows", route.pieces)]
+                self.halos[route] = forward.returned(len(self.members[sources_of(route.edges)]))
+        for side in self.shard.edges.sides:
             release_pages(side.neighbours)
+
+    def has_selected(self, plan: Plan) -> bool:
+        """Whether it holds just the edges that the plan reads."""
+        return (self.edges.keys(), self.halos.keys()) == (set(plan.edge_sets), set(plan.routes))
+
+    @property
+    def adjacencies(self) -> list[Adjacency]:
+        """All the lists of edges that it has selected."""
+        halos = self.halos.values()
+        return [*self.edges.values(), *(h.incoming for h in halos), *(h.outgoing for h in halos)]
 
     def extent(self, plan: Plan, batching: Batching, itemsize: int) -> Extent:
         """This worker's sizes for a plan. Halos count as empty until edges are selected."""
-        halos = dict.fromkeys(self._edge_sets, (0, 0)) | {
-            edge_set: (sum(map(len, edges.sends)), int(edges.halo_counts.sum()))
-            for edge_set, edges in self.edges.items()
-        }
+        halos = dict.fromkeys(self._routes, (0, 0))
+        halos |= {route: (halo.sent, halo.received) for route, halo in self.halos.items()}
         return Extent(self.cuts, halos, itemsize, batching, batch_sizes(plan, batching))
+
+    def pieces(self, step: Step) -> Sequence[Piece]:
+        """The pieces of a step that is a transfer."""
+        op, rows = step.op, step.output.rows
+        if isinstance(op, HaloTransfer):
+            return self.halos[op.route].pieces
+        assert isinstance(op, SliceTransfer) and isinstance(rows, Nodes)
+        return op.cut_into_pieces(self.group_counts(rows.hops, op.group), self.worker)
+
+    def group_counts(self, hops: int | None, group: int) -> list[int]:
+        """For each worker of this one's group, its nodes within so many hops."""
+        first = self.worker - self.worker % group
+        spans = pairwise(self._partitioning.bounds[first : first + group + 1])
+        return [int(np.count_nonzero(within(self._hops[a:b], hops))) for a, b in spans]
+
+    def readers(self, step: Step) -> np.ndarray:
+        """The weights by which a transfer's bytes count for partitions, as [pieces, partitions]."""
+        if isinstance(step.op, HaloTransfer):
+            return self.readers_of_halo(step.op.route)
+        assert isinstance(step.output.rows, Nodes)
+        return np.tile(np.diff(self.cuts[step.output.rows]).clip(1), (len(self.pieces(step)), 1))
+
+    def readers_of_halo(self, route: Route) -> np.ndarray:
+        """How many rows of each piece each partition is the first to read."""
+        pieces, first = self.halos[route].pieces, self.halos[route].first_readers()
+        cuts = self.cuts[(sources_of if route.kind == "return" else targets_of)(route.edges)]
+        counts = np.zeros((len(pieces), len(self.partitions)), np.int64)
+        for number, piece in enumerate(pieces):
+            for part in piece.received.values():
+                counts[number] += np.diff(np.searchsorted(np.sort(first[part]), cuts))
+        return counts
+
+    def node_array(self, name: str, rows: Nodes) -> np.ndarray:
+        """Some nodes' rows of one of the shard's arrays."""
+        holder = self._block(rows.group) if isinstance(rows, GroupNodes) else self.shard
+        return getattr(holder, name)[self.members[rows]]
 
     def positions(self, rows: Nodes, among: Nodes) -> np.ndarray:
         """Where each node of one set is in another, or −1."""
@@ -85,14 +149,12 @@ class LocalGraph:
             yield rows, block.toarray() if isinstance(block, csr_array) else block
 
     def degree_scale(self, gcn: bool) -> np.ndarray:
-        total = degrees(self.shard, gcn)
+        total = degrees(self.shard.own_edges, gcn)
         scale = np.power(total, -0.5 if gcn else -1.0, where=total > 0, out=np.zeros_like(total))
         return scale[:, None]
 
-    def halo_rows_by_partition(self, edge_set: EdgeSet) -> np.ndarray:
-        """How many halo rows each partition is the first to read."""
-        cuts = self.cuts[Nodes(edge_set.target_hops)]
-        return np.diff(np.searchsorted(np.sort(self.edges[edge_set].first_readers), cuts))
+    def _block(self, group: int) -> EdgeBlock:
+        return self.shard.edges.part(*self._partitioning.nodes_of(self.worker, group))
 
 
 def _members(rows: Nodes, hops: np.ndarray, types: np.ndarray | None) -> np.ndarray:

@@ -32,7 +32,7 @@ class LogitScores:
         outputs = [plan.results[Result("output", name)] for name in plan.request.outputs]
         self._at_hand = bool(self._scorer) and all(rows.storage != "offloaded" for rows in outputs)
         self._metric, self._ranked = METRICS[job.schedule.metric], job.ranked_classes
-        known = self._metric.name in RANKED_ON_DEVICE and not plan.request.several_workers
+        known = self._metric.name in RANKED_ON_DEVICE and plan.request.workers == 1
         self._ranks = self._at_hand and known
         given = executor, job, self._ranks, self._missed and self._at_hand
         self.start = backend.record(partial(_add_on_device, *given))

@@ -21,6 +21,7 @@ from gnndask.runtime.offloader import fetched_at_once
 from gnndask.sizes import size_text
 
 WOBBLE = 16 << 20  # how much a process's size may differ from one start to the next
+SELECTION_COPIES = 3  # of a worker's edges, that are held while an edge set is being selected
 
 
 class DoesNotFit(InputError):
@@ -63,8 +64,16 @@ class MemoryBudget:
 
     def refuse_huge_edges(self, local_graph: LocalGraph) -> None:
         """Before they are selected. Under a budget they still are, to name the smallest one."""
-        if self.bound and (needed := local_graph.shard.incoming.neighbours.nbytes) > self.free:
+        needed = local_graph.shard.own_edges.incoming.neighbours.nbytes
+        if self.bound and needed > self.free:
             raise self._refusal(needed)
+
+    def can_select(self, plan: Plan, local_graph: LocalGraph) -> bool:
+        """Whether there is room to select the edges of groups, or to find covers, if it has any."""
+        edges = local_graph.shard.edges.incoming.neighbours.nbytes
+        costly = [each for each in plan.edge_sets if each.group > 1]
+        costly += [route.edges for route in plan.routes if route.kind == "cover"]
+        return not costly or (SELECTION_COPIES + len(costly)) * edges <= self.free
 
     def holds(self, job: Job, plan: Plan, local_graph: LocalGraph, backend: Backend) -> bool:
         """Whether the plan fits as it is."""

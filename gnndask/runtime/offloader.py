@@ -18,7 +18,7 @@ OpenOffload = Callable[[int, int], OffloadSpace]  # of its bytes, and the most f
 
 
 def dtype_of(buffer: Buffer, backend: Backend) -> np.dtype:
-    stored: dict[str, Any] = {"float64": np.float64, "bfloat16": BFLOAT16}
+    stored: dict[str, Any] = {"float64": np.float64, "bfloat16": BFLOAT16, "int64": np.int64}
     return np.dtype(stored.get(buffer.precision, backend.dtype))
 
 

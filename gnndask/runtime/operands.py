@@ -6,13 +6,14 @@ from typing import Any
 from gnndask.backends.epilogue import Code, EpilogueOp, Spread
 from gnndask.backends.protocol import Array, Attention, Edges, Epilogue, Side, Sparse
 from gnndask.graph.edges import EdgeSet
+from gnndask.graph.halo import Route
 from gnndask.nn import ops
 from gnndask.nn.operands import Launch
-from gnndask.nn.value import Nodes
 from gnndask.plan.kernel_ops import Fused, Offload
 from gnndask.plan.plan import Buffer, Step
-from gnndask.runtime.halo import Halo
+from gnndask.plan.transfer_ops import sources_of
 from gnndask.runtime.launches import IsFirst, Part, PerBatch, Rows, Several
+from gnndask.runtime.transfers import Transfer
 from gnndask.runtime.workspace import Workspace
 
 
@@ -25,12 +26,12 @@ class StepOperands:
         self,
         step: Step,
         space: Workspace,
-        halos: Mapping[Buffer, Halo],
+        transfers: Mapping[Buffer, Transfer],
         thread: int = 0,
         parts: Array | None = None,
     ) -> None:
         """`parts` has what a sum over rows adds to in each chunk, or a loss in each partition."""
-        self._step, self._space, self._halos = step, space, halos
+        self._step, self._space, self._transfers = step, space, transfers
         self._thread, self._parts, self.nodes = thread, parts, space.plan.request.graph.nodes
 
     @property
@@ -42,8 +43,8 @@ class StepOperands:
         return self._rows(self._step.output)
 
     def _rows(self, buffer: Buffer) -> Rows:
-        halo = self._halos.get(buffer)
-        array = halo.rows if halo else self._space.array(buffer, self._thread)
+        transfer = self._transfers.get(buffer)
+        array = transfer.rows if transfer else self._space.array(buffer, self._thread)
         return Rows(array, buffer.width, buffer.is_partial)
 
     def epilogue(self, empty: bool = False) -> Epilogue:
@@ -87,27 +88,32 @@ class StepOperands:
     def sparse_features(self, features: ops.Features, transposed: bool) -> Sparse:
         return self._space.sparse_features(features, transposed)
 
-    def edges(self, edge_set: EdgeSet, from_halo: bool) -> Edges:
-        return self._space.edges(edge_set, from_halo)
+    def edges(self, which: EdgeSet | Route) -> Edges:
+        return self._space.edges(which)
 
     def neighbours(
-        self, edge_set: EdgeSet, matrices: int, attention: ops.Attention | None = None
+        self,
+        edge_set: EdgeSet,
+        route: Route | None,
+        matrices: int,
+        attention: ops.Attention | None = None,
     ) -> tuple[Any, ...]:
         space, inputs = self._space, self.inputs
-        halos = inputs[:matrices] if self._step.inputs[0] in self._halos else []
+        halos = inputs[:matrices] if route else []
         read, own = inputs[len(halos) :][:matrices], inputs[len(halos) + matrices :]
         drops = attention is not None and attention.rate > 0
-        keys = space.node_array("input_rows", Nodes(edge_set.source_hops)) if drops else None
-        sides = [Side(space.edges(edge_set, False), [each.array for each in read], keys)]
-        if halos:
-            keys = space.halo_input_rows(edge_set) if drops else None
-            sides.append(Side(space.edges(edge_set, True), [each.array[0] for each in halos], keys))
+        keys = space.node_array("input_rows", sources_of(edge_set)) if drops else None
+        sides = [Side(space.edges(edge_set), [each.array for each in read], keys)]
+        if route:
+            keys = space.halo_input_rows(route) if drops else None
+            sides.append(Side(space.edges(route), [each.array[0] for each in halos], keys))
         arguments = sides, Several(own), self.output, self.start
         if attention is None:
             return arguments
         settings = attention.heads, attention.slope, attention.rate, attention.numbers
         keys = space.node_array("input_rows", attention.rows) if drops else None
-        return *arguments, Attention(*settings, keys)
+        part = space.local_graph.worker % edge_set.group, edge_set.group
+        return *arguments, Attention(*settings, keys, *part)
 
     def transfer(self) -> Launch:
         offloader, (source,), out = self._space.offloader, self._step.inputs, self._step.output

@@ -89,7 +89,7 @@ class LocalRunner:
     def recut(self, partitioning: Partitioning) -> None:
         job, graph, hops = self._loaded_job
         vars(self).pop("_worker_state", None)  # two may not fit
-        shard = Shard.cut(graph, 0, graph.nodes, job.split)
+        shard = Shard.cut(graph, partitioning, 0, job.split)
         backend = job.open_backend(usable_cores())
         self._worker_state = WorkerState(job, shard, hops, partitioning, 0, backend)
         self.partitioning = partitioning

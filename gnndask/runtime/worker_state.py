@@ -20,7 +20,7 @@ from gnndask.runtime.workspace import Workspace
 class WorkerState:
     """A worker's local graph, executor and trainer. `set_up` completes it.
 
-    Slicing changes the halo messages, so if one worker `needs_slices`, all are set up with them.
+    Slicing changes the messages, so if one worker `needs_slices`, all are set up with them.
     """
 
     executor: Executor
@@ -39,18 +39,28 @@ class WorkerState:
         self._job, self._backend, self._memory_limit = job, backend, memory_limit
         self._workers, self._plan = partitioning.workers, job.plan(partitioning.workers)
         shard = shard.normalized() if job.normalize_features else shard
-        self._local_graph = local_graph = LocalGraph(self._plan, shard, hops, partitioning, worker)
+        self._place = shard, hops, partitioning, worker
+        self._local_graph = LocalGraph(self._plan, *self._place)
         with backend.active():
             held = unmapped_feature_bytes(shard)
             self._budget = MemoryBudget.now(backend, job.memory_budget, memory_limit, held)
-            self._budget.refuse_huge_edges(local_graph)
-            local_graph.select_edges()
-            self.needs_slices = not self._budget.holds(job, self._plan, local_graph, backend)
+            self._budget.refuse_huge_edges(self._local_graph)
+            self.needs_slices = not self._budget.can_select(self._plan, self._local_graph)
+            if not self.needs_slices:
+                self._local_graph.select_edges()
+                self.needs_slices = not self._budget.holds(
+                    job, self._plan, self._local_graph, backend
+                )
 
     def set_up(self, sliced: bool = False) -> str | None:
         """Fit the plan to the memory budget and allocate it. Gives its fallbacks, if any."""
-        job, local_graph, backend = self._job, self._local_graph, self._backend
-        plan = job.sliced().plan(self._workers) if sliced else self._plan
+        job, backend, plan = self._job, self._backend, self._plan
+        if sliced:
+            plan = job.sliced().plan(self._workers)
+            if not self._local_graph.has_selected(plan):
+                self._local_graph = LocalGraph(plan, *self._place)
+                self._local_graph.select_edges()
+        local_graph = self._local_graph
         with backend.active():
             plan = self._budget.fit(job, plan, local_graph, backend)
             open_offload = partial(

@@ -9,12 +9,14 @@ from scipy.sparse import issparse
 
 from gnndask.backends.protocol import BFLOAT16, Array, Backend, Edges, Sparse, in_dtype
 from gnndask.graph.edges import EdgeSet
+from gnndask.graph.halo import Route
 from gnndask.nn import ops
 from gnndask.nn.operands import Launch
 from gnndask.nn.value import Nodes, Rows
 from gnndask.plan.kernel_ops import DegreeScale
 from gnndask.plan.memory import map_memory, shape_of
 from gnndask.plan.plan import Buffer, Plan, Step
+from gnndask.plan.transfer_ops import sources_of
 from gnndask.runtime.launches import BatchCall, bind
 from gnndask.runtime.local_graph import LocalGraph
 from gnndask.runtime.offloader import Offloader, OpenOffload, dtype_of
@@ -42,7 +44,7 @@ class Workspace:
         self._arena = backend.allocate(self.memory.stored_bytes)
         self._scratch = [backend.allocate(self.memory.batch_bytes) for _ in range(backend.threads)]
         self._made: dict[Hashable, Any] = {}
-        self.halo_keys: dict[EdgeSet, list[Array]] = {}  # sent and received; see `halo_input_rows`
+        self.halo_keys: dict[Route, list[Array]] = {}  # sent and received; see `halo_input_rows`
         self.weights = self.zeros((plan.parameters.size,))
         self.gradient = self.zeros((plan.parameters.trained_size * plan.trains,))
 
@@ -89,7 +91,7 @@ class Workspace:
         local_graph, whole = self.local_graph, getattr(self.local_graph.shard, name)
         shape = self.extent.count(rows), *whole.shape[1:]
         dtype = {"targets": self.backend.dtype, "splits": np.uint8}.get(name, np.int32)
-        return self._upload((name, rows), shape, dtype, lambda: whole[local_graph.members[rows]])
+        return self._upload((name, rows), shape, dtype, lambda: local_graph.node_array(name, rows))
 
     def numbers(self, values: tuple[float, ...]) -> Array:
         return self._upload(values, (len(values),), self.backend.dtype, lambda: np.array(values))
@@ -98,25 +100,30 @@ class Workspace:
         """Where the caller puts the gradient of a loss of its own."""
         return self._once(loss.op, lambda: self.zeros((self.extent.count(loss.rows), loss.width)))
 
-    def halo_input_rows(self, edge_set: EdgeSet) -> Array:
+    def halo_input_rows(self, route: Route) -> Array:
         """Each halo node's row in the user's input, once `fetch_input_rows` has run."""
-        if edge_set not in self.halo_keys:
-            self.halo_keys[edge_set] = [
-                self.zeros((n,), np.int32) for n in self.extent.halos[edge_set]
-            ]
-        return self.halo_keys[edge_set][1]
+        if route not in self.halo_keys:
+            self.halo_keys[route] = [self.zeros((n,), np.int32) for n in self.extent.halos[route]]
+        return self.halo_keys[route][1]
 
-    def edges(self, edge_set: EdgeSet, from_halo: bool) -> Edges:
-        edges = self.local_graph.edges[edge_set]
-        if from_halo:
-            adjacency, sources = edges.remote, self.extent.halos[edge_set][1]
+    def edges(self, which: EdgeSet | Route) -> Edges:
+        """The local edges of an edge set, or the edges from the halo of a route."""
+        if isinstance(which, Route):
+            adjacency, sources = self.local_graph.halos[which].incoming, self.extent.halos[which][1]
         else:
-            adjacency, sources = edges.local, self.extent.count(Nodes(edge_set.source_hops))
-        return self._once((edge_set, from_halo), lambda: self.backend.edges(adjacency, sources))
+            adjacency, sources = self.local_graph.edges[which], self.extent.count(sources_of(which))
+        return self._once(which, lambda: self.backend.edges(adjacency, sources))
 
-    def sent_rows(self, edge_set: EdgeSet) -> Array:
-        sends, shape = self.local_graph.edges[edge_set].sends, (self.extent.halos[edge_set][0],)
-        return self._upload(edge_set, shape, np.int32, lambda: np.concatenate(sends))
+    def sent_edges(self, route: Route) -> Edges:
+        """For each row that a route sends, the edges from the rows that it is the sum of."""
+        edges = route.edges.reversed() if route.kind == "return" else route.edges
+        given = self.local_graph.halos[route].outgoing, self.extent.count(sources_of(edges))
+        return self._once(("sent edges", route), lambda: self.backend.edges(*given))
+
+    def sent_rows(self, route: Route) -> Array:
+        """The sources that a route of the kind "rows" sends."""
+        rows = self.local_graph.halos[route].outgoing.neighbours
+        return self._upload(("sent rows", route), rows.shape, np.int32, lambda: rows)
 
     def sparse_features(self, op: ops.Features, transposed: bool) -> Sparse:
         return self._once((op, transposed), lambda: self._sparse(op, transposed))

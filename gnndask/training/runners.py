@@ -65,7 +65,12 @@ def placed(job: Job, runner: Runner, placement: Placement) -> Job:
     """The job with its device, precision and threads."""
     device, precision = placement.device, placement.precision
     on_gpu = device != "cpu" and runner.count_gpus(required=device == "cuda") > 0
-    request = replace(job.request, device="cuda" if on_gpu else "cpu", precision=precision)
+    request = replace(
+        job.request,
+        device="cuda" if on_gpu else "cpu",
+        precision=precision,
+        layout=placement.layout,
+    )
     return replace(
         job,
         request=request,

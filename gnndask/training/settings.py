@@ -47,6 +47,9 @@ class Placement(Options):
     transport: Literal["auto", "dask", "nccl"] = option(
         "auto", "Place", "How rows travel; auto is NCCL between GPUs, unless the cluster uses TLS."
     )
+    layout: Literal["auto", "rows", "columns"] = option(
+        "auto", "Place", "How workers share an aggregation; auto chooses for each, grids included."
+    )
     memory_budget: str | int | None = option(
         None, "Place", "For each worker, such as 6GB; by default, what is free."
     )

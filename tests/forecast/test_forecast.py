@@ -61,7 +61,7 @@ def by_size(graph_model, hardware=None, model=MODEL, **placement):
 def test_an_outline_is_sized_as_its_local_graph_is(graph, model, normalize):
     job, hops = make_job(model, graph, Settings(normalize_features=normalize))
     plan, cuts, backend = job.plan(3), partition(graph, 7, 3), job.open_backend(1)
-    shard = Shard.cut(graph, *cuts.bounds[1:3], 0)
+    shard = Shard.cut(graph, cuts, 1, 0, plan.groups)
     local_graph = LocalGraph(plan, shard.normalized() if normalize else shard, hops, cuts, 1)
     local_graph.select_edges()
     meta_graph = count_local_graph(job, plan, graph, hops, cuts, 1)

@@ -5,7 +5,7 @@ import pytest
 
 from gnndask import from_arrays, nn
 from gnndask.nn.value import Op
-from gnndask.plan.request import ALL_REWRITES, Rewrite
+from gnndask.plan.request import ALL_REWRITES, Rewrite, Scheme
 from tests.harness import Runner, assert_close, make_job, moved_weights
 from tests.reference import dense
 from tests.samples import Written, random_arrays
@@ -29,6 +29,7 @@ LAYERS = {
     "sum": lambda x: nn.aggregate(nn.sigmoid(x), "sum"),
     "mean": lambda x: nn.aggregate(nn.sigmoid(x), "mean"),
     "gcn": lambda x: nn.aggregate(nn.sigmoid(x), "gcn"),
+    "a halo with no zeros": lambda x: nn.aggregate(nn.dropout(nn.relu(x), 0.3), "gcn"),
     "a skip over fewer nodes": lambda x: nn.aggregate(nn.sigmoid(x)) + nn.sigmoid(x),
     "max": lambda x: nn.aggregate(x, "max"),
     "min with ties": lambda x: nn.aggregate(nn.relu(x) + nn.parameter(1, 4), "min"),
@@ -50,7 +51,8 @@ def case(layer, sparse, rewrites=ALL_REWRITES):
     )
     graph = from_arrays(**arrays)
     model = Written(lambda x, classes: nn.linear(LAYERS[layer](nn.linear(x, 4)), classes))
-    return arrays, graph, make_job(model, graph, rewrites=rewrites)
+    scheme = Scheme(halo="zeros") if "zeros" in layer else None
+    return arrays, graph, make_job(model, graph, rewrites=rewrites, scheme=scheme)
 
 
 def differences(network, arrays, weights, name):

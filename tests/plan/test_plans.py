@@ -8,12 +8,13 @@ from gnndask import nn
 from gnndask.nn import ops
 from gnndask.nn.network import Network
 from gnndask.nn.value import ALL_NODES, Nodes
-from gnndask.plan.kernel_ops import Fused, PackedMatMul, SendHalo, SpMM
+from gnndask.plan.kernel_ops import Fused, PackedMatMul, SpMM
 from gnndask.plan.memory import Extent, map_memory
 from gnndask.plan.plan import Phase
 from gnndask.plan.planner import make_plan
 from gnndask.plan.program import Result
 from gnndask.plan.request import ALL_REWRITES, GraphFacts, Request, Rewrite
+from gnndask.plan.transfer_ops import SendHalo
 from tests.samples import Written
 
 NODES, TRAINING_NODES, FEATURES, CLASSES = 100_000, 8_000, 100, 40
@@ -74,10 +75,10 @@ def test_a_bias_before_batch_norm_has_a_gradient_of_exactly_zero():
 
 
 def test_the_first_aggregation_and_its_halo_are_hoisted():
-    plan = plan_of(gd.GCN([16]), several_workers=True)
+    plan = plan_of(gd.GCN([16]), workers=2)
     assert widths(plan, SendHalo, Phase.CONSTANTS) == [FEATURES]
     assert widths(plan, SendHalo) == [16, 16]
-    dropped = plan_of(gd.GCN([16], input_dropout=0.5), several_workers=True)
+    dropped = plan_of(gd.GCN([16], input_dropout=0.5), workers=2)
     assert widths(dropped, SendHalo, Phase.CONSTANTS) == []
     assert widths(dropped, SendHalo) == [16] * 4
 
@@ -148,13 +149,13 @@ def test_evaluation_shares_the_first_layer_with_the_next_training_pass():
 
 
 def test_local_edges_are_summed_between_sending_a_halo_and_reading_it():
-    plan = plan_of(gd.GraphSAGE([64, 64]), several_workers=True)
-    order = [getattr(step.op, "from_halo", "send") for step in steps(plan, SpMM | SendHalo)]
-    assert order == ["send", False, True] * 4
+    plan = plan_of(gd.GraphSAGE([64, 64]), workers=2)
+    order = [(type(step.op), bool(step.op.route)) for step in steps(plan, SpMM | SendHalo)]
+    assert order == [(SendHalo, True), (SpMM, False), (SpMM, True)] * 4
 
 
 def test_in_bfloat16_halos_are_narrow_and_sums_are_not():
-    plan = plan_of(gd.GCN([256, 256]), several_workers=True, precision="bfloat16")
+    plan = plan_of(gd.GCN([256, 256]), workers=2, precision="bfloat16")
     assert {step.output.precision for step in steps(plan, SendHalo)} == {"bfloat16"}
     for step in plan.steps:
         if not isinstance(step.op, Fused | SendHalo):

@@ -11,8 +11,8 @@ from gnndask.backends.cpu import products, skipping
 from gnndask.nn.optimizers import SGD
 from gnndask.nn.value import in_order
 from gnndask.plan import planner
-from gnndask.plan.kernel_ops import SendHalo
 from gnndask.plan.request import ALL_REWRITES, Rewrite
+from gnndask.plan.transfer_ops import SendHalo
 from gnndask.readers.arrays import from_arrays
 from gnndask.runtime import job as jobs
 from tests.cases import further_after

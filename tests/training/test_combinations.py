@@ -8,6 +8,7 @@ import pytest
 
 import gnndask as gd
 from gnndask.cli.train import run_training
+from gnndask.graph.partition import partition
 from gnndask.graph.shard import Shard
 from gnndask.graph.store import write_store
 from tests.samples import random_arrays
@@ -98,7 +99,7 @@ def test_members_that_cannot_differ_are_warned_of(dropout, warns, tmp_path, capl
 
 def test_normalising_a_stores_features_makes_no_copy_before_a_plan_asks_for_one(tmp_path):
     graph = write_store(gd.from_arrays(**ARRAYS), tmp_path / "store")
-    shard = Shard.cut(graph, 0, graph.nodes, 0)
+    shard = Shard.cut(graph, partition(graph, 1), 0, 0)
     assert shard.normalized().features is shard.features
     by_hand = ARRAYS | {"x": ARRAYS["x"] / np.abs(ARRAYS["x"]).sum(axis=1, keepdims=True)}
     found = gd.train(gd.GCN([8]), graph, epochs=3, normalize_features=True).history[-1]

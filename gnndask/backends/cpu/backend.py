@@ -30,6 +30,7 @@ from gnndask.backends.cpu import (
     sums,
 )
 from gnndask.backends.cpu.aggregate import CpuEdges
+from gnndask.backends.cpu.compressed import CpuCompressor
 from gnndask.backends.cpu.jit import address, aligned_bytes, enqueue, matrix
 from gnndask.backends.cpu.pointwise import CpuEpilogue
 from gnndask.backends.cpu.sparse_features import CpuSparse
@@ -49,7 +50,7 @@ CACHED_ROWS = 256  # the most in a batch that is replayed natively
 FLAT_PIECE = 1 << 15  # elements of a flat array that are worth handing to a thread
 
 
-class CpuBackend:
+class CpuBackend(CpuCompressor):
     """The `Backend` on the host's cores, whose arrays are NumPy's."""
 
     name = "cpu"

@@ -9,13 +9,15 @@ from numba.core.codegen import get_host_cpu_features
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
 
+_NAMED = vars(config)["CPU_FEATURES"]
+FEATURES = set((get_host_cpu_features() if _NAMED is None else _NAMED).split(","))
+
+
 def _registers() -> tuple[int, int]:
     """The bytes and the number of the vector registers that Numba compiles for."""
-    named = vars(config)["CPU_FEATURES"]
-    features = set((get_host_cpu_features() if named is None else named).split(","))
-    if "+avx512f" in features:
+    if "+avx512f" in FEATURES:
         return 64, 32
-    if features & {"+avx", "+avx2"}:
+    if FEATURES & {"+avx", "+avx2"}:
         return 32, 16
     return 16, 16 if platform.machine() == "x86_64" else 32
 

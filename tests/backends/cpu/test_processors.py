@@ -25,6 +25,7 @@ def test_the_kernels_meet_their_contract_on_a_lesser_processor(processor):
     command = [sys.executable, "-m", "pytest", "-q", "-k", "cpu", "-p", "no:cacheprovider"]
     files = [HERE.parent / f"test_{name}.py" for name in ("aggregate", "loss", "norms", "products")]
     files += [
+        HERE / "test_compressed.py",
         HERE.parent / "test_attention.py::test_every_number_of_heads_and_width",
         HERE.parent / "test_maxima.py::test_every_width",
     ]
