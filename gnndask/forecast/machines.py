@@ -8,6 +8,7 @@ from gnndask.errors import InputError
 from gnndask.forecast.assumptions import Hardware
 from gnndask.forecast.timeline import Link
 from gnndask.graph.graph import Adjacency
+from gnndask.graph.raw import counted
 from gnndask.plan.cost import GPUS, DataSheet, Rates
 from gnndask.runtime.job import Job
 from gnndask.runtime.memory_budget import MemoryBudget
@@ -120,7 +121,7 @@ def _with_own_cores(
     # As in a run: before any kernel is loaded.
     memory = MemoryBudget.now(backend, None, None, counted_bytes)
     rates = measure_rates(backend, "cpu", sample(workers), nodes)
-    basis = [f"Measured: the rates of {_counted(used, 'core')} here"]
+    basis = [f"Measured: the rates of {counted(used, 'core')} here"]
     if apart and threads > cores:
         rates = rates.grown(Rates.typical("cpu", cores), Rates.typical("cpu", threads))
         basis[0] += f", assumed to grow to {threads}"
@@ -172,7 +173,3 @@ def _with_assumed_gpus(job: Job, workers: int, sheet: DataSheet) -> Machines:
             "reached, and no waiting for Python. No such run has been timed."
         ],
     )
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"

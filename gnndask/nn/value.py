@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any, ClassVar, NamedTuple, cast
+from typing import Any, ClassVar, NamedTuple, cast, dataclass_transform
 
 from gnndask.errors import InputError
 from gnndask.nn.operands import Cost, Launch, Operands, Sizes
@@ -45,19 +45,21 @@ class Shape(NamedTuple):
 SAVED: dict[str, type[Op]] = {}  # the ops that a model as written can hold, by their saved names
 
 
+@dataclass_transform(frozen_default=True)
 @dataclass(frozen=True)
 class Op:
     """An operation on matrices. Calling it on values gives a value.
 
     An op describes itself: its result's shape, its gradient, its cost and its kernel launches. One
     that a model can hold is declared `class Name(Op, saved_as="name")`, and saved as its fields.
-    Ops with equal fields are the same op.
+    Every subclass becomes a frozen dataclass, so ops with equal fields are the same op.
     """
 
     through_edges: ClassVar[int] = 0  # how many of the first inputs are read at a row's neighbours
     saved_as: ClassVar[str | None] = None
 
-    def __init_subclass__(cls, saved_as: str | None = None) -> None:
+    def __init_subclass__(cls, saved_as: str | None = None, kw_only: bool = False) -> None:
+        dataclass(frozen=True, kw_only=kw_only)(cls)
         cls.saved_as = saved_as
         if saved_as:
             SAVED[saved_as] = cls

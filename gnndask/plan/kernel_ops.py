@@ -1,7 +1,5 @@
 """The ops that the planner lowers a model to. Each maps onto a kernel or a transfer."""
 
-from dataclasses import dataclass
-
 from gnndask.graph.edges import EdgeSet
 from gnndask.graph.halo import Route
 from gnndask.nn.operands import Cost, Launch, Operands, Sizes
@@ -13,7 +11,6 @@ MAX_EPILOGUE_OPS = 12
 CACHE_LINE = 64  # bytes: the least that reading a row costs
 
 
-@dataclass(frozen=True)
 class DegreeScale(Op):
     """A column of each node's normaliser: d^-½ for GCN, else 1/d, and zero for d = 0."""
 
@@ -23,17 +20,14 @@ class DegreeScale(Op):
         return Shape(ALL_NODES, 1)
 
 
-@dataclass(frozen=True)
 class Pack(Op):
     """The same rows, laid out in slabs."""
 
 
-@dataclass(frozen=True)
 class PackedMatMul(MatMul):
     """A product that is written straight into a GPU's one slab. The padding is left as it was."""
 
 
-@dataclass(frozen=True)
 class NeighbourReduce(Op):
     """A non-linear reduction over each row's edges, such as attention, by `op`'s kernel.
 
@@ -65,8 +59,7 @@ class NeighbourReduce(Op):
         ]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Fused(Op):
+class Fused(Op, kw_only=True):
     """Makes rows from its first input and applies an `epilogue`, whose ops take the others.
 
     A per-node input that is on other nodes than the result is read as `Take` would read it.
@@ -80,8 +73,7 @@ class Fused(Op):
         return Shape(self.rows, self.width)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Map(Fused):
+class Map(Fused, kw_only=True):
     """Copies some columns, from `first_column` on, into rows or into slabs."""
 
     first_column: int = 0
@@ -101,8 +93,7 @@ class Map(Fused):
         return [Launch("map", (rows, step.output, step.epilogue(), step.start, index))]
 
 
-@dataclass(frozen=True, kw_only=True)
-class SpMM(Fused):
+class SpMM(Fused, kw_only=True):
     """Sparse-dense product: sums packed rows over the worker's own edges, or the halo's."""
 
     edges: EdgeSet
@@ -124,7 +115,6 @@ class SpMM(Fused):
         return [Launch(kernel, (*read, step.output, step.epilogue(), step.start))]
 
 
-@dataclass(frozen=True)
 class Move(Op):
     """Copies rows between the device and its offload space: a file, or a GPU's host."""
 
@@ -134,7 +124,6 @@ class Move(Op):
         return [step.transfer()]
 
 
-@dataclass(frozen=True)
 class Fetch(Move):
     """Copies from the offload space. Rows on other nodes are read as `Take` would read them."""
 
@@ -142,7 +131,6 @@ class Fetch(Move):
         return Cost(fetched=min(sizes.rows, sizes.inputs[0].rows) * sizes.inputs[0].row_bytes)
 
 
-@dataclass(frozen=True)
 class Offload(Move):
     """Copies to the offload space."""
 

@@ -4,8 +4,6 @@ Where such a row is zero, ReLU's or dropout's gradient zeroes whatever comes bac
 that received the row sums its gradient, and returns only the positions that it was sent.
 """
 
-from dataclasses import dataclass
-
 from gnndask.nn import ops
 from gnndask.nn.value import Value
 from gnndask.plan import schemes
@@ -14,7 +12,6 @@ from gnndask.plan.program import Program, rewrite
 from gnndask.plan.request import Request
 
 
-@dataclass(frozen=True)
 class MaskedAggregate(ops.Aggregate):
     """An aggregation whose halo has no zeros, in so many `pieces`."""
 
@@ -25,7 +22,6 @@ class MaskedAggregate(ops.Aggregate):
         return [MaskedGradient(self.kind, x.nodes, True, self.pieces)(gradient, x)]
 
 
-@dataclass(frozen=True)
 class MaskedGradient(MaskedAggregate):
     """Aᵀ · g from g and x. It is right only where x is not zero."""
 

@@ -21,9 +21,9 @@ from gnndask.plan.program import Program, merge_repeats, results_of
 from gnndask.plan.recompute import all_forward_values, free_to_recompute, recompute
 from gnndask.plan.request import Request, Rewrite
 from gnndask.plan.restrict import restrict_rows
-from gnndask.plan.schedule import schedule, swept_rows
 from gnndask.plan.simplify import simplify
 from gnndask.plan.skipped_results import skip_masked_results
+from gnndask.plan.sweeps import group_into_stages, swept_rows
 from gnndask.plan.transfer_ops import SendMasks
 
 # Which forward values to compute again, given the program and its hoisted values.
@@ -111,7 +111,7 @@ def _stages(
     groups = [
         (phase, group)
         for phase, wanted in zip(Phase, roots, strict=True)
-        for group in schedule(wanted, done, eager)
+        for group in group_into_stages(wanted, done, eager)
     ]
 
     # The loss is a result for its metric sums, and nobody reads its rows afterwards.

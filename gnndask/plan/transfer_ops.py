@@ -46,21 +46,18 @@ def slice_start(width: int, group: int, member: int) -> int:
     return min(member * each, width - each)
 
 
-@dataclass(frozen=True)
 class Transfer(Op):
     """Starts to send rows. Its value holds what the other workers send, once that has arrived."""
 
     holds_last_input: ClassVar[bool] = False  # which is in use until the value is read
 
 
-@dataclass(frozen=True)
 class HaloTransfer(Transfer):
     """A transfer of the rows that a route names."""
 
     route: Route
 
 
-@dataclass(frozen=True)
 class SendHalo(HaloTransfer):
     """Sends rows whole, laid out as they are: in slabs if `packed`."""
 
@@ -76,7 +73,6 @@ class SendHalo(HaloTransfer):
         return Cost(streamed=2 * sizes.rows * row_bytes, gathered=summed * row_bytes)
 
 
-@dataclass(frozen=True)
 class SendMasks(HaloTransfer):
     """Sends, for each slab of each row, a bit mask of its non-zeros."""
 
@@ -84,7 +80,6 @@ class SendMasks(HaloTransfer):
         return Cost(streamed=sizes.inputs[0].nbytes + 2 * sizes.output.nbytes)
 
 
-@dataclass(frozen=True)
 class SendNonZeros(HaloTransfer):
     """From slabs and masks: sends only the numbers that the masks name, a `density` of them all.
 
@@ -101,7 +96,6 @@ class SendNonZeros(HaloTransfer):
         )
 
 
-@dataclass(frozen=True)
 class SliceTransfer(Transfer):
     """An all-to-all within a group, between ranges of rows and slices of columns."""
 
@@ -128,7 +122,6 @@ class SliceTransfer(Transfer):
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
 class ToColumns(SliceTransfer):
     """From every slice of a worker's rows to one slice of its group's, as a slab if `packed`."""
 
@@ -146,7 +139,6 @@ class ToColumns(SliceTransfer):
             yield dict.fromkeys(received, spans[me]), received
 
 
-@dataclass(frozen=True)
 class ToRows(SliceTransfer):
     """From one slice of a group's rows to every slice of the worker's own."""
 
@@ -165,7 +157,6 @@ class ToRows(SliceTransfer):
             yield sent, {(me - step) % group: (0, counts[me]) for step in steps}
 
 
-@dataclass(frozen=True)
 class SplitSlices(Op):
     """Cuts rows into a slice of columns for each member of a group, as [group, rows, width]."""
 
@@ -186,7 +177,6 @@ class SplitSlices(Op):
         ]
 
 
-@dataclass(frozen=True)
 class JoinSlices(Op):
     """Undoes `SplitSlices`, for matrices of the widths `sections` that lie side by side."""
 

@@ -1,13 +1,11 @@
 """Sums and maxima over a node's neighbours."""
 
-from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from gnndask.nn.ops.selection import split
 from gnndask.nn.value import ALL_NODES, Nodes, Op, Shape, Value
 
 
-@dataclass(frozen=True)
 class Aggregate(Op, saved_as="aggregate"):
     """A · x or Aᵀ · x, on the nodes `rows`. Row v of A covers the edges u → v.
 
@@ -37,8 +35,7 @@ class Aggregate(Op, saved_as="aggregate"):
         return [Aggregate(self.kind, result.inputs[0].nodes, not self.transposed)(gradient)]
 
 
-@dataclass(frozen=True, kw_only=True)
-class OverEdges(Op):
+class OverEdges(Op, kw_only=True):
     """An op over a node's neighbours that is not linear, so that no aggregation can express it.
 
     Its kernel is the backend's method of its `title`, whose docstring has the equation. It keeps no
@@ -65,7 +62,6 @@ class OverEdges(Op):
         return {self.rows, *(each.rows for each in inputs)} == {ALL_NODES}
 
 
-@dataclass(frozen=True, kw_only=True)
 class Maximum(OverEdges, saved_as="maximum"):
     """Each column's largest value among a node's in-neighbours."""
 
@@ -80,7 +76,6 @@ class Maximum(OverEdges, saved_as="maximum"):
         return [MaximumGradient(rows=x.nodes)(result, shares, x)]
 
 
-@dataclass(frozen=True, kw_only=True)
 class ShareAmongTies(OverEdges):
     """From x, its maxima and their gradient: that gradient over the number of tied neighbours.
 
@@ -90,7 +85,6 @@ class ShareAmongTies(OverEdges):
     through_edges = 1
 
 
-@dataclass(frozen=True, kw_only=True)
 class MaximumGradient(OverEdges):
     """From the maxima, the shares and x: the sum of the shares of the maxima that x attains."""
 

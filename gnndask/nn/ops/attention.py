@@ -5,14 +5,13 @@
 z is [nodes, heads · width] and holds the messages. s, t and the statistics are [nodes, heads].
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gnndask.nn.ops.aggregation import OverEdges
 from gnndask.nn.value import Value
 
 
-@dataclass(frozen=True, kw_only=True)
-class Attention(OverEdges):
+class Attention(OverEdges, kw_only=True):
     """The settings that attention's forward and gradient ops share."""
 
     one_loop = True
@@ -26,7 +25,6 @@ class Attention(OverEdges):
         return super().accepts(*inputs) and numbered and 0 <= self.slope <= 1 and 0 <= self.rate < 1
 
 
-@dataclass(frozen=True, kw_only=True)
 class AttentionStatistics(Attention, saved_as="attention_statistics"):
     """log Σ exp(e) over a node's in-edges, from s and t. `Attend`'s gradient covers it."""
 
@@ -37,7 +35,6 @@ class AttentionStatistics(Attention, saved_as="attention_statistics"):
         return super().accepts(*inputs) and widths == [self.heads] * 2 and not self.rate
 
 
-@dataclass(frozen=True, kw_only=True)
 class Attend(Attention, saved_as="attend"):
     """out[v] = Σ dropout(α) · z[u] over v's in-edges. The inputs are z, s, t and statistics."""
 
@@ -56,7 +53,6 @@ class Attend(Attention, saved_as="attend"):
         return [*at_sources.results(gradient, t, statistics, d, z, s), t_gradient, None]
 
 
-@dataclass(frozen=True, kw_only=True)
 class AttendTargetGradient(Attention):
     """[∂t, d] with d = Σ α · (g[v] · z[u]), from z, s, t, statistics and the gradient g."""
 
@@ -66,7 +62,6 @@ class AttendTargetGradient(Attention):
         return self.heads, self.heads
 
 
-@dataclass(frozen=True, kw_only=True)
 class AttendSourceGradient(Attention):
     """[∂z, ∂s], summed over a node's out-edges, from g, t, statistics, d, z and s."""
 

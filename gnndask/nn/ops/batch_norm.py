@@ -7,7 +7,6 @@ Each method builds afresh the statistics that it needs, and the planner merges t
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from gnndask.nn.ops.leaves import Parameter
 from gnndask.nn.ops.pointwise import Relu, Rsqrt
@@ -16,7 +15,6 @@ from gnndask.nn.ops.sums import AllReduce, ColumnSums, Covariance, TimesNodes
 from gnndask.nn.value import ALL_NODES, Op, Value
 
 
-@dataclass(frozen=True)
 class BatchNorm(Op, saved_as="batch_norm"):
     """Standardises x's columns. The other inputs are weight, bias, running mean and variance."""
 
@@ -43,7 +41,6 @@ class BatchNorm(Op, saved_as="batch_norm"):
         return x * scale + (bias - mean * scale)
 
 
-@dataclass(frozen=True)
 class BatchNormGradient(Op):
     """Batch norm's ∂x, from the result's gradient g, x and the weight."""
 

@@ -1,7 +1,5 @@
 """Ops with no inputs: the features, parameters and constant matrices."""
 
-from dataclasses import dataclass
-
 from gnndask.nn.value import ALL_NODES, Nodes, Op, Rows, Shape, Value
 
 
@@ -13,7 +11,6 @@ class Leaf(Op):
         return Shape(rows, vars(self)["width"])
 
 
-@dataclass(frozen=True)
 class Features(Leaf, saved_as="features"):
     """The nodes' input features, or some of their columns."""
 
@@ -28,7 +25,6 @@ class Features(Leaf, saved_as="features"):
         return not inputs and ascending and self.width == len(self.columns) and self.columns[0] >= 0
 
 
-@dataclass(frozen=True)
 class Parameter(Leaf, saved_as="parameter"):
     """A learned matrix. It starts uniform in centre ± spread, or normal with that deviation."""
 
@@ -58,7 +54,6 @@ def member_prefix(member: int | None) -> str:
     return "" if member is None else f"members.{member}."
 
 
-@dataclass(frozen=True)
 class Filled(Leaf, saved_as="filled"):
     """A matrix of one number."""
 
@@ -70,7 +65,6 @@ class Filled(Leaf, saved_as="filled"):
         return not inputs and self.rows == 1
 
 
-@dataclass(frozen=True)
 class Selector(Leaf, saved_as="selector"):
     """A matrix of zeros and ones that adds column i of its input to (i // run) % width."""
 

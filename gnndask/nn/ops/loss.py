@@ -1,14 +1,11 @@
 """The ops at a model's end: the loss, and an ensemble's mean prediction."""
 
-from dataclasses import dataclass
-
 from gnndask.graph.kinds import TaskName
 from gnndask.nn.operands import Launch, Operands
 from gnndask.nn.tasks import TASKS
 from gnndask.nn.value import Op, Shape, Value
 
 
-@dataclass(frozen=True)
 class Loss(Op):
     """Adds to each split's metric sums. Its value seeds the backward pass: `scale` times
     the gradient of a training node's loss, and zero for other nodes.
@@ -38,7 +35,6 @@ class Loss(Op):
         return [Launch(task.kernel, (logits, *known, *given, *[out] * self.predicts))]
 
 
-@dataclass(frozen=True)
 class PoolMembers(Op):
     """From the members' logits side by side, the logits of their mean probabilities."""
 

@@ -3,8 +3,6 @@
 A backend's interpreter knows each by its class's name; see `backends/epilogue.py`.
 """
 
-from dataclasses import dataclass
-
 from gnndask.errors import InputError
 from gnndask.nn.ops.leaves import Filled
 from gnndask.nn.ops.products import MatMul
@@ -70,7 +68,6 @@ class ReluGradient(Binary):
         return before / 4  # as after ReLU and dropout at the usual rate
 
 
-@dataclass(frozen=True)
 class Scale(Pointwise, saved_as="scale"):
     """x · constant."""
 
@@ -80,7 +77,6 @@ class Scale(Pointwise, saved_as="scale"):
         return [self(gradient)]
 
 
-@dataclass(frozen=True)
 class Shift(Pointwise, saved_as="shift"):
     """x + constant."""
 
@@ -117,7 +113,6 @@ class Rsqrt(Pointwise):
     """1 / √x."""
 
 
-@dataclass(frozen=True)
 class Dropout(Pointwise, saved_as="dropout"):
     """Zeroes each element with probability `rate`, and divides the rest by 1 − rate."""
 

@@ -1,6 +1,6 @@
 """Matrix products."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gnndask.nn.operands import Cost, Launch, Operands, Sizes
 from gnndask.nn.ops.leaves import Features, Filled
@@ -8,7 +8,6 @@ from gnndask.nn.ops.sums import Reduction
 from gnndask.nn.value import Op, Shape, Value
 
 
-@dataclass(frozen=True)
 class MatMul(Op, saved_as="matmul"):
     """x · W, or x · Wᵀ. The planner may add a third input, zero where the result is unwanted."""
 
@@ -51,7 +50,6 @@ class WeightGradient(Reduction):
         return [Launch("add_weight_gradient", (*step.inputs, *step.totals()))]
 
 
-@dataclass(frozen=True)
 class FeatureMatMul(Op):
     """dropout(X) · W for sparse features X; or transposed, dropout(X)ᵀ · y."""
 

@@ -1,6 +1,6 @@
 """Ops whose kernel sees one row of each input at a time, such as layer norm."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple
 
 from gnndask.nn.operands import Launch, Operands
 from gnndask.nn.value import Op, Value
@@ -17,7 +17,6 @@ class RowWise(Op):
         return [Launch("row_wise", (self.title, astuple(self), *step.inputs, step.output))]
 
 
-@dataclass(frozen=True)
 class Standardize(RowWise, saved_as="standardize"):
     """(x − mean) / √(variance + ε) along each row, with the biased variance."""
 
@@ -31,7 +30,6 @@ class Standardize(RowWise, saved_as="standardize"):
         return [StandardizeGradient(self.epsilon)(gradient, *result.inputs)]
 
 
-@dataclass(frozen=True)
 class StandardizeGradient(RowWise):
     """From g and x, with y the standardized x: (g − mean(g) − y · mean(g·y)) / √(variance + ε)."""
 

@@ -1,7 +1,6 @@
 """Ops that pick, join or mark rows and columns, and compute nothing."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 from gnndask.nn.operands import Launch, Operands
@@ -15,7 +14,6 @@ class Embedding(Op, saved_as="embedding"):
         return [x.rows for x in inputs] == [ALL_NODES]
 
 
-@dataclass(frozen=True)
 class Take(Op, saved_as="take"):
     """The same values on another set of nodes, and zeros for those that the input lacks."""
 
@@ -32,7 +30,6 @@ class Take(Op, saved_as="take"):
         return [Take(result.inputs[0].nodes)(gradient)]
 
 
-@dataclass(frozen=True)
 class Columns(Op):
     """x[:, start:stop]."""
 

@@ -19,7 +19,7 @@ def swept_rows(value: Value) -> Rows:
     return value.inputs[0].rows if isinstance(value.op, ops.Reduction) else value.rows
 
 
-def schedule(roots: Sequence[Value], done: set[Value], eager: bool) -> list[list[Value]]:
+def group_into_stages(roots: Sequence[Value], done: set[Value], eager: bool) -> list[list[Value]]:
     """The stages that compute the roots. What they compute is added to `done`.
 
     If `eager`, one sweep makes the inputs of all the barriers that are ready, such as the slices
