@@ -19,9 +19,9 @@ from gnndask.plan.plan import Phase, Plan, Stage, Step
 from gnndask.plan.transfer_ops import SendNonZeros, ToRows
 from gnndask.runtime.exchange import SMALLEST_SHARED_SUM
 
-# A worker's one event loop does all its sending and receiving. These two are from loopback.
-SOCKET_RATE = 2e9  # bytes a second, sent and received together
-MESSAGE_SECONDS = 2e-4  # to send one and receive one
+# A worker's CPU time over loopback without TLS, from benchmarks/connections.py.
+SOCKET_RATE = 5.8e9  # bytes a second, sent and received together, in messages of 4 MB
+MESSAGE_SECONDS = 1.3e-4  # to send one and receive one
 PAYLOAD = 1448 / 1514  # of an Ethernet frame, under TCP
 NCCL_SECONDS = 3e-5  # for one grouped call; assumed
 

@@ -65,14 +65,16 @@ def assert_freed(gpus):
 
 
 @pytest.mark.parametrize(
-    "model",
-    [gd.GCN(hidden=[16], norm="batch", dropout=0.5), gd.GAT(hidden=[8], heads=2, dropout=0.5)],
+    ("model", "layout"),
+    [(gd.GCN([16], norm="batch", dropout=0.5), "rows"), (gd.GAT([8], heads=2), "columns")],
     ids=["gcn", "gat"],
 )
-def test_both_give_the_one_answer_and_the_same_bits_each_time(model, gpus, graph):
+def test_both_give_the_one_answer_and_the_same_bits_each_time(model, layout, gpus, graph):
     def history(transport):
         place = {"client": gpus.client, "device": "cuda", "partitions": 3, "transport": transport}
-        return without_times(gd.train(model, graph, epochs=2, lr=0.001, **place).history)
+        return without_times(
+            gd.train(model, graph, epochs=2, lr=0.001, layout=layout, **place).history
+        )
 
     def sent():
         return gpus.emulated and sum(gpus.client.run(probes.count, "sent_bytes").values())

@@ -3,22 +3,32 @@
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import reduce
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
+import gnndask as gd
 from gnndask.backends.cuda import link, nccl
 from gnndask.backends.cuda.backend import CudaBackend
 from gnndask.runtime.communicator import AllToAll
+from gnndask.runtime.job import Job
+from gnndask.runtime.memory_budget import DoesNotFit
 from gnndask.runtime.meter import Meter
+from tests.cases import further_after
 from tests.cli.commands import PATIENCE, wait_until
-from tests.harness import Post, ThreadExchange
+from tests.harness import Post, Runner, ThreadExchange, make_job
+from tests.histories import losses, without_times
+from tests.plan.test_schemes import MODELS, SCHEMES, graph_of
+from tests.samples import RandomModel
 
 
 class Ranks(ExitStack):
-    def start(self, count):
-        key, self.gpus = nccl.load_nccl().get_unique_id(), [CudaBackend(at) for at in range(count)]
+    def start(self, count, gpus=None):
+        self.gpus = gpus or [CudaBackend(at) for at in range(count)]
+        key = nccl.load_nccl().get_unique_id()
         self.pool = self.enter_context(ThreadPoolExecutor(count))
         self.communicators = [nccl.Communicator(at, key, at, count) for at in range(count)]
         for gpu, communicator in zip(self.gpus, self.communicators, strict=True):
@@ -124,6 +134,44 @@ def test_a_sum_has_the_bits_of_the_hosts_and_the_host_does_not_wait(
     assert emulation.synchronisations == waits
     for both in group.on_each(lambda gpu, rank: [gpu.read(each) for each in found[rank]]):
         np.testing.assert_equal(both, [reduce(np.add, shares)] * 2)
+
+
+def assert_the_same_bits_over_both(job, graph, workers, ranks, monkeypatch):
+    found = []
+    for linked in (False, True):
+        gpus = [CudaBackend(at) for at in range(workers)]
+        monkeypatch.setattr(Job, "open_backend", Mock(side_effect=gpus))
+        if linked:
+            ranks(workers, gpus)
+        runner = Runner(job, graph, workers + 1, workers, np.float32, batch_rows=512)
+        state, records = runner.train()
+        found.append((state.weights.tobytes(), without_times(records)))
+    assert found[0] == found[1] and np.isfinite(losses(records)).all()
+    return runner
+
+
+@pytest.mark.parametrize("seed", further_after(7, range(28)))
+def test_any_scheme_trains_to_the_bits_that_it_has_through_the_host(seed, ranks, monkeypatch):
+    schemes = [scheme for name, scheme in SCHEMES.items() if "zeros" not in name]
+    model = MODELS["gat"] if seed % 6 == 5 else RandomModel(seed)
+    _, graph = graph_of(seed, degree=1 + seed % 4)
+    job = make_job(model, graph, 2, device="cuda", scheme=schemes[seed % len(schemes)])
+    assert_the_same_bits_over_both(job, graph, 4, ranks, monkeypatch)
+
+
+def test_so_does_a_run_that_offloads(ranks, monkeypatch):
+    monkeypatch.setattr("gnndask.plan.budget.SEARCH_STEPS", 400)
+    _, graph = graph_of(1, nodes=640, degree=2, features=24)
+    job = make_job(gd.GraphSAGE([32, 32], norm="batch"), graph, 2, device="cuda", sliced=True)
+    budget = 1
+    for _ in range(3):  # each worker names its own
+        try:
+            Runner(replace(job, memory_budget=budget), graph, 3, 2, np.float32, batch_rows=512)
+        except DoesNotFit as refusal:
+            budget = refusal.smallest
+    job = replace(job, memory_budget=budget)
+    runner = assert_the_same_bits_over_both(job, graph, 2, ranks, monkeypatch)
+    assert all("on the host" in each for each in runner.fallbacks)
 
 
 def swap(gpu, rank, size=4, meanwhile=None):
