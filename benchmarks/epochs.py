@@ -1,10 +1,15 @@
-"""Epoch time and peak memory of gnndask and a peer on the CPU, run in alternation."""
+"""Epoch time and peak memory on the CPU, beside a peer's and an earlier version's.
+
+The programs stay loaded, and take turns an epoch at a time.
+"""
 
 import argparse
 import json
 import shutil
+import subprocess
 import sys
-from collections import defaultdict
+import tempfile
+from contextlib import ExitStack
 from statistics import median
 
 from benchmarks.workloads import (
@@ -18,95 +23,105 @@ from benchmarks.workloads import (
     python_of,
     run,
     store_of,
-    train,
+    timing_environment,
 )
 
-EPOCHS = 3  # timed, after one that warms up
 DEFAULT_WORKLOADS = ("arxiv", "arxiv-gat", "reddit", "products-quarter", "reddit-uniform")
 GIB = 2**30
 
 
-def variants(name):
-    """Further options to train with, beside the same runs of the peer."""
-    two_workers = ["--workers 2"] if name == "reddit" else []
-    return ["", *two_workers, "--precision bfloat16"]
+def take_turns(commands, rounds):
+    """Each command's seconds for so many epochs, after one that warms up."""
+    with ExitStack() as stack:
+        started, times = {}, {name: [] for name in commands}
+        for name, command in commands.items():
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+            process = subprocess.Popen(list(map(str, command)), env=timing_environment(), **pipes)
+            started[name] = stack.enter_context(process)
+            if not process.stdout.readline():
+                raise SystemExit(f"Failed: {' '.join(process.args)}")
+        for _ in range(rounds):
+            for name, process in started.items():
+                print(file=process.stdin, flush=True)
+                times[name].append(float(process.stdout.readline()))
+    return times
 
 
-def compare(name, args):
-    workload, store = WORKLOADS[name], store_of(name)
-    options = f"{workload.options} {TRAINING} --device cpu --epochs {EPOCHS + 1}"
-    peer = [args.peer_python or python_of(args.peer), HERE / "peer_epoch.py", args.peer]
-    peer += [workload.peer_model, arrays_of(name), "--epochs", EPOCHS]
-
-    theirs, ours, peaks = [], defaultdict(list), {}
-    for _ in range(args.rounds):
-        theirs.append(json.loads(run(peer).output.splitlines()[-1])["epoch_seconds"])
-        for variant in variants(name):
-            finished, epochs = train(store, f"{options} {variant}")
-            ours[variant].append(median(epoch["train_seconds"] for epoch in epochs[1:]))
-            peaks[variant] = finished.peak_bytes  # of the last round, when nothing is compiled
-        print(
-            name,
-            args.peer,
-            theirs[-1],
-            {key: times[-1] for key, times in ours.items()},
-            file=sys.stderr,
-        )
-    their_peak = run([*peer, "--stock-allocator", "--epochs", 1]).peak_bytes
-
-    for variant, times in ours.items():
-        planned = json.loads(
-            run([*GNNDASK, "plan", store, "--json", *f"{options} {variant}".split()]).output
-        )
-        ratios = sorted(their / our for their, our in zip(theirs, times, strict=True))
-        row = {
-            "Workload": f"{name} {variant}".strip(),
-            args.peer: f"{median(theirs):.3g} s",
-            "gnndask": f"{median(times):.3g} s",
-            "Speed (range)": f"{median(ratios):.1f} × ({ratios[0]:.1f}–{ratios[-1]:.1f})",
-            "Floor": f"{planned['floor_seconds']:.2g} s",
-            "Predicted": f"{planned['epoch_seconds']:.2g} s",
-            f"{args.peer} peak": f"{their_peak / GIB:.2f} GiB",
-            "gnndask peak": f"{peaks[variant] / GIB:.2f} GiB",
-            "Memory": (
-                "per worker" if "--workers" in variant else f"{peaks[variant] / their_peak:.2f} ×"
-            ),
-            "Predicted peak": f"{planned['peak_memory_bytes'] / GIB:.2f} GiB",
-        }
-        yield row, planned["rates"], median(theirs)
+def speed(theirs, ours):
+    ratios = sorted(their / our for their, our in zip(theirs, ours, strict=True))
+    return f"{median(ratios):.2f} × ({ratios[0]:.2f}–{ratios[-1]:.2f})"
 
 
-def time_prepare(name):
+def options_of(name, args):
+    return f"{WORKLOADS[name].options} {TRAINING} --device cpu {args.options}".split()
+
+
+def peer_command(name, args):
+    python, model = args.peer_python or python_of(args.peer), WORKLOADS[name].peer_model
+    return [python, HERE / "peer_epoch.py", args.peer, model, arrays_of(name)]
+
+
+def compare_times(name, args):
+    own = [HERE / "own_epoch.py", store_of(name), *options_of(name, args)]
+    commands = {"gnndask": [sys.executable, *own]}
+    if args.earlier:
+        commands["earlier"] = [args.earlier, *own]
+    if args.peer != "none":
+        commands[args.peer] = [*peer_command(name, args), "--take-turns", "--epochs", 10**6]
+    times = take_turns(commands, args.rounds)
+    print(name, times, file=sys.stderr)
+    row = {"Workload": name} | {key: f"{median(each):.3g} s" for key, each in times.items()}
+    ours = times.pop("gnndask")
+    return row | {f"Speed against {key}": speed(each, ours) for key, each in times.items()}
+
+
+def compare_memory(name, args):
+    """The peaks, and what `gnndask plan` predicts."""
+    given = [store_of(name), *options_of(name, args)]
+    peaks = {}
+    for key, python in {"gnndask": sys.executable, "earlier": args.earlier}.items():
+        with tempfile.TemporaryDirectory() as folder:
+            if python:  # -P keeps this folder's package from taking the earlier one's place
+                command = [python, "-P", "-m", "gnndask", "train", *given, "--epochs", 2]
+                peaks[key] = run([*command, "--out", folder]).peak_bytes
+    if args.peer != "none":
+        command = [*peer_command(name, args), "--stock-allocator", "--epochs", 1]
+        peaks[args.peer] = run(command).peak_bytes
+    planned = json.loads(run([*GNNDASK, "plan", *given, "--json"]).output)
+    return {
+        "Workload": name,
+        **{f"{key} peak": f"{peak / GIB:.2f} GiB" for key, peak in peaks.items()},
+        "Predicted peak": f"{planned['peak_memory_bytes'] / GIB:.2f} GiB",
+        "Predicted epoch": f"{planned['epoch_seconds']:.2g} s",
+        "Floor": f"{planned['floor_seconds']:.2g} s",
+    }
+
+
+def time_prepare(name, _):
     scratch = WORK / "prepared-again"
     shutil.rmtree(scratch, ignore_errors=True)
     try:
-        return run([*GNNDASK, "prepare", arrays_of(name), "--out", scratch]).seconds
+        seconds = run([*GNNDASK, "prepare", arrays_of(name), "--out", scratch]).seconds
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+    return {"Workload": name, "prepare": f"{seconds:.1f} s"}
+
+
+TABLES = {"time": compare_times, "memory": compare_memory, "prepare": time_prepare}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}")
-    parser.add_argument("--peer", choices=["dgl", "pyg"], default="dgl")
+    parser.add_argument("--peer", choices=["dgl", "pyg", "none"], default="dgl")
     parser.add_argument("--peer-python", help="a Python that already has the peer")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--earlier", help="a Python that has an earlier gnndask")
+    parser.add_argument("--options", default="", help="more for gnndask, as '--eval-every 1'")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=["time", "memory"])
     args = parser.parse_args()
-
-    rows, notes = [], []
-    for name in args.workloads or DEFAULT_WORKLOADS:
-        measured = list(compare(name, args))
-        rows += [row for row, _, _ in measured]
-        _, rates, their_seconds = measured[0]
-        flops, copied = rates["flops"] / 1e9, rates["streamed"] / 1e9
-        notes.append(f"{name}: BLAS {flops:.0f} GFLOP/s, copy {copied:.0f} GB/s")
-        if name == "reddit":
-            seconds = time_prepare(name)
-            notes.append(
-                f"prepare: {seconds:.1f} s, {seconds / their_seconds:.1f} of the peer's epochs"
-            )
-    print_table(rows)
-    print(*notes, sep="\n")
+    for table in args.tables:
+        print_table([TABLES[table](name, args) for name in args.workloads or DEFAULT_WORKLOADS])
 
 
 if __name__ == "__main__":
