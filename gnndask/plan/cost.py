@@ -8,7 +8,7 @@ from typing import NamedTuple, get_args
 
 from gnndask.nn import ops
 from gnndask.nn.operands import Matrix, Sizes
-from gnndask.plan.kernel_ops import Fetch, Fused, NeighbourReduce, SpMM, origin
+from gnndask.plan.kernel_ops import Fetch, Fused, Move, NeighbourReduce, SpMM, origin
 from gnndask.plan.memory import Extent, bytes_of, itemsize_of, shape_of
 from gnndask.plan.plan import Buffer, Plan, Stage, Step
 from gnndask.plan.request import Precision
@@ -139,7 +139,8 @@ def stage_work(
     for stage in plan.stages:
         rows, barrier = extent.count(stage.rows), stage.barrier
         batches = 1 if barrier else -(-rows // extent.batch(stage.rows))
-        work = works[stage] = Work(launches=batches * len(stage.steps))
+        replayed = on_cpu and not any(isinstance(step.op, Move) for step in stage.steps)
+        work = works[stage] = Work(launches=1 if replayed else batches * len(stage.steps))
         if not stage.transfer if barrier else on_cpu:
             touched = {buffer for step in stage.steps for buffer in (*step.inputs, step.output)}
             whole = (each for each in touched if each.storage in ("given", "stored"))

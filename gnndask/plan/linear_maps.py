@@ -62,6 +62,19 @@ def aggregate_on_narrower_side(
         program = swapped
 
 
+def multiply_weights_first(program: Program) -> Program:
+    """(x · W) · V = x · (W · V), where V narrows rows that W has widened, as attention's does."""
+
+    def rule(_: Value, value: Value) -> Value | None:
+        if value.op == ops.MatMul() and (inner := value.inputs[0]).op == ops.MatMul():
+            x, weight = inner.inputs
+            if x.per_node and value.width < x.width < inner.width:
+                return value.op(x, value.op(weight, value.inputs[1]))
+        return None
+
+    return rewrite(program, rule)
+
+
 def multiply_sparse_features(program: Program) -> Program:
     def rule(_: Value, value: Value) -> Value | None:
         if value.op == ops.MatMul() and (dropout := _dropped_features(value.inputs[0])):

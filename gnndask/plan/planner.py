@@ -13,6 +13,7 @@ from gnndask.plan.horizontal_fusion import join_edge_ops
 from gnndask.plan.kernel_ops import BARRIERS, makes_slabs
 from gnndask.plan.lower import lower, slice_columns
 from gnndask.plan.masked_gradients import mask_gradients
+from gnndask.plan.normalised_inputs import skip_norm_gradient
 from gnndask.plan.packed_products import pack_in_products
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.plan.plan import Buffer, Phase, Plan, Stage, Step
@@ -74,6 +75,7 @@ def _optimise(program: Program, request: Request, ensemble: bool) -> Program:
     sparse = graph.sparse_features and Rewrite.SPARSE in on
     program = tidy(program)
     if Rewrite.NARROW in on:
+        program = linear_maps.multiply_weights_first(program)
         program = linear_maps.aggregate_on_narrower_side(program, request, sparse)
     if sparse:
         program = linear_maps.multiply_sparse_features(program)
@@ -87,6 +89,8 @@ def _optimise(program: Program, request: Request, ensemble: bool) -> Program:
     program = merge_repeats(mask_gradients(program, request))
     if results_of(program, "loss"):
         program = tidy(passes.differentiate(program, request))
+        if request.device == "cpu" and Rewrite.SKIP in on:
+            program = tidy(skip_norm_gradient(program, constants(program)))
     if ensemble and Rewrite.HORIZONTAL_FUSION in on:
         program = tidy(join_edge_ops(program, constants(program)))
     return lower(tidy(slice_columns(program)) if request.sliced else program, request)

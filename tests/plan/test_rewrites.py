@@ -6,11 +6,12 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
-from gnndask import GCN, GraphSAGE, nn
+from gnndask import GAT, GCN, GraphSAGE, nn
 from gnndask.backends.cpu import products, skipping
 from gnndask.nn.optimizers import SGD
-from gnndask.nn.value import in_order
+from gnndask.nn.value import Nodes, in_order
 from gnndask.plan import planner
+from gnndask.plan.plan import Phase
 from gnndask.plan.request import ALL_REWRITES, Rewrite
 from gnndask.plan.transfer_ops import SendHalo
 from gnndask.readers.arrays import from_arrays
@@ -112,6 +113,40 @@ def test_skipping_zeros_changes_nothing_in_layers_wide_enough_for_it(model, norm
     monkeypatch.setattr(products, "SMALLEST", 10**9)
     plain = Runner(with_request(job, rewrites=Rewrite(0)), graph).gradients(weights)[1]
     assert_close(skipped, plain, 1e-10)
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+@pytest.mark.parametrize(
+    ("model", "rewrite"),
+    [
+        (GCN([9, 7], norm="batch"), Rewrite.SKIP),
+        (GraphSAGE([9], norm="batch"), Rewrite.SKIP),
+        (GAT([12], heads=2), Rewrite.NARROW),
+    ],
+)
+def test_products_with_the_features_are_rearranged_exactly(model, rewrite, workers):
+    arrays = random_arrays(1, nodes=80, degree=4, features=5, train=0.9)
+    arrays["x"] = arrays["x"] + 3
+    graph = from_arrays(**arrays)
+    job = make_job(model, graph, evaluate=False)
+    weights, plain = moved_weights(job), with_request(job, rewrites=ALL_REWRITES ^ rewrite)
+    _, gradients = Runner(job, graph, workers, workers).gradients(weights)
+
+    def reference(weights):
+        return dense.training_loss(job.network, arrays, weights, 0)
+
+    for name, gradient in gradients.items():
+        direction = np.random.default_rng(0).standard_normal(gradient.shape)
+        expected = dense.slope(reference, weights, name, direction, step=1e-6)
+        assert np.sum(gradient * direction) == pytest.approx(expected, rel=1e-5, abs=1e-8)
+
+    def columns_read(job):
+        stages = (stage for stage in job.plan(workers).stages if stage.phase is Phase.TRAIN)
+        steps = (step for stage in stages for step in stage.steps)
+        read = (x for step in steps for x in step.inputs[:2])  # but for a mask of wanted results
+        return sum(x.width for x in read if isinstance(x.rows, Nodes))
+
+    assert columns_read(job) < columns_read(plain)
 
 
 def test_a_batch_norm_that_is_used_twice_updates_its_statistics_twice():

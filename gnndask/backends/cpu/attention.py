@@ -30,25 +30,29 @@ from gnndask.backends.cpu.neighbourhoods import (
     degree,
     field,
     list_block,
-    load8,
-    load16,
-    load32,
-    load48,
-    load64,
     run_in_parallel,
 )
 from gnndask.backends.cpu.pointwise import COLUMN_STEP, MIX64, mix32
-from gnndask.backends.cpu.rows import CACHE_LINE, exp, prefetch_row, read, write
+from gnndask.backends.cpu.rows import (
+    CACHE_LINE,
+    corner,
+    exp,
+    prefetch_vector,
+    read_stored,
+    write,
+)
 from gnndask.backends.cpu.threads import ThreadPool
 from gnndask.backends.cpu.vector import (
     LANES,
     Vector,
+    join,
     keep_first,
     keep_rolled,
     lane_sum,
     load,
     load_first,
     multiply_add,
+    opaque,
     peek,
     poke,
     prefetch,
@@ -71,7 +75,7 @@ HASH_BYTES_PER_HEAD = 16
 STATISTICS, ATTEND, TARGET_GRADIENT, SOURCE_GRADIENT = range(4)
 
 Group = tuple[int, int, int]  # first head, heads, and lanes from one edge to the next
-# The list and its length, a head's first weight, the spacing, and whether both sums are wanted.
+# The list and its length, a head's first weight, the spacing, and whether to ask for rows ahead.
 Block = tuple[int, int, int, int, bool]
 # The threshold (0 for no dropout), the scale, and where own input rows, salt and table are.
 Dropout = tuple[int, float, int, int, int]
@@ -108,6 +112,7 @@ _max_by_head = _fold(lambda a, b: where_less(a, b, b, a))
 @inlined
 def _own_scores(zero: float, scores: Matrix, row: int, group: Group) -> Vector:
     at = scores[0] + row * scores[1] + group[0] * scores[2]
+    prefetch(at + PREFETCH_ROWS * scores[1] + 4 * CACHE_LINE)
     return _sum_by_head(load_first(splat(zero, GROUP), at, group[1]), group[2])
 
 
@@ -205,45 +210,54 @@ def _edge_bits(salt: int, table: int, sources: Vector, targets: Vector) -> Vecto
     return mix32(mix32(keys + sources * COLUMN_STEP) + steps)
 
 
-def _sums_over(lanes: int, load_row: Callable[..., Any]) -> Callable[..., Any]:
-    """Build the loop that sums a block's weighted rows, for at most `lanes` columns."""
-    kept = 1 << (lanes - 1).bit_length()
+def _sum_over(lanes: int, rest: int) -> Callable[..., Any]:
+    """Build the loop that sums a block's weighted rows: `lanes` columns and up to `rest` more.
 
-    def sums(zero: float, block: Block, column: int, count: int) -> tuple[Vector, Vector]:
-        listed, edges, weights, spacing, twice = block
-        first = second = splat(zero, kept)
-        item = vector_bytes(splat(zero, 1))
+    A load waits for the cache lines of all its lanes, even of those that it leaves out.
+    """
+    low, high = lanes or rest, rest or 1  # vectors of one lane are never used
+
+    def weighted_sum(zero: float, block: Block, column: int, count: int) -> Vector:
+        listed, edges, weights, spacing, asks_ahead = block
+        whole, part, item = splat(zero, low), splat(zero, high), vector_bytes(splat(zero, 1))
+        total, more, left = whole, part, opaque(count - lanes, 0)
         for edge in range(edges):
             keep_rolled()
-            ahead = field(listed, edge, FIRST_AHEAD) + column * item
-            for line in range(0, lanes * item, CACHE_LINE):
-                prefetch(ahead + line)
-            if count < lanes or ahead % CACHE_LINE:
-                prefetch(ahead + lanes * item - 1)
-            row = load_row(zero, field(listed, edge, FIRST) + column * item, count)
-            first = multiply_add(row, peek(zero, weights, edge * spacing), first)
-            if twice:
-                second = multiply_add(row, peek(zero, weights + LIST_BYTES, edge * spacing), second)
-        return widen(first, LANES), widen(second, LANES)
+            if asks_ahead:
+                ahead = field(listed, edge, FIRST_AHEAD) + column * item
+                for line in range(0, (lanes + rest) * item, CACHE_LINE):
+                    prefetch(ahead + line)
+                prefetch(ahead + (lanes + rest) * item - 1)
+            at = field(listed, edge, FIRST) + column * item
+            weight = peek(zero, weights, edge * spacing)
+            if lanes:
+                total = multiply_add(load(whole, at), weight, total)
+            if rest:
+                more = multiply_add(load_first(part, at + lanes * item, left), weight, more)
+        if lanes and rest:
+            return widen(join(total, widen(more, low)), LANES)
+        return widen(total, LANES) if lanes else widen(more, LANES)
 
-    return inlined(sums)
+    return inlined(weighted_sum)
 
 
-_sums8, _sums16 = _sums_over(8, load8), _sums_over(16, load16)
-_sums32, _sums48, _sums64 = _sums_over(32, load32), _sums_over(48, load48), _sums_over(64, load64)
+_sum8, _sum16, _sum32 = _sum_over(0, 8), _sum_over(0, 16), _sum_over(16, 16)
+_sum48, _sum63, _sum64 = _sum_over(32, 16), _sum_over(32, 32), _sum_over(64, 0)
 
 
 @inlined
-def _weighted_sums(zero: float, block: Block, column: int, count: int) -> tuple[Vector, Vector]:
+def _weighted_sum(zero: float, block: Block, column: int, count: int) -> Vector:
+    if count == LANES:
+        return _sum64(zero, block, column, count)
     if count > 48:
-        return _sums64(zero, block, column, count)
+        return _sum63(zero, block, column, count)
     if count > 32:
-        return _sums48(zero, block, column, count)
+        return _sum48(zero, block, column, count)
     if count > 16:
-        return _sums32(zero, block, column, count)
+        return _sum32(zero, block, column, count)
     if count > 8:
-        return _sums16(zero, block, column, count)
-    return _sums8(zero, block, column, count)
+        return _sum16(zero, block, column, count)
+    return _sum8(zero, block, column, count)
 
 
 @inlined
@@ -345,25 +359,29 @@ def _attend(
                     start + row,
                 )
                 for lane in range(group[1]):
-                    plain_dot = sloped_dot = zero
                     begin = (head + lane) * width
-                    block = listed, edges, weights + lane * item, group[2], job != ATTEND
+                    poke(zero, dots, lane)
+                    poke(zero, dots, GROUP + lane)
                     for column in range(begin, begin + width, LANES):
                         count = min(LANES, begin + width - column)
-                        plain, sloped = _weighted_sums(zero, block, column, count)
-                        if job != ATTEND:
-                            prefetch_row(own_rows, row + PREFETCH_ROWS, column, count)
-                            factor = read(zero, own_rows, row, column, count)
-                            sloped_dot += lane_sum(factor * sloped)
-                            if not at_source:
-                                plain_dot += lane_sum(factor * plain)
+                        # One sum at a time, since two would not fit the registers of AVX2.
+                        for sloped in range(1 if job == ATTEND else 2):
+                            keep_rolled()
+                            first = weights + sloped * LIST_BYTES + lane * item
+                            block = listed, edges, first, group[2], not sloped
+                            summed = _weighted_sum(zero, block, column, count)
+                            if sloped or job == TARGET_GRADIENT:
+                                prefetch_vector(corner(own_rows, row + PREFETCH_ROWS, column)[0])
+                                dot = lane_sum(
+                                    summed * read_stored(zero, own_rows, row, column, count)
+                                )
+                                place = sloped * GROUP + lane
+                                poke(peek(zero, dots, place) + dot, dots, place)
                                 continue
-                        prefetch_row(out, row + PREFETCH_ROWS, column, count)
-                        if done:
-                            plain = plain + read(zero, out, row, column, count)
-                        write(plain, out, row, column, count)
-                    poke(plain_dot, dots, lane)
-                    poke(sloped_dot, dots, GROUP + lane)
+                            prefetch_vector(corner(out, row + PREFETCH_ROWS, column)[0])
+                            if done:
+                                summed = summed + read_stored(zero, out, row, column, count)
+                            write(summed, out, row, column, count)
                 if job != ATTEND:
                     d = d + load_first(zeros, dots, group[1])
                     pull = pull + load_first(zeros, dots + GROUP * item, group[1])

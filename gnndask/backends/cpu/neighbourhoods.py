@@ -11,6 +11,7 @@ import numpy as np
 
 from gnndask.backends.cpu.aggregate import PIECES_PER_THREAD, SEGMENT, balanced_cuts
 from gnndask.backends.cpu.jit import NO_MATRIX, Matrix, address, enqueue, inlined, matrix
+from gnndask.backends.cpu.processor import SECOND_CACHE_BYTES
 from gnndask.backends.cpu.recording import run_kernels
 from gnndask.backends.cpu.threads import ThreadPool
 from gnndask.backends.cpu.vector import (
@@ -28,7 +29,7 @@ from gnndask.backends.cpu.vector import (
 from gnndask.backends.protocol import Side
 
 BLOCK = 64
-PREFETCH_EDGES = 64
+PREFETCH_EDGES = 64 if SECOND_CACHE_BYTES > 512 << 10 else 32
 
 # A listed block has these int64 for each edge: the addresses of its rows in the side's first and
 # last matrix, the same for a later edge, and the address of its number in the input.
@@ -101,7 +102,7 @@ def _loader(lanes: int) -> Callable[..., Any]:
 # A load waits for the cache lines of all its lanes, even of those that it leaves out. So a
 # neighbour's columns are read by the narrowest of these that holds them, and all of those lines
 # are asked for ahead.
-load8, load16, load32, load64 = map(_loader, (8, 16, 32, 64))
+load16, load32, load64 = map(_loader, (16, 32, 64))
 
 
 @inlined

@@ -97,6 +97,13 @@ def prefetch_row(rows: Matrix, row: int, column: int, count: int) -> None:
 
 
 @inlined
+def prefetch_vector(at: int) -> None:
+    """Ask for the lines of LANES numbers of four bytes."""
+    for line in range(0, 4 * LANES, CACHE_LINE):
+        prefetch(at + line)
+
+
+@inlined
 def exp(zero: float, x: Vector) -> Vector:
     """eˣ = 2ⁿ·eʳ with |r| ≤ ½ ln 2. NaN stays NaN, and what would be tiny is exactly zero.
 

@@ -11,7 +11,7 @@ import numpy as np
 from gnndask.backends.cpu.density import SECOND_SPARSE, Choice, method
 from gnndask.backends.cpu.jit import Matrix, kernel
 from gnndask.backends.cpu.processor import REGISTER_BYTES
-from gnndask.backends.cpu.rows import corner, prefetch_row, read, write
+from gnndask.backends.cpu.rows import CACHE_LINE, corner, prefetch_vector, read, write
 from gnndask.backends.cpu.transposing import REPLACE, transpose
 from gnndask.backends.cpu.vector import (
     LANES,
@@ -24,6 +24,7 @@ from gnndask.backends.cpu.vector import (
     nonzero_lanes,
     peek,
     poke,
+    prefetch,
     register_of,
     scratch,
     splat,
@@ -33,6 +34,7 @@ from gnndask.backends.cpu.vector import (
 
 BLOCK, STRIPS = 256, 4  # rows at a time, and strips of LANES along the inner size
 WANTED_BLOCK = 128
+AHEAD = 8  # rows
 
 # Scratch on the stack, which is sized for float64
 LINE_BYTES = 8 * LANES
@@ -72,24 +74,33 @@ def sparse_product(
             values, stride, strip_stride = corner(sparse, top, begin)[0], sparse[1], line
             if transposed[0]:
                 values, stride, strip_stride = turned, line, rows * line
-                for strip in range(strips):
-                    source = corner(sparse, begin + strip * LANES, top)
-                    target = turned + strip * strip_stride, line, item
-                    transpose(zero, source, target, min(LANES, deep - strip * LANES), rows, REPLACE)
-            for row in range(rows):
-                for strip in range(strips):
-                    keep_rolled()
-                    source = values + strip * strip_stride, stride, item
-                    found = nonzero_lanes(
-                        read(zero, source, row, 0, min(LANES, deep - strip * LANES))
-                    )
-                    poke(found, masks, strip * rows + row)
-
             for column in range(0, columns, LANES):
                 count = min(LANES, columns - column)
                 for strip in range(strips):
                     first = begin + strip * LANES
-                    depth = min(LANES, inner - first)
+                    depth, own = (
+                        min(LANES, inner - first),
+                        (values + strip * strip_stride, stride, item),
+                    )
+                    if transposed[0] and not column:
+                        transpose(zero, corner(sparse, first, top), own, depth, rows, REPLACE)
+                    for row in range(0 if column else rows):
+                        keep_rolled()
+                        prefetch_vector(own[0] + (row + AHEAD) * stride)
+                        poke(
+                            nonzero_lanes(read(zero, own, row, 0, depth)), masks, strip * rows + row
+                        )
+                    # While this strip is multiplied, the next one's factors are asked for.
+                    last = strip == strips - 1
+                    soon, across = (begin, column + LANES) if last else (first + LANES, column)
+                    next_tile = (
+                        corner(dense, across, soon)
+                        if transposed[1]
+                        else corner(dense, soon, across)
+                    )
+                    next_strip = (
+                        corner(sparse, soon, top) if transposed[0] else corner(sparse, top, soon)
+                    )
                     if transposed[1]:
                         for step in range(depth if count < LANES else 0):
                             keep_rolled()  # stale bytes might be slow subnormals
@@ -99,13 +110,18 @@ def sparse_product(
                     for step in range(0 if transposed[1] else depth):
                         keep_rolled()
                         store(read(zero, dense, first + step, column, count), tile + step * line)
-                    finishes = strip == strips - 1 and not transposed[2]
+                    finishes = last and not transposed[2]
                     for row in range(rows):
+                        prefetch(next_tile[0] + (row >> 2) * dense[1] + (row & 3) * CACHE_LINE)
+                        if not column and transposed[0]:
+                            prefetch_vector(corner(next_strip, row >> 2, (row & 3) * LANES)[0])
+                        elif not column:
+                            prefetch_vector(corner(next_strip, row, 0)[0])
                         if finishes:
-                            prefetch_row(out, top + row + 2, column, count)
+                            prefetch_vector(corner(out, top + row + 2, column)[0])
                         total = load(zeros, sums + row * line) if strip else zeros
                         bits = peek(np.int64, masks, strip * rows + row)
-                        factors = values + strip * strip_stride + row * stride
+                        factors = own[0] + row * stride
                         while bits:
                             step = lowest_bit(bits)
                             bits &= bits - 1
@@ -147,6 +163,7 @@ def wanted_product(
             count = min(LANES, columns - column)
             for row in range(rows):
                 keep_rolled()
+                prefetch_vector(corner(wanted, top + row + AHEAD, column)[0])
                 poke(nonzero_lanes(read(zero, wanted, top + row, column, count)), masks, row)
             for first in range(0, inner, LANES):
                 depth, partial = min(LANES, inner - first), partials
@@ -155,7 +172,7 @@ def wanted_product(
                     keep_rolled()
                     store(read(zero, weight, column + step, first, depth), tile + step * line)
                 for row in range(top, top + rows):
-                    prefetch_row(x, row + 2, first, depth)
+                    prefetch_vector(corner(x, row + 2, first)[0])
                     if finishes:
                         write(zeros, out, row, column, count)
                     left = read(zero, x, row, first, depth)

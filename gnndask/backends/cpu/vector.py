@@ -239,10 +239,10 @@ def keep_rolled(_: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def opaque(_: Any, address: Any, tag: Any) -> Any:
-    """The same address, which LLVM cannot match with that of another constant `tag`.
+def opaque(_: Any, number: Any, tag: Any) -> Any:
+    """The same number, which LLVM cannot match with that of another constant `tag`.
 
-    It would load the same vector once for several branches, and run out of registers.
+    It would load a vector, or make its masks, once for several branches, and run out of registers.
     """
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:

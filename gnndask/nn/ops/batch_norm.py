@@ -48,11 +48,24 @@ class BatchNormGradient(Op):
 
     def expanded(self, gradient: Value, x: Value, weight: Value) -> Value:
         """∂x in simpler ops."""
-        mean, variance = _statistics(x)
-        inverse = Rsqrt()(variance + self.epsilon)
-        gradient_mean, covariance = _moments(AllReduce()(ColumnSums()(gradient, x)), x)
-        slope = covariance * inverse * inverse * -1.0
-        return (x * slope - (mean * slope + gradient_mean) + gradient) * (inverse * weight)
+        slope, scale = self.factors(gradient, x, weight)
+        gradient_mean, _ = _moments(AllReduce()(ColumnSums()(gradient, x)), x)
+        return (x * slope - (column_mean(x) * slope + gradient_mean) + gradient) * scale
+
+    def factors(self, gradient: Value, x: Value, weight: Value) -> tuple[Value, Value]:
+        """The slope and the scale in ∂x = (g − mean(g) + (x − mean) · slope) · scale."""
+        inverse = Rsqrt()(_statistics(x)[1] + self.epsilon)
+        _, covariance = _moments(AllReduce()(ColumnSums()(gradient, x)), x)
+        return covariance * inverse * inverse * -1.0, inverse * weight
+
+
+def column_mean(x: Value) -> Value:
+    return _statistics(x)[0]
+
+
+def summed_gradient(gradient: Value, x: Value) -> Value:
+    """This worker's Σg, from the sums that batch norm's gradient takes anyway."""
+    return TimesNodes()(_moments(ColumnSums()(gradient, x), x)[0])
 
 
 def _moments(sums: Value, x: Value) -> list[Value]:
