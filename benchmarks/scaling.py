@@ -26,7 +26,7 @@ from benchmarks.workloads import (
 from gnndask.forecast import machines
 from gnndask.forecast.assumptions import GraphSize, Hardware
 from gnndask.forecast.graph_model import GraphModel
-from gnndask.forecast.meta_graph import count_local_graph
+from gnndask.forecast.meta_graph import count_local_graphs
 from gnndask.forecast.report import forecast_by_size
 from gnndask.graph.cut_sizes import interpolate
 from gnndask.graph.partition import partition
@@ -105,6 +105,7 @@ def partitions(args):
     for name in args.workloads or MODELS:
         graph, rows, alone = gd.load(store_of(name)), [], nan
         job, hops = make_job(MODELS[name], graph, Settings(lr=0.0, eval_every=0))
+        job = job.with_cut_sizes(graph, hops)
         for count in args.counts:
             cuts = partition(graph, count, count)
             timed = range(0, count, -(-count // args.timed)) if args.timed else []
@@ -139,7 +140,7 @@ def halos(args):
         for count in (count for count in args.counts if count > 1):
             plan = replace(job, request=replace(job.request, scheme=Scheme())).plan(count)
             cuts = partition(graph, count, count)
-            each = [count_local_graph(job, plan, graph, hops, cuts, at) for at in range(count)]
+            each = count_local_graphs(job, plan, graph, hops, cuts)
             for route in plan.routes:
                 rows = sum(meta.halos[route].received for meta in each)
                 cases.append((name, GraphModel.of(size, False), route.edges, count, rows))

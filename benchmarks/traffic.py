@@ -15,7 +15,7 @@ import gnndask as gd
 from benchmarks.scaling import MODELS
 from benchmarks.workloads import print_table, store_of
 from gnndask.forecast.machines import Machines
-from gnndask.forecast.meta_graph import count_local_graph
+from gnndask.forecast.meta_graph import count_local_graphs
 from gnndask.forecast.worker import Worker
 from gnndask.graph.partition import partition
 from gnndask.plan.plan import Phase
@@ -50,7 +50,7 @@ def whole_rows(job, graph, hops, workers):
     )
     plan = job.plan(workers)
     machines = Machines(job, workers, job.open_backend(1), None, None, 0, None, [])
-    each = (count_local_graph(job, plan, graph, hops, cuts, at) for at in range(workers))
+    each = count_local_graphs(job, plan, graph, hops, cuts)
     return sum(Worker(machines, meta, plan).halo_bytes.sum() for meta in each)
 
 
@@ -88,6 +88,7 @@ def main():
     for name, workers in (case.split(":") for case in args.cases):
         (graph, model), workers = open_case(name), int(workers)
         job, hops = make_job(model, graph, Settings(lr=0.01, eval_every=0, epochs=args.epochs + 2))
+        job = job.with_cut_sizes(graph, hops)
         halos, everything = max(received(job, graph, workers, args.epochs))
         rows.append(
             {

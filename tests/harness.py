@@ -91,8 +91,10 @@ class _AllOf:
 
 def make_job(model, graph, epochs=1, optimizer=None, seed=0, members=1, **request):
     network = make_network(model, graph, Settings(members=members))
-    facts = GraphFacts.of(graph, 0, hops_to_training(graph, 0))
-    return Job(network, Request(facts, **request), optimizer or Adam(0.01), Schedule(epochs), seed)
+    hops = hops_to_training(graph, 0)
+    request = Request(GraphFacts.of(graph, 0, hops), **request)
+    job = Job(network, request, optimizer or Adam(0.01), Schedule(epochs), seed)
+    return job.with_cut_sizes(graph, hops)
 
 
 def moved_weights(job, seed=0):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 from distributed import get_worker, secede
+from distributed.system import MEMORY_LIMIT
 
 from gnndask.cluster import internals, plugin
 from gnndask.cluster.exchange import Abandoned, WorkerExchange
@@ -73,9 +74,10 @@ def sees_store(location: str, fingerprint: str) -> bool:
         return False
 
 
-def open_run(run_id: str, group_id: str, job: Job, names: dict[str, str]) -> None:
+def open_run(run_id: str, group_id: str, job: Job, names: dict[str, str]) -> int:
     """Open this worker's device and exchange, which last until this task is released.
 
+    Gives its memory limit, or else the machine's memory.
     `group_id` is new with each cut. `names` are those of the group's workers, in order, by address.
     """
     worker = get_worker()
@@ -83,6 +85,7 @@ def open_run(run_id: str, group_id: str, job: Job, names: dict[str, str]) -> Non
     backend = job.open_backend(internals.threads_of(worker))
     run = WorkerRun(run_id, worker.get_current_task(), exchange, backend)
     plugin.installed(worker).add(group_id, run)
+    return internals.memory_limit_of(worker) or MEMORY_LIMIT
 
 
 def start_nccl(group_id: str) -> str | None:

@@ -20,7 +20,7 @@ from gnndask.cluster import tasks
 from gnndask.cluster.failures import FatalError
 from gnndask.cluster.heartbeat_monitor import HeartbeatMonitor, Member
 from gnndask.graph.partition import Partitioning
-from gnndask.graph.shard import Shard
+from gnndask.graph.shard import Shard, mapping_of
 from gnndask.runtime.job import Job, State
 from gnndask.runtime.records import Record
 from gnndask.runtime.runner import Arguments, LoadedJob
@@ -46,6 +46,7 @@ class WorkerGroup:
         self._addresses = tuple(self._names)
         self._id, self._steps = uuid.uuid4().hex, itertools.count()
         self._opened: list[Future] = []
+        self._least_memory = 0  # of any worker
         self._loads: list[Future] = []
         self._running: list[Future] = []
         self._sent: list[Future] = []  # until a task depends on them
@@ -66,7 +67,7 @@ class WorkerGroup:
         given = self._run_id, self._id, replace(job, start={}), self._names
         pinned = self._tasks("open-run", tasks.open_run, [given] * len(self.members))
         self._opened = self._submit(pinned, [task.key for task, _ in pinned])
-        self._wait(lambda: self._client.gather(self._opened))
+        self._least_memory = min(self._wait(lambda: self._client.gather(self._opened)))
 
     def start_nccl(self) -> str | None:
         """Link the workers' GPUs, or return why that cannot be done. They all give one answer."""
@@ -81,6 +82,8 @@ class WorkerGroup:
         sees = [False] * len(self.members)
         if graph.location:
             sees = self.on_each("find-store", tasks.sees_store, graph.location, graph.fingerprint)
+        mapped = all(sees) and mapping_of(graph.incoming.neighbours) is not None
+        job = job.sharing_edges_within(memory_limit or self._least_memory, mapped)
         groups = set() if all(sees) else job.plan(partitioning.workers).groups
         for worker, address in enumerate(self._addresses):
             arrays = {"hops": hops}

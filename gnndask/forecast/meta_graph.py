@@ -10,7 +10,7 @@ import numpy as np
 
 from gnndask.graph.edges import EdgeSet
 from gnndask.graph.graph import Adjacency, Graph
-from gnndask.graph.halo import Halo, Route
+from gnndask.graph.halo import Halo, Piece, Route
 from gnndask.graph.partition import Partitioning
 from gnndask.graph.shard import Shard
 from gnndask.nn.value import ALL_NODES, Nodes
@@ -58,9 +58,6 @@ class MetaGraph(LocalGraph):
     worker_counts: Mapping[int | None, Sequence[int]]  # each worker's nodes, by hops
     feature_density: float
 
-    def __post_init__(self) -> None:
-        self._routes = list(self.halos)
-
     def group_counts(self, hops: int | None, group: int) -> list[int]:
         return list(self.worker_counts[hops][self.worker - self.worker % group :][:group])
 
@@ -75,29 +72,53 @@ class MetaGraph(LocalGraph):
         return remote if isinstance(op, SpMM) and op.route else local + remote
 
 
-def count_local_graph(
-    job: Job, plan: Plan, graph: Graph, hops: np.ndarray, partitioning: Partitioning, worker: int
-) -> MetaGraph:
-    """Select a worker's real edges, and keep only their counts."""
-    shard = Shard.cut(graph, partitioning, worker, job.split, plan.groups)
-    shard = meta_normalized(shard) if job.normalize_features else shard
-    real = LocalGraph(plan, shard, hops, partitioning, worker)
-    real.select_edges()
+def count_local_graphs(
+    job: Job, plan: Plan, graph: Graph, hops: np.ndarray, partitioning: Partitioning
+) -> list[MetaGraph]:
+    """Select each worker's real edges, and keep only their counts. A group's are selected once."""
+    metas: list[MetaGraph] = []
+    for worker in range(partitioning.workers):
+        led = {group for group in (1, *plan.groups) if worker % group == 0}
+        shard = Shard.cut(graph, partitioning, worker, job.split, led)
+        shard = meta_normalized(shard) if job.normalize_features else shard
+        real = LocalGraph(plan, shard, hops, partitioning, worker)
+        real.select_edges(led)
+        if (member := worker % max(plan.groups, default=1)) > 0:
+            shard = replace(shard, edges=metas[worker - member].shard.edges)
+        subsets = {rows.hops for rows in real.cuts}
+        meta = MetaGraph(
+            shard,
+            worker,
+            real.partitions,
+            np.diff(shard.own_edges.incoming.offsets[list(real.cuts[ALL_NODES])]).tolist(),
+            real.cuts,
+            {edge_set: _counted(edges) for edge_set, edges in real.edges.items()},
+            {
+                route: Halo(_counted(halo.outgoing), _counted(halo.incoming), halo.pieces)
+                for route, halo in real.halos.items()
+            },
+            {route: real.readers_of_halo(route) for route in real.halos if route.edges.group == 1},
+            {limit: real.group_counts(limit, partitioning.workers) for limit in subsets},
+            shard.features.size / max(1, prod(shard.features.shape)),
+        )
+        for edge_set in set(plan.edge_sets) - set(real.edges):
+            meta.edges[edge_set] = metas[worker - worker % edge_set.group].edges[edge_set]
+        for route in set(plan.routes) - set(real.halos):
+            member = worker % route.edges.group
+            meta.halos[route] = _moved(metas[worker - member].halos[route], member)
+        metas.append(meta)
+    return metas
 
-    def counted(edges: Adjacency) -> Adjacency:
-        return meta_edges(len(edges.offsets) - 1, len(edges.neighbours), edges.weights is not None)
 
-    halos = real.halos.items()
-    subsets = {rows.hops for rows in real.cuts}
-    return MetaGraph(
-        shard,
-        worker,
-        real.partitions,
-        np.diff(shard.own_edges.incoming.offsets[list(real.cuts[ALL_NODES])]).tolist(),
-        real.cuts,
-        {edge_set: counted(edges) for edge_set, edges in real.edges.items()},
-        {route: Halo(counted(h.outgoing), counted(h.incoming), h.pieces) for route, h in halos},
-        {route: real.readers_of_halo(route) for route in real.halos},
-        {limit: real.group_counts(limit, partitioning.workers) for limit in subsets},
-        shard.features.size / max(1, prod(shard.features.shape)),
-    )
+def _counted(edges: Adjacency) -> Adjacency:
+    return meta_edges(len(edges.offsets) - 1, len(edges.neighbours), edges.weights is not None)
+
+
+def _moved(halo: Halo, member: int) -> Halo:
+    """The halo of a group's first worker, as another member has it."""
+
+    def moved(ranges: dict[int, slice]) -> dict[int, slice]:
+        return {peer + member: rows for peer, rows in ranges.items()}
+
+    pieces = (Piece(moved(each.sent), moved(each.received), each.needed) for each in halo.pieces)
+    return replace(halo, pieces=tuple(pieces))

@@ -10,11 +10,12 @@ from gnndask.forecast.assumptions import Hardware
 from gnndask.forecast.expected_graph import expected_graph
 from gnndask.forecast.graph_model import GraphModel
 from gnndask.forecast.machines import Machines, find_machines
-from gnndask.forecast.meta_graph import MetaGraph, count_local_graph
+from gnndask.forecast.meta_graph import MetaGraph, count_local_graphs
 from gnndask.forecast.worker import Worker, epoch_timing, evaluation_timing
 from gnndask.graph.edges import check_neighbours
 from gnndask.graph.graph import Adjacency, Graph
 from gnndask.graph.partition import partition
+from gnndask.graph.shard import mapping_of
 from gnndask.nn.value import ALL_NODES, in_order
 from gnndask.plan import listing, passes
 from gnndask.plan.kernel_ops import origin
@@ -41,15 +42,14 @@ def forecast(
         check_neighbours(edges.neighbours, graph.nodes)
         return edges
 
+    job = job.with_cut_sizes(graph, hops)
     in_memory = not graph.location and isinstance(graph.features, np.ndarray)
     held = graph.features.nbytes if in_memory else 0
     machines = find_machines(job, placement, hardware, sample, graph.nodes, held)
-    workers = machines.workers
+    mapped, workers = mapping_of(graph.incoming.neighbours) is not None, machines.workers
+    machines = replace(machines, job=machines.job.sharing_edges_within(None, mapped))
     cuts = partition(graph, placement.partitions or workers, workers)
-    return _report(
-        machines,
-        lambda plan: [count_local_graph(job, plan, graph, hops, cuts, at) for at in range(workers)],
-    )
+    return _report(machines, lambda plan: count_local_graphs(job, plan, graph, hops, cuts))
 
 
 def forecast_by_size(

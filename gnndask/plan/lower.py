@@ -7,11 +7,12 @@ from gnndask.graph.halo import Route
 from gnndask.nn import ops
 from gnndask.nn.value import ALL_NODES, Value
 from gnndask.plan import schemes
+from gnndask.plan.constants import constant_values
 from gnndask.plan.kernel_ops import DegreeScale, NeighbourReduce, Pack, SpMM
 from gnndask.plan.layout import slab_shape
 from gnndask.plan.masked_gradients import MaskedAggregate, MaskedGradient
 from gnndask.plan.program import Program, merge_repeats, rewrite
-from gnndask.plan.request import Request, Scheme
+from gnndask.plan.request import Request, Rewrite, Scheme
 from gnndask.plan.transfer_ops import (
     JoinSlices,
     SendHalo,
@@ -46,10 +47,13 @@ def lower(program: Program, request: Request) -> Program:
                 return op.expanded(*value.inputs)
         return None
 
-    def to_kernels(_: Value, value: Value) -> Value | None:
+    program = rewrite(program, expand_batch_norm)
+    constants = constant_values(program) if Rewrite.HOIST in request.rewrites else set()
+
+    def to_kernels(old: Value, value: Value) -> Value | None:
         match value.op:
             case ops.Aggregate() as op:
-                return _aggregate(op, value, request)
+                return _aggregate(op, value, request, old in constants)
             case ops.OverEdges() as op:
                 return _reduce_neighbours(op, value, request)
             case ops.TimesNodes():
@@ -58,16 +62,16 @@ def lower(program: Program, request: Request) -> Program:
                 return value.inputs[0]
         return None
 
-    return merge_repeats(rewrite(rewrite(program, expand_batch_norm), to_kernels))
+    return merge_repeats(rewrite(program, to_kernels))
 
 
-def _aggregate(op: ops.Aggregate, value: Value, request: Request) -> Value:
+def _aggregate(op: ops.Aggregate, value: Value, request: Request, once: bool) -> Value:
     """Lower an aggregation to `SpMM`s. Scaling rows before and after spares edge values."""
     gcn, x = op.kind == "gcn", value.inputs[0]
     if isinstance(op, MaskedAggregate):
         scheme = Scheme(1, "zeros", op.pieces)
     else:
-        scheme = schemes.choose(schemes.edge_work(value), request)
+        scheme = schemes.choose(schemes.edge_work(value)._replace(once=once), request)
     transposed = op.transposed and not request.graph.symmetric
     edges = EdgeSet(gcn, transposed, x.nodes.hops, op.rows.hops, scheme.group)
     scaled = _scaled(x, gcn) if gcn or (op.kind == "mean" and op.transposed) else x

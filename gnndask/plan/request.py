@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.sparse import issparse
 
-from gnndask.graph.cut_sizes import CutSizes, sample_cut_sizes
+from gnndask.graph.cut_sizes import CutSizes
 from gnndask.graph.graph import TRAIN, Graph
 from gnndask.graph.kinds import TaskName
 from gnndask.graph.reach import subset_sizes
@@ -56,15 +56,16 @@ class GraphFacts:
     symmetric: bool
     sparse_features: bool
     task: TaskName = "classes"
-    cut_sizes: tuple[CutSizes, ...] = ()  # for each of those subsets, and last for all nodes
+    # For each of those subsets, and last for all nodes. Without them, halos are of whole rows.
+    cut_sizes: tuple[CutSizes, ...] = ()
 
     @classmethod
     def of(cls, graph: Graph, split: int, hops: np.ndarray) -> "GraphFacts":
         training_nodes = int(np.count_nonzero(graph.splits[:][:, split] == TRAIN))
         sparse = issparse(graph.features[:0])
-        sizes = subset_sizes(hops)
-        cuts = sample_cut_sizes(graph, hops, len(sizes))
-        return cls(graph.nodes, training_nodes, sizes, graph.symmetric, sparse, graph.task, cuts)
+        return cls(
+            graph.nodes, training_nodes, subset_sizes(hops), graph.symmetric, sparse, graph.task
+        )
 
     def count(self, hops: int | None) -> int:
         """The nodes within so many hops of a training node, or all of them."""

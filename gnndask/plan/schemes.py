@@ -22,6 +22,7 @@ FLOP = 1 / 14
 TRANSFER = 1.5e8  # about a millisecond
 SLAB_EDGE = 16  # what an edge costs for each slab, besides the row's bytes
 EXPANDED_SLAB = 64  # and what it costs more if the slab has no zeros
+SELECTED_EDGE, COVERED_EDGE = 5e3, 1e5  # to set up, which counts for an op that runs only once
 
 PIECES = 4
 SMALLEST_PIECE = {"cpu": 1 << 12, "cuda": 1 << 14}  # rows, for one worker
@@ -39,6 +40,7 @@ class EdgeWork(NamedTuple):
     linear: bool = True
     heads: int | None = None  # columns can be divided only between these
     density: float = 1.0  # the share of non-zeros in the rows
+    once: bool = False  # it is a constant
 
 
 def edge_work(value: Value) -> EdgeWork:
@@ -98,6 +100,9 @@ def cost(work: EdgeWork, scheme: Scheme, request: Request) -> float:
         sources, targets = map(request.graph.count, (work.source_hops, work.target_hops))
         sent += (group - 1) * width * (sources * itemsize + targets * 4)
         transfers += 2
+    if work.once or not request.train:
+        gathered += group * size.edges * SELECTED_EDGE
+        gathered += group * size.cut_edges * COVERED_EDGE * (scheme.halo == "cover")
     return (gathered + (SENT_BYTE + COPIED_BYTE) * sent) / workers + transfers * TRANSFER
 
 

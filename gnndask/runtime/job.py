@@ -9,6 +9,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from gnndask.backends.protocol import Backend
+from gnndask.graph.cut_sizes import sample_cut_sizes
+from gnndask.graph.graph import Graph
 from gnndask.graph.kinds import TaskName
 from gnndask.graph.limits import check_memory
 from gnndask.nn.metrics import METRICS
@@ -20,7 +22,7 @@ from gnndask.plan.plan import Plan
 from gnndask.plan.planner import make_plan
 from gnndask.plan.request import Request
 
-BUDGET_PER_SHARED_EDGE = 32  # bytes; an edge takes 4 in the store, and 4 in each set that has it
+BYTES_PER_SHARED_EDGE = 32  # an edge takes 4 in the store, and 4 in each set that has it
 
 
 @dataclass(frozen=True)
@@ -77,11 +79,26 @@ class Job:
     start: Mapping[str, np.ndarray] = field(default_factory=dict)  # in place of random weights
 
     def plan(self, workers: int) -> Plan:
-        request = replace(self.request, workers=workers)
-        if self.memory_budget is not None:
-            edges = min(request.most_shared_edges, self.memory_budget // BUDGET_PER_SHARED_EDGE)
-            request = replace(request, most_shared_edges=edges)
-        return make_plan(self.network, request)
+        request = self.sharing_edges_within(self.memory_budget).request
+        return make_plan(self.network, replace(request, workers=workers))
+
+    def with_cut_sizes(self, graph: Graph, hops: np.ndarray) -> "Job":
+        """This job with the sample of the graph that the planner needs for several workers."""
+        facts = self.request.graph
+        facts = replace(facts, cut_sizes=sample_cut_sizes(graph, hops, len(facts.subset_sizes)))
+        return replace(self, request=replace(self.request, graph=facts))
+
+    def sharing_edges_within(self, memory: int | None, mapped: bool = True) -> "Job":
+        """This job with groups whose edges take a small part of a worker's memory.
+
+        Edges that are not `mapped` from a store could not be let go, so a budget allows no groups.
+        """
+        most = self.request.most_shared_edges
+        if memory is not None:
+            most = min(most, memory // BYTES_PER_SHARED_EDGE)
+        if self.memory_budget is not None and not mapped:
+            most = 0
+        return replace(self, request=replace(self.request, most_shared_edges=most))
 
     @property
     def ranked_classes(self) -> Sequence[int]:

@@ -1,6 +1,6 @@
 """One worker's part of the graph, in the forms that a plan reads."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -48,13 +48,17 @@ class LocalGraph:
         self.edges: dict[EdgeSet, Adjacency] = {}  # the local ones
         self.halos: dict[Route, Halo] = {}
 
-    def select_edges(self) -> None:
-        """Select the plan's edge sets. Not in `__init__`, so that a budget can refuse first."""
+    def select_edges(self, groups: Collection[int] | None = None) -> None:
+        """Select the plan's edge sets, or those of groups of these sizes.
+
+        Not in `__init__`, so that a budget can refuse first.
+        """
         hops, bounds = self._hops, self._partitioning.bounds
-        for group in {edge_set.group for edge_set in self._edge_sets}:
+        edge_sets = [each for each in self._edge_sets if groups is None or each.group in groups]
+        for group in {edge_set.group for edge_set in edge_sets}:
             for side in self._block(group).sides:
                 check_neighbours(side.neighbours, len(hops))
-        for edge_set in self._edge_sets:
+        for edge_set in edge_sets:
             block = self._block(edge_set.group)
             self.edges[edge_set], cut = select_edges(block, edge_set, hops)
             for route in self._routes:
@@ -81,7 +85,7 @@ class LocalGraph:
 
     def extent(self, plan: Plan, batching: Batching, itemsize: int) -> Extent:
         """This worker's sizes for a plan. Halos count as empty until edges are selected."""
-        halos = dict.fromkeys(self._routes, (0, 0))
+        halos = dict.fromkeys(plan.routes, (0, 0))
         halos |= {route: (halo.sent, halo.received) for route, halo in self.halos.items()}
         return Extent(self.cuts, halos, itemsize, batching, batch_sizes(plan, batching))
 
@@ -101,10 +105,9 @@ class LocalGraph:
 
     def readers(self, step: Step) -> np.ndarray:
         """The weights by which a transfer's bytes count for partitions, as [pieces, partitions]."""
-        if isinstance(step.op, HaloTransfer):
+        if isinstance(step.op, HaloTransfer) and step.op.route.edges.group == 1:
             return self.readers_of_halo(step.op.route)
-        assert isinstance(step.output.rows, Nodes)
-        return np.tile(np.diff(self.cuts[step.output.rows]).clip(1), (len(self.pieces(step)), 1))
+        return np.ones((len(self.pieces(step)), len(self.partitions)), np.int64)
 
     def readers_of_halo(self, route: Route) -> np.ndarray:
         """How many rows of each piece each partition is the first to read."""

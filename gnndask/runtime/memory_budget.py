@@ -14,6 +14,7 @@ from gnndask.plan.cost import Rates
 from gnndask.plan.memory import Extent, map_memory
 from gnndask.plan.plan import Plan
 from gnndask.plan.planner import make_plan
+from gnndask.plan.schemes import EdgeWork, cut_size
 from gnndask.runtime.footprint import footprint, state_bytes
 from gnndask.runtime.job import Job
 from gnndask.runtime.local_graph import LocalGraph
@@ -22,6 +23,7 @@ from gnndask.sizes import size_text
 
 WOBBLE = 16 << 20  # how much a process's size may differ from one start to the next
 SELECTION_COPIES = 3  # of a worker's edges, that are held while an edge set is being selected
+COVER_EDGE_BYTES, COVER_NODE_BYTES = 48, 32  # while one is found: per cut edge, and per node
 
 
 class DoesNotFit(InputError):
@@ -62,18 +64,24 @@ class MemoryBudget:
         bound = min(bounds, key=bounds.__getitem__)
         return cls(bounds[bound], taken, bound, held)
 
-    def refuse_huge_edges(self, local_graph: LocalGraph) -> None:
+    def refuse_huge_edges(self, plan: Plan, local_graph: LocalGraph) -> None:
         """Before they are selected. Under a budget they still are, to name the smallest one."""
-        needed = local_graph.shard.own_edges.incoming.neighbours.nbytes
+        shard, shared = local_graph.shard, plan.request.layout == "columns"
+        needed = (shard.edges if shared else shard.own_edges).incoming.neighbours.nbytes
         if self.bound and needed > self.free:
             raise self._refusal(needed)
 
     def can_select(self, plan: Plan, local_graph: LocalGraph) -> bool:
-        """Whether there is room to select the edges of groups, or to find covers, if it has any."""
-        edges = local_graph.shard.edges.incoming.neighbours.nbytes
-        costly = [each for each in plan.edge_sets if each.group > 1]
-        costly += [route.edges for route in plan.routes if route.kind == "cover"]
-        return not costly or (SELECTION_COPIES + len(costly)) * edges <= self.free
+        """Whether the host has room to select the edges of groups and find covers, if any."""
+        request, edges = plan.request, local_graph.shard.edges.incoming.neighbours.nbytes
+        shared = sum(each.group > 1 for each in plan.edge_sets)
+        needed = (SELECTION_COPIES + shared) * edges if shared else 0
+        if groups := {route.edges.group for route in plan.routes if route.kind == "cover"}:
+            group = max(groups)
+            cut = cut_size(EdgeWork(1), request, group).cut_edges * group / request.workers
+            needed += round(COVER_EDGE_BYTES * cut) + COVER_NODE_BYTES * request.graph.nodes
+        free = self.free if request.device == "cpu" else host_memory.available_bytes()
+        return not needed or needed <= free
 
     def holds(self, job: Job, plan: Plan, local_graph: LocalGraph, backend: Backend) -> bool:
         """Whether the plan fits as it is."""

@@ -44,7 +44,7 @@ class WorkerState:
         with backend.active():
             held = unmapped_feature_bytes(shard)
             self._budget = MemoryBudget.now(backend, job.memory_budget, memory_limit, held)
-            self._budget.refuse_huge_edges(self._local_graph)
+            self._budget.refuse_huge_edges(self._plan, self._local_graph)
             self.needs_slices = not self._budget.can_select(self._plan, self._local_graph)
             if not self.needs_slices:
                 self._local_graph.select_edges()

@@ -82,6 +82,8 @@ def placed(job: Job, runner: Runner, placement: Placement) -> Job:
 
 def load_job(runner: Runner, job: Job, graph: Graph, hops: np.ndarray, placement: Placement) -> Job:
     job = placed(job, runner, placement)
+    if not isinstance(runner, LocalRunner):
+        job = job.with_cut_sizes(graph, hops)
     runner.load(
         job, graph, hops, partition(graph, placement.partitions or runner.workers, runner.workers)
     )

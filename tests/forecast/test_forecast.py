@@ -9,17 +9,19 @@ from gnndask.backends.cuda import counting
 from gnndask.forecast import machines
 from gnndask.forecast.assumptions import Hardware
 from gnndask.forecast.graph_model import GraphModel
-from gnndask.forecast.meta_graph import count_local_graph
+from gnndask.forecast.meta_graph import count_local_graphs
 from gnndask.forecast.report import forecast, forecast_by_size
 from gnndask.graph.partition import partition
 from gnndask.graph.shard import Shard
 from gnndask.graph.store import write_store
 from gnndask.plan import budget
 from gnndask.plan.cost import Rates
+from gnndask.plan.request import Scheme
 from gnndask.runtime.footprint import footprint
 from gnndask.runtime.local_graph import LocalGraph
 from gnndask.training.jobs import make_job
 from gnndask.training.settings import Placement, Settings
+from tests.harness import with_request
 
 NODES, DEGREE, TRAIN_SHARE = 20_000, 8, 0.03
 MODEL = gd.GraphSAGE([128, 128], norm="layer")
@@ -57,16 +59,20 @@ def by_size(graph_model, hardware=None, model=MODEL, **placement):
 
 
 @pytest.mark.parametrize("normalize", [False, True])
+@pytest.mark.parametrize("scheme", [None, Scheme(2, "cover", 2)], ids=["chosen", "grid"])
 @pytest.mark.parametrize("model", [MODEL, gd.GAT([16], heads=2)], ids=["sage", "gat"])
-def test_an_outline_is_sized_as_its_local_graph_is(graph, model, normalize):
+def test_an_outline_is_sized_as_its_local_graph_is(graph, model, scheme, normalize):
     job, hops = make_job(model, graph, Settings(normalize_features=normalize))
-    plan, cuts, backend = job.plan(3), partition(graph, 7, 3), job.open_backend(1)
+    job = with_request(job.with_cut_sizes(graph, hops), scheme=scheme)
+    plan, cuts, backend = job.plan(4), partition(graph, 7, 4), job.open_backend(1)
     shard = Shard.cut(graph, cuts, 1, 0, plan.groups)
     local_graph = LocalGraph(plan, shard.normalized() if normalize else shard, hops, cuts, 1)
     local_graph.select_edges()
-    meta_graph = count_local_graph(job, plan, graph, hops, cuts, 1)
+    meta_graph = count_local_graphs(job, plan, graph, hops, cuts)[1]
     assert meta_graph.extent(plan, backend, 4) == local_graph.extent(plan, backend, 4)
     assert footprint(job, plan, meta_graph, backend) == footprint(job, plan, local_graph, backend)
+    for step in filter(None, (stage.transfer for stage in plan.stages)):
+        assert meta_graph.pieces(step) == local_graph.pieces(step)
 
 
 @pytest.mark.parametrize("workers", [1, 2, 16])
@@ -158,3 +164,16 @@ def test_a_budget_is_kept_with_few_searches(graph, monkeypatch):
     fitted = planned(limit)
     assert fitted["budget"] and not fitted["refusal"] and len(searches) <= 4
     assert fitted["peak_memory_bytes"] < min(limit, free["peak_memory_bytes"])
+
+
+def test_scaling_names_the_workers_beyond_which_nothing_is_gained():
+    products = GraphModel(2_449_029, 123_718_280, 100, 47, 0.08, 0.26, symmetric=True)
+    model = gd.GraphSAGE([256, 256])
+    nvlink = by_size(products, Hardware(gpu="h100"), model, workers=8)
+    assert [each["workers"] for each in nvlink["scaling"]] == [1, 2, 4, 8]
+    assert nvlink["scaling"][-1]["epoch_seconds"] == pytest.approx(nvlink["epoch_seconds"])
+    assert nvlink["most_useful_workers"] == 8
+    staged = by_size(products, Hardware(gpu="h100"), model, workers=8, transport="dask")
+    slow = by_size(products, Hardware("100Mbit", gpu="h100", gpus_per_host=4), model, workers=8)
+    assert (staged["most_useful_workers"], slow["most_useful_workers"]) == (1, 4)
+    assert by_size(products, workers=2)["most_useful_workers"] is None

@@ -1,5 +1,7 @@
 """Every way of sharing an op over edges, against the dense reference and one worker."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -178,4 +180,21 @@ def test_the_planner_leaves_zeros_out_on_cpus_and_sums_before_sending_on_gpus():
     sparse = GraphModel(2_000_000, 20_000_000, 100, 200, 0.7, 0.26, symmetric=True)
     model = gd.GCN([256, 256], dropout=0.5)
     assert chosen(sparse, model, 2) == ({1}, "zeros")
-    assert chosen(sparse, model, 2, device="cuda") == ({1}, {"cover"})
+    assert chosen(sparse, model, 2, device="cuda") == ({1}, {"cover", "rows"})  # one is hoisted
+
+
+def test_what_runs_once_is_not_worth_a_cover_or_a_groups_edges():
+    crowded = GraphModel(200_000, 100_000_000, 600, 41, 0.7, 0.26, symmetric=True)
+    job = crowded.job(gd.GCN([256]), Settings())
+    predicting = with_request(job, train=False).plan(8)
+    assert not predicting.groups and {route.kind for route in predicting.routes} == {"rows"}
+
+
+def test_groups_keep_to_the_memory_and_a_budget_allows_none_of_edges_that_were_sent():
+    crowded = GraphModel(200_000, 100_000_000, 600, 41, 0.7, 0.26, symmetric=True)
+    job = crowded.job(gd.GCN([256], input_dropout=0.5), Settings())
+    assert max(job.sharing_edges_within(10**10, mapped=False).plan(8).groups) == 8
+    assert max(job.sharing_edges_within(2 * 10**9).plan(8).groups) == 4
+    budgeted = replace(job, memory_budget=2 * 10**9)
+    assert max(budgeted.plan(8).groups) == 4
+    assert not budgeted.sharing_edges_within(None, mapped=False).plan(8).groups
