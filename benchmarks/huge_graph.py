@@ -54,14 +54,13 @@ def main() -> None:
         folder, store = Path(name), Path(name) / "store"
         write_tables(folder, options.edges)
         budget = "--memory-budget", options.memory_budget
-        seconds, peak = timed("prepare", folder, "--undirected", *budget, "--out", store)
+        print("| Command | Time | CPU time | Peak memory |\n|---|---|---|---|")
+        figures = timed("prepare", folder, "--undirected", *budget, "--out", store)
+        print(f"| prepare | {figures} |", flush=True)
+        figures = timed("train", store, "--hidden", 16, "--epochs", 1, "--out", folder / "run")
+        print(f"| train, one epoch with its setting up | {figures} |")
         graph = gd.load(store)
         print(f"{graph.nodes:,} nodes, {graph.edges:,} edges: {graph.edges / 2**31:.2f} × 2³¹")
-        print(f"prepare: {seconds:.0f} s, {peak:.2f} GB", flush=True)
-        seconds, peak = timed(
-            "train", store, "--hidden", 16, "--epochs", 1, "--out", folder / "run"
-        )
-        print(f"train, one epoch with its setting up: {seconds:.0f} s, {peak:.2f} GB")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ one process, the share of edges that 8 partitions cut, and whether the graph is 
 
 import argparse
 import hashlib
+import os
 import subprocess
 import sys
 import tempfile
@@ -45,9 +46,9 @@ def write_tables(arrays: Path, folder: Path) -> None:
         database.execute(f"COPY (SELECT {picks} FROM {table}) TO $1 (FORMAT parquet)", [path])
 
 
-def timed(*arguments: object) -> tuple[float, float]:
-    """A command's seconds, and the largest peak of resident GB among its processes (on Linux)."""
-    started, peak = time.perf_counter(), 0
+def timed(*arguments: object) -> str:
+    """A command's time, CPU time and largest peak of any one process (on Linux), as table cells."""
+    before, peak = os.times(), 0
     command = [sys.executable, "-m", "gnndask", *map(str, arguments)]
     with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
@@ -58,7 +59,8 @@ def timed(*arguments: object) -> tuple[float, float]:
             time.sleep(0.2)
     if process.returncode:
         raise SystemExit(f"gnndask {arguments[0]} failed")
-    return time.perf_counter() - started, peak / 1e9
+    *_, user, system, seconds = np.subtract(os.times(), before)
+    return f"{seconds:.0f} s | {user + system:.0f} s | {peak / 1e9:.2f} GB"
 
 
 def cut_and_digest(store: Path) -> tuple[float, str]:
@@ -89,15 +91,15 @@ def main() -> None:
     options.work.mkdir(parents=True, exist_ok=True)
     budget = ["--memory-budget", options.memory_budget]
 
-    print("| Flags | Time | Peak memory | Cut | Same graph |\n|---|---|---|---|---|")
+    print("| Flags | Time | CPU time | Peak memory | Cut | Same graph |\n" + "|---" * 6 + "|")
     with tempfile.TemporaryDirectory(dir=options.work) as name:
         folder, digests = Path(name), []
         write_tables(options.arrays, folder)
         for number, flags in enumerate(([], budget, [*budget, "--workers", "2"])):
-            seconds, peak = timed("prepare", folder, *flags, "--out", folder / f"store{number}")
+            figures = timed("prepare", folder, *flags, "--out", folder / f"store{number}")
             cut, digest = cut_and_digest(folder / f"store{number}")
             digests.append(digest)
-            figures = f"{seconds:.0f} s | {peak:.2f} GB | {cut:.1%} | {digest == digests[0]}"
+            figures += f" | {cut:.1%} | {digest == digests[0]}"
             print(f"| {' '.join(flags) or 'None'} | {figures} |", flush=True)
 
 

@@ -34,6 +34,7 @@ def notes_of(graph):
         lines("id,payer,payee\n", "{2},{0},{1}"),
         lines("payer,amount,payee\n", "{0},3,{1}"),
         lines('"payer" "payee"\n', '"{2}" {0} {1}'),  # R's write.table
+        lines('"payer" "payee" "note"\n', '"{2}" {0} {1} "say \\"hi\\", ok"'),
         lines('"","payer","payee"\n', '"{2}",{0},{1}'),  # R's write.csv
         lines("0,1\n", "{0},{1}"),  # pandas, with unnamed columns
         lines("", "{0} {1} {{}}"),  # NetworkX
@@ -59,8 +60,10 @@ MATRIX = np.roll(np.eye(SIZE, dtype=int), 1, axis=1)
         ("*Vertices 12\n*Arcs\n1 2\n", "Pajek"),
         (EDGES + '"3,4\n4,5\n', "quote"),
         (EDGES + "1,2\n" * 300 + '"3,4\n' + "4,5\n" * 600_000, "quote"),
+        (lines("payer\tpayee\n", "{2}\t{0}\t{1}"), "row.names = FALSE"),
+        (lines("# NetworkX\n", "{0} 1\n{1} {{}}"), "adjacency list in several lines"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_what_is_no_list_of_edges_is_refused(edges, message, read):
     with pytest.raises(InputError, match=message):

@@ -61,7 +61,7 @@ def test_graphml_defaults_apply(tmp_path):
 
 @pytest.mark.parametrize("form", ["general", "symmetric", "pattern", "dense", "packed", "windows"])
 def test_matrix_market(form, tmp_path):
-    matrix = sparse.random_array((9, 9), density=0.3, rng=0)
+    matrix = sparse.coo_array(np.random.default_rng(0).choice([0, 0, 0, 0.3, 2], (9, 9)))
     matrix = matrix + matrix.T if form == "symmetric" else matrix
     path, field = tmp_path / "g.mtx", "pattern" if form == "pattern" else None
     symmetry = "symmetric" if form == "symmetric" else "general"

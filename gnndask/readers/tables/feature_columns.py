@@ -90,7 +90,8 @@ def choose_features(
     if left_out := [names[column] for column in columns if column not in owners]:
         notes.append(
             f"{origin}: left out {counted(len(left_out), 'column')} with no numbers: "
-            f"{listed(left_out)}. Name a column in --categorical to use its values as features."
+            f"{listed(left_out)}. Name a column in --categorical to use its values as features; "
+            "write dates as 2024-01-31."
         )
     return FeatureColumns(chosen, _has_decimal_commas(census, numeric), notes)
 

@@ -32,6 +32,7 @@ _OTHER_FORMATS = {
     rb"MATLAB \d": "a MATLAB file. Name it as DATA, ending in .mat.",
     rb"\s*<(\?xml|graphml|gexf)": "XML. Name a .graphml or .gexf file as DATA.",
     rb'\s*(\[\s*)?\{\s*"|\s*\[\s*\[': f"JSON. {_RESAVE}",
+    rb"(#.*\n)*\S+ \d+\r?\n\S+ \{": f"NetworkX's adjacency list in several lines. {_AS_TABLES}",
     rb"(?i)\s*\*(vertices|network)\s": f"a Pajek file. {_AS_TABLES}",
     rb"(Creator .*\s+)?(Version .*\s+)?graph\s*\[": f"a GML file. {_AS_TABLES}",
     rb"\s*(strict )?(di)?graph\b.*\{\s": f"a Graphviz file. {_AS_TABLES}",

@@ -105,6 +105,8 @@ def _separator(lines: Sequence[str]) -> str | None:
         split = [count for width, count in widths.items() if width > 1]
         return max(split) if 2 * sum(split) >= widths.total() > 0 else 0
 
+    if all(re.match(r'"[^"]*" [^\s,;|]', line) for line in lines if line.strip()):
+        return " "  # whatever the quoted cells hold, as in R's write.table
     best = max(SEPARATORS, key=regular_rows)
     blanks_mixed = best == "\t" and regular_rows(best) < regular_rows(None) == len(
         _split(lines, None)

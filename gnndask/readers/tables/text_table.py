@@ -41,7 +41,7 @@ def open_text(
     layout = find_layout(lines, header_words, str(path))
     _refuse_open_quote(path, last_quote, layout.separator)
     rows, has_header = layout.rows, is_header(layout.rows)
-    if has_header and _has_row_names(layout):
+    if has_header and _has_row_names(layout, path):
         rows = [["", *rows[0]], *rows[1:]]
     width = _used(rows[0]) if has_header else max(map(_used, rows))
     names = rows[0][:width] if has_header else [str(index) for index in range(width)]
@@ -78,10 +78,16 @@ def _used(cells: list[str]) -> int:
     return max(index for index, cell in enumerate(cells) if cell) + 1
 
 
-def _has_row_names(layout: Layout) -> bool:
+def _has_row_names(layout: Layout, path: Path) -> bool:
     """Whether each row starts with a name that the header leaves out, as R's write.table does."""
     header, *rows = layout.rows
     longer = all(len(row) == len(header) + 1 for row in rows) and any(row[-1] for row in rows)
+    counts = len(rows) > 2 and all(row[0] == str(number) for number, row in enumerate(rows, 1))
+    if longer and counts and not layout.quotes_first_cells:
+        raise InputError(
+            f"{path} has a cell more in each row than in its header. Name that column; if it "
+            "holds R's row names, write the table with row.names = FALSE."
+        )
     return longer and layout.quotes_first_cells and len({row[0] for row in rows}) == len(rows)
 
 
