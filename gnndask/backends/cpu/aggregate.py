@@ -73,17 +73,16 @@ def encode(adjacency: Adjacency, source_rows: int, dtype: np.dtype) -> CpuEdges:
     return CpuEdges(held, lists, bounds, hub_segments, hubs, blocks)
 
 
-def _row_sum(lanes: int, bfloat16: bool) -> Callable[..., Any]:
-    """Build the loop that sums a row's neighbours, for a constant slab width and type."""
+def _row_sum(lanes: int) -> Callable[..., Any]:
+    """Build the loop that sums a row's neighbours, for a constant slab width."""
     kept = 1 << lanes.bit_length() - 1  # a power of two; 48 lanes have 16 more
     has_rest = kept < lanes
     alternates = lanes <= REGISTER_BYTES  # two sums, or each addition waits for the last
 
-    def row_sum(zero: float, slab: int, lists: Lists, edges: Edges) -> Vector:
+    def row_sum(zero: float, like: float, slab: int, lists: Lists, edges: Edges) -> Vector:
         _, sources, weights, _ = lists
         first, last, distance, furthest = edges
-        stored = splat(np.uint16(0), kept) if bfloat16 else splat(zero, kept)
-        stored_rest = splat(np.uint16(0), 16) if bfloat16 else splat(zero, 16)
+        stored, stored_rest = splat(like, kept), splat(like, 16)
         row_bytes = vector_bytes(stored) * lanes // kept
         total, other, rest = splat(zero, kept), splat(zero, kept), splat(zero, 16)
         for edge in range(first, last):
@@ -109,27 +108,13 @@ def _row_sum(lanes: int, bfloat16: bool) -> Callable[..., Any]:
     return inlined(row_sum)
 
 
-def _slab_sum(bfloat16: bool) -> Callable[..., Any]:
-    sum16, sum32, sum48, sum64 = (_row_sum(lanes, bfloat16) for lanes in (16, 32, 48, 64))
-
-    def slab_sum(zero: float, slab: int, width: int, lists: Lists, edges: Edges) -> Vector:
-        if width == 64:
-            return sum64(zero, slab, lists, edges)
-        if width == 48:
-            return sum48(zero, slab, lists, edges)
-        if width == 32:
-            return sum32(zero, slab, lists, edges)
-        return sum16(zero, slab, lists, edges)
-
-    return inlined(slab_sum)
-
-
-sum_floats, sum_bfloat16 = _slab_sum(False), _slab_sum(True)
+_sum16, _sum32, _sum48, _sum64 = map(_row_sum, (16, 32, 48, 64))
 
 
 @kernel
 def aggregate_rows(
     zero: float,
+    like: float,
     lists: Lists,
     ends: int,
     slab: Matrix,
@@ -143,8 +128,8 @@ def aggregate_rows(
 ) -> None:
     """Write some columns (the first, and how many) for a range of the rows of `out`.
 
-    A row's edges go from its offset to its entry in `ends`. `earlier` may hold the sums of hubs'
-    segments, and the rows' sums over earlier blocks of sources.
+    `like` has the slab's type. A row's edges go from its offset to its entry in `ends`. `earlier`
+    may hold the sums of hubs' segments, and the rows' sums over earlier blocks of sources.
     """
     (begins, sources, _, edges), (segment_sums, carried), (column, count) = lists, earlier, columns
     width, gaps = slab[1] // slab[2], ends != begins + 8
@@ -167,10 +152,14 @@ def aggregate_rows(
             summed = first, last, distance, (end if gaps else edges) - 1
             if rarely(last - first == SEGMENT and segment_sums[0] != 0):
                 part = read_stored(zero, segment_sums, first // SEGMENT, column, count)
-            elif slab[2] == 2:
-                part = sum_bfloat16(zero, slab[0], width, lists, summed)
+            elif width == 64:
+                part = _sum64(zero, like, slab[0], lists, summed)
+            elif width == 48:
+                part = _sum48(zero, like, slab[0], lists, summed)
+            elif width == 32:
+                part = _sum32(zero, like, slab[0], lists, summed)
             else:
-                part = sum_floats(zero, slab[0], width, lists, summed)
+                part = _sum16(zero, like, slab[0], lists, summed)
             total, first = total + part, last
         if carried[0]:
             total = total + read_stored(zero, carried, row, column, count)
@@ -189,10 +178,10 @@ def aggregate(
     start: int,
 ) -> None:
     (rows, width), slab_width = out.shape, slabs.shape[2]
-    columns = range(0, width if rows else 0, slab_width)
+    columns, like = range(0, width if rows else 0, slab_width), slabs.dtype.type(0)
 
     def call(each: _Pass, column: int, first: int, last: int, *_: int) -> None:
-        read = zero, (address(each.begins), *edges.lists[1:]), address(each.ends)
+        read = zero, like, (address(each.begins), *edges.lists[1:]), address(each.ends)
         slab, earlier = matrix(slabs[column // slab_width]), tuple(map(matrix, each.earlier))
         part = matrix(each.out), (first, last), (column, min(slab_width, width - column))
         aggregate_rows(*read, slab, earlier, *part, each.table, salt, each.start)

@@ -321,12 +321,11 @@ class CpuBackend(CpuCompressor):
         pool(self._zero, matrix(logits), matrix(out), *out.shape, members, lowest)
 
     def sum_partials(self, partials: np.ndarray, out: np.ndarray, accumulate: bool) -> None:
-        flat, total = partials.reshape(len(partials), out.size), out.reshape(-1)
-        zeros = partials.dtype.type(0), out.dtype.type(0)
+        flat, total = partials.reshape(len(partials), out.size), out.reshape(1, -1)
 
         def run(span: slice) -> None:
-            given = matrix(flat[:, span]), address(total[span]), flat[:, span].shape
-            sums.sum_partials(*zeros, *given, bool(accumulate))
+            some = flat[:, span]
+            sums.sum_partials(matrix(some), matrix(total[:, span]), *some.shape, bool(accumulate))
 
         self._in_spans(run, out.size, max(256, 4 * FLAT_PIECE // max(1, len(partials))))
 

@@ -14,7 +14,7 @@ from gnndask.backends.cpu.density import DENSE, Choice, method
 from gnndask.backends.cpu.jit import Matrix, kernel
 from gnndask.backends.cpu.processor import REGISTER_BYTES, REGISTERS
 from gnndask.backends.cpu.rows import corner, prefetch_row
-from gnndask.backends.cpu.transposing import REPLACE, transpose
+from gnndask.backends.cpu.transposing import transpose
 from gnndask.backends.cpu.vector import (
     broadcast,
     fused_multiply_add,
@@ -129,7 +129,7 @@ def dense_product(
                         keep_rolled()  # stale bytes might be slow subnormals
                         store(zeros, panel + step * PANEL_LINE + count // lanes * REGISTER_BYTES)
                     source = corner(right, begin + column, first)
-                    transpose(zero, source, (panel, PANEL_LINE, item), count, depth, REPLACE)
+                    transpose(zero, source, (panel, PANEL_LINE, item), count, depth, False)
                     panel += PANEL_BYTES
             for step in range(0 if transposed[1] else depth):
                 if transposed[0]:  # tiles read it across its rows, which no processor foresees

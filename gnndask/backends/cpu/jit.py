@@ -7,6 +7,7 @@ scalar of the type to compute in, so each is compiled once per type.
 Under `capture`, calling a kernel only notes the call, so that `recording.py` can replay it.
 """
 
+import gc
 import threading
 import zlib
 from collections.abc import Callable
@@ -15,15 +16,14 @@ from typing import Any, NamedTuple
 
 import numba
 import numpy as np
+from numba import types
 from numba.core.caching import IndexDataCacheFile
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 
 Matrix = tuple[int, int, int]  # address, bytes from row to row, bytes per element
 NO_MATRIX = (0, 0, 0)
 ALIGNMENT = 256
-
-# Wrappers for Python and C take time to compile, and nothing but kernels calls these functions.
-_INNER: Any = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 _HERE = Path(__file__).parent
 _SOURCES = (*_HERE.glob("*.py"), *_HERE.parent.glob("*.py"), _HERE.parents[1] / "graph/graph.py")
@@ -97,7 +97,39 @@ class _CacheFile(IndexDataCacheFile):
         self._save_index(self._load_index() | {key: name})
 
 
-class Kernel(CPUDispatcher):
+class _Function(CPUDispatcher):
+    """A compiled function, made quicker to compile."""
+
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        """Numba would compile it again for each constant argument, which LLVM folds anyway."""
+        return super().get_call_template(tuple(map(_plain, args)), kws)
+
+    def compile(self, sig: Any) -> Any:
+        """A fifth of the time would go to the collector's walks over Numba's objects."""
+        with global_compiler_lock:
+            collects = gc.isenabled()
+            gc.disable()
+            try:
+                return super().compile(sig)
+            finally:
+                if collects:
+                    gc.enable()
+
+
+def _plain(kind: Any) -> Any:
+    if isinstance(kind, types.Tuple | types.UniTuple):
+        return types.BaseTuple.from_types(list(map(_plain, kind.types)))
+    return types.unliteral(kind)
+
+
+def _jit(function: Callable[..., Any], **options: Any) -> Any:
+    options["no_cfunc_wrapper"] = True  # wrappers take time to compile
+    dispatcher: Any = numba.njit(error_model="numpy", **options)(function)
+    dispatcher.__class__ = _Function
+    return dispatcher
+
+
+class Kernel(_Function):
     """A compiled function whose calls `capture` can note."""
 
     def __call__(self, *arguments: Any) -> Any:
@@ -108,8 +140,7 @@ class Kernel(CPUDispatcher):
 
 def compiled(function: Callable[..., Any]) -> Any:
     """Compile on first use, release the GIL, and cache on disk. A call is always made at once."""
-    options: Any = {"nogil": True, "cache": True, "no_cfunc_wrapper": True}
-    dispatcher: Any = numba.njit(error_model="numpy", **options)(function)
+    dispatcher = _jit(function, nogil=True, cache=True)
     # Numba dates a cache by the kernel's own file, and would miss a change in what it inlines.
     dispatcher._cache._cache_file._source_stamp = _NEWEST_SOURCE
     dispatcher._cache._cache_file.__class__ = _CacheFile
@@ -125,9 +156,9 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def inlined(function: Callable[..., Any]) -> Any:
     """Compile a function for LLVM to inline into kernels, so that vectors stay in registers."""
-    return numba.njit(forceinline=True, **_INNER)(function)
+    return _jit(function, forceinline=True, no_cpython_wrapper=True)
 
 
 def subroutine(function: Callable[..., Any]) -> Any:
     """Compile a function that kernels call from several places, and that takes no vector."""
-    return numba.njit(**_INNER)(function)
+    return _jit(function, no_cpython_wrapper=True)

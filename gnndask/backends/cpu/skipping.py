@@ -12,7 +12,7 @@ from gnndask.backends.cpu.density import SECOND_SPARSE, Choice, method
 from gnndask.backends.cpu.jit import Matrix, kernel
 from gnndask.backends.cpu.processor import REGISTER_BYTES
 from gnndask.backends.cpu.rows import CACHE_LINE, corner, prefetch_vector, read, write
-from gnndask.backends.cpu.transposing import REPLACE, transpose
+from gnndask.backends.cpu.transposing import transpose
 from gnndask.backends.cpu.vector import (
     LANES,
     add_products,
@@ -69,7 +69,7 @@ def sparse_product(
     for top in range(0, all_rows, BLOCK):
         rows = min(BLOCK, all_rows - top)
         for begin in range(0, inner, STRIPS * LANES):
-            deep, add = min(STRIPS * LANES, inner - begin), int(accumulate or begin > 0)
+            deep, add = min(STRIPS * LANES, inner - begin), accumulate or begin > 0
             strips = (deep + LANES - 1) // LANES
             values, stride, strip_stride = corner(sparse, top, begin)[0], sparse[1], line
             if transposed[0]:
@@ -83,7 +83,7 @@ def sparse_product(
                         (values + strip * strip_stride, stride, item),
                     )
                     if transposed[0] and not column:
-                        transpose(zero, corner(sparse, first, top), own, depth, rows, REPLACE)
+                        transpose(zero, corner(sparse, first, top), own, depth, rows, False)
                     for row in range(0 if column else rows):
                         keep_rolled()
                         prefetch_vector(own[0] + (row + AHEAD) * stride)
@@ -106,7 +106,7 @@ def sparse_product(
                             keep_rolled()  # stale bytes might be slow subnormals
                             store(zeros, tile + step * line)
                         source = corner(dense, column, first)
-                        transpose(zero, source, (tile, line, item), count, depth, REPLACE)
+                        transpose(zero, source, (tile, line, item), count, depth, False)
                     for step in range(0 if transposed[1] else depth):
                         keep_rolled()
                         store(read(zero, dense, first + step, column, count), tile + step * line)

@@ -19,7 +19,6 @@ from gnndask.backends.cpu.vector import (
     prefetch,
     splat,
     store_first,
-    vector_bytes,
 )
 
 ROWS_TOGETHER = 16
@@ -53,21 +52,26 @@ def add_column_sums(zero: float, x: Matrix, y: Matrix, out: Matrix, rows: int, w
                 store_first(_widened(0.0, at, count) + (products if term else total), at, count)
 
 
+@inlined
+def _either(at: int, count: int, item: int) -> Vector:
+    return _widened(0.0, at, count) if item == 8 else _widened(np.float32(0), at, count)
+
+
 @kernel
-def sum_partials(
-    zero: float, out_zero: float, partials: Matrix, out: int, sizes: tuple[int, int], add: bool
-) -> None:
-    """out = Σ partials[i], or +=. `sizes` are their number and length, and zeros give the types."""
-    chunks, length = sizes
+def sum_partials(partials: Matrix, out: Matrix, chunks: int, length: int, add: bool) -> None:
+    """out = Σ partials[i], or +=, where `out` is one row. Each is float32 or float64."""
     for column in range(0, length, SPAN):
-        count, at = min(SPAN, length - column), out + column * vector_bytes(splat(out_zero, 1))
-        total = _widened(out_zero, at, count) if add else splat(0.0, SPAN)
+        count, at = min(SPAN, length - column), corner(out, 0, column)[0]
+        total = _either(at, count, out[2]) if add else splat(0.0, SPAN)
         for chunk in range(chunks):
             keep_rolled()
             here = corner(partials, chunk, column)[0]
             prefetch(here + 256)
-            total = total + _widened(zero, here, count)
-        store_first(convert(total, out_zero), at, count)
+            total = total + _either(here, count, partials[2])
+        if out[2] == 8:
+            store_first(total, at, count)
+        else:
+            store_first(convert(total, np.float32(0)), at, count)
 
 
 @kernel

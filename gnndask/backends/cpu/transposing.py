@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 
@@ -10,7 +9,6 @@ from gnndask.backends.cpu.jit import Matrix, subroutine
 from gnndask.backends.cpu.vector import I32, intrinsic, keep_rolled, peek, poke
 
 SQUARE = 8
-REPLACE = np.int64(0)  # for `add`; a literal would have `transpose` compiled again
 
 
 @intrinsic
@@ -52,15 +50,17 @@ def _transpose_square(
 
 
 @subroutine
-def transpose(zero: float, source: Matrix, target: Matrix, rows: int, width: int, add: int) -> None:
-    """target = sourceᵀ or, if `add` is not zero, +=. The source is `rows` × `width`."""
+def transpose(
+    zero: float, source: Matrix, target: Matrix, rows: int, width: int, add: bool
+) -> None:
+    """target = sourceᵀ or, with `add`, +=. The source is `rows` × `width`."""
     item = source[2]
     for row in range(0, rows, SQUARE):
         for column in range(0, width, SQUARE):
             here = source[0] + row * source[1] + column * item
             there = target[0] + column * target[1] + row * item
             if row + SQUARE <= rows and column + SQUARE <= width:
-                _transpose_square(zero, here, source[1], there, target[1], add != 0)
+                _transpose_square(zero, here, source[1], there, target[1], add)
                 continue
             for down in range(min(SQUARE, rows - row)):
                 for across in range(min(SQUARE, width - column)):
