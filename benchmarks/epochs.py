@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
+from pathlib import Path
 from statistics import median
 
 from benchmarks.workloads import (
@@ -27,6 +28,7 @@ from benchmarks.workloads import (
 )
 
 DEFAULT_WORKLOADS = ("arxiv", "arxiv-gat", "reddit", "products-quarter", "reddit-uniform")
+RECIPES = HERE.parent / "datasets" / "recipes"
 GIB = 2**30
 
 
@@ -68,22 +70,37 @@ def compare_times(name, args):
         commands["earlier"] = [args.earlier, *own]
     if args.peer != "none":
         commands[args.peer] = [*peer_command(name, args), "--take-turns", "--epochs", 10**6]
-    times = take_turns(commands, args.rounds)
+    return times_row(name, take_turns(commands, args.rounds))
+
+
+def times_row(name, times):
     print(name, times, file=sys.stderr)
     row = {"Workload": name} | {key: f"{median(each):.3g} s" for key, each in times.items()}
     ours = times.pop("gnndask")
     return row | {f"Speed against {key}": speed(each, ours) for key, each in times.items()}
 
 
+def train_with_each(args, *given):
+    """How `gnndask train` finishes with this Python, and with the earlier one if there is one."""
+    for key, python in {"gnndask": sys.executable, "earlier": args.earlier}.items():
+        if python:  # -P keeps this folder's package from taking the earlier one's place
+            with tempfile.TemporaryDirectory() as folder:
+                yield key, run([python, "-P", "-m", "gnndask", "train", *given, "--out", folder])
+
+
+def compare_recipes(name, args):
+    """Whole runs of a recipe in datasets/recipes, start-up included."""
+    data = next(args.data.glob(f"{name}*")) if args.data else name
+    given = [data, "--config", RECIPES / f"{name}.toml", "--device", "cpu", *args.options.split()]
+    dict(train_with_each(args, *given, "--epochs", 1))  # compiles the kernels
+    runs = [dict(train_with_each(args, *given)) for _ in range(args.rounds)]
+    return times_row(name, {key: [each[key].seconds for each in runs] for key in runs[0]})
+
+
 def compare_memory(name, args):
     """The peaks, and what `gnndask plan` predicts."""
     given = [store_of(name), *options_of(name, args)]
-    peaks = {}
-    for key, python in {"gnndask": sys.executable, "earlier": args.earlier}.items():
-        with tempfile.TemporaryDirectory() as folder:
-            if python:  # -P keeps this folder's package from taking the earlier one's place
-                command = [python, "-P", "-m", "gnndask", "train", *given, "--epochs", 2]
-                peaks[key] = run([*command, "--out", folder]).peak_bytes
+    peaks = {key: each.peak_bytes for key, each in train_with_each(args, *given, "--epochs", 2)}
     if args.peer != "none":
         command = [*peer_command(name, args), "--stock-allocator", "--epochs", 1]
         peaks[args.peer] = run(command).peak_bytes
@@ -107,12 +124,20 @@ def time_prepare(name, _):
     return {"Workload": name, "prepare": f"{seconds:.1f} s"}
 
 
-TABLES = {"time": compare_times, "memory": compare_memory, "prepare": time_prepare}
+TABLES = {
+    "time": compare_times,
+    "recipes": compare_recipes,
+    "memory": compare_memory,
+    "prepare": time_prepare,
+}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}")
+    parser.add_argument("workloads", nargs="*", help=f"recipes, or of {', '.join(WORKLOADS)}")
+    parser.add_argument(
+        "--data", type=Path, help="holds the recipes' graphs; else they are fetched"
+    )
     parser.add_argument("--peer", choices=["dgl", "pyg", "none"], default="dgl")
     parser.add_argument("--peer-python", help="a Python that already has the peer")
     parser.add_argument("--earlier", help="a Python that has an earlier gnndask")

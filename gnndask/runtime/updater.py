@@ -67,9 +67,14 @@ def record_copies(backend: Backend, pairs: Sequence[tuple[Array, Array]]) -> Cal
     """A function that copies each pair's first matrix to its second."""
     copy = backend.epilogue([])
 
+    def copy_rows(source: Array, out: Array, first: int, last: int, *_: int) -> None:
+        backend.map(source[first:last], out[first:last], copy, 0)
+
     def copy_all() -> None:
         for source, out in pairs:
-            backend.map(source, out, copy, 0)
+            chunks = min(backend.chunks, 1 + len(out) // backend.batch_rows)
+            cuts = [len(out) * chunk // chunks for chunk in range(chunks + 1)]
+            backend.run_batches(partial(copy_rows, source, out), cuts, len(out) + 1, lambda _: None)
 
     return backend.record(copy_all)
 
