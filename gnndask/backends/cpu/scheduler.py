@@ -5,6 +5,7 @@ equal run of the chunks, so from step to step it meets the same rows, in its own
 memory that it touched first. When it has none left, it takes those of others.
 """
 
+import platform
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,8 @@ CALL_HEAD, TERM_WORDS = 3, 5
 LINE = 128
 STEP, ROUND, PENDING, SLEEPERS, STOP, LEFT = (LINE * line for line in range(6))
 SPINS = 4000  # about a millisecond of giving way, after which a thread that waits goes to sleep
+# Thread 0 first waits for about 0.2 ms without giving way, which on a busy machine costs far more.
+PAUSES = 8000
 NAP_MICROSECONDS = 50
 WORDS_BYTES = 8 * MOST_WORDS
 
@@ -76,6 +79,17 @@ def _enter(_: Any, entry: Any, words: Any) -> Any:
         builder.call(builder.inttoptr(args[0], function), [_shared(builder, args[1])])
 
     return types.void(types.int64, types.int64), emit
+
+
+@intrinsic
+def _pause(_: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, ___: Any) -> None:
+        instruction = {"x86_64": "pause", "aarch64": "isb", "arm64": "isb"}.get(
+            platform.machine(), ""
+        )
+        builder.asm(ir.FunctionType(ir.VoidType(), []), instruction, "", [], side_effect=True)
+
+    return types.void(), emit
 
 
 _external: Any = types.ExternalFunction
@@ -183,7 +197,9 @@ def take_part(board: int, thread: int, pipe: int, steps: int, count: int) -> Non
         spins = 0
         while _load(board + PENDING):
             spins += 1
-            if spins < SPINS:
+            if spins < PAUSES:
+                _pause()
+            elif spins < PAUSES + SPINS:
                 _sched_yield()
             else:
                 _usleep(np.int32(NAP_MICROSECONDS))

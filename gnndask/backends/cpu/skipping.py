@@ -110,12 +110,13 @@ def sparse_product(
                     for step in range(0 if transposed[1] else depth):
                         keep_rolled()
                         store(read(zero, dense, first + step, column, count), tile + step * line)
+                    reads_next = not (column or last)
                     finishes = last and not transposed[2]
                     for row in range(rows):
                         prefetch(next_tile[0] + (row >> 2) * dense[1] + (row & 3) * CACHE_LINE)
-                        if not column and transposed[0]:
+                        if reads_next and transposed[0]:
                             prefetch_vector(corner(next_strip, row >> 2, (row & 3) * LANES)[0])
-                        elif not column:
+                        elif reads_next:
                             prefetch_vector(corner(next_strip, row, 0)[0])
                         if finishes:
                             prefetch_vector(corner(out, top + row + 2, column)[0])
