@@ -55,6 +55,16 @@ class Database:
         self.connection.read_parquet(patterns, hive_partitioning=False).create_view(name)
 
     @contextmanager
+    def on_one_thread(self) -> Iterator[None]:
+        """For rows that keep their order: with more threads, they pile up to be put back in it."""
+        (threads,) = self.first("SELECT current_setting('threads')")
+        self.run("SET threads = 1")
+        try:
+            yield
+        finally:
+            self.run(f"SET threads = {threads}")
+
+    @contextmanager
     def in_any_order(self) -> Iterator[None]:
         """Let threads write their rows as they come, which takes less memory."""
         self.run("SET preserve_insertion_order = false")

@@ -80,7 +80,7 @@ def load_rows(database: Database, table: Table) -> int:
     database.allow_memory(BYTES_PER_COLUMN * len(table.names))
     for index, part in enumerate(table.parts):
         into = "INSERT INTO nodes" if index else "CREATE TABLE nodes AS"
-        with reading(part.origin):
+        with database.on_one_thread(), reading(part.origin):
             database.run(f"{into} SELECT *, {index} AS part FROM ({part.query})", *part.parameters)
     (count,) = database.first("SELECT count(*) FROM nodes")
     if count == 0:
