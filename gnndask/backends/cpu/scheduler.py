@@ -84,10 +84,9 @@ def _enter(_: Any, entry: Any, words: Any) -> Any:
 @intrinsic
 def _pause(_: Any) -> Any:
     def emit(_: Any, builder: Any, __: Any, ___: Any) -> None:
-        instruction = {"x86_64": "pause", "aarch64": "isb", "arm64": "isb"}.get(
-            platform.machine(), ""
-        )
-        builder.asm(ir.FunctionType(ir.VoidType(), []), instruction, "", [], side_effect=True)
+        if platform.machine() == "x86_64":
+            kind = ir.FunctionType(ir.VoidType(), [])
+            builder.call(builder.module.declare_intrinsic("llvm.x86.sse2.pause", (), kind), [])
 
     return types.void(), emit
 
