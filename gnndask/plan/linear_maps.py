@@ -75,6 +75,28 @@ def multiply_weights_first(program: Program) -> Program:
     return rewrite(program, rule)
 
 
+def fold_identities(program: Program) -> Program:
+    """a · x + b · (x · W) = x · (a · I + b · W), as in GCNII. Not for products that round x."""
+    uses = count_uses(program)
+
+    def rule(old: Value, value: Value) -> Value | None:
+        if not isinstance(value.op, ops.Add):
+            return None
+        kept, mapped = value.inputs
+        if not (isinstance(kept.op, ops.Scale) and isinstance(mapped.op, ops.Scale)):
+            return None
+        (x,), (product,) = kept.inputs, mapped.inputs
+        alone = uses[old.inputs[1]] == 1 and all(uses[v] == 1 for v in old.inputs[1].inputs)
+        if not alone or product.op != ops.MatMul() or product.inputs[0] is not x:
+            return None
+        if product.width != x.width:
+            return None
+        identity = ops.Selector(x.width, x.width, 1)()
+        return product.op(x, mapped.op(product.inputs[1]) + kept.op(identity))
+
+    return rewrite(program, rule)
+
+
 def multiply_sparse_features(program: Program) -> Program:
     def rule(_: Value, value: Value) -> Value | None:
         if value.op == ops.MatMul() and (dropout := _dropped_features(value.inputs[0])):

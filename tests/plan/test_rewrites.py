@@ -6,7 +6,7 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
-from gnndask import GAT, GCN, GraphSAGE, nn
+from gnndask import GAT, GCN, GCNII, GraphSAGE, nn
 from gnndask.backends.cpu import products, skipping
 from gnndask.nn.optimizers import SGD
 from gnndask.nn.value import Nodes, in_order
@@ -122,9 +122,10 @@ def test_skipping_zeros_changes_nothing_in_layers_wide_enough_for_it(model, norm
         (GCN([9, 7], norm="batch"), Rewrite.SKIP),
         (GraphSAGE([9], norm="batch"), Rewrite.SKIP),
         (GAT([12], heads=2), Rewrite.NARROW),
+        (GCNII([5, 5]), Rewrite.NARROW),
     ],
 )
-def test_products_with_the_features_are_rearranged_exactly(model, rewrite, workers):
+def test_products_are_rearranged_exactly(model, rewrite, workers):
     arrays = random_arrays(1, nodes=80, degree=4, features=5, train=0.9)
     arrays["x"] = arrays["x"] + 3
     graph = from_arrays(**arrays)
