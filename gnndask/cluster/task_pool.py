@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from secrets import token_hex
 from typing import Any
 
 from distributed import Client, Future, KilledWorker, default_client
+from distributed.comm import CommClosedError
 
 from gnndask.cluster import connect
 from gnndask.cluster.heartbeat_monitor import running_workers
@@ -60,6 +62,8 @@ class TaskPool:
                 "Workers died again and again while preparing the graph. If they ran out of "
                 "memory, give a smaller --memory-budget."
             ) from None
+        except (CancelledError, CommClosedError):
+            raise TrainingError("The scheduler was lost while preparing the graph.") from None
         finally:
             for future in pending:
                 future.release()

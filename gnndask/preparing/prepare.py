@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import logging
 import tempfile
 import time
@@ -98,11 +99,14 @@ def _scratch_folder(scratch: Path | None, out: str | Path | None) -> Iterator[Pa
     """A hidden folder that is removed afterwards."""
     parent = scratch or (Path(tempfile.gettempdir()) if out is None else Path(out).resolve().parent)
     name = "gnndask" if out is None else Path(out).resolve().name
+    folder = None
     try:
         parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory("", f".{name}.partial-", parent, True) as folder:
             yield Path(folder).resolve()
     except OSError as error:
+        if folder and error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise  # such as that of a Dask frame's own file
         raise InputError(
             f"Cannot write in {parent}: {error.strerror or error}. Name another --scratch."
         ) from None

@@ -172,3 +172,8 @@ def test_a_worker_that_cannot_see_the_scratch_folder_is_named(client, read, monk
     monkeypatch.setattr(Path, "is_dir", lambda path: "partial" not in path.name and is_dir(path))
     with pytest.raises(InputError, match=r"worker at .* cannot see .* --scratch"):
         read("id\na\nb\n", client=client)
+
+
+def test_a_scratch_folder_that_cannot_be_made_is_named(read, tmp_path):
+    with pytest.raises(InputError, match=r"Cannot write in .*edges\.csv.*--scratch"):
+        read("id\na\nb\n", scratch=tmp_path / "edges.csv" / "below")
