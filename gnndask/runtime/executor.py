@@ -124,7 +124,10 @@ class Executor:
         after = self._following.get(stage) if stage.barrier and stage not in self._calls else None
         prefetched = after if after and any(isinstance(s.op, Fetch) for s in after.steps) else None
         replay: Callable[[], object] = partial(self._call(stage), start, stop, partition)
-        if len(stage.steps) * extent.count(stage.rows) // extent.batch(stage.rows) <= MOST_RECORDED:
+        launches = len(stage.steps) * extent.count(stage.rows) // extent.batch(stage.rows)
+        in_windows = stage.barrier and stage.barrier.output.is_partial
+        once_for_all_batches = self.backend.chunks > 1 and not in_windows
+        if once_for_all_batches or launches <= MOST_RECORDED:
             replay = self.backend.record(replay)
 
         def run(_: Exchange) -> None:

@@ -12,7 +12,7 @@ from gnndask.backends.cpu.pointwise import CpuEpilogue, Table, finish, prefetch_
 from gnndask.backends.cpu.processor import REGISTER_BYTES, SECOND_CACHE_BYTES
 from gnndask.backends.cpu.recording import run_batches, run_kernels
 from gnndask.backends.cpu.rows import CACHE_LINE, prefetch_row, read_stored, write_stored
-from gnndask.backends.cpu.source_blocks import ROW_BYTES, block_bounds
+from gnndask.backends.cpu.source_blocks import FEWEST_READS, ROW_BYTES, block_bounds
 from gnndask.backends.cpu.threads import ThreadPool
 from gnndask.backends.cpu.vector import (
     LANES,
@@ -190,7 +190,8 @@ def aggregate(
     passes = []
     operands = (op.operand for op in epilogue.ops if op.operand is not None)
     holds_sums = out.dtype == zero.dtype and not any(np.may_share_memory(out, x) for x in operands)
-    if holds_sums and (bounds := edges.block_bounds()) is not None:
+    reads_again = offsets[start + rows] - offsets[start] >= FEWEST_READS * slabs.shape[1]
+    if holds_sums and reads_again and (bounds := edges.block_bounds()) is not None:
         together = max(1, ROW_BYTES // slabs.strides[1])
         for first, last in pairwise([*range(0, len(bounds) - 1, together), len(bounds) - 1]):
             table = epilogue.table if last == len(bounds) - 1 else (0, 0)

@@ -9,15 +9,18 @@ product's rate.
 import numpy as np
 
 from gnndask.backends.cpu.density import SECOND_SPARSE, Choice, method
-from gnndask.backends.cpu.jit import Matrix, kernel
+from gnndask.backends.cpu.jit import Matrix, inlined, kernel
 from gnndask.backends.cpu.processor import REGISTER_BYTES
 from gnndask.backends.cpu.rows import CACHE_LINE, corner, prefetch_vector, read, write
 from gnndask.backends.cpu.transposing import transpose
 from gnndask.backends.cpu.vector import (
     LANES,
+    Vector,
     add_products,
+    join,
     keep_rolled,
     lane_sum,
+    lanes_of,
     load,
     lowest_bit,
     multiply_add,
@@ -30,10 +33,12 @@ from gnndask.backends.cpu.vector import (
     splat,
     store,
     vector_bytes,
+    widen,
 )
 
 BLOCK, STRIPS = 256, 4  # rows at a time, and strips of LANES along the inner size
 WANTED_BLOCK = 128
+NARROW = 48  # columns
 AHEAD = 8  # rows
 
 # Scratch on the stack, which is sized for float64
@@ -41,6 +46,30 @@ LINE_BYTES = 8 * LANES
 TILE_BYTES, SUMS_BYTES = LANES * LINE_BYTES, BLOCK * LINE_BYTES
 STRIPS_BYTES, MASKS_BYTES = STRIPS * SUMS_BYTES, 8 * STRIPS * BLOCK
 PARTIALS_BYTES = WANTED_BLOCK * LANES * REGISTER_BYTES
+
+
+@inlined
+def _add_rows(zero: float, total: Vector, bits: int, factors: int, tile: int) -> Vector:
+    """Add the tile's rows that the bits name, each times its factor."""
+    while bits:
+        step = lowest_bit(bits)
+        bits &= bits - 1
+        row = load(total, tile + step * vector_bytes(total))
+        total = multiply_add(row, peek(zero, factors, step), total)
+    return total
+
+
+@inlined
+def _add_narrow_rows(zero: float, total: Vector, bits: int, factors: int, tile: int) -> Vector:
+    """The same for the first NARROW lanes only."""
+    low, high = lanes_of(total, 0, 32), lanes_of(total, 32, 16)
+    while bits:
+        step = lowest_bit(bits)
+        bits &= bits - 1
+        at, factor = tile + step * vector_bytes(total), peek(zero, factors, step)
+        low = multiply_add(load(low, at), factor, low)
+        high = multiply_add(load(high, at + vector_bytes(low)), factor, high)
+    return join(low, widen(high, 32))
 
 
 @kernel
@@ -123,11 +152,10 @@ def sparse_product(
                         total = load(zeros, sums + row * line) if strip else zeros
                         bits = peek(np.int64, masks, strip * rows + row)
                         factors = own[0] + row * stride
-                        while bits:
-                            step = lowest_bit(bits)
-                            bits &= bits - 1
-                            factor = splat(peek(zero, factors, step), LANES)
-                            total = multiply_add(factor, load(zeros, tile + step * line), total)
+                        if count > NARROW:
+                            total = _add_rows(zero, total, bits, factors, tile)
+                        else:
+                            total = _add_narrow_rows(zero, total, bits, factors, tile)
                         if not finishes:
                             store(total, sums + row * line)
                             continue

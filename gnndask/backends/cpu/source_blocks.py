@@ -14,6 +14,7 @@ from gnndask.graph.graph import Adjacency
 BLOCK_BYTES = min(max(LAST_CACHE_BYTES // 4, 2 << 20), 16 << 20)
 ROW_BYTES = 256  # of a full slab
 FEWEST_BLOCKS = 3
+FEWEST_READS = 8  # of each source by the rows of one call
 FEWEST_FAR_EDGES = 8  # for each row and block, outside the block where the row has most
 
 

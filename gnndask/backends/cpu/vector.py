@@ -351,6 +351,14 @@ def widen(_: Any, value: Any, lanes: Any) -> Any:
     return VectorType(value.element, count)(value, lanes), emit
 
 
+@intrinsic(prefer_literal=True)
+def lanes_of(_: Any, value: Any, first: Any, count: Any) -> Any:
+    """A constant range of a vector's lanes."""
+    span = first.literal_value, count.literal_value
+    result = VectorType(value.element, span[1])
+    return result(value, first, count), lambda _, b, __, args: _part(b, args[0], *span)
+
+
 @intrinsic
 def join(_: Any, low: Any, high: Any) -> Any:
     """Two vectors of one type, side by side."""

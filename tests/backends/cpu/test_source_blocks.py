@@ -38,7 +38,7 @@ def test_blocks_add_up(rng, width, in_place, shuffled):
     assert shuffled or len(edges.block_bounds()) > NODES // BLOCK
     x, added = rng.normal(size=(2, NODES, width)).astype(np.float32)
     slabs = writable(backend, as_slabs("cpu", x))
-    for start, stop in [(0, NODES), (3, 18), (9, 9)]:
+    for start, stop in [(0, NODES), (3, 180), (9, 9)]:
         operand = added.copy()
         out = (operand if in_place else np.full_like(operand, np.nan))[start:stop]
         epilogue = backend.epilogue([EpilogueOp(Code.ADD, operand), EpilogueOp(Code.RELU)])
