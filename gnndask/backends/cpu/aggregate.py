@@ -78,6 +78,7 @@ def _row_sum(lanes: int) -> Callable[..., Any]:
     kept = 1 << lanes.bit_length() - 1  # a power of two; 48 lanes have 16 more
     has_rest = kept < lanes
     alternates = lanes <= REGISTER_BYTES  # two sums, or each addition waits for the last
+    unrolled = alternates and lanes <= 32  # in a narrow slab, the loop itself would take a fifth
 
     def row_sum(zero: float, like: float, slab: int, lists: Lists, edges: Edges) -> Vector:
         _, sources, weights, _ = lists
@@ -85,6 +86,15 @@ def _row_sum(lanes: int) -> Callable[..., Any]:
         stored, stored_rest = splat(like, kept), splat(like, 16)
         row_bytes = vector_bytes(stored) * lanes // kept
         total, other, rest = splat(zero, kept), splat(zero, kept), splat(zero, 16)
+        while unrolled and not weights and first + 4 <= last:
+            ahead = first + distance if first + distance + 3 < furthest else furthest - 3
+            for step in range(4):
+                upcoming = slab + peek(np.int32, sources, ahead + step) * row_bytes
+                for line in range(0, row_bytes, CACHE_LINE):
+                    prefetch(upcoming + line)
+                at = slab + peek(np.int32, sources, first + step) * row_bytes
+                total, other = other, total + convert(load(stored, at), zero)
+            first += 4
         for edge in range(first, last):
             keep_rolled()
             ahead = edge + distance if edge + distance < furthest else furthest
