@@ -1,17 +1,42 @@
 """What stays the same from epoch to epoch is computed once, and its halo moves once."""
 
-from gnndask.nn import ops
-from gnndask.nn.value import Value, in_order
-from gnndask.plan.kernel_ops import Fused, Map
-from gnndask.plan.program import Program, descendants
+from dataclasses import astuple
 
-_VARYING = ops.Parameter | ops.Dropout | ops.FeatureMatMul | ops.Loss
+from gnndask.nn import ops
+from gnndask.nn.network import Network
+from gnndask.nn.value import Value, in_order
+from gnndask.plan.kernel_ops import Fused, Map, NeighbourReduce
+from gnndask.plan.program import Program, descendants, rewrite
+
+_VARYING = ops.Parameter | ops.Dropout | ops.Loss
+
+
+class Frozen(ops.Parameter):
+    """A parameter that keeps its first value for the whole run."""
+
+
+def mark_frozen(program: Program, network: Network) -> Program:
+    norms = (value for value in in_order([network.logits]) if isinstance(value.op, ops.BatchNorm))
+    statistics = {running.op for norm in norms for running in norm.inputs[3:]}
+
+    def rule(_: Value, value: Value) -> Value | None:
+        op = value.op
+        if isinstance(op, ops.Parameter) and not op.trained and op not in statistics:
+            return Frozen(*astuple(op))()
+        return None
+
+    return rewrite(program, rule)
 
 
 def constant_values(program: Program) -> set[Value]:
     def varies(value: Value) -> bool:
-        epilogue = value.op.epilogue if isinstance(value.op, Fused) else ()
-        return any(isinstance(op, _VARYING) for op in (value.op, *epilogue))
+        op = value.op.op if isinstance(value.op, NeighbourReduce) else value.op
+        if isinstance(op, ops.Attention | ops.FeatureMatMul):
+            return op.rate > 0
+        epilogue = op.epilogue if isinstance(op, Fused) else ()
+        return (
+            any(isinstance(each, _VARYING) for each in (op, *epilogue)) and type(op) is not Frozen
+        )
 
     return set(in_order(program.values())) - descendants(program, varies)
 

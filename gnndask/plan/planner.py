@@ -7,7 +7,7 @@ from gnndask.nn import ops
 from gnndask.nn.network import Network
 from gnndask.nn.value import Value, in_order
 from gnndask.plan import linear_maps, passes
-from gnndask.plan.constants import constant_values, hoisted_values
+from gnndask.plan.constants import constant_values, hoisted_values, mark_frozen
 from gnndask.plan.fuse import fuse
 from gnndask.plan.horizontal_fusion import join_edge_ops
 from gnndask.plan.kernel_ops import BARRIERS, makes_slabs
@@ -43,9 +43,13 @@ def make_plan(
     def hoisted(program: Program) -> set[Value]:
         return hoisted_values(program) if Rewrite.HOIST in on else set()
 
-    program = _optimise(passes.evaluation_forward(network, request), request, ensemble)
+    def optimised(program: Program) -> Program:
+        stay = request.train and not request.handed_gradient  # a caller's loop may set any weight
+        return _optimise(mark_frozen(program, network) if stay else program, request, ensemble)
+
+    program = optimised(passes.evaluation_forward(network, request))
     if request.train:
-        program |= _optimise(passes.training_forward(network, request), request, ensemble)
+        program |= optimised(passes.training_forward(network, request))
     # Evaluation sees the weights that the next training pass starts from.
     share = request.alternate and Rewrite.SHARE in on
     program = merge_repeats(program, among=None if share else hoisted(program))

@@ -8,9 +8,11 @@ import pytest
 
 from gnndask import GAT, GCN, GCNII, GraphSAGE, nn
 from gnndask.backends.cpu import products, skipping
+from gnndask.nn.ops import Parameter
 from gnndask.nn.optimizers import SGD
 from gnndask.nn.value import Nodes, in_order
 from gnndask.plan import planner
+from gnndask.plan.passes import training_only
 from gnndask.plan.plan import Phase
 from gnndask.plan.request import ALL_REWRITES, Rewrite
 from gnndask.plan.transfer_ops import SendHalo
@@ -148,6 +150,29 @@ def test_products_are_rearranged_exactly(model, rewrite, workers):
         return sum(x.width for x in read if isinstance(x.rows, Nodes))
 
     assert columns_read(job) < columns_read(plain)
+
+
+@pytest.mark.parametrize("seed", further_after(24, range(600, 680)))
+def test_frozen_layers_are_computed_once_and_change_nothing(seed):
+    _, graph, job, weights, place = random_case(seed)
+    *earlier, last = (op.name for op in job.network.parameters if op.trained)
+    job = replace(job, network=training_only(job.network, [last, *earlier[seed % 4 + 2 :]]))
+    plain = with_request(job, rewrites=ALL_REWRITES ^ Rewrite.HOIST)
+    runners = Runner(job, graph, **place), Runner(plain, graph)
+    (state, records), (expected, plain_records) = (each.train(weights) for each in runners)
+    np.testing.assert_allclose(state.weights, expected.weights, 1e-6, 1e-6)
+    for record, other in zip(records, plain_records, strict=True):
+        assert record["loss"] == pytest.approx(other["loss"], rel=1e-6)
+
+
+@pytest.mark.parametrize("model", [GCN([6, 6], dropout=0, norm="batch"), GAT([6, 6], dropout=0)])
+def test_only_the_layers_from_the_first_trained_one_run_in_each_epoch(model):
+    job = make_job(model, from_arrays(**random_arrays(0)), evaluate=False)
+    last = [op.name for op in job.network.parameters if op.name.startswith("convs.2")]
+    plan = replace(job, network=training_only(job.network, last)).plan(1)
+    steps = (step for stage in plan.stages if stage.phase is Phase.TRAIN for step in stage.steps)
+    read = {x.op.name for step in steps for x in step.inputs if isinstance(x.op, Parameter)}
+    assert {name for name in read if "running" not in name} == set(last)
 
 
 def test_a_batch_norm_that_is_used_twice_updates_its_statistics_twice():

@@ -111,8 +111,10 @@ def check(
         _, recomputed = loaded(replace(job, request=recomputing), placement)(weights)
         precise, on_cpu = replace(job, dtype=np.float64), replace(placement, device="cpu")
         _, exact = loaded(precise, on_cpu)(weights)
-        # With every parameter frozen, the plan has no backward pass.
-        forward = loaded(replace(precise, network=training_only(job.network, ())), on_cpu)
+        # With every parameter frozen, the plan has no backward pass. None may be taken as constant.
+        unhoisted = replace(job.request, rewrites=job.request.rewrites & ~Rewrite.HOIST)
+        frozen = training_only(job.network, ())
+        forward = loaded(replace(precise, network=frozen, request=unhoisted), on_cpu)
 
         norms = {op.name: float(np.linalg.norm(exact[op.name])) for op in trained}
         largest = max(*norms.values(), float(np.finfo(np.float32).tiny))
