@@ -10,10 +10,10 @@ CUDA ?= cuda13
 
 # For a GPU machine with no network, run `make wheels` elsewhere and copy wheels/ along: Git ignores
 # it. They are the packages that an image with CuPy, PyTorch, PyG, Numba, pytest and the usual
-# scientific Python lacks, and take 39 MiB. Keep DuckDB's 24, or some tests cannot be collected.
+# scientific Python lacks, and take 40 MiB. Keep DuckDB's 24, or some tests cannot be collected.
 # For Cora's figures, copy its folder along too, and name it: ARGS="--cora wheels/cora".
-WHEELS ?= bokeh cffi cryptography dask distributed duckdb locket partd platformdirs pooch \
-	pycparser pymetis tblib tornado xyzservices zict
+WHEELS ?= bokeh cffi cryptography dask distributed duckdb locket msgspec partd \
+	platformdirs pooch pycparser pymetis tblib tornado xyzservices zict
 WHEEL_PYTHON ?= 3.12
 WHEEL_PLATFORMS ?= manylinux_2_28_x86_64 manylinux_2_27_x86_64 manylinux_2_17_x86_64 \
 	manylinux2014_x86_64

@@ -61,8 +61,9 @@ def training_graph(model: TrainedModel, trained: TrainingInfo) -> Graph:
         graph = without_target_shifts(graph)
     if graph.fingerprint != trained.fingerprint:
         raise InputError(
-            f"{origin} has changed since the run was trained on it. To predict on it as it is "
-            "now, name it: DATA in the command, or run.predict(graph)."
+            f"{origin} has changed since the run was trained on it, or this version reads its "
+            "labels or splits differently. To predict on it as it is now, name it: DATA in the "
+            "command, or run.predict(graph)."
         )
     return _of_model_width(graph, model, origin)
 

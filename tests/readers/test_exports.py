@@ -184,3 +184,19 @@ def test_the_two_directions_of_an_edge_can_be_added_up(read):
     added = read(nodes, edges, undirected=True, undirected_weights="sum")
     assert edges_of(added) == {(0, 1): 160, (1, 0): 160, (1, 2): 5, (2, 1): 5}
     assert edges_of(read(nodes, edges, recipe=added.feature_recipe)) == edges_of(added)
+
+
+def test_a_type_column_changes_the_edges_only_as_gephis_and_not_for_an_earlier_model(read):
+    nodes, edges = "id,f\na,1\nb,2\n", "source,target,type\na,b,{}\n"
+    assert read(nodes, edges.format("mutual")).edges == 1
+    recipe = read(nodes, "source,target\na,b\n").feature_recipe
+    assert read(nodes, edges.format("Undirected"), recipe=recipe).edges == 1
+    recipe = read(nodes, edges.format("Directed")).feature_recipe
+    assert read(nodes, edges.format("Undirected"), recipe=recipe).edges == 2
+
+
+def test_a_first_column_named_id_is_an_end_where_no_other_pair_could_be(read):
+    nodes = "id,FEA1\na,1\nb,2\nc,4\n"
+    graph = read(nodes, "id,friend,since\na,b,2019\nb,c,2020\nc,b,2021\n")
+    assert edges_of(graph) == edges_of(read(nodes, "source,target\na,b\nb,c\nc,b\n"))
+    assert read("FEA1,id\n1,a\n2,b\n").feature_names == ("FEA1",)

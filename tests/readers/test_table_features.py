@@ -91,7 +91,7 @@ DATES = ["2024-01-01 06:00:00", "2024-07-04T18:30:00+02:00", "2023-12-25", "2030
 
 
 def test_a_date_gives_its_time_and_its_place_in_each_cycle(read):
-    graph = read(table(joined=DATES, **SPLIT))
+    graph = read(table(joined=DATES, **SPLIT), features=["joined"])
     found = columns_of(graph)
     times = [datetime.fromisoformat(text) for text in DATES[:4]]
     times = [time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC) for time in times]
@@ -116,8 +116,15 @@ def test_typed_dates_equal_written_ones(zone, read):
     pandas = pytest.importorskip("pandas")
     dates = pandas.to_datetime(DATES, format="ISO8601", utc=True).tz_convert(zone)
     nodes = pandas.DataFrame({"id": list("ab012"), "joined": dates, **SPLIT})
-    graph = gd.from_tables(pandas.DataFrame({"u": ["a"], "v": ["b"]}), nodes)
-    assert content(graph) == content(read(table(joined=DATES, **SPLIT)))
+    graph = gd.from_tables(pandas.DataFrame({"u": ["a"], "v": ["b"]}), nodes, features=["joined"])
+    assert content(graph) == content(read(table(joined=DATES, **SPLIT), features=["joined"]))
+
+
+@pytest.mark.parametrize("gap", ["", "never"])
+def test_a_date_that_only_some_nodes_have_is_left_out_unless_it_is_named(gap, read):
+    graph = read(table(joined=DATES[:3], left=[*DATES[:2], gap], level_1=[3, 1, 2]))
+    assert {name.split(":")[0] for name in graph.feature_names} == {"joined", "level_1"}
+    assert "may give the label away" in " ".join(graph.notes)
 
 
 def test_a_date_whose_order_is_unsure_is_not_guessed(read):

@@ -50,6 +50,11 @@ def choose_ends(database: Database, table: Table, roles: dict[str, int]) -> dict
             f"{table.origin} needs a source and a target column, and has {listed(names)}. Cells "
             "are separated by commas, semicolons, tabs, bars or spaces."
         )
+    if len(missing) == 2 and usual(names[unused[0]]) == "id" and unused[0] not in free:
+        first_three = [unused[0], *free[:2]]  # as in `id,friend,since`
+        matches = _matches(database, table, first_three, f"LIMIT {SAMPLED_ROWS}")
+        if matches and matches[unused[0]].share == 1 and matches[free[1]].share < 0.5:
+            free = first_three
     roles = roles | dict(zip(missing, free, strict=False))
     _refuse_other_shapes(database, table)
 
@@ -130,11 +135,9 @@ def _are_mostly_ids(database: Database, rows: list[list[str]]) -> bool:
     return len({row[0] for row in rows}) == len(rows) and known > 0.9 * len(named)
 
 
-def _rivals(
-    database: Database, table: Table, ends: list[int], others: Sequence[int], limit: str
-) -> list[int]:
-    """The `others` that hold ids as often as the poorer of the `ends`, and about as many."""
-    columns, part = [*ends, *others], table.parts[0]
+def _matches(database: Database, table: Table, columns: list[int], limit: str) -> dict[int, _Match]:
+    """Empty if the table has no rows."""
+    part = table.parts[0]
     texts = ", ".join(cells.text(f"c{column}", table.types[column]) for column in columns)
     found = database.run(
         f"""SELECT position, count(node) / count(*), count(DISTINCT node)
@@ -143,7 +146,14 @@ def _rivals(
         GROUP BY position""",
         *part.parameters,
     )
-    matches = {column: _Match(*counts) for column, *counts in found.fetchall()}
+    return {column: _Match(*counts) for column, *counts in found.fetchall()}
+
+
+def _rivals(
+    database: Database, table: Table, ends: list[int], others: Sequence[int], limit: str
+) -> list[int]:
+    """The `others` that hold ids as often as the poorer of the `ends`, and about as many."""
+    matches = _matches(database, table, [*ends, *others], limit)
     if not matches:
         return []
     share, nodes = map(min, zip(*(matches[end] for end in ends), strict=True))

@@ -78,7 +78,7 @@ def joined(
             {"CAST(NULL AS DOUBLE)" if typed else cells.number(cell, kind, True)} AS comma_weight,
             {"false" if typed else cells.is_decimal_comma(text("weight"))} AS comma_proven"""
     if "direction" in roles:
-        more += f", lower({text('direction')}) IN ('undirected', 'mutual') AS both_ways"
+        more += f", lower({text('direction')}) = 'undirected' AS both_ways"
 
     queries = []
     parameters: list[str] = []

@@ -61,7 +61,11 @@ def choose_features(
     else:
         columns = list(dict.fromkeys(asked + categorical))
     census = take_census(nodes, [column for column in columns if column not in categorical])
-    numeric = [c for c, found in census.items() if c in asked or found.is_numeric]
+    # Whether a date is there at all, such as the day of leaving, often gives the label away.
+    gapped = [
+        c for c, n in census.items() if n.is_dates and n.dates < nodes.count and c not in asked
+    ]
+    numeric = [c for c, n in census.items() if c in asked or (n.is_numeric and c not in gapped)]
     if unfit := [names[c] for c in ranked if c in categorical or census[c].is_lists]:
         raise InputError(f"--quantile is for numbers and dates, and not for {listed(unfit)}.")
     owners = _owners(nodes, types, numeric, categorical)
@@ -87,7 +91,12 @@ def choose_features(
             fitting = Fitting(to_fill, column in ranked, to_scale)
         chosen.append(FeatureColumn(record, column, owners[column], fitting))
 
-    if left_out := [names[column] for column in columns if column not in owners]:
+    if gapped:
+        notes.append(
+            f"{origin}: left out {listed([names[c] for c in gapped])}, since only some nodes have "
+            "a date, which may give the label away. To use such a column, name it in --features."
+        )
+    if left_out := [names[c] for c in columns if c not in owners and c not in gapped]:
         notes.append(
             f"{origin}: left out {counted(len(left_out), 'column')} with no numbers: "
             f"{listed(left_out)}. Name a column in --categorical to use its values as features; "

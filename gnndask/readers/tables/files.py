@@ -20,7 +20,7 @@ _UNPACK = "Unpack it, or pack it with gzip."
 # What a file is, by how it starts.
 _OTHER_FORMATS = {
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": "a workbook or a zip archive. Save the table as CSV.",
-    rb"ARROW1|FEA1": f"an Arrow or Feather file. {_RESAVE}",
+    rb"(ARROW1|FEA1)\x00": f"an Arrow or Feather file. {_RESAVE}",
     rb"ORC[\x00-\x1f]|Obj\x01": f"an ORC or Avro file. {_RESAVE}",
     rb"RD[ABX][23]\n|X\n\x00\x00": f"R's own data. {_RESAVE}",
     rb"\x80[\x02-\x05]": f"a pickle, which is never loaded because that can run code. {_RESAVE}",

@@ -83,8 +83,10 @@ def _add_edges(
         notes.append(
             f"{table.origin}: ignored {listed(others)}; --weight names a column of weights."
         )
-    columns = roles | direction_column(table, roles)
-    recipe["roles"] |= {role: names[column] for role, column in roles.items()}
+    # A model whose edges had no such column goes on reading them as it did.
+    directed = "source" in earlier and "direction" not in earlier
+    columns = roles | ({} if directed else direction_column(table, roles))
+    recipe["roles"] |= {role: names[column] for role, column in columns.items()}
     raw = replace(raw, feature_recipe=recipe, notes=(*raw.notes, *notes))
     raw = read_edges(database, table, columns, raw, options.drop_unknown_edges)
     return raw, database.first("SELECT 1 FROM edges WHERE source = 0 OR target = 0") is not None

@@ -44,7 +44,7 @@ MASK_NAMES = (
     "test testmask istest",
 )
 # As `plain` spells what pandas, Dask, R, Polars and Spark call the index that they save.
-_ROW_NUMBER = r"|index|unnamed0\d?|(index)?level\d|nulldaskindex|row(id|nr|num|number|index|names?)"
+_ROW_NUMBER = r"|index|unnamed0\d?|indexlevel\d|nulldaskindex|row(id|nr|num|number|index|names?)"
 # The ends of Neo4j's column names: `age:int`, `userId:ID(User)`.
 _NEO4J_TYPE = r":(int|long|float|double|boolean|byte|short|char|string|date|datetime)(\[\])?$"
 _NEO4J_ID = r":(ID|START_ID|END_ID)(?:\((.*)\))?(\{.*\})?$"
@@ -87,7 +87,7 @@ def plain(name: str) -> str:
 
 def is_row_number(name: str) -> bool:
     """Whether a library gives this name to the index that it saves with a table."""
-    return name == "...1" or re.fullmatch(_ROW_NUMBER, plain(name)) is not None
+    return name in ("...1", "level_0") or re.fullmatch(_ROW_NUMBER, plain(name)) is not None
 
 
 def usual(name: str) -> str:
