@@ -90,11 +90,10 @@ def find_machines(
     if placement.transport == "dask":
         link = replace(link, direct=None)
     if link.direct and workers > 1:
-        basis = [
-            *basis,
-            f"Assumed: NCCL, at {link.direct / 1e9:.0f} GB/s within a host. For a cluster with "
-            "TLS, give --transport dask, unless the run will ask for nccl.",
-        ]
+        advice = " If the cluster uses TLS, give --transport dask." * (
+            placement.transport == "auto"
+        )
+        basis = [*basis, f"Assumed: NCCL, at {link.direct / 1e9:.0f} GB/s within a host.{advice}"]
     return replace(
         machines,
         memory=memory,

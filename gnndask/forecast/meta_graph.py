@@ -64,6 +64,9 @@ class MetaGraph(LocalGraph):
     def readers_of_halo(self, route: Route) -> np.ndarray:
         return self.halo_readers[route]
 
+    def feature_entries(self, rows: Nodes) -> int:
+        return round(self.cuts[rows][-1] * self.shard.features.shape[1] * self.feature_density)
+
     def edges_of(self, op: SpMM | NeighbourReduce | HaloTransfer) -> int:
         if isinstance(op, HaloTransfer):
             return len(self.halos[op.route].outgoing.neighbours)

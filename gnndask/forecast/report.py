@@ -105,27 +105,25 @@ def _report(machines: Machines, meta_graphs: MetaGraphs) -> dict[str, Any]:
         "wait_seconds": epoch.waiting,
         "eval_seconds": evaluation.seconds * job.request.evaluate,
         "floor_seconds": max(map(floor, set(workers))),
-        **_scaling(machines, largest.meta),
+        **_scaling(machines, largest.meta, epoch.seconds),
         "basis": machines.basis,
     }
 
 
-def _scaling(machines: Machines, like: MetaGraph) -> dict[str, Any]:
+def _scaling(machines: Machines, like: MetaGraph, own_seconds: float) -> dict[str, Any]:
     """The epoch on other numbers of such workers, unless they would only share this machine."""
-    job, counts = machines.job, []
+    job, seconds = machines.job, {}
     if machines.each_has_its_own:
-        most = min(
-            MOST_IN_ONE_HOST if machines.link.bandwidth is None else MOST_WORKERS,
-            job.request.graph.nodes,
-        )
-        counts = [1 << doubling for doubling in range(most.bit_length())]
-    seconds = {}
-    for count in counts:
-        plan, (_, width) = job.plan(count), like.shard.features.shape
-        meta = expected_graph(job, plan, width, count, like.feature_density)
-        seconds[count] = epoch_timing([Worker(machines, meta, plan)] * count).seconds
-        if seconds[count] > HOPELESS * min(seconds.values()):
-            break
+        most = MOST_IN_ONE_HOST if machines.link.bandwidth is None else MOST_WORKERS
+        seconds[machines.workers] = own_seconds
+        doublings = range(min(most, job.request.graph.nodes).bit_length())
+        for count in sorted({1 << doubling for doubling in doublings} - {machines.workers}):
+            plan, (_, width) = job.plan(count), like.shard.features.shape
+            meta = expected_graph(job, plan, width, count, like.feature_density)
+            seconds[count] = epoch_timing([Worker(machines, meta, plan)] * count).seconds
+            if count > machines.workers and seconds[count] > HOPELESS * min(seconds.values()):
+                break
+    seconds = dict(sorted(seconds.items()))
     enough = (n for n, time in seconds.items() if time <= NO_GAIN * min(seconds.values()))
     return {
         "scaling": [{"workers": n, "epoch_seconds": time} for n, time in seconds.items()],

@@ -12,7 +12,7 @@ from gnndask.backends.cuda.counting import CountingGpu, allocated, hollow
 from gnndask.backends.protocol import Array, Backend, Sparse
 from gnndask.nn import ops
 from gnndask.nn.operands import Launch
-from gnndask.nn.value import ALL_NODES, Rows
+from gnndask.nn.value import Rows
 from gnndask.plan.plan import Plan
 from gnndask.runtime.executor import Executor
 from gnndask.runtime.job import Job
@@ -53,11 +53,9 @@ class _DryWorkspace(Workspace):
 
     def _sparse(self, op: ops.Features, transposed: bool) -> Sparse:
         """Count the memory of sparse features, as if the op read every column."""
-        features: Any = self.local_graph.shard.features
-        nodes, entries = self.extent.count(op.rows), features.size
-        if op.rows != ALL_NODES:
-            entries = np.diff(features.indptr)[self.local_graph.members[op.rows]].sum()
-        return self._gpu.sparse(features.shape[1] if transposed else nodes, int(entries), nodes)
+        nodes, entries = self.extent.count(op.rows), self.local_graph.feature_entries(op.rows)
+        width = self.local_graph.shard.features.shape[1]
+        return self._gpu.sparse(width if transposed else nodes, entries, nodes)
 
     def _carve(self, memory: Array, offset: int, shape: Shape, dtype: Any) -> Array:
         return hollow(shape, dtype)

@@ -145,6 +145,11 @@ class LocalGraph:
             copy *= scales[nodes, None]
         return copy
 
+    def feature_entries(self, rows: Nodes) -> int:
+        """The non-zeros in some nodes' features, which are sparse."""
+        assert isinstance(self.shard.features, csr_array)
+        return int(np.diff(self.shard.features.indptr)[self.members[rows]].sum())
+
     def feature_blocks(self, op: ops.Features) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield the op's features as dense blocks of a few rows."""
         for rows in blocks_of(self.shard.features, len(self.members[op.rows])):

@@ -1,5 +1,6 @@
 """Opens the workers that the settings ask for, and hands them a job."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -13,6 +14,8 @@ from gnndask.graph.partition import partition
 from gnndask.runtime.job import Job
 from gnndask.runtime.runner import LocalRunner, OnEvent, Runner, gpus_here, usable_cores
 from gnndask.training.settings import Placement
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -83,7 +86,13 @@ def placed(job: Job, runner: Runner, placement: Placement) -> Job:
 def load_job(runner: Runner, job: Job, graph: Graph, hops: np.ndarray, placement: Placement) -> Job:
     job = placed(job, runner, placement)
     if not isinstance(runner, LocalRunner):
-        job = job.with_cut_sizes(graph, hops)
+        job, workers = job.with_cut_sizes(graph, hops), runner.workers
+        if placement.layout == "columns" and workers > 1 and not job.plan(workers).groups:
+            log.warning(
+                "--layout columns has nothing to divide among %d workers. For attention, their "
+                "number must share a factor with the heads.",
+                workers,
+            )
     runner.load(
         job, graph, hops, partition(graph, placement.partitions or runner.workers, runner.workers)
     )

@@ -102,13 +102,15 @@ def test_nan_reaches_only_its_neighbours(backend, device, rng, weighted):
     np.testing.assert_array_equal(np.isnan(out.read()), expected)
 
 
-def test_a_hub_with_a_million_edges(backend, device, rng):
+@pytest.mark.parametrize("stored", STORED)
+def test_a_hub_with_a_million_edges(backend, device, rng, stored):
     leaves = 1_000_000
     neighbours = np.concatenate([[4], np.arange(leaves), [9]]).astype(np.int32)
     star = Adjacency(np.array([0, 1, leaves + 1, leaves + 2]), neighbours, None)
     # Small whole numbers add up exactly, so one lost or doubled edge shows.
     values = rng.integers(1, 9, (leaves, 7)).astype(np.float32)
-    slabs, out = writable(backend, as_slabs(device, values)), poisoned(backend, 3, 7)
+    slabs = writable(backend, as_slabs(device, to_stored(values, stored)))
+    out = poisoned(backend, 3, 7)
     epilogue = backend.epilogue([EpilogueOp(Code.SHIFT, constant=1)])
     backend.aggregate(backend.edges(star, leaves), slabs, out.array, epilogue, 0)
     expected = np.stack([values[4], values.sum(axis=0, dtype=np.float64), values[9]]) + 1

@@ -53,3 +53,8 @@ def test_the_layout_changes_the_bytes_and_not_the_predictions(stored, cluster, g
     spread = columns.predict(graph, client=cluster.client, layout="columns", device="cpu")
     alone = columns.predict(graph, device="cpu")
     assert abs(spread.probabilities - alone.probabilities).max() < 1e-5
+
+
+def test_columns_that_cannot_be_divided_are_warned_of(cluster, graph, caplog):
+    gd.train(gd.GAT([9], heads=3), graph, epochs=1, client=cluster.client, layout="columns")
+    assert "nothing to divide among 2 workers" in caplog.text

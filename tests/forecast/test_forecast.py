@@ -22,6 +22,7 @@ from gnndask.runtime.local_graph import LocalGraph
 from gnndask.training.jobs import make_job
 from gnndask.training.settings import Placement, Settings
 from tests.harness import with_request
+from tests.samples import random_arrays
 
 NODES, DEGREE, TRAIN_SHARE = 20_000, 8, 0.03
 MODEL = gd.GraphSAGE([128, 128], norm="layer")
@@ -177,3 +178,12 @@ def test_scaling_names_the_workers_beyond_which_nothing_is_gained():
     slow = by_size(products, Hardware("100Mbit", gpu="h100", gpus_per_host=4), model, workers=8)
     assert (staged["most_useful_workers"], slow["most_useful_workers"]) == (1, 4)
     assert by_size(products, workers=2)["most_useful_workers"] is None
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_sparse_features_on_assumed_gpus(workers):
+    graph = gd.from_arrays(**random_arrays(0, nodes=300, sparse=True, train=0.05))
+    job, hops = make_job(gd.GCN([16]), graph, Settings())
+    report = forecast(job, graph, hops, Placement(workers=workers), Hardware(gpu="a100"))
+    assert report["memory"]["features"] >= 8 * graph.features.size / workers / 2
+    assert {"workers": workers, "epoch_seconds": report["epoch_seconds"]} in report["scaling"]

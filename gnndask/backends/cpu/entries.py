@@ -24,7 +24,7 @@ _addresses: dict[tuple[Any, ...], tuple[int, int]] = {}
 def as_words(call: Call) -> list[int] | None:
     """The entry's address and then the words, or None for a call that needs Python."""
     values = _flat(call.arguments)
-    numbers = int, float, np.signedinteger, np.floating, np.bool_
+    numbers = int, float, np.integer, np.floating, np.bool_
     if not isinstance(call.function, Kernel) or not all(isinstance(v, numbers) for v in values):
         return None
     assert len(values) < MOST_WORDS

@@ -47,7 +47,8 @@ class ThreadPool:
         ]
         for helper in helpers:
             helper.start()
-        weakref.finalize(self, _stop, self._board, helpers, sleep, self._wake)
+        # Not at exit: a daemon thread may still be training, and would write to a closed pipe.
+        weakref.finalize(self, _stop, self._board, helpers, sleep, self._wake).atexit = False
 
     def _run_in_python(self, run: Callable[[int, int], None], chunks: int) -> None:
         tickets = itertools.count()
