@@ -12,7 +12,9 @@ from tests.cases import further_after
 
 HERE = Path(__file__).parent
 # Without masked loads and stores, as on Arm, LLVM splits them into single lanes.
-PROCESSORS = {"haswell": "+avx2,+fma,+bmi,+popcnt", "x86-64": ""}
+AVX2 = "+avx2,+fma,+bmi,+popcnt"
+# The last has the tiles and masks of AVX-512, which LLVM is then told to split for AVX2.
+PROCESSORS = {"haswell": AVX2, "x86-64": "", "broadwell": f"{AVX2},+avx512f,-avx512f"}
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="builds for other x86 processors")
