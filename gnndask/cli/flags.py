@@ -22,8 +22,9 @@ from gnndask.options import (
     refuse_unknown,
     value_type,
 )
+from gnndask.place_options import CLUSTER_OPTIONS
 from gnndask.toml_files import read_toml
-from gnndask.training.settings import CLUSTER_OPTIONS, Placement, Settings
+from gnndask.training.settings import Placement, Settings
 
 WIDEST_CHOICES = 12  # characters; more would crowd the flags out of a narrow terminal
 

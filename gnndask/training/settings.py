@@ -9,16 +9,15 @@ from gnndask.errors import InputError
 from gnndask.nn.losses import LossOptions
 from gnndask.nn.metrics import SELECTING
 from gnndask.nn.optimizers import OPTIMIZERS
-from gnndask.options import Options, choice, flag, option
-from gnndask.sizes import parse_size
+from gnndask.options import choice, option
+from gnndask.place_options import PlaceOptions
 
 MAX_PARTITIONS = 4096
 MAX_MEMBERS = 64
-CLUSTER_OPTIONS = ("workers", "scheduler", "scheduler_file")  # at most one is given
 
 
 @dataclass(frozen=True)
-class Placement(Options):
+class Placement(PlaceOptions):
     """Where a job runs: its device, workers, partitions and memory."""
 
     device: Literal["auto", "cpu", "cuda"] = option(
@@ -67,25 +66,11 @@ class Placement(Options):
     )
 
     def __post_init__(self) -> None:
-        if type(self.memory_budget) in (int, float):
-            object.__setattr__(self, "memory_budget", f"{self.memory_budget:.0f}B")
         super().__post_init__()
-        _ = self.budget_bytes  # refused here if it is no size
-        if len(self.cluster_flags) > 1:
-            raise InputError(f"{' and '.join(self.cluster_flags)} each name a cluster. Give one.")
         if self.workers and self.partitions and self.partitions < self.workers:
             raise InputError(
                 f"{self.workers} workers need at least as many partitions, not {self.partitions}."
             )
-
-    @property
-    def budget_bytes(self) -> int | None:
-        given = self.memory_budget
-        return None if given is None else parse_size(str(given), "--memory-budget")
-
-    @property
-    def cluster_flags(self) -> list[str]:
-        return [flag(name) for name in CLUSTER_OPTIONS if getattr(self, name)]
 
 
 @dataclass(frozen=True)
