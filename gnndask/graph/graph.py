@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
     from gnndask.graph.mapped_files import Stats
+    from gnndask.graph.multigraph import Multigraph
     from gnndask.graph.texts import Texts
 
 SPLITS = ("train", "val", "test")
@@ -68,6 +69,7 @@ class Graph:
     # and otherwise float32.
     target_shifts: tuple[float, ...] = ()
     mapped_files: Stats = field(default_factory=dict, repr=False)  # as when they were last sound
+    multigraph: Multigraph | None = None  # where edges have relations or features
 
     def __repr__(self) -> str:
         kind = ("symmetric" if self.symmetric else "directed") + ", weighted" * self.weighted
@@ -87,6 +89,14 @@ class Graph:
     def edges(self) -> int:
         """Directed edges after merging, self loops not counted."""
         return len(self.incoming.neighbours)
+
+    @property
+    def relations(self) -> tuple[str, ...]:
+        return self.multigraph.relations if self.multigraph else ()
+
+    @property
+    def edge_feature_names(self) -> tuple[str, ...]:
+        return self.multigraph.feature_names if self.multigraph else ()
 
     @property
     def symmetric(self) -> bool:
