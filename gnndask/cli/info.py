@@ -49,6 +49,11 @@ def format_summary(summary: dict[str, Any]) -> str:
         ("" if index else "Types", f"{name}: {_counts(sizes)}")
         for index, (name, sizes) in enumerate(summary["node_types"].items())
     ]
+    relations = _first_few([f"{r['name']}: edges {r['edges']:,}" for r in summary["relations"]])
+    rows += [("" if index else "Relations", line) for index, line in enumerate(relations)]
+    if names := summary["edge_feature_names"]:
+        shown = ", ".join(names[:MOST_CLASSES]) + ", ..." * (len(names) > MOST_CLASSES)
+        rows.append(("On edges", f"{len(names):,} feature{'s' * (len(names) > 1)}: {shown}"))
     outputs, unlabelled = summary["classes"] or len(summary["targets"]), summary["unlabelled_nodes"]
     task = TASKS[summary["task"]]
     named = "" if task.exclusive else f" ({task.name})"
@@ -74,10 +79,14 @@ def _counts(sizes: dict[str, int]) -> str:
     return ", ".join(f"{name} {size:,}" for name, size in sizes.items())
 
 
-def _target_lines(targets: dict[str, dict[str, float] | None]) -> list[str]:
-    lines = [f"{name}: {_target_spread(found)}" for name, found in targets.items() if found]
+def _first_few(lines: list[str]) -> list[str]:
     rest = len(lines) - MOST_CLASSES
     return lines[:MOST_CLASSES] + [f"and {rest:,} more"] * (rest > 0)
+
+
+def _target_lines(targets: dict[str, dict[str, float] | None]) -> list[str]:
+    lines = [f"{name}: {_target_spread(found)}" for name, found in targets.items() if found]
+    return _first_few(lines)
 
 
 def _target_spread(found: dict[str, float]) -> str:

@@ -26,6 +26,7 @@ from gnndask.graph.node_types import fit_types, given_types, given_width, with_c
 from gnndask.graph.order import locality_order
 from gnndask.graph.raw import Labels, RawGraph, note_on_case
 from gnndask.graph.recipe import (
+    EDGE_KEYS,
     Recipe,
     check_recipe,
     check_same_features,
@@ -34,6 +35,7 @@ from gnndask.graph.recipe import (
     recipe_version,
     sums_directions,
 )
+from gnndask.graph.relations import build_multigraph, resolve_edges, with_given_edges, with_reverses
 from gnndask.graph.rows import ReorderedRows
 from gnndask.graph.shifts import find_feature_shifts, note_on_shifts, settle_targets, shifted
 from gnndask.graph.spill import current_spill
@@ -58,6 +60,12 @@ def build_graph(
     _check_size(raw)
     check_both_ways(undirected, undirected_weights)
     labels, splits = resolve_labels(raw, optional=recipe is not None)
+    if raw.has_multigraph and (earlier := raw.feature_recipe or {}).get("undirected"):
+        # A multigraph gives its edges back as they were before, so that is done to them again.
+        undirected = True
+        undirected_weights = "sum" if sums_directions(earlier) else undirected_weights
+        directed = {"undirected": False, "undirected_weights": "max"}
+        raw = replace(raw, feature_recipe=earlier | directed)
     summed_before = sums_directions(raw.feature_recipe)
     raw, own_recipe = _resolve_features(raw, undirected, recipe)
     both_ways: BothWays | None = "max" if own_recipe["undirected"] or raw.undirected else None
@@ -69,12 +77,15 @@ def build_graph(
                 f"{raw.origin} has kept only the larger weight of each edge's two directions. To "
                 "add them up, start from the data that it was prepared from."
             )
+    raw, edge_recipe = resolve_edges(raw, recipe, both_ways is not None)
+    own_recipe |= edge_recipe
     own_recipe["version"] = recipe_version(own_recipe)
     features = None if own_recipe["kind"] == "degrees" else checked_features(raw)
 
     log.info("Merging %s edges", f"{raw.edges:,}")
-    edges = merge(raw, both_ways)
-    raw = replace(raw, sources=np.empty(0), targets=np.empty(0), weights=None)  # to free them
+    unmerged, added = with_reverses(raw, both_ways is not None) if edge_recipe else (None, 0)
+    edges = merge(raw if both_ways or unmerged is None else unmerged, both_ways)
+    raw = raw.with_edges(np.empty(0, int))  # to free them
     log.info("Ordering %s nodes", f"{raw.nodes:,}")
     order = np.arange(raw.nodes, dtype=np.int32)
     if reorder:
@@ -83,8 +94,15 @@ def build_graph(
         )
     log.info("Renumbering the edges")
     incoming, outgoing = edges.renumbered(order)
+    multigraph = None if unmerged is None else build_multigraph(unmerged, added, order)
 
-    notes, feature_names = [*raw.notes, *edges.notes, *labels.notes], raw.feature_names
+    notes, feature_names = [*raw.notes, *edges.notes], raw.feature_names
+    if multigraph and multigraph.edges > len(incoming.neighbours):
+        notes.append(
+            f"Models that read relations or edge features see all {multigraph.edges:,} edges, with "
+            "parallel ones and self loops. The others see them merged."
+        )
+    notes += labels.notes
     notes += [] if edges.symmetric else raw.notes_if_directed
     notes += note_on_case([kind.name for kind in raw.node_types], "node types")
     if recipe is None:
@@ -121,6 +139,7 @@ def build_graph(
         target_shifts=target_shifts,
         types=None if raw.types is None else raw.types[order],
         node_types=recipe_types(own_recipe),
+        multigraph=multigraph,
     )
     return replace(graph, fingerprint=fingerprint(graph))
 
@@ -152,7 +171,17 @@ def unbuild_graph(graph: Graph, origin: str) -> RawGraph:
         feature_names=graph.feature_names and graph.feature_names[:width],
         feature_recipe=recipe,
     )
+    if graph.multigraph:
+        raw = with_given_edges(raw, graph.multigraph, rows)
     return shifted(raw, {column: -shift for column, shift in recipe_shifts(recipe).items()})
+
+
+def without_multigraph(graph: Graph) -> Graph:
+    """The graph with its merged edges alone, as if they had had no relations or features."""
+    recipe = {key: value for key, value in graph.feature_recipe.items() if key not in EDGE_KEYS}
+    recipe["version"] = recipe_version(recipe)
+    graph = replace(graph, multigraph=None, feature_recipe=recipe, location=None)
+    return replace(graph, fingerprint=fingerprint(graph))
 
 
 def check_both_ways(undirected: bool, weights: BothWays) -> None:

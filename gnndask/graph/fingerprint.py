@@ -23,6 +23,12 @@ def named_arrays(graph: Graph) -> dict[str, Any]:
             arrays[f"{side}.{part}"] = getattr(getattr(graph, side), part)
     for name in ("loops", "labels", "splits", "input_rows", "targets", "types"):
         arrays[f"node.{name}"] = getattr(graph, name)
+    if multigraph := graph.multigraph:
+        for side in ("incoming", "outgoing"):
+            for part, array in vars(getattr(multigraph, side)).items():
+                if part != "features" or multigraph.feature_names:
+                    arrays[f"multigraph.{side}.{part}"] = array
+        arrays["multigraph.added"] = multigraph.added
     if hasattr(graph.features, "indptr"):
         for part in ("indptr", "indices", "data"):
             arrays[f"node.features.{part}"] = getattr(graph.features, part)
@@ -46,6 +52,8 @@ def fingerprint(graph: Graph) -> str:
     described += [[kind.name, kind.columns] for kind in graph.node_types]
     if graph.target_shifts or "shifts" in graph.feature_recipe:
         described += [graph.target_shifts, graph.feature_recipe.get("shifts")]
+    if graph.multigraph:
+        described += [graph.relations, graph.feature_recipe.get("edge_features", {}).get("shifts")]
     return _digest(json.dumps(described).encode(), arrays.values())
 
 

@@ -18,3 +18,35 @@ class NodeType:
 
     name: str
     columns: tuple[int, ...]  # its features, in ascending order; its other columns are zero
+
+
+@dataclass(frozen=True)
+class Relation:
+    """A type of edge. One between two known node types is named like `user:buys:item`."""
+
+    name: str
+    source: str | None = None  # the node type that its edges start at
+    target: str | None = None
+    columns: tuple[int, ...] | None = None  # its edge features, if not all; the others are zero
+    reverses: str | None = None  # the relation whose edges it was made from
+
+    @classmethod
+    def between(cls, source: str, verb: str, target: str) -> "Relation":
+        return cls(f"{source}:{verb}:{target}", source, target)
+
+    @property
+    def verb(self) -> str:
+        """The name without its node types."""
+        if self.source is None:
+            return self.name
+        return self.name.removeprefix(f"{self.source}:").removesuffix(f":{self.target}")
+
+    @property
+    def reverse(self) -> "Relation":
+        """The relation of the same edges the other way, named as PyG names it."""
+        verb = f"rev_{self.verb}"
+        name = verb if self.source is None else f"{self.target}:{verb}:{self.source}"
+        return Relation(name, self.target, self.source, self.columns, self.name)
+
+    def columns_among(self, width: int) -> tuple[int, ...]:
+        return tuple(range(width)) if self.columns is None else self.columns

@@ -17,6 +17,8 @@ LIMITS = {
     "classes": 2**16,
     "targets": 2**16,
     "node types": 64,
+    "relations": 2**16 - 1,  # their numbers are uint16
+    "edge features": 2**10,
     "stored splits": 2**10,
     "unpacked bytes": 2**38,
 }

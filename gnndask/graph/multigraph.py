@@ -47,6 +47,8 @@ class Multigraph:
     outgoing: EdgeLists
     relations: tuple[str, ...]  # none if the edges only have features; all are then of number 0
     feature_names: tuple[str, ...]
+    # bool [edges], in the order of `incoming`: the reverses that building added, if it added any
+    added: np.ndarray | None = None
 
     @classmethod
     def from_edges(
@@ -60,6 +62,7 @@ class Multigraph:
         features: np.ndarray | None = None,
         relation_names: Sequence[str] = (),
         feature_names: Sequence[str] = (),
+        added: np.ndarray | None = None,
     ) -> Multigraph:
         """Sort edges that are in the graph's node order. Parallel ones stay in the given order."""
         count = len(sources)
@@ -81,7 +84,8 @@ class Multigraph:
             )
 
         sides = lists(targets, sources), lists(sources, targets)
-        return cls(*sides, tuple(relation_names), tuple(feature_names))
+        marks = None if added is None else added[np.lexsort((sources, kinds, targets))]
+        return cls(*sides, tuple(relation_names), tuple(feature_names), marks)
 
     @property
     def edges(self) -> int:

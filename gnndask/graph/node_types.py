@@ -14,7 +14,7 @@ from gnndask.graph.features import copied_matrix, most_nonzero_if_sparse
 from gnndask.graph.kinds import NodeType
 from gnndask.graph.limits import check_limit, check_memory
 from gnndask.graph.raw import RawGraph, listed
-from gnndask.graph.recipe import Recipe, check_same_features, recipe_types, record_width
+from gnndask.graph.recipe import Recipe, check_same_features, recipe_part, recipe_types
 
 CONSTANT_NAME = "constant"
 
@@ -123,7 +123,8 @@ def fit_types(raw: RawGraph, recipe: Recipe) -> RawGraph:
     for ours, theirs in pairs.values():
         if ours.columns or theirs.columns:
             origin = f"{raw.origin}: the type {ours.name!r}"
-            check_same_features(_part(own, ours), _part(recipe, theirs), origin)
+            found = recipe_part(own, ours.columns)
+            check_same_features(found, recipe_part(recipe, theirs.columns), origin)
     own.pop("columns", None)
     own |= {key: recipe[key] for key in ("kind", "columns") if key in recipe}
     fitted = replace(fitted, feature_recipe=own)
@@ -155,14 +156,3 @@ def _without_types(raw: RawGraph, recipe: Recipe) -> RawGraph:
         )
     note = "Ignored the node types, as the model was trained without them."
     return replace(raw, types=None, node_types=(), notes=(*raw.notes, note))
-
-
-def _part(recipe: Recipe, kind: NodeType) -> Recipe:
-    """The recipe for one type's features alone."""
-    records, start, columns = [], 0, set(kind.columns)
-    for record in recipe.get("columns", ()):
-        if record_width(record) and start in columns:
-            records.append(record)
-        start += record_width(record)
-    source = "given" if recipe["kind"] == "degrees" else recipe["kind"]
-    return {"kind": source, "width": len(columns), "columns": records}

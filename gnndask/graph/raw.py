@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
     from gnndask.errors import InputError
     from gnndask.graph.graph import NodeType, TaskName
+    from gnndask.graph.kinds import Relation
     from gnndask.graph.texts import Texts
 
 
@@ -60,10 +61,26 @@ class RawGraph:
     notes: tuple[str, ...] = ()
     notes_if_directed: tuple[str, ...] = ()
     edge_files: EdgeFiles | None = None  # in place of the three arrays, while spilling
+    edge_types: np.ndarray | None = None  # uint16 [edges]: an index into `relations`
+    relations: tuple[Relation, ...] = ()
+    edge_features: np.ndarray | None = None  # [edges, width], of any real dtype
+    edge_feature_names: tuple[str, ...] = ()
+    reverse_relations: bool = False  # building is to give each relation a reverse one
 
     @property
     def edges(self) -> int:
         return self.edge_files.count if self.edge_files else len(self.sources)
+
+    @property
+    def has_multigraph(self) -> bool:
+        """Whether the edges have relations or features, and so are also kept unmerged."""
+        return bool(self.relations) or self.edge_features is not None
+
+    def with_edges(self, rows: np.ndarray | slice) -> RawGraph:
+        """The graph with the edges that `rows` pick from its arrays."""
+        names = ("sources", "targets", "weights", "edge_types", "edge_features")
+        arrays: dict[str, Any] = {name: getattr(self, name) for name in names}
+        return replace(self, **{name: a[rows] for name, a in arrays.items() if a is not None})
 
     def node_name(self, row: int) -> str:
         return f"node {row}" if self.ids is None else f"node {str(self.ids[row])!r}"

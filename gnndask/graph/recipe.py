@@ -2,7 +2,7 @@
 
 A recipe is a JSON object:
 
-    version     the lowest that describes it: 1, 2 with `shifts`, or 3 with any key marked (3)
+    version     the lowest that describes it: 1, 2 with `shifts`, or 3 or 4 with a key so marked
     kind        "given" (an array, used as it is), "degrees" or "columns" (of a node table)
     width       the number of features
     undirected  whether the user asked for the edges to be made undirected
@@ -13,6 +13,9 @@ A recipe is a JSON object:
     types       for typed nodes: each type's `name` and the numbers of its `columns` of features
     constant    present where the last feature is the 1 given to types that have no other
     shifts      pairs of a feature's number and what is taken off it; see shifts.py
+    relations   (4) in the order of their numbers, the fields of each `Relation` that are not None
+    reverse_relations  (4) present where the user asked for the reverse of each relation
+    edge_features  (4) their `kind`, `width`, `names`, and any `columns` and `shifts`, as for nodes
 
 A column's record has its `name`, and one of: nothing more (a number or a truth value), `length`
 (a list of numbers), `cycles` (3; a date) or `categories` (one-hot). It may add:
@@ -26,19 +29,22 @@ A column's record has its `name`, and one of: nothing more (a number or a truth 
 
 from __future__ import annotations
 
+from collections.abc import Collection, Sequence
+from dataclasses import asdict
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
 from gnndask.errors import InputError
 from gnndask.graph.features import DEGREE_FEATURE_NAMES
-from gnndask.graph.kinds import BothWays, NodeType
+from gnndask.graph.kinds import BothWays, NodeType, Relation
 from gnndask.graph.limits import LIMITS
 from gnndask.validation import Finite, are_distinct, checked, require
 
 Recipe = dict[str, Any]
 Record = dict[str, Any]
 _SINCE_3 = {"others", "cycles", "marked", "quantiles"}
+EDGE_KEYS = ("relations", "reverse_relations", "edge_features")
 _KINDS = {"given": "an array", "degrees": "node degrees", "columns": "a table's columns"}
 
 
@@ -65,6 +71,17 @@ class _Recipe(Struct):
     roles: dict[str, str] = field(default_factory=dict)
     types: tuple[_Type, ...] = ()
     shifts: tuple[tuple[int, Finite], ...] = ()
+    relations: tuple[Relation, ...] = ()
+    reverse_relations: bool = False
+    edge_features: _EdgeFeatures | None = None
+
+
+class _EdgeFeatures(Struct):
+    kind: Literal["given", "columns"]
+    width: Annotated[int, Meta(gt=0)]
+    names: tuple[str, ...]
+    columns: tuple[_Column, ...] = ()
+    shifts: tuple[tuple[int, Finite], ...] = ()
 
 
 class _Type(Struct):
@@ -73,7 +90,7 @@ class _Type(Struct):
 
 
 def check_recipe(recipe: Recipe) -> None:
-    if recipe.get("version") not in (1, 2, 3) or recipe.get("kind") not in _KINDS:
+    if recipe.get("version") not in (1, 2, 3, 4) or recipe.get("kind") not in _KINDS:
         raise InputError(
             f"The model's feature recipe has version {recipe.get('version')} and kind "
             f"{recipe.get('kind')!r}, which this release of gnndask cannot read."
@@ -103,9 +120,32 @@ def check_feature_recipe(recipe: Recipe) -> None:
     for kind in read.types:
         inside = sorted({column for column in kind.columns if 0 <= column < width})
         require(kind.columns == inside, "a node type's columns are not among its features")
+    _check_edges(recipe, read)
+
+
+def _check_edges(recipe: Recipe, read: _Recipe) -> None:
+    width = 0
+    if "edge_features" in recipe:
+        require(read.edge_features is not None, "its edge features are not described")
+        edges, width = recipe["edge_features"], recipe["edge_features"]["width"]
+        for record in edges.get("columns", ()):
+            _check_record(record)
+        made = sum(map(record_width, edges["columns"])) if edges["kind"] == "columns" else width
+        sound = made == width == len(edges["names"])
+        sound = sound and all(0 <= at < width for at in recipe_shifts(edges))
+        require(sound, "its recipe for edge features is inconsistent")
+    names = [each.name for each in read.relations]
+    require(are_distinct(names) and len(names) <= LIMITS["relations"], "a relation lacks its name")
+    given = {each.name for each in read.relations if each.reverses is None}
+    for index, each in enumerate(read.relations):
+        in_place = each.reverses is None if index < len(given) else each.reverses in given
+        inside = all(0 <= column < width for column in each.columns or ())
+        require(in_place and inside, "a relation's columns or reverse are not among its own")
 
 
 def recipe_version(recipe: Recipe) -> int:
+    if recipe.keys() & {*EDGE_KEYS}:
+        return 4
     newer = any(record.keys() & _SINCE_3 for record in recipe.get("columns", ()))
     if newer or recipe.keys() & {"undirected_weights", "unlabelled"}:
         return 3
@@ -119,6 +159,28 @@ def sums_directions(recipe: Recipe | None) -> bool:
 def recipe_types(recipe: Recipe) -> tuple[NodeType, ...]:
     """The `node_types` of every graph that is made by this recipe."""
     return tuple(NodeType(kind["name"], tuple(kind["columns"])) for kind in recipe.get("types", ()))
+
+
+def recipe_relations(recipe: Recipe) -> tuple[Relation, ...]:
+    """The relations of every graph that is made by this recipe, in the order of their numbers."""
+    return checked(recipe.get("relations", ()), tuple[Relation, ...], "list of relations")
+
+
+def relation_entries(relations: Sequence[Relation]) -> list[dict[str, Any]]:
+    """Relations as a recipe holds them."""
+    entries = ({k: v for k, v in asdict(each).items() if v is not None} for each in relations)
+    return [e | {"columns": list(e["columns"])} if "columns" in e else e for e in entries]
+
+
+def recipe_part(recipe: Recipe, columns: Collection[int]) -> Recipe:
+    """The recipe for some of the features alone, such as those of one node type."""
+    records, start, columns = [], 0, set(columns)
+    for record in recipe.get("columns", ()):
+        if record_width(record) and start in columns:
+            records.append(record)
+        start += record_width(record)
+    source = "given" if recipe["kind"] == "degrees" else recipe["kind"]
+    return {"kind": source, "width": len(columns), "columns": records}
 
 
 def recipe_shifts(recipe: Recipe) -> dict[int, float]:

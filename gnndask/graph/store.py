@@ -22,7 +22,9 @@ from gnndask.graph.graph import NO_LABEL, NO_SPLIT, Adjacency, Graph
 from gnndask.graph.integrity import check_samples, describe_file, verify, verify_if_in_doubt
 from gnndask.graph.kinds import TaskName
 from gnndask.graph.mapped_files import changed_in_place
-from gnndask.graph.recipe import check_feature_recipe, recipe_types
+from gnndask.graph.multigraph import EdgeLists, Multigraph
+from gnndask.graph.recipe import check_feature_recipe, recipe_relations, recipe_types
+from gnndask.graph.shard import release_pages
 from gnndask.graph.shifts import check_target_shifts
 from gnndask.graph.spill import blocks_of, check_disk
 from gnndask.graph.store_files import LocalFiles, StoreFiles, Values
@@ -30,7 +32,7 @@ from gnndask.graph.texts import Texts
 from gnndask.validation import checked, require
 
 MANIFEST = "gnndask-store.json"
-STORE_VERSIONS = (1, 2)  # a store is of the second if it has `target_shifts`
+STORE_VERSIONS = (1, 2, 3)  # the second has `target_shifts`, and the third a multigraph
 LARGEST = float(np.finfo(np.float32).max)
 
 log = logging.getLogger(__name__)
@@ -59,7 +61,7 @@ def write_store(graph: Graph, path: str | Path) -> Graph:
     """Write the store whole or not at all, and return the graph as opened from it."""
     arrays = named_arrays(graph)
     manifest: dict[str, Any] = {
-        "version": 2 if graph.target_shifts else 1,
+        "version": 3 if graph.multigraph else 2 if graph.target_shifts else 1,
         "nodes": graph.nodes,
         "edges": graph.edges,
         "features": int(graph.features.shape[1]),
@@ -72,6 +74,8 @@ def write_store(graph: Graph, path: str | Path) -> Graph:
         "feature_recipe": graph.feature_recipe,
         "notes": graph.notes,
     } | ({"target_shifts": graph.target_shifts} if graph.target_shifts else {})
+    if graph.multigraph:
+        manifest["multigraph_edges"] = graph.multigraph.edges
     log.info("Writing %s", path)
     try:
         check_free(path)
@@ -95,8 +99,8 @@ def open_store(
 ) -> Graph:
     """Open a folder or an fsspec URL. Edges and dense features are not read until sliced.
 
-    Whatever serves as an index is checked, except the neighbours in a local store. `read` says
-    how much may be read to find whether the store has changed since it was written.
+    Whatever serves as an index is checked, except the merged neighbours in a local store.
+    `read` says how much may be read to find whether the store has changed since it was written.
     """
     files: StoreFiles
     if is_url(location):
@@ -110,7 +114,7 @@ def open_store(
         if manifest["version"] not in STORE_VERSIONS:
             raise InputError(
                 f"{location} is a store of version {manifest['version']}, and this release reads "
-                "versions 1 and 2. Upgrade gnndask, or prepare it again."
+                "versions 1 to 3. Upgrade gnndask, or prepare it again."
             )
         graph = _open_graph(files, manifest)
         if isinstance(files, LocalFiles):
@@ -222,7 +226,40 @@ def _open_graph(files: StoreFiles, manifest: dict[str, Any]) -> Graph:
         target_shifts=shifts,
         types=types,
         node_types=node_types,
+        multigraph=_open_multigraph(files, manifest),
     )
+
+
+def _open_multigraph(files: StoreFiles, manifest: dict[str, Any]) -> Multigraph | None:
+    recipe, names, nodes = manifest["feature_recipe"], manifest["arrays"], int(manifest["nodes"])
+    relations = tuple(each.name for each in recipe_relations(recipe))
+    feature_names = tuple(recipe.get("edge_features", {}).get("names", ()))
+    described = bool(relations or feature_names)
+    require(
+        ("multigraph.incoming.offsets" in names) == described, "its arrays do not suit its edges"
+    )
+    if not described:
+        return None
+    edges, width = int(manifest["multigraph_edges"]), len(feature_names)
+
+    def lists(side: str) -> EdgeLists:
+        def array(part: str, dtype: str, values: Values | None = None, *rest: int) -> Any:
+            shape = (nodes + 1,) if part == "offsets" else (edges, *rest)
+            found = files.array(f"multigraph.{side}.{part}", shape, dtype, values)
+            release_pages(found)
+            return found
+
+        return EdgeLists(
+            array("offsets", "i8", Values(0, edges, offsets=True)),
+            array("neighbours", "i4", Values(0, nodes - 1)),
+            array("weights", "f4") if "multigraph.incoming.weights" in names else None,
+            array("relations", "u2", Values(0, max(0, len(relations) - 1))),
+            array("features", "f4", None, width) if width else np.empty((edges, 0), np.float32),
+            array("target_degrees", "i4"),
+        )
+
+    added = files.array("multigraph.added", (edges,), "?") if "multigraph.added" in names else None
+    return Multigraph(lists("incoming"), lists("outgoing"), relations, feature_names, added)
 
 
 @contextmanager

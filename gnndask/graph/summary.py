@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from gnndask.graph.graph import NO_LABEL, NO_SPLIT, SPLITS, Graph
+from gnndask.graph.spill import blocks_of
 
 
 def summarize(graph: Graph) -> dict[str, Any]:
-    """A graph's statistics as JSON values. It reads the node arrays, and no edge or feature."""
+    """A graph's statistics as JSON values. It reads no feature, and of edges only relations."""
     in_degrees = np.diff(np.asarray(graph.incoming.offsets))
     out_degrees = np.diff(np.asarray(graph.outgoing.offsets))
     labels = np.asarray(graph.labels)
@@ -32,6 +33,9 @@ def summarize(graph: Graph) -> dict[str, Any]:
         "class_sizes": _class_sizes(graph, labels),
         "targets": _target_spreads(graph, labels),
         "node_types": _node_types(graph),
+        "relations": _relations(graph),
+        "edge_features": len(graph.edge_feature_names),
+        "edge_feature_names": list(graph.edge_feature_names),
         "unlabelled_nodes": int(np.count_nonzero(labels == NO_LABEL)),
         "splits": [dict(zip(SPLITS, sizes.tolist(), strict=False)) for sizes in split_sizes],
         "fingerprint": graph.fingerprint,
@@ -68,6 +72,14 @@ def _node_types(graph: Graph) -> dict[str, dict[str, int]]:
         kind.name: {"nodes": size, "features": len(kind.columns)}
         for kind, size in zip(graph.node_types, sizes, strict=True)
     }
+
+
+def _relations(graph: Graph) -> list[dict[str, Any]]:
+    sizes = np.zeros(len(graph.relations), np.int64)
+    if graph.multigraph and graph.relations:
+        for _, block in blocks_of(graph.multigraph.incoming.relations):
+            sizes += np.bincount(block, minlength=len(sizes))
+    return [{"name": n, "edges": e} for n, e in zip(graph.relations, sizes.tolist(), strict=True)]
 
 
 def _spread(values: np.ndarray) -> dict[str, float]:

@@ -7,10 +7,11 @@ from gnndask.graph.kinds import TaskName
 from gnndask.graph.raw import RawGraph
 from gnndask.readers.array_files import ArrayFiles
 from gnndask.readers.arrays import read_arrays
+from gnndask.readers.edge_arrays import with_edge_attr, with_edge_type
 
 
 def read_array_folder(files: ArrayFiles, task: TaskName | None) -> RawGraph:
-    return read_arrays(
+    raw = read_arrays(
         str(files.path),
         files["edge_index"],
         files.get("x"),
@@ -20,3 +21,4 @@ def read_array_folder(files: ArrayFiles, task: TaskName | None) -> RawGraph:
         masks=[files.get(f"{split}_mask") for split in SPLITS],
         edge_weight=files.get("edge_weight"),
     )
+    return with_edge_attr(with_edge_type(raw, files.get("edge_type")), files.get("edge_attr"))

@@ -21,6 +21,7 @@ from gnndask.graph.texts import Texts
 from gnndask.readers.array_features import read_x
 from gnndask.readers.array_labels import read_y
 from gnndask.readers.coercion import as_array, as_numbers, as_strings, most_common
+from gnndask.readers.edge_arrays import with_edge_attr, with_edge_type
 from gnndask.readers.targets import check_task
 
 
@@ -35,11 +36,16 @@ def from_arrays(
     val_mask: Any = None,
     test_mask: Any = None,
     edge_weight: Any = None,
+    edge_type: Any = None,
+    edge_attr: Any = None,
     num_nodes: int | None = None,
     ids: Any = None,
     class_names: Sequence[str] | None = None,
     target_names: Sequence[str] | None = None,
     feature_names: Sequence[str] | Mapping[Any, Sequence[str]] | None = None,
+    relation_names: Sequence[str] | None = None,
+    edge_feature_names: Sequence[str] | None = None,
+    reverse_relations: bool = False,
     undirected: bool = False,
     undirected_weights: BothWays = "max",
     recipe: Recipe | None = None,
@@ -57,11 +63,16 @@ def from_arrays(
         node_type: [nodes], names or integers. Each type gets input weights of its own.
         train_mask, val_mask, test_mask: [nodes], or [nodes, splits]. Without any, one is drawn.
         edge_weight: [edges], not negative. The weights of repeated edges add up.
+        edge_type: [edges], each one's relation: a number from 0, or a name.
+        edge_attr: [edges] or [edges, width], the edges' features.
         num_nodes: needed only when no node array gives the count.
         ids: a distinct name for each node, used in predictions in place of its row number.
         class_names: names for the class numbers in `y`.
         target_names: names for the columns of `y`.
         feature_names: names for the columns of `x`; a dict by type if `x` is one.
+        relation_names: names for the numbers in `edge_type`. A relation may have no edges.
+        edge_feature_names: names for the columns of `edge_attr`.
+        reverse_relations: give each relation a second one, of its edges reversed.
         undirected: add the reverse of every edge.
         undirected_weights: whether an edge then weighs the "max" or "sum" of its directions.
         recipe: a trained model's `feature_recipe`, to make the features as they were for it.
@@ -84,8 +95,10 @@ def from_arrays(
         class_names=target_names if class_names is None else class_names,
         feature_names=feature_names,
     )
+    raw = with_edge_type(raw, edge_type, relation_names)
+    raw = with_edge_attr(raw, edge_attr, edge_feature_names)
     return build_graph(
-        raw,
+        replace(raw, reverse_relations=reverse_relations),
         undirected=undirected,
         undirected_weights=undirected_weights,
         recipe=recipe,
@@ -203,7 +216,7 @@ def _weights(values: Any, sources: np.ndarray, targets: np.ndarray, origin: str)
         raise InputError(
             f"{origin}: edge_weight is {weights[row]} in row {row}, the edge from {sources[row]} "
             f"to {targets[row]} ({counted(len(bad), 'such row')}). Weights must be finite and "
-            "not negative."
+            "not negative. Signed numbers can be edge features: give them as edge_attr."
         )
     return weights
 

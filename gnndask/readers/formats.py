@@ -13,6 +13,7 @@ from gnndask.readers.array_files import ArrayFiles
 from gnndask.readers.array_folder import read_array_folder
 from gnndask.readers.csr_npz import read_csr_npz
 from gnndask.readers.heterophily import read_heterophily
+from gnndask.readers.hgb import is_hgb, read_hgb
 from gnndask.readers.matlab import read_matlab
 from gnndask.readers.matrix_market import is_matrix_market, read_matrix_market
 from gnndask.readers.networkx_graph import FORMATS, read_network
@@ -51,6 +52,8 @@ def _read_arrays(path: Path, task: TaskName | None) -> RawGraph | None:
     """Read any format but tables; None for a folder that holds no such format."""
     if Path(f"{path}{LUX_SUFFIX}").exists():
         return read_roc(path)
+    if is_hgb(path):
+        return read_hgb(path, task)
     if not path.is_dir():
         return _read_file(path, task)
     if (path / "edge_index.npy").exists():

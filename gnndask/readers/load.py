@@ -8,12 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from gnndask.errors import InputError
-from gnndask.graph.build import build_graph, check_both_ways, unbuild_graph
+from gnndask.graph.build import build_graph, check_both_ways, unbuild_graph, without_multigraph
 from gnndask.graph.graph import Graph
 from gnndask.graph.kinds import BothWays, TaskName
 from gnndask.graph.node_types import given_types
 from gnndask.graph.raw import Labels, RawGraph
 from gnndask.graph.recipe import (
+    EDGE_KEYS,
     Recipe,
     check_recipe,
     check_same_features,
@@ -77,12 +78,17 @@ def fit_to_recipe(
     if recipe is not None:
         check_recipe(recipe)
         undirected = undirected or recipe["undirected"]
+        if graph.multigraph and not recipe.keys() & {*EDGE_KEYS}:
+            graph = without_multigraph(graph)
         rebuild = recipe["kind"] == "degrees" != graph.feature_recipe["kind"]
         rebuild = rebuild or given_types(recipe) != given_types(graph.feature_recipe)
         rebuild = rebuild or recipe_shifts(recipe) != recipe_shifts(graph.feature_recipe)
+        rebuild = rebuild or any(recipe.get(k) != graph.feature_recipe.get(k) for k in EDGE_KEYS)
         if not rebuild:
             check_same_features(graph.feature_recipe, recipe, origin)
-    if rebuild or to_sum or (undirected and not graph.symmetric):
+    # Merged edges may be symmetric where a relation's are not.
+    symmetric = graph.feature_recipe["undirected"] if graph.multigraph else graph.symmetric
+    if rebuild or to_sum or (undirected and not symmetric):
         raw = unbuild_graph(graph, origin)
         return build_graph(
             raw, undirected=undirected, undirected_weights=undirected_weights, recipe=recipe

@@ -11,6 +11,7 @@ import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
+from gnndask.graph.recipe import EDGE_KEYS
 from gnndask.nn.models import MODELS
 from gnndask.nn.network import Model
 from gnndask.options import pick, refuse_unknown
@@ -48,7 +49,8 @@ def set_up(model: Model, data: Graph | str | Path, options: Mapping[str, Any]) -
         if settings.resume and folder.has_checkpoint():  # which has all the weights
             start, resumed = replace(settings, init_from=None), folder
     graph = open_graph(data, settings.undirected)
-    if resumed and (graph.target_shifts or graph.feature_recipe.keys() & {"shifts", "columns"}):
+    newer = graph.feature_recipe.keys() & {"shifts", "columns", *EDGE_KEYS}
+    if resumed and (graph.target_shifts or newer):
         graph = as_first_trained(graph, data, resumed)
     for note in graph.notes:
         log.info("%s", note)

@@ -33,6 +33,18 @@ def edges_of(graph, side="incoming"):
     return dict(zip(pairs, weights.tolist(), strict=True)) | loops
 
 
+def multi_edges_of(graph, side="incoming"):
+    """The sorted (source row, target row, relation, weight, *features) of each unmerged edge."""
+    if graph.multigraph is None:
+        return None
+    rows, edges = np.asarray(graph.input_rows), getattr(graph.multigraph, side).rows(0, graph.nodes)
+    ends = [rows[edges.neighbours].tolist(), rows[edges.owners()].tolist()]
+    names = [(graph.relations or (None,))[number] for number in edges.relations]
+    weights = [1] * len(names) if edges.weights is None else edges.weights.tolist()
+    columns = [*(ends if side == "incoming" else ends[::-1]), names, weights]
+    return sorted(zip(*columns, *edges.features.T.tolist(), strict=True))
+
+
 def labels_of(graph):
     return [None if code < 0 else graph.class_names[code] for code in by_row(graph, graph.labels)]
 
@@ -42,6 +54,8 @@ def content(graph):
     return {
         "edges": edges_of(graph),
         "transposed": edges_of(graph, "outgoing"),
+        "unmerged": [multi_edges_of(graph, side) for side in ("incoming", "outgoing")],
+        "relations": graph.relations,
         "features": by_row(graph, graph.features).tolist(),
         "labels": labels_of(graph),
         "targets": None if graph.targets is None else by_row(graph, graph.targets).tolist(),

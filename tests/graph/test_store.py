@@ -24,7 +24,12 @@ KINDS = {
         "node_type": np.arange(30) % 3,
         "y": np.arange(60).reshape(30, 2) / 4,
     },
+    "relations": {"edge_type": np.arange(90) % 2 * 2, "reverse_relations": True},
+    "edge features": {"edge_attr": np.arange(90) + 1.7e9, "undirected": True},
+    "a relation with no edges": {"edge_index": [], "edge_type": [], "relation_names": ["a"]},
     "everything": {
+        "edge_type": np.arange(90) % 3,
+        "edge_attr": np.arange(180).reshape(90, 2) - 50,
         "edge_index": np.random.default_rng(0).integers(30, size=(2, 90)),
         "x": np.eye(30, 80),
         "edge_weight": np.arange(90),
@@ -88,6 +93,16 @@ def test_a_failed_write_leaves_nothing(fault, raised, tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+def test_only_a_multigraph_needs_version_3_and_verifying_reads_its_features(tmp_path, monkeypatch):
+    for kind, version in {"directed": 1, "edge features": 3}.items():
+        write_store(make(kind), tmp_path / kind)
+        assert json.loads((tmp_path / kind / MANIFEST).read_text())["version"] == version
+    monkeypatch.setattr("gnndask.graph.store.check_samples", lambda *_: None)
+    np.load(tmp_path / kind / "multigraph.outgoing.features.npy", mmap_mode="r+")[7] += 1
+    with pytest.raises(InputError, match="has changed"):
+        verify_store(tmp_path / kind)
+
+
 def test_another_version_is_refused(tmp_path):
     write_store(make("directed"), tmp_path)
     manifest = json.loads((tmp_path / MANIFEST).read_text())
@@ -125,6 +140,10 @@ def test_an_altered_store_is_refused_or_still_safe_to_index_with(tmp_path):
             for side in (graph.incoming, graph.outgoing):
                 assert np.all(np.diff(side.offsets) >= 0)
                 assert (side.offsets[0], side.offsets[-1]) == (0, len(side.neighbours))
+            for side in (graph.multigraph.incoming, graph.multigraph.outgoing):
+                assert len(side.owners()) == len(side.neighbours) == len(side.features)
+                assert 0 <= side.neighbours.min() <= side.neighbours.max() < 30
+                assert side.relations.max() < len(graph.relations)
             graph.features.check_format(full_check=True)
             assert -1 <= graph.labels.min() <= graph.labels.max() < len(graph.class_names)
             assert sorted(graph.input_rows) == list(range(30))
