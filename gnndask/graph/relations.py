@@ -69,6 +69,20 @@ def model_relation_indices(names: Sequence[str], recipe: Recipe, origin: str) ->
     return np.array([known[name] for name in names], np.uint16)
 
 
+def check_edge_features(raw: RawGraph) -> None:
+    if raw.edge_features is None:
+        return
+    for block, values in blocks_of(raw.edge_features):
+        if len(bad := np.argwhere(~(np.abs(values) <= np.finfo(np.float32).max))):
+            row, column = block.start + bad[0, 0], bad[0, 1]
+            raise InputError(
+                f"{raw.origin}: edge feature {raw.edge_feature_names[column]!r} holds "
+                f"{raw.edge_features[row, column]} in row {row}, the edge from "
+                f"{raw.node_name(int(raw.sources[row]))} to {raw.node_name(int(raw.targets[row]))}"
+                ". Features must be finite float32 numbers."
+            )
+
+
 def with_reverses(raw: RawGraph, both_ways: bool) -> tuple[RawGraph, int]:
     """The graph with reverse edges after its own, and how many those are.
 
@@ -239,16 +253,7 @@ def _features_recipe(raw: RawGraph) -> Recipe:
 
 def _settle_features(raw: RawGraph, wanted: Recipe | None) -> tuple[RawGraph, Recipe]:
     """The graph with finite float32 edge features, less any shifts, and the recipe for them."""
-    assert raw.edge_features is not None
-    for block, values in blocks_of(raw.edge_features):
-        if len(bad := np.argwhere(~(np.abs(values) <= np.finfo(np.float32).max))):
-            row, column = block.start + bad[0, 0], bad[0, 1]
-            raise InputError(
-                f"{raw.origin}: edge feature {raw.edge_feature_names[column]!r} holds "
-                f"{raw.edge_features[row, column]} in row {row}, the edge from "
-                f"{raw.node_name(int(raw.sources[row]))} to {raw.node_name(int(raw.targets[row]))}"
-                ". Features must be finite float32 numbers."
-            )
+    check_edge_features(raw)
     edges, notes = _as_nodes(raw), []
     if wanted is None:
         own = _features_recipe(raw)

@@ -10,12 +10,18 @@ from typing import Any
 import numpy as np
 
 from gnndask.errors import InputError
+from gnndask.graph.build import build_graph
 from gnndask.graph.graph import Graph
-from gnndask.graph.kinds import BothWays, TaskName
-from gnndask.graph.raw import listed
+from gnndask.graph.kinds import BothWays, Relation, TaskName
+from gnndask.graph.limits import check_limit
+from gnndask.graph.raw import RawGraph, listed
 from gnndask.graph.recipe import Recipe
-from gnndask.readers.arrays import check_ends, edge_ends, from_arrays
+from gnndask.graph.relations import check_edge_features
+from gnndask.readers.arrays import check_ends, edge_ends, read_arrays
 from gnndask.readers.coercion import as_array, as_numbers
+from gnndask.readers.edge_arrays import edge_matrix, with_edge_attr, with_edge_type
+from gnndask.readers.targets import check_task
+from gnndask.readers.type_names import type_name
 
 _MASKS = ("train_mask", "val_mask", "test_mask")
 
@@ -25,38 +31,98 @@ def from_pyg(
     *,
     task: TaskName | None = None,
     target_names: Sequence[str] | None = None,
+    reverse_relations: bool = False,
     undirected: bool = False,
     undirected_weights: BothWays = "max",
     recipe: Recipe | None = None,
 ) -> Graph:
-    """Reads `edge_index`, `x`, `y`, the three masks, `edge_weight`, `node_type` and `num_nodes`.
+    """Reads the attributes that `from_arrays` takes by the same names, such as `edge_attr`.
 
-    Of `HeteroData`, the nodes come type after type, with ids such as `paper:0`, and the edges of
-    all types become one set. The other arguments are those of `from_arrays`.
+    Of `HeteroData`, the nodes come type after type, with ids such as `paper:0`, and each edge type
+    is a relation, named like `author:writes:paper`. The other arguments are those of `from_arrays`.
     """
+    check_task(task)
     notes = []
     if hasattr(data, "to_homogeneous") and data.node_types:
-        arrays = _typed_nodes(data) | _typed_edges(data)
-        if len(data.edge_types) > 1:
-            notes.append(f"Merged {len(data.edge_types)} edge types: all pass messages alike.")
+        arrays, steps = _typed_nodes(data) | _typed_edges(data), (_typed_relations, _typed_attr)
         if len(labelled := [kind for kind in data.node_types if "y" in data[kind]]) > 1:
             notes.append(f"Took y to mean the same in the types {listed(labelled)}.")
     elif getattr(data, "edge_index", None) is not None:
-        arrays = _arrays(data)
+        arrays, steps = _arrays(data), (_relations, _attr)
     else:
         raise InputError(
             f"from_pyg needs one Data object with an edge_index, and got {type(data).__name__}. "
             "Pass dataset[0] for a data set."
         )
-    graph = from_arrays(
-        **arrays,
-        task=task,
-        target_names=target_names,
+    masks = [arrays.pop(name, None) for name in _MASKS]
+    raw = read_arrays("The graph", **arrays, task=task, masks=masks, class_names=target_names)
+    for step in steps:
+        try:
+            raw = step(raw, data)
+        except InputError as error:  # they were not asked for, and most models do without them
+            notes.append(f"{error} Left that array out.")
+    return build_graph(
+        replace(raw, notes=(*notes, *raw.notes), reverse_relations=reverse_relations),
         undirected=undirected,
         undirected_weights=undirected_weights,
         recipe=recipe,
     )
-    return replace(graph, notes=(*notes, *graph.notes))
+
+
+def _relations(raw: RawGraph, data: Any) -> RawGraph:
+    if "edge_type" not in data:
+        return raw
+    if not (kinds := getattr(data, "_edge_type_names", None)):  # which `to_homogeneous` leaves
+        return with_edge_type(raw, data["edge_type"])
+    return _named(raw, data["edge_type"], kinds)
+
+
+def _typed_relations(raw: RawGraph, data: Any) -> RawGraph:
+    counts = _counts(data)
+    return _named(raw, np.repeat(np.arange(len(counts)), counts), data.edge_types)
+
+
+def _counts(data: Any) -> list[int]:
+    return [len(edge_ends(data[kind]["edge_index"], str(kind))[0]) for kind in data.edge_types]
+
+
+def _named(raw: RawGraph, numbers: Any, kinds: Sequence[tuple[str, str, str]]) -> RawGraph:
+    relations = tuple(Relation.between(*map(type_name, kind)) for kind in kinds)
+    raw = with_edge_type(raw, numbers, [each.name for each in relations])
+    return replace(raw, relations=relations)
+
+
+def _attr(raw: RawGraph, data: Any) -> RawGraph:
+    return _with_finite(raw, data["edge_attr"]) if "edge_attr" in data else raw
+
+
+def _typed_attr(raw: RawGraph, data: Any) -> RawGraph:
+    """Relations whose `edge_attr` are equally wide share its columns. The others lie beside."""
+    if not raw.relations:
+        return raw
+    counts = _counts(data)
+    given = {
+        index: edge_matrix(data[kind]["edge_attr"], count, f"The edge type {kind}: edge_attr")
+        for index, (kind, count) in enumerate(zip(data.edge_types, counts, strict=True))
+        if "edge_attr" in data[kind]
+    }
+    if not (widths := sorted({values.shape[1] for values in given.values()} - {0})):
+        return raw
+    check_limit("edge features", sum(widths), "The graph: edge_attr")
+    starts = dict(zip([0, *widths], [0, *accumulate(widths, initial=0)], strict=False))
+    joined = np.zeros((raw.edges, sum(widths)), np.result_type(*given.values()))
+    relations, ends = [replace(each, columns=()) for each in raw.relations], np.cumsum(counts)
+    for index, values in given.items():
+        columns = range(start := starts[values.shape[1]], start + values.shape[1])
+        joined[ends[index] - counts[index] : ends[index], start : columns.stop] = values
+        own = None if len(columns) == sum(widths) else tuple(columns)
+        relations[index] = replace(relations[index], columns=own)
+    return replace(_with_finite(raw, joined), relations=tuple(relations))
+
+
+def _with_finite(raw: RawGraph, edge_attr: Any) -> RawGraph:
+    check_edge_features(raw := with_edge_attr(raw, edge_attr))
+    return raw
 
 
 def _arrays(data: Any) -> dict[str, Any]:
