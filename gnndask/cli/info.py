@@ -66,6 +66,9 @@ def format_summary(summary: dict[str, Any]) -> str:
         rows.append(("Split" if len(splits) == 1 else f"Split {index}", _counts(sizes)))
     if len(splits) > MOST_SPLITS:
         rows.append(("", f"and {len(splits) - MOST_SPLITS} more; choose one with --split"))
+    seen = "{} sees what is before {before}: {nodes:,} nodes, {edges:,} edges"
+    for index, (name, sizes) in enumerate((summary["time"] or {}).items()):
+        rows.append(("" if index else "Time", seen.format(name, **sizes)))
     rows += [("" if index else "Notes", note) for index, note in enumerate(summary["notes"])]
     return "\n".join(f"{title:<12}{printable(text)}" for title, text in rows)
 

@@ -2,10 +2,10 @@
 
 import logging
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
+from time import monotonic
 from typing import Annotated, Any, Literal
 
 import typer
@@ -54,6 +54,15 @@ def prepare(
     ] = None,
     type_column: TypeColumn = None,
     split_column: Annotated[str | None, table_option("train, val, test or empty.")] = None,
+    time: Annotated[
+        str | None, table_option("Split by this column, in the tables that have it.")
+    ] = None,
+    val_from: Annotated[
+        str | None, table_option("Training sees nothing from this date or number on.", metavar="T")
+    ] = None,
+    test_from: Annotated[
+        str | None, table_option("Validation sees nothing from this one on.", metavar="T")
+    ] = None,
     features: Annotated[
         str | None, table_option("By default, all other numbers and dates.", metavar="A,B,C")
     ] = None,
@@ -94,6 +103,9 @@ def prepare(
         unlabelled=None if unlabelled is None else split_listing(unlabelled),
         type_column=type_column,
         split_column=split_column,
+        time=time,
+        val_from=val_from,
+        test_from=test_from,
         features=None if features is None else split_listing(features),
         categorical=split_listing(categorical or ""),
         max_categories=max_categories,
@@ -124,12 +136,12 @@ def _showing_steps() -> Iterator[None]:
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
 
-    started = time.monotonic()
+    started = monotonic()
 
     class Steps(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             step = printable(record.getMessage())
-            print(f"[{time.monotonic() - started:6.1f} s] {step}", file=sys.stderr, flush=True)
+            print(f"[{monotonic() - started:6.1f} s] {step}", file=sys.stderr, flush=True)
 
     console = Console(stderr=True)
     clock = Progress(SpinnerColumn(), TimeElapsedColumn(), console=console, transient=True)

@@ -7,7 +7,7 @@ from typer.core import TyperCommand
 
 from gnndask.errors import InputError
 
-TRIED_ELSEWHERE = ("--edges", "--nodes", "--label", "--type-column", "--split-column")
+TRIED_ELSEWHERE = ("--edges", "--nodes", "--label", "--type-column", "--split-column", "--time")
 
 
 class PointsToPrepare(TyperCommand):

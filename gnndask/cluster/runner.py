@@ -12,7 +12,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-import numpy as np
 from distributed import Client
 
 from gnndask.cluster.failures import FatalError, RetryableError, WorkersCutOff, WorkersLost
@@ -21,10 +20,9 @@ from gnndask.cluster.membership import Membership
 from gnndask.cluster.transport import Asked, Transport
 from gnndask.cluster.worker_group import WorkerGroup
 from gnndask.errors import TrainingError
-from gnndask.graph.graph import Graph
 from gnndask.graph.partition import Partitioning, partition
 from gnndask.graph.raw import counted
-from gnndask.runtime.job import Job, State
+from gnndask.runtime.job import State
 from gnndask.runtime.records import Record
 from gnndask.runtime.runner import Arguments, LoadedJob, OnEvent, gpus_here
 
@@ -86,9 +84,9 @@ class ClusterRunner:
             self._with_retries(lambda group: group.on_each("count-gpus", gpus_here, required))
         )
 
-    def load(self, job: Job, graph: Graph, hops: np.ndarray, partitioning: Partitioning) -> None:
-        self._loaded_job, self._last_good, self._min_workers = LoadedJob(job, graph, hops), [], 1
-        self._membership.begin(self._members, needs_gpu=job.request.device == "cuda")
+    def load(self, loaded_job: LoadedJob, partitioning: Partitioning) -> None:
+        self._loaded_job, self._last_good, self._min_workers = loaded_job, [], 1
+        self._membership.begin(self._members, needs_gpu=loaded_job.job.request.device == "cuda")
         self.recut(partitioning)
 
     def recut(self, partitioning: Partitioning) -> None:

@@ -22,7 +22,7 @@ from gnndask.graph.store import open_store
 from gnndask.runtime.job import Job, Report, State
 from gnndask.runtime.memory_budget import DoesNotFit
 from gnndask.runtime.records import Record, combine
-from gnndask.runtime.worker_state import WorkerState
+from gnndask.runtime.worker_state import WorkerGraph, WorkerState
 
 if TYPE_CHECKING:
     from gnndask.backends.cuda.gpu import Gpu
@@ -33,8 +33,7 @@ class Assignment(NamedTuple):
 
     group_id: str
     job: Job
-    partitioning: Partitioning
-    store: str | None  # None where the client sends the shard
+    graphs: tuple[tuple[Partitioning, str | None], ...]  # cuts, and a store unless it is sent
     memory_limit: int | None
 
 
@@ -67,9 +66,9 @@ def run_task(function: Callable[..., Any], *arguments: Any) -> Any:
         raise failure from error
 
 
-def sees_store(location: str, fingerprint: str) -> bool:
+def sees_stores(stores: Sequence[tuple[str, str]]) -> bool:
     try:
-        return open_store(location).fingerprint == fingerprint
+        return all(open_store(place).fingerprint == fingerprint for place, fingerprint in stores)
     except (InputError, ImportError, OSError):
         return False
 
@@ -99,22 +98,26 @@ def start_nccl(group_id: str) -> str | None:
 def load_partitions(
     assignment: Assignment, names: Sequence[str], *arrays: np.ndarray
 ) -> LoadResult:
-    """Build this worker's state. `arrays` are the hops, and the shard if the client sent it."""
-    worker, partitioning = get_worker(), assignment.partitioning
+    """Build this worker's state. `arrays` are each graph's hops, and its shard if it was sent."""
+    worker = get_worker()
     job = replace(assignment.job, scratch=assignment.job.scratch or Path(worker.local_directory))
     run = plugin.installed(worker).get(assignment.group_id)
     exchange, backend = run.exchange, run.backend
     with run.busy:
-        sent = dict(zip(names, arrays, strict=True))
-        if assignment.store:
-            graph, groups = open_store(assignment.store), job.plan(partitioning.workers).groups
-            shard = Shard.cut(graph, partitioning, exchange.worker, job.split, groups)
-        else:
-            shard = Shard.from_arrays(sent)
+        graphs = []
+        for at, (own, (cuts, store)) in enumerate(zip(job.parts, assignment.graphs, strict=True)):
+            named = zip((name.split("/") for name in names), arrays, strict=True)
+            sent = {name: array for (graph, name), array in named if int(graph) == at}
+            if store:
+                groups = own.plan(cuts.workers).groups
+                shard = Shard.cut(open_store(store), cuts, exchange.worker, job.split, groups)
+            else:
+                shard = Shard.from_arrays(sent)
+            graphs.append(WorkerGraph(shard, sent["hops"], cuts))
         limit = assignment.memory_limit or internals.memory_limit_of(worker)
         try:
             run.worker_state = WorkerState(
-                job, shard, sent["hops"], partitioning, exchange.worker, backend, limit
+                job, *graphs[0], exchange.worker, backend, limit, *graphs[1:]
             )
         except DoesNotFit as error:
             return LoadResult(backend.name, memory_error=str(error), smallest_budget=error.smallest)

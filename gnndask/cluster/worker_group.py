@@ -76,21 +76,26 @@ class WorkerGroup:
     def load(
         self, loaded_job: LoadedJob, partitioning: Partitioning, memory_limit: int | None
     ) -> None:
-        job, graph, hops = loaded_job
-        job = replace(job, start={})  # weights travel with the state
+        job = replace(loaded_job.job, start={})  # weights travel with the state
+        graphs = loaded_job.graphs(partitioning)
         self._metric, self._bounds = job.schedule.metric, partitioning.bounds
+        stores = [(graph.location, graph.fingerprint) for graph, *_ in graphs]
         sees = [False] * len(self.members)
-        if graph.location:
-            sees = self.on_each("find-store", tasks.sees_store, graph.location, graph.fingerprint)
-        mapped = all(sees) and mapping_of(graph.incoming.neighbours) is not None
+        if all(location for location, _ in stores):
+            sees = self.on_each("find-store", tasks.sees_stores, stores)
+        mapped = all(sees) and mapping_of(loaded_job.graph.incoming.neighbours) is not None
         job = job.sharing_edges_within(memory_limit or self._least_memory, mapped)
-        groups = set() if all(sees) else job.plan(partitioning.workers).groups
+        groups = [] if all(sees) else [each.plan(partitioning.workers).groups for each in job.parts]
         for worker, address in enumerate(self._addresses):
-            arrays = {"hops": hops}
-            if not sees[worker]:
-                arrays |= Shard.cut(graph, partitioning, worker, job.split, groups).to_arrays()
-            store = graph.location if sees[worker] else None
-            assignment = tasks.Assignment(self._id, job, partitioning, store, memory_limit)
+            arrays: dict[str, Any] = {}
+            sources = []
+            for at, (graph, hops, cuts) in enumerate(graphs):
+                own = {"hops": hops}
+                if not sees[worker]:
+                    own |= Shard.cut(graph, cuts, worker, job.split, groups[at]).to_arrays()
+                arrays |= {f"{at}/{name}": array for name, array in own.items()}
+                sources.append((cuts, graph.location if sees[worker] else None))
+            assignment = tasks.Assignment(self._id, job, tuple(sources), memory_limit)
             sent = self._scatter(list(arrays.values()), address)
             key = f"load-partition-{self._id}", worker
             task = Task(

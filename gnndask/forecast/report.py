@@ -13,8 +13,9 @@ from gnndask.forecast.machines import Machines, find_machines
 from gnndask.forecast.meta_graph import MetaGraph, count_local_graphs
 from gnndask.forecast.worker import Worker, epoch_timing, evaluation_timing
 from gnndask.graph.edges import check_neighbours
-from gnndask.graph.graph import Adjacency, Graph
-from gnndask.graph.partition import partition
+from gnndask.graph.graph import TEST, Adjacency, Graph
+from gnndask.graph.partition import in_same_shares, partition
+from gnndask.graph.reach import hops_to_training
 from gnndask.graph.shard import mapping_of
 from gnndask.nn.value import ALL_NODES, in_order
 from gnndask.plan import listing, passes
@@ -22,8 +23,9 @@ from gnndask.plan.kernel_ops import origin
 from gnndask.plan.memory import Extent, bytes_of, map_memory
 from gnndask.plan.plan import Buffer, Phase, Plan
 from gnndask.plan.program import merge_repeats
+from gnndask.plan.request import GraphFacts
 from gnndask.runtime.job import Job
-from gnndask.runtime.memory_budget import DoesNotFit
+from gnndask.runtime.memory_budget import DoesNotFit, Part
 from gnndask.training.settings import Placement
 
 MOST_WORKERS, MOST_IN_ONE_HOST = 512, 8  # that are tried
@@ -37,6 +39,8 @@ MetaGraphs = Callable[[Plan], list[MetaGraph]]  # one per worker; equal ones may
 def forecast(
     job: Job, graph: Graph, hops: np.ndarray, placement: Placement, hardware: Hardware
 ) -> dict[str, Any]:
+    whole, graph = graph, graph.for_training
+
     def sample(workers: int) -> Adjacency:
         edges = graph.incoming.rows(0, partition(graph, workers, workers).bounds[1] or 1)
         check_neighbours(edges.neighbours, graph.nodes)
@@ -49,7 +53,20 @@ def forecast(
     mapped, workers = mapping_of(graph.incoming.neighbours) is not None, machines.workers
     machines = replace(machines, job=machines.job.sharing_edges_within(None, mapped))
     cuts = partition(graph, placement.partitions or workers, workers)
-    return _report(machines, lambda plan: count_local_graphs(job, plan, graph, hops, cuts))
+    training = machines, lambda plan: count_local_graphs(job, plan, graph, hops, cuts)
+    if not job.validation:
+        return _report(*training)
+
+    def evaluating(later: Graph) -> tuple[Machines, MetaGraphs]:
+        hops, own_cuts = hops_to_training(later, job.split), in_same_shares(later, graph, cuts)
+        own = machines.job.evaluating(GraphFacts.of(later, job.split, hops))
+        own = own.with_cut_sizes(later, hops)
+        return (
+            replace(machines, job=own),
+            lambda plan: count_local_graphs(own, plan, later, hops, own_cuts),
+        )
+
+    return _report_by_time(training, evaluating(whole.for_validation), evaluating(whole))
 
 
 def forecast_by_size(
@@ -110,6 +127,35 @@ def _report(machines: Machines, meta_graphs: MetaGraphs) -> dict[str, Any]:
     }
 
 
+def _report_by_time(*periods: tuple[Machines, MetaGraphs]) -> dict[str, Any]:
+    """Workers hold the graphs for training and validation together, and then the whole one."""
+    machines, parts = periods[0][0], []
+    for each, meta_graphs in periods[:TEST]:
+        plan = each.job.plan(each.workers)
+        workers = (Worker(each, meta, plan) for meta in meta_graphs(plan))
+        parts.append(Part(each.job, plan, max(workers, key=lambda w: w.footprint.total).meta))
+    budgets, refusal = [machines.memory] * len(periods), None
+    try:
+        budgets[:TEST] = machines.memory.divided(parts, machines.backend)
+    except DoesNotFit as error:
+        refusal = str(error)
+    train, val, test = (
+        _report(replace(each, memory=budget), meta_graphs)
+        for (each, meta_graphs), budget in zip(periods, budgets, strict=True)
+    )
+    together = {name: size + val["memory"][name] for name, size in train["memory"].items()}
+    together["process"] = machines.process_bytes
+    memory = max(together, test["memory"], key=lambda sizes: sum(sizes.values()))
+    basis = "Split by time: the kernels, buffers and partitions above are those of training."
+    return train | {
+        "memory": memory,
+        "peak_memory_bytes": sum(memory.values()),
+        "refusal": refusal or train["refusal"] or val["refusal"] or test["refusal"],
+        "eval_seconds": val["eval_seconds"],
+        "basis": [*train["basis"], basis],
+    }
+
+
 def _scaling(machines: Machines, like: MetaGraph, own_seconds: float) -> dict[str, Any]:
     """The epoch on other numbers of such workers, unless they would only share this machine."""
     job, seconds = machines.job, {}
@@ -136,7 +182,7 @@ def _fit(machines: Machines, meta_graphs: MetaGraphs) -> list[Worker]:
     job, memory, plan = machines.job, machines.memory, machines.job.plan(machines.workers)
     each = meta_graphs(plan)
     fitting = (
-        memory.can_select(plan, meta) and memory.holds(job, plan, meta, machines.backend)
+        memory.can_select(plan, meta) and memory.holds([Part(job, plan, meta)], machines.backend)
         for meta in set(each)
     )
     if machines.workers > 1 and not all(fitting):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import cast, get_args
 
 import numpy as np
@@ -59,15 +60,25 @@ def build_graph(
     """Prepare a raw graph. `lazy_features` leaves dense ones for `write_store` to stream."""
     _check_size(raw)
     check_both_ways(undirected, undirected_weights)
+    build = partial(
+        build_graph,
+        undirected=undirected,
+        undirected_weights=undirected_weights,
+        recipe=recipe,
+        reorder=reorder,
+        lazy_features=lazy_features,
+        merge=merge,
+    )
+    earlier, raw = tuple(build(make()) for make in raw.earlier), replace(raw, earlier=())
     labels, splits = resolve_labels(raw, optional=recipe is not None)
-    if raw.has_multigraph and (earlier := raw.feature_recipe or {}).get("undirected"):
+    if raw.has_multigraph and (read := raw.feature_recipe or {}).get("undirected"):
         # A multigraph gives its edges back as they were before, so that is done to them again.
         undirected = True
-        undirected_weights = "sum" if sums_directions(earlier) else undirected_weights
+        undirected_weights = "sum" if sums_directions(read) else undirected_weights
         directed = {"undirected": False, "undirected_weights": "max"}
-        raw = replace(raw, feature_recipe=earlier | directed)
+        raw = replace(raw, feature_recipe=read | directed)
     summed_before = sums_directions(raw.feature_recipe)
-    raw, own_recipe = _resolve_features(raw, undirected, recipe)
+    raw, own_recipe = resolve_features(raw, undirected, recipe)
     both_ways: BothWays | None = "max" if own_recipe["undirected"] or raw.undirected else None
     if undirected_weights == "sum" or sums_directions(recipe) or summed_before:
         own_recipe |= {"undirected": True, "undirected_weights": "sum"}
@@ -140,6 +151,7 @@ def build_graph(
         types=None if raw.types is None else raw.types[order],
         node_types=recipe_types(own_recipe),
         multigraph=multigraph,
+        earlier=earlier,
     )
     return replace(graph, fingerprint=fingerprint(graph))
 
@@ -156,6 +168,7 @@ def unbuild_graph(graph: Graph, origin: str) -> RawGraph:
     weights = incoming.weights
     recipe, width = graph.feature_recipe, given_width(graph.feature_recipe)
     targets = None if graph.targets is None else graph.targets[nodes_by_row]
+    labels = Labels(graph.labels[nodes_by_row], graph.class_names, graph.task, targets)
     raw = RawGraph(
         origin=origin,
         nodes=graph.nodes,
@@ -163,13 +176,14 @@ def unbuild_graph(graph: Graph, origin: str) -> RawGraph:
         targets=np.concatenate([np.repeat(rows, np.diff(incoming.offsets)), rows[looped]]),
         weights=None if weights is None else np.concatenate([weights, loops[looped]]),
         features=None if recipe["kind"] == "degrees" else graph.features[nodes_by_row][:, :width],
-        labels=Labels(graph.labels[nodes_by_row], graph.class_names, graph.task, targets),
+        labels=replace(labels, shifts=graph.target_shifts) if "time" in recipe else labels,
         types=None if graph.types is None else graph.types[nodes_by_row],
         node_types=given_types(recipe),
         splits=graph.splits[nodes_by_row],
         ids=graph.ids,
         feature_names=graph.feature_names and graph.feature_names[:width],
         feature_recipe=recipe,
+        earlier=tuple(partial(unbuild_graph, each, origin) for each in graph.earlier),
     )
     if graph.multigraph:
         raw = with_given_edges(raw, graph.multigraph, rows)
@@ -207,7 +221,7 @@ def _check_size(raw: RawGraph) -> None:
     )
 
 
-def _resolve_features(
+def resolve_features(
     raw: RawGraph, undirected: bool, wanted: Recipe | None
 ) -> tuple[RawGraph, Recipe]:
     """The graph with the `wanted` types and a column for each, and the recipe that it has then."""
@@ -216,7 +230,8 @@ def _resolve_features(
         raw, undirected = fit_types(raw, wanted), undirected or wanted["undirected"]
     read = raw.feature_recipe or {}
     own: Recipe = {"version": 1, "kind": "given"}
-    own |= {key: read[key] for key in ("kind", "columns", "roles", "unlabelled") if key in read}
+    kept = ("kind", "columns", "roles", "unlabelled", "time")
+    own |= {key: read[key] for key in kept if key in read}
     if raw.features is None or (wanted is not None and wanted["kind"] == "degrees"):
         own.pop("columns", None)
         own |= {"kind": "degrees", "width": len(DEGREE_FEATURE_NAMES)}
@@ -231,7 +246,8 @@ def _resolve_features(
     if wanted is not None:
         check_same_features(own, wanted, raw.origin)
     if own["kind"] != "degrees":
-        shifts = find_feature_shifts(raw) if wanted is None else recipe_shifts(wanted)
+        fitted = wanted or (read if "time" in read else None)  # to the training period
+        shifts = find_feature_shifts(raw) if fitted is None else recipe_shifts(fitted)
         if shifts:
             raw = replace(shifted(raw, shifts), notes=(*raw.notes, note_on_shifts(raw, shifts)))
             own["shifts"] = [list(pair) for pair in shifts.items()]

@@ -54,6 +54,7 @@ def fingerprint(graph: Graph) -> str:
         described += [graph.target_shifts, graph.feature_recipe.get("shifts")]
     if graph.multigraph:
         described += [graph.relations, graph.feature_recipe.get("edge_features", {}).get("shifts")]
+    described += [each.fingerprint for each in graph.earlier]
     return _digest(json.dumps(described).encode(), arrays.values())
 
 

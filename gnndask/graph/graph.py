@@ -70,6 +70,8 @@ class Graph:
     target_shifts: tuple[float, ...] = ()
     mapped_files: Stats = field(default_factory=dict, repr=False)  # as when they were last sound
     multigraph: Multigraph | None = None  # where edges have relations or features
+    # Where it is split by time: the graph before validation begins, and the one before the test.
+    earlier: tuple[Graph, ...] = ()
 
     def __repr__(self) -> str:
         kind = ("symmetric" if self.symmetric else "directed") + ", weighted" * self.weighted
@@ -89,6 +91,16 @@ class Graph:
     def edges(self) -> int:
         """Directed edges after merging, self loops not counted."""
         return len(self.incoming.neighbours)
+
+    @property
+    def for_training(self) -> Graph:
+        """All that training may see: the graph itself, unless it is split by time."""
+        return self.earlier[TRAIN] if self.earlier else self
+
+    @property
+    def for_validation(self) -> Graph:
+        """All that validation may see: the graph itself, unless it is split by time."""
+        return self.earlier[VAL] if self.earlier else self
 
     @property
     def relations(self) -> tuple[str, ...]:

@@ -61,6 +61,12 @@ def with_bounds(graph: Graph, firsts: Sequence[int], bounds: Sequence[int]) -> P
     return _cut(work, firsts, work[list(bounds)])
 
 
+def in_same_shares(graph: Graph, like: Graph, partitioning: Partitioning) -> Partitioning:
+    """Give each worker the share of the work that a partitioning of another graph gives it."""
+    work, other = _work_before(graph), _work_before(like)
+    return _cut(work, partitioning.firsts, other[list(partitioning.bounds)] / other[-1] * work[-1])
+
+
 def _work_before(graph: Graph) -> np.ndarray:
     return edges_before(graph) + EDGES_PER_NODE * np.arange(graph.nodes + 1)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -28,6 +28,7 @@ class Labels:
     task: TaskName = "classes"
     targets: np.ndarray | None = None
     notes: tuple[str, ...] = ()
+    shifts: tuple[float, ...] | None = None  # of the targets, where they are not to be fitted
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class EdgeFiles:
     """Edges in Parquet files of the scratch folder."""
 
     files: list[Path]
-    query: str  # SQL for `source`, `target` and any `weight`, given some of the files as $1
+    query: str  # SQL for `source`, `target` and any `weight` or `period`, of the files $1
     count: int
     weighted: bool
 
@@ -66,6 +67,8 @@ class RawGraph:
     edge_features: np.ndarray | None = None  # [edges, width], of any real dtype
     edge_feature_names: tuple[str, ...] = ()
     reverse_relations: bool = False  # building is to give each relation a reverse one
+    edge_periods: np.ndarray | None = None  # uint8 [edges]: TRAIN, VAL or TEST, by their own times
+    earlier: tuple[Callable[[], RawGraph], ...] = ()  # each makes one of `Graph.earlier`
 
     @property
     def edges(self) -> int:
@@ -78,7 +81,7 @@ class RawGraph:
 
     def with_edges(self, rows: np.ndarray | slice) -> RawGraph:
         """The graph with the edges that `rows` pick from its arrays."""
-        names = ("sources", "targets", "weights", "edge_types", "edge_features")
+        names = ("sources", "targets", "weights", "edge_types", "edge_features", "edge_periods")
         arrays: dict[str, Any] = {name: getattr(self, name) for name in names}
         return replace(self, **{name: a[rows] for name, a in arrays.items() if a is not None})
 

@@ -10,6 +10,7 @@ A recipe is a JSON object:
     unlabelled  (3) the label cells that the user said mean no label
     columns     for "columns": each one's name, encoding and fitted values
     roles       for a graph from tables: which columns were the id, the label and so on
+    time        where that graph was split by time: `--val-from` and `--test-from`, as text
     types       for typed nodes: each type's `name` and the numbers of its `columns` of features
     constant    present where the last feature is the 1 given to types that have no other
     shifts      pairs of a feature's number and what is taken off it; see shifts.py
@@ -66,6 +67,7 @@ class _Recipe(Struct):
     undirected: bool
     undirected_weights: BothWays = "max"
     unlabelled: tuple[str, ...] = ()
+    time: tuple[str, str] | None = None
     constant: bool = False
     columns: tuple[_Column, ...] = ()
     roles: dict[str, str] = field(default_factory=dict)

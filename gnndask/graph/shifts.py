@@ -53,7 +53,8 @@ def settle_targets(labels: Labels) -> tuple[np.ndarray | None, tuple[float, ...]
     if labels.targets is None or labels.task != "regression":
         return labels.targets, ()
     labelled = labels.codes != NO_LABEL
-    shifts = tuple(shift_of(column[labelled]) for column in labels.targets.T)
+    if (shifts := labels.shifts) is None:
+        shifts = tuple(shift_of(column[labelled]) for column in labels.targets.T)
     if any(shifts):
         return labels.targets.astype(np.float64, copy=False), shifts
     return labels.targets.astype(np.float32, copy=False), ()

@@ -11,6 +11,7 @@ import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, Literal
 
@@ -18,7 +19,7 @@ import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.graph.fingerprint import ids_digest, named_arrays
-from gnndask.graph.graph import NO_LABEL, NO_SPLIT, Adjacency, Graph
+from gnndask.graph.graph import NO_LABEL, NO_SPLIT, SPLITS, TEST, Adjacency, Graph
 from gnndask.graph.integrity import check_samples, describe_file, verify, verify_if_in_doubt
 from gnndask.graph.kinds import TaskName
 from gnndask.graph.mapped_files import changed_in_place
@@ -32,7 +33,7 @@ from gnndask.graph.texts import Texts
 from gnndask.validation import checked, require
 
 MANIFEST = "gnndask-store.json"
-STORE_VERSIONS = (1, 2, 3)  # the second has `target_shifts`, and the third a multigraph
+STORE_VERSIONS = (1, 2, 3)  # the second has `target_shifts`; the third a multigraph or `earlier`
 LARGEST = float(np.finfo(np.float32).max)
 
 log = logging.getLogger(__name__)
@@ -59,6 +60,23 @@ def check_free(path: str | Path) -> None:
 
 def write_store(graph: Graph, path: str | Path) -> Graph:
     """Write the store whole or not at all, and return the graph as opened from it."""
+    log.info("Writing %s", path)
+    try:
+        check_free(path)
+        with staged(Path(path).resolve()) as folder:
+            arrays = (a for each in (graph, *graph.earlier) for a in named_arrays(each).values())
+            size = sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays)
+            check_disk(size, folder.parent, f"Writing {path}")
+            for name, each in zip(SPLITS, graph.earlier, strict=False):
+                (folder / name).mkdir()
+                _fill(folder / name, each)
+            _fill(folder, graph)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None
+    return open_store(path)
+
+
+def _fill(folder: Path, graph: Graph) -> None:
     arrays = named_arrays(graph)
     manifest: dict[str, Any] = {
         "version": 3 if graph.multigraph else 2 if graph.target_shifts else 1,
@@ -76,22 +94,15 @@ def write_store(graph: Graph, path: str | Path) -> Graph:
     } | ({"target_shifts": graph.target_shifts} if graph.target_shifts else {})
     if graph.multigraph:
         manifest["multigraph_edges"] = graph.multigraph.edges
-    log.info("Writing %s", path)
-    try:
-        check_free(path)
-        with staged(Path(path).resolve()) as folder:
-            size = sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays.values())
-            check_disk(size, folder.parent, f"Writing {path}")
-            for name, array in arrays.items():
-                with _durable(folder / f"{name}.npy") as file:
-                    _write_array(file, array)
-            files, names = LocalFiles(folder), (f"{name}.npy" for name in arrays)
-            manifest["files"] = {name: describe_file(files, name) for name in names}
-            with _durable(folder / MANIFEST) as file:  # last: it is what makes a folder a store
-                file.write(json.dumps(manifest, indent=1).encode())
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None
-    return open_store(path)
+    if graph.earlier:
+        manifest |= {"version": 3, "earlier": [each.fingerprint for each in graph.earlier]}
+    for name, array in arrays.items():
+        with _durable(folder / f"{name}.npy") as file:
+            _write_array(file, array)
+    files, names = LocalFiles(folder), (f"{name}.npy" for name in arrays)
+    manifest["files"] = {name: describe_file(files, name) for name in names}
+    with _durable(folder / MANIFEST) as file:  # last: it is what makes a folder a store
+        file.write(json.dumps(manifest, indent=1).encode())
 
 
 def open_store(
@@ -117,6 +128,12 @@ def open_store(
                 "versions 1 to 3. Upgrade gnndask, or prepare it again."
             )
         graph = _open_graph(files, manifest)
+        if "earlier" in manifest:
+            earlier = tuple(open_store(f"{files.location}/{name}", read) for name in SPLITS[:TEST])
+            found = [each.fingerprint for each in earlier]
+            require(found == manifest["earlier"], "its train or val folder is another store's")
+            graph = replace(graph, earlier=earlier)
+            graph.mapped_files.update(earlier[0].mapped_files | earlier[1].mapped_files)
         if isinstance(files, LocalFiles):
             check_samples(files, manifest)
             graph.mapped_files.update(files.mapped)

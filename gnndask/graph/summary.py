@@ -38,9 +38,19 @@ def summarize(graph: Graph) -> dict[str, Any]:
         "edge_feature_names": list(graph.edge_feature_names),
         "unlabelled_nodes": int(np.count_nonzero(labels == NO_LABEL)),
         "splits": [dict(zip(SPLITS, sizes.tolist(), strict=False)) for sizes in split_sizes],
+        "time": _periods(graph),
         "fingerprint": graph.fingerprint,
         "notes": list(graph.notes),
     }
+
+
+def _periods(graph: Graph) -> dict[str, dict[str, Any]] | None:
+    """For a split by time, what training and validation see."""
+    times = graph.feature_recipe.get("time", ())
+    return {
+        name: {"before": time, "nodes": each.nodes, "edges": each.edges}
+        for name, time, each in zip(SPLITS, times, graph.earlier, strict=False)
+    } or None
 
 
 def _class_sizes(graph: Graph, labels: np.ndarray) -> dict[str, int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,9 @@ def from_tables(
     unlabelled: Sequence[Any] | None = None,
     type_column: Column | None = None,
     split_column: Column | None = None,
+    time: Column | Sequence[Column] | None = None,
+    val_from: float | str | date | np.datetime64 | None = None,
+    test_from: float | str | date | np.datetime64 | None = None,
     features: Sequence[Column] | None = None,
     categorical: Sequence[Column] = (),
     max_categories: int = MAX_CATEGORIES,
@@ -55,6 +59,9 @@ def from_tables(
 
     Args:
         id, split_column: columns of the node table.
+        time: the column of times to split by, in either table or both; or a name for each.
+        val_from, test_from: the dates or numbers from which on training, and validation, see
+            nothing.
         label: the column to predict, or several.
         task: "classes", "multi-label" or "regression". By default the labels show it.
         unlabelled: label cells that mean no label, such as ["unknown", -999].
@@ -82,6 +89,9 @@ def from_tables(
         unlabelled=None if unlabelled is None else _as_texts(unlabelled),
         type_column=type_column,
         split_column=split_column,
+        time=time,
+        val_from=val_from,
+        test_from=test_from,
         features=None if features is None else _as_list(features),
         categorical=_as_list(categorical),
         max_categories=max_categories,

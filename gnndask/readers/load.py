@@ -86,8 +86,9 @@ def fit_to_recipe(
         rebuild = rebuild or any(recipe.get(k) != graph.feature_recipe.get(k) for k in EDGE_KEYS)
         if not rebuild:
             check_same_features(graph.feature_recipe, recipe, origin)
-    # Merged edges may be symmetric where a relation's are not.
-    symmetric = graph.feature_recipe["undirected"] if graph.multigraph else graph.symmetric
+    symmetric = all(each.symmetric for each in (graph, *graph.earlier))
+    if graph.multigraph:  # merged edges may be symmetric where a relation's are not
+        symmetric = graph.feature_recipe["undirected"]
     if rebuild or to_sum or (undirected and not symmetric):
         raw = unbuild_graph(graph, origin)
         return build_graph(

@@ -35,13 +35,17 @@ class Evaluator:
             kept[member].append(tuple(flat[span].reshape(-1, ALIGNMENT) for flat in flats))
         self._save_weights = {at: record_copies(self._backend, pairs) for at, pairs in kept.items()}
         self._best_predicted = None
-        if job.request.evaluate and TASKS[self._task].exclusive:
+        if executor.plan.request.evaluate and TASKS[self._task].exclusive:
             pooled = self._members * (self._members > 1)
             predicted = executor.result(Result("metrics", member=pooled))
             self._best_predicted = executor.space.zeros(predicted.shape)
             self._save_predicted = record_copies(self._backend, [(predicted, self._best_predicted)])
         self._uncounted = False  # whether the best predictions are newer than the state's confusion
         self._scores = LogitScores(job, executor)
+
+    def compute_constants(self, exchange: Exchange) -> None:
+        """Compute what no epoch changes, unless that has been done."""
+        self._executor.run(Phase.CONSTANTS, exchange)
 
     def start_evaluation(self, exchange: Exchange) -> None:
         """Enqueue the evaluation pass, which adds to the executor's readings."""
@@ -88,6 +92,7 @@ class Evaluator:
     def score_ensemble(self, state: State, exchange: Exchange) -> State:
         """Evaluate the members' best weights together. Overwrites the present weights."""
         self._backend.write(self._executor.space.weights, self._backend.read(self.best_weights))
+        self.compute_constants(exchange)
         self._executor.readings.clear()
         self.start_evaluation(exchange)
         sums = self._executor.readings.read()

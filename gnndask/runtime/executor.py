@@ -34,10 +34,12 @@ MOST_RECORDED = 10_000
 class Executor:
     """Binds a plan's stages to a workspace's arrays once, and runs them a phase at a time."""
 
-    def __init__(self, job: Job, space: Workspace) -> None:
+    def __init__(self, job: Job, space: Workspace, beside: "Executor | None" = None) -> None:
+        """It adds to the meter and the readings of an executor that it runs `beside`."""
         self.space, self.plan, self.backend = space, space.plan, space.backend
-        self.meter = Meter(self.backend, len(space.local_graph.partitions))
-        self.readings = Readings(job, space)
+        partitions = len(space.local_graph.partitions)
+        self.meter: Meter = beside.meter if beside else Meter(self.backend, partitions)
+        self.readings: Readings = beside.readings if beside else Readings(job, space)
         self._transfers: dict[Buffer, Transfer] = {}
         for step in filter(None, (stage.transfer for stage in self.plan.stages)):
             self._transfers[step.output] = open_transfer(step, space, self._transfers)

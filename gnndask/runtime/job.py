@@ -20,7 +20,7 @@ from gnndask.nn.tasks import TASKS
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.plan.plan import Plan
 from gnndask.plan.planner import make_plan
-from gnndask.plan.request import Request
+from gnndask.plan.request import GraphFacts, Request
 
 BYTES_PER_SHARED_EDGE = 32  # an edge takes 4 in the store, and 4 in each set that has it
 
@@ -77,10 +77,28 @@ class Job:
     scratch: Path | None = None
     dtype: type = np.float32  # float64 is for checking gradients on a CPU
     start: Mapping[str, np.ndarray] = field(default_factory=dict)  # in place of random weights
+    validation: GraphFacts | None = None  # of another graph, on which the evaluations run
 
     def plan(self, workers: int) -> Plan:
         request = self.sharing_edges_within(self.memory_budget).request
+        if self.validation:
+            request = replace(request, evaluate=False, outputs=(), alternate=False)
         return make_plan(self.network, replace(request, workers=workers))
+
+    def evaluating(self, graph: GraphFacts) -> "Job":
+        """This job's evaluation alone, on another graph. It rounds as a run on that one would."""
+        request = replace(self.request, graph=graph, drop_training=True)
+        return replace(self, request=request, validation=None)
+
+    @property
+    def trains(self) -> bool:
+        """Whether it computes gradients to learn from, and not to explain a prediction."""
+        return self.request.train and not (self.request.drop_training or self.request.probe)
+
+    @property
+    def parts(self) -> tuple["Job", ...]:
+        """A job for each graph that a worker holds: this one, and any for its `validation`."""
+        return (self, self.evaluating(self.validation)) if self.validation else (self,)
 
     def with_cut_sizes(self, graph: Graph, hops: np.ndarray) -> "Job":
         """This job with the sample of the graph that the planner needs for several workers."""

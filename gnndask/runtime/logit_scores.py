@@ -33,7 +33,7 @@ class LogitScores:
         self._at_hand = bool(self._scorer) and all(rows.storage != "offloaded" for rows in outputs)
         self._metric, self._ranked = METRICS[job.schedule.metric], job.ranked_classes
         known = self._metric.name in RANKED_ON_DEVICE and plan.request.workers == 1
-        self._ranks = self._at_hand and known
+        self._ranks = self._at_hand and known and plan.request.evaluate
         given = executor, job, self._ranks, self._missed and self._at_hand
         self.start = backend.record(partial(_add_on_device, *given))
 

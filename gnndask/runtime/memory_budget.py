@@ -1,8 +1,9 @@
 """The memory that a worker may take, and the plan that fits in it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
+from typing import NamedTuple
 
 from gnndask.backends import host_memory
 from gnndask.backends.protocol import Backend
@@ -24,6 +25,14 @@ from gnndask.sizes import size_text
 WOBBLE = 16 << 20  # how much a process's size may differ from one start to the next
 SELECTION_COPIES = 3  # of a worker's edges, that are held while an edge set is being selected
 COVER_EDGE_BYTES, COVER_NODE_BYTES = 48, 32  # while one is found: per cut edge, and per node
+
+
+class Part(NamedTuple):
+    """A job's plan on one worker's part of a graph."""
+
+    job: Job
+    plan: Plan
+    local_graph: LocalGraph
 
 
 class DoesNotFit(InputError):
@@ -83,22 +92,45 @@ class MemoryBudget:
         free = self.free if request.device == "cpu" else host_memory.available_bytes()
         return not needed or needed <= free
 
-    def holds(self, job: Job, plan: Plan, local_graph: LocalGraph, backend: Backend) -> bool:
-        """Whether the plan fits as it is."""
-        return _measures(job, local_graph, backend)[1](plan) <= self.free
+    def holds(self, parts: Sequence[Part], backend: Backend) -> bool:
+        """Whether the plans fit together as they are."""
+        needs = (_measures(job, graph, backend)[1](plan) for job, plan, graph in parts)
+        return sum(needs) <= self.free + _counted_again(parts, backend)
 
     def fit(self, job: Job, plan: Plan, local_graph: LocalGraph, backend: Backend) -> Plan:
         """The plan as it is if it fits, and otherwise sliced, recomputing and offloading."""
         extent, need = _measures(job, local_graph, backend)
         if (plain := need(plan)) <= self.free:
             return plan
-        if not plan.request.sliced:
-            plan = make_plan(job.network, replace(plan.request, sliced=True))
+        plan = _sliced(job, plan)
         rates = Rates.typical(plan.request.device, backend.threads, plan.request.precision)
         if fitted := budget.fit(plan, budget.Budget(self.free, need, extent, rates)):
             return fitted
         least = min(plain, need(budget.tightest(plan)))
         raise self._refusal(least, state_bytes(job, plan), backend.reserved_bytes(0))
+
+    def divided(self, parts: Sequence[Part], backend: Backend) -> list["MemoryBudget"]:
+        """A budget for each of the plans that a worker holds at once.
+
+        Where they do not fit as they are, each gives up the same share of what it can.
+        """
+        if len(parts) == 1:
+            return [self]
+        needs = [(job, plan, _measures(job, graph, backend)[1]) for job, plan, graph in parts]
+        plain = [need(plan) for _, plan, need in needs]
+        free = self.free + (again := _counted_again(parts, backend))
+        if sum(plain) <= free:
+            return [self] * len(parts)
+        least = [
+            min(most, need(budget.tightest(_sliced(job, plan))))
+            for most, (job, plan, need) in zip(plain, needs, strict=True)
+        ]
+        if sum(least) > free:
+            weights = sum(state_bytes(job, plan) for job, plan, _ in parts)
+            raise self._refusal(sum(least) - again, weights, backend.reserved_bytes(0))
+        kept = (free - sum(least)) / (sum(plain) - sum(least))
+        shares = (low + int(kept * (high - low)) for low, high in zip(least, plain, strict=True))
+        return [replace(self, free=share, taken=self.taken + self.free - share) for share in shares]
 
     def _refusal(self, needed: int, weights: int = 0, reserved: int = 0) -> DoesNotFit:
         smallest = needed + self.taken + WOBBLE * bool(self.taken)
@@ -134,6 +166,16 @@ def fallbacks(plan: Plan, extent: Extent) -> str | None:
         offloaded
     )
     return f"{', '.join(steps[:-1])} and {steps[-1]}" if len(steps) > 1 else steps[0]
+
+
+def _counted_again(parts: Sequence[Part], backend: Backend) -> int:
+    """Each plan's need includes the backend's own bytes, which are taken only once."""
+    return backend.reserved_bytes(0) * (len(parts) - 1)
+
+
+def _sliced(job: Job, plan: Plan) -> Plan:
+    request = plan.request
+    return plan if request.sliced else make_plan(job.network, replace(request, sliced=True))
 
 
 def _measures(

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from gnndask.graph.graph import Graph
-from gnndask.graph.partition import Partitioning
+from gnndask.graph.partition import Partitioning, in_same_shares
 from gnndask.graph.shard import Shard
 from gnndask.runtime.exchange import LocalExchange
 from gnndask.runtime.job import Job, State
 from gnndask.runtime.records import Record, combine
-from gnndask.runtime.worker_state import WorkerState
+from gnndask.runtime.worker_state import WorkerGraph, WorkerState
 
 Result = TypeVar("Result")
 Arguments = Callable[[int, int], Sequence[Any]]  # for the worker with the nodes from start to stop
@@ -28,6 +28,15 @@ class LoadedJob(NamedTuple):
     job: Job
     graph: Graph
     hops: np.ndarray
+    validation: tuple[Graph, np.ndarray] | None = None  # another graph to evaluate on, and its hops
+
+    def graphs(self, partitioning: Partitioning) -> list[tuple[Graph, np.ndarray, Partitioning]]:
+        """Each graph that the workers hold, with its hops and its cuts."""
+        held = [(self.graph, self.hops, partitioning)]
+        if self.validation:
+            graph, hops = self.validation
+            held.append((graph, hops, in_same_shares(graph, self.graph, partitioning)))
+        return held
 
 
 class Runner(Protocol):
@@ -44,9 +53,7 @@ class Runner(Protocol):
     def count_gpus(self, required: bool) -> int:
         """The fewest GPUs on any worker. If `required`, none is an error that says why."""
 
-    def load(
-        self, job: Job, graph: Graph, hops: np.ndarray, partitioning: Partitioning
-    ) -> None: ...
+    def load(self, loaded_job: LoadedJob, partitioning: Partitioning) -> None: ...
 
     def recut(self, partitioning: Partitioning) -> None:
         """Load the same job with other cuts. They hold until the number of workers changes."""
@@ -82,16 +89,19 @@ class LocalRunner:
     def count_gpus(self, required: bool) -> int:
         return gpus_here(required)
 
-    def load(self, job: Job, graph: Graph, hops: np.ndarray, partitioning: Partitioning) -> None:
-        self._loaded_job = LoadedJob(job, graph, hops)
+    def load(self, loaded_job: LoadedJob, partitioning: Partitioning) -> None:
+        self._loaded_job = loaded_job
         self.recut(partitioning)
 
     def recut(self, partitioning: Partitioning) -> None:
-        job, graph, hops = self._loaded_job
+        job = self._loaded_job.job
         vars(self).pop("_worker_state", None)  # two may not fit
-        shard = Shard.cut(graph, partitioning, 0, job.split)
+        first, *others = (
+            WorkerGraph(Shard.cut(graph, cuts, 0, job.split), hops, cuts)
+            for graph, hops, cuts in self._loaded_job.graphs(partitioning)
+        )
         backend = job.open_backend(usable_cores())
-        self._worker_state = WorkerState(job, shard, hops, partitioning, 0, backend)
+        self._worker_state = WorkerState(job, *first, 0, backend, None, *others)
         self.partitioning = partitioning
         if fallbacks := self._worker_state.set_up():
             log.info("To fit in its memory, the run %s.", fallbacks)

@@ -24,12 +24,18 @@ UNSCORED = {
 class Trainer:
     """Runs epochs: the training passes, the optimiser's step and the evaluation."""
 
-    def __init__(self, job: Job, executor: Executor, held_bytes: Callable[[], int] = int) -> None:
-        """`held_bytes` gives the memory to report."""
+    def __init__(
+        self,
+        job: Job,
+        executor: Executor,
+        held_bytes: Callable[[], int] = int,
+        validation: Executor | None = None,
+    ) -> None:
+        """`held_bytes` gives the memory to report. `validation` evaluates on another graph."""
         self._held_bytes = held_bytes
         self.job, self.executor, self.backend = job, executor, executor.backend
         self.updater = Updater(job.optimizer, executor, job.schedule.passes)
-        self.evaluator = Evaluator(job, executor)
+        self.evaluator = Evaluator(job, validation or executor)
         self._all_members = np.ones(len(job.network.members), bool)
         self._shared_is_fresh = False  # whether evaluation has left what training shares with it
 
@@ -53,6 +59,7 @@ class Trainer:
             ):
                 backend.write(array, host.astype(backend.dtype, copy=False))
             self.executor.run(Phase.CONSTANTS, exchange)
+            evaluator.compute_constants(exchange)
             self.executor.meter.take()
             while len(reports) < epochs and not state.ending:
                 state, report = self._epoch(state, exchange)

@@ -1,6 +1,7 @@
 """What a worker holds for the length of a run."""
 
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,9 +13,17 @@ from gnndask.runtime.executor import Executor
 from gnndask.runtime.footprint import footprint, unmapped_feature_bytes
 from gnndask.runtime.job import Job
 from gnndask.runtime.local_graph import LocalGraph
-from gnndask.runtime.memory_budget import MemoryBudget, fallbacks
+from gnndask.runtime.memory_budget import MemoryBudget, Part, fallbacks
 from gnndask.runtime.trainer import Trainer
 from gnndask.runtime.workspace import Workspace
+
+
+class WorkerGraph(NamedTuple):
+    """A worker's shard of a graph, and what it knows of the whole."""
+
+    shard: Shard
+    hops: np.ndarray
+    partitioning: Partitioning
 
 
 class WorkerState:
@@ -34,46 +43,63 @@ class WorkerState:
         worker: int,
         backend: Backend,
         memory_limit: int | None = None,
+        validation: WorkerGraph | None = None,
     ) -> None:
-        """`memory_limit` is what this process may hold in all, if less than the machine has."""
+        """`memory_limit` is what this process may hold in all, if less than the machine has.
+
+        `validation` is the graph to evaluate on, if the job has another for that.
+        """
         self._job, self._backend, self._memory_limit = job, backend, memory_limit
-        self._workers, self._plan = partitioning.workers, job.plan(partitioning.workers)
-        shard = shard.normalized() if job.normalize_features else shard
-        self._place = shard, hops, partitioning, worker
-        self._local_graph = LocalGraph(self._plan, *self._place)
+        self._worker, self._workers = worker, partitioning.workers
+        given = filter(None, [WorkerGraph(shard, hops, partitioning), validation])
+        self._graphs = [
+            graph._replace(shard=graph.shard.normalized()) if job.normalize_features else graph
+            for graph in given
+        ]
+        parts: list[Part] = []
+        self._parts = parts
+        for own, graph in zip(job.parts, self._graphs, strict=True):
+            plan = own.plan(self._workers)
+            parts.append(Part(own, plan, LocalGraph(plan, *graph, worker)))
         with backend.active():
-            held = unmapped_feature_bytes(shard)
-            self._budget = MemoryBudget.now(backend, job.memory_budget, memory_limit, held)
-            self._budget.refuse_huge_edges(self._plan, self._local_graph)
-            self.needs_slices = not self._budget.can_select(self._plan, self._local_graph)
+            held = sum(unmapped_feature_bytes(graph.shard) for graph in self._graphs)
+            self._budget = budget = MemoryBudget.now(backend, job.memory_budget, memory_limit, held)
+            for _, plan, local_graph in parts:
+                budget.refuse_huge_edges(plan, local_graph)
+            self.needs_slices = not all(budget.can_select(*part[1:]) for part in parts)
             if not self.needs_slices:
-                self._local_graph.select_edges()
-                self.needs_slices = not self._budget.holds(
-                    job, self._plan, self._local_graph, backend
-                )
+                for part in parts:
+                    part.local_graph.select_edges()
+                self.needs_slices = not budget.holds(parts, backend)
 
     def set_up(self, sliced: bool = False) -> str | None:
         """Fit the plan to the memory budget and allocate it. Gives its fallbacks, if any."""
-        job, backend, plan = self._job, self._backend, self._plan
-        if sliced:
-            plan = job.sliced().plan(self._workers)
-            if not self._local_graph.has_selected(plan):
-                self._local_graph = LocalGraph(plan, *self._place)
-                self._local_graph.select_edges()
-        local_graph = self._local_graph
-        with backend.active():
-            plan = self._budget.fit(job, plan, local_graph, backend)
-            open_offload = partial(
-                backend.open_offload, scratch=job.scratch, memory_limit=self._memory_limit
+        backend, parts = self._backend, self._parts
+        for at, graph in enumerate(self._graphs if sliced else ()):
+            parts[at] = parts[at]._replace(
+                plan=(plan := parts[at].job.sliced().plan(self._workers))
             )
-            self.executor = Executor(job, Workspace(plan, local_graph, backend, open_offload))
-        return fallbacks(plan, self.executor.space.extent)
+            if not parts[at].local_graph.has_selected(plan):
+                parts[at] = parts[at]._replace(local_graph=LocalGraph(plan, *graph, self._worker))
+                parts[at].local_graph.select_edges()
+        open_offload = partial(
+            backend.open_offload, scratch=self._job.scratch, memory_limit=self._memory_limit
+        )
+        self._executors: list[Executor] = []
+        with backend.active():
+            for part, budget in zip(parts, self._budget.divided(parts, backend), strict=True):
+                first = next(iter(self._executors), None)
+                plan, weights = budget.fit(*part, backend), first.space.weights if first else None
+                space = Workspace(plan, part.local_graph, backend, open_offload, weights)
+                self._executors.append(Executor(part.job, space, first))
+        self.executor = self._executors[0]
+        return fallbacks(self.executor.plan, self.executor.space.extent)
 
     @cached_property
     def trainer(self) -> Trainer:
-        job, executor, held = self._job, self.executor, host_memory.resident_bytes
+        job, backend, held = self._job, self._backend, host_memory.resident_bytes
         if job.request.device == "cuda":
-            total = footprint(job, executor.plan, self._local_graph, self._backend).total
-            held = partial(int, total)
-        with self._backend.active():
-            return Trainer(job, executor, held)
+            each = ((one.plan, one.space.local_graph) for one in self._executors)
+            held = partial(int, sum(footprint(job, *pair, backend).total for pair in each))
+        with backend.active():
+            return Trainer(job, self.executor, held, *self._executors[1:])

@@ -33,7 +33,9 @@ class Workspace:
         local_graph: LocalGraph,
         backend: Backend,
         open_offload: OpenOffload | None,
+        weights: Array | None = None,
     ) -> None:
+        """`weights` are another workspace's, to be read in place."""
         self.plan, self.local_graph, self.backend = plan, local_graph, backend
         self.extent = local_graph.extent(plan, backend, backend.dtype.itemsize)
         self.memory = map_memory(plan, self.extent)
@@ -45,7 +47,7 @@ class Workspace:
         self._scratch = [backend.allocate(self.memory.batch_bytes) for _ in range(backend.threads)]
         self._made: dict[Hashable, Any] = {}
         self.halo_keys: dict[Route, list[Array]] = {}  # sent and received; see `halo_input_rows`
-        self.weights = self.zeros((plan.parameters.size,))
+        self.weights = self.zeros((plan.parameters.size,)) if weights is None else weights
         self.gradient = self.zeros((plan.parameters.trained_size * plan.trains,))
 
     def bind(self, launch: Launch, rows: Rows) -> BatchCall:

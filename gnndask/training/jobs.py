@@ -36,24 +36,25 @@ def open_graph(graph: Graph | str | Path, undirected: bool) -> Graph:
 
 
 def make_job(model: Model, graph: Graph, settings: Settings) -> tuple[Job, np.ndarray]:
-    """The job, and each node's hops to a training node."""
+    """The job, and the hops to a training node of each node of `graph.for_training`."""
     if isinstance(model, type) and issubclass(model, Model):
         raise InputError(f"Expected a model, not its class. Write {model.__name__}().")
     if not isinstance(model, Model):
         raise InputError(f"Expected a model such as gd.GCN(), not {model!r}.")
+    seen, graph = graph.for_training, graph.for_validation
     _check_split(graph, settings)
     objective.warn_of_rounded_targets(graph, settings)
     network = make_network(model, graph, settings)
-    hops = hops_to_training(graph, settings.split)
+    hops = hops_to_training(seen, settings.split)
     evaluate, metric = settings.eval_every > 0, objective.metric(graph, settings)
     ranked = ("logits", "pooled") if settings.members > 1 else ("logits",)
     request = Request(
-        GraphFacts.of(graph, settings.split, hops),
+        GraphFacts.of(seen, settings.split, hops),
         evaluate=evaluate,
         outputs=ranked if evaluate and metric.of_ranking else (),
         alternate=settings.eval_every == 1,
         loss_form=settings.loss_form(graph.task),
-        loss_weights=objective.loss_weights(graph, settings),
+        loss_weights=objective.loss_weights(seen, settings),
         type_batches=_type_batches(graph, settings),
     )
     schedule = replace(
@@ -70,8 +71,11 @@ def make_job(model: Model, graph: Graph, settings: Settings) -> tuple[Job, np.nd
         settings.seed,
         settings.split,
         settings.normalize_features,
-        start=objective.target_units(graph, settings) | parameters.saved(network, graph, settings),
+        start=objective.target_units(seen, settings) | parameters.saved(network, seen, settings),
     )
+    if evaluate and seen is not graph:
+        facts = GraphFacts.of(graph, settings.split, hops_to_training(graph, settings.split))
+        job = replace(job, validation=facts)
     return job, hops
 
 

@@ -11,8 +11,9 @@ from gnndask.backends import host_memory
 from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
 from gnndask.graph.partition import partition
+from gnndask.graph.reach import hops_to_training
 from gnndask.runtime.job import Job
-from gnndask.runtime.runner import LocalRunner, OnEvent, Runner, gpus_here, usable_cores
+from gnndask.runtime.runner import LoadedJob, LocalRunner, OnEvent, Runner, gpus_here, usable_cores
 from gnndask.training.settings import Placement
 
 log = logging.getLogger(__name__)
@@ -84,16 +85,21 @@ def placed(job: Job, runner: Runner, placement: Placement) -> Job:
 
 
 def load_job(runner: Runner, job: Job, graph: Graph, hops: np.ndarray, placement: Placement) -> Job:
-    job = placed(job, runner, placement)
+    """Hand a job to the workers. Of a split by time, one that trains gets the earlier graphs."""
+    job, validation = placed(job, runner, placement), None
+    if job.validation:
+        validation = graph.for_validation, hops_to_training(graph.for_validation, job.split)
+    graph = graph.for_training if job.trains else graph
     if not isinstance(runner, LocalRunner):
         job, workers = job.with_cut_sizes(graph, hops), runner.workers
+        if validation:
+            job = replace(job, validation=job.parts[1].with_cut_sizes(*validation).request.graph)
         if placement.layout == "columns" and workers > 1 and not job.plan(workers).groups:
             log.warning(
                 "--layout columns has nothing to divide among %d workers. For attention, their "
                 "number must share a factor with the heads.",
                 workers,
             )
-    runner.load(
-        job, graph, hops, partition(graph, placement.partitions or runner.workers, runner.workers)
-    )
+    cuts = partition(graph, placement.partitions or runner.workers, runner.workers)
+    runner.load(LoadedJob(job, graph, hops, validation), cuts)
     return job

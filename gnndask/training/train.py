@@ -16,6 +16,7 @@ from gnndask.runtime.job import State
 from gnndask.runtime.records import Record
 from gnndask.runtime.runner import Runner
 from gnndask.training.balancer import Balancer
+from gnndask.training.last_period import awaits_test, with_test_scores
 from gnndask.training.recording.recorder import Recorder
 from gnndask.training.run import Run
 from gnndask.training.runners import load_job, open_runner
@@ -54,7 +55,7 @@ def run_job(setup: Setup, client: object | None, on_epoch: Callable[[Record], No
         if folder:
             stack.callback(folder.close)
         recorder = Recorder(job, graph, settings, folder)
-        if recorder.ended_before():
+        if not awaits_test(graph, recorder.state) and recorder.ended_before():
             log.info("This run ended after epoch %d. Nothing is left to do.", recorder.state.epoch)
         else:
             runner = stack.enter_context(open_runner(placement, client, recorder.note))
@@ -63,7 +64,9 @@ def run_job(setup: Setup, client: object | None, on_epoch: Callable[[Record], No
             balancer = None
             if placement.rebalance:
                 seconds = time.monotonic() - started
-                balancer = Balancer(runner, graph, job.schedule.epochs, seconds, recorder.note)
+                balancer = Balancer(
+                    runner, graph.for_training, job.schedule.epochs, seconds, recorder.note
+                )
             check_signals()
             with recorder.recording(job, runner):
                 for state, records in rounds(runner, recorder.state, recorder.pause_after):
@@ -74,6 +77,8 @@ def run_job(setup: Setup, client: object | None, on_epoch: Callable[[Record], No
                     check_signals()
                     if balancer and not state.ending:
                         balancer.consider(records)
+                if awaits_test(graph, recorder.state):
+                    recorder.scored(with_test_scores(runner, job, graph, placement, recorder.state))
     if recorder.state.ending == "diverged":
         raise TrainingError(
             f"The loss turned NaN or infinite in epoch {recorder.state.epoch + 1}. Try a lower "

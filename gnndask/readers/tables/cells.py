@@ -52,6 +52,16 @@ def number(cell: str, kind: str, decimal_comma: bool) -> str:
         THEN CAST(lower({written}) IN ('true', 'yes') AS DOUBLE) END)"""
 
 
+def date(cell: str, kind: str) -> str:
+    """SQL for a cell as a date or time; otherwise NULL. Text with no zone is in the database's."""
+    if is_date(kind):
+        return cell
+    written = text(cell, kind)
+    return (
+        f"CASE WHEN regexp_matches({written}, '{DATE}') THEN TRY_CAST({written} AS TIMESTAMPTZ) END"
+    )
+
+
 def is_decimal_comma(written: str) -> str:
     """SQL that is true of 0,25 and 1,5, but not of 1,234, whose comma may mark thousands."""
     return rf"""(contains({written}, ',')

@@ -35,7 +35,7 @@ class Database:
 
     def first(self, query: str, *parameters: Any) -> Any:
         """The first row, or None."""
-        return self.run(f"{query} LIMIT 1", *parameters).fetchone()
+        return next(iter(self.run(f"{query} LIMIT 1", *parameters).fetchall()), None)
 
     def new_path(self, suffix: str = "") -> Path:
         """An unused name in the scratch folder."""
@@ -45,6 +45,10 @@ class Database:
         """Raise the memory limit, unless a budget has set it."""
         if not self._bounded:
             self.run(f"SET memory_limit = '{WORKING_BYTES + extra_bytes} bytes'")
+
+    def use_utc(self) -> None:
+        """Take times without a zone for UTC, whatever the machine's zone."""
+        self.run("SET TimeZone = 'UTC'")
 
     def save(self, query: str, path: Path, *parameters: Any) -> None:
         """Write a query's rows as a Parquet file that is quick to read again."""

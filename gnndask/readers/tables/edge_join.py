@@ -55,6 +55,8 @@ def join_parts(
     """A worker's task: join some parts with the saved `ids`."""
     with open_task_database(limits) as database:
         database.view("ids", [ids])
+        if table.period:
+            database.use_utc()
         return _save(database, limits, table, parts, roles)
 
 
@@ -79,6 +81,8 @@ def joined(
             {"false" if typed else cells.is_decimal_comma(text("weight"))} AS comma_proven"""
     if "direction" in roles:
         more += f", lower({text('direction')}) = 'undirected' AS both_ways"
+    if table.period:
+        more += f", {table.period} AS period"
 
     queries = []
     parameters: list[str] = []

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gnndask.errors import InputError
+from gnndask.graph.graph import TRAIN
 from gnndask.graph.limits import TO_SPILL, check_limit, check_memory
 from gnndask.graph.raw import EdgeFiles, RawGraph, counted
 from gnndask.graph.spill import Spill, check_disk, current_spill
@@ -21,6 +22,7 @@ from gnndask.readers.tables.edge_join import (
     joined,
 )
 from gnndask.readers.tables.table import Part, Table
+from gnndask.readers.tables.times import TimeSplit
 
 BYTES_PER_NODE = 160  # two hash tables of ids, which must not spill for the join to stream
 DISK_BYTES_PER_EDGE = {False: 28, True: 56}  # at the most while sorting, by whether it is weighted
@@ -30,9 +32,16 @@ KNOWN = "source >= 0 AND target >= 0"
 
 
 def read_edges(
-    database: Database, table: Table, roles: dict[str, int], nodes: RawGraph, drop_unknown: bool
+    database: Database,
+    table: Table,
+    roles: dict[str, int],
+    nodes: RawGraph,
+    drop_unknown: bool,
+    time: TimeSplit | None = None,
 ) -> RawGraph:
     """The graph of `nodes` with the table's edges, joined with the `ids` that `index_ids` made."""
+    if time and "time" in roles:
+        table = replace(table, period=time.period(table, roles["time"]))
     weighted, files = "weight" in roles, []
     if spill := current_spill():
         check_disk_for_edges(sum(part.rows for part in table.parts), weighted, table.origin, spill)
@@ -45,14 +54,17 @@ def read_edges(
     with reading(table.origin):
         count, notes = _check_ends(database, table, roles, nodes.origin, drop_unknown)
         weight = f", {_weight_column(database, table, roles)} AS weight" if weighted else ""
+        if time:
+            weight += f", {_period_column(database, table, roles, time)} AS period"
     query, undirected = f"SELECT source, target{weight} FROM edges WHERE {KNOWN}", table.undirected
     if "direction" in roles and (marked := _count(database, f"{KNOWN} AND both_ways")):
         notes.append(
             f"{table.origin}: column {table.names[roles['direction']]!r} marks "
             f"{counted(marked, 'edge')} as undirected."
         )
-        undirected |= marked == count
-        if marked < count:
+        if marked == count and not time:  # or a later row could change how the others are merged
+            undirected = True
+        else:
             back = f"{KNOWN} AND both_ways AND source != target"
             query += f" UNION ALL SELECT target, source{weight} FROM edges WHERE {back}"
             count += _count(database, back)
@@ -63,10 +75,9 @@ def read_edges(
         scan = "SELECT * FROM read_parquet($1, hive_partitioning = false)"
         query = f"WITH edges AS NOT MATERIALIZED ({scan}) {query}"
         return replace(raw, edge_files=EdgeFiles(files, query, count, weighted))
-    found = _fetch(database, query, count, weighted, table.origin)
-    return replace(
-        raw, sources=found["source"], targets=found["target"], weights=found.get("weight")
-    )
+    found = _fetch(database, query, count, weighted, table.origin, timed=time is not None)
+    raw = replace(raw, sources=found["source"], targets=found["target"])
+    return replace(raw, weights=found.get("weight"), edge_periods=found.get("period"))
 
 
 def check_disk_for_edges(edges: int, weighted: bool, origin: str, spill: Spill) -> None:
@@ -127,6 +138,17 @@ def _weight_column(database: Database, table: Table, roles: dict[str, int]) -> s
     return weight
 
 
+def _period_column(database: Database, table: Table, roles: dict[str, int], time: TimeSplit) -> str:
+    """SQL for the edges' own periods. A cell that is no time is refused."""
+    if "time" not in roles:
+        return f"CAST({TRAIN} AS UTINYINT)"
+    if bad := _count(database, unusable := f"{KNOWN} AND period IS NULL"):
+        part, row, _ = _first(database, table, roles, unusable)
+        where, written = _look_up(database, table, part, row, roles["time"])
+        raise time.refusal(where, table.names[roles["time"]], written, bad)
+    return "period"
+
+
 def _first(
     database: Database, table: Table, roles: dict[str, int], condition: str, column: str = "source"
 ) -> tuple[Part, int, Any]:
@@ -140,10 +162,11 @@ def _first(
 
 
 def _fetch(
-    database: Database, query: str, count: int, weighted: bool, origin: str
+    database: Database, query: str, count: int, weighted: bool, origin: str, timed: bool
 ) -> dict[str, np.ndarray]:
     """The edges that a query picks from the table `edges`, as arrays."""
     types: dict[str, Any] = {"source": np.int32, "target": np.int32}
+    types |= {"period": np.uint8} if timed else {}
     table = "edges"
     if weighted:  # so that repeats are added up in one order, whichever thread came first
         database.run(f"CREATE TABLE sorted AS SELECT * FROM ({query}) ORDER BY ALL")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from string import ascii_lowercase
 
 import numpy as np
@@ -49,16 +49,36 @@ from gnndask.readers.tables.roles import (
 from gnndask.readers.tables.row_numbers import choose_id, counting_columns, may_name_row_numbers
 from gnndask.readers.tables.table import Table
 from gnndask.readers.tables.targets import holds_display_names, read_labels
+from gnndask.readers.tables.times import TimeSplit
 
 
-def read_nodes(
+@dataclass(frozen=True)
+class OpenNodes:
+    """A loaded node table with its ids indexed, and which of its columns have a role."""
+
+    nodes: NodeTable
+    options: TableOptions
+    roles: dict[str, int]
+    label: list[int]
+    masks: dict[int, int]
+    taken: set[int]  # the columns that are no features unless asked for
+    notes: tuple[str, ...]
+
+    def bare(self) -> RawGraph:
+        """The nodes with their ids alone."""
+        nodes, none = self.nodes, np.empty(0, np.int32)
+        recipe = {"roles": {"id": nodes.table.names[nodes.id_column]}}
+        origin, ids = nodes.table.origin, read_ids(nodes)
+        return RawGraph(origin, nodes.count, none, none, ids=ids, feature_recipe=recipe)
+
+
+def open_nodes(
     database: Database,
     table: Table,
     options: TableOptions,
     recipe: Recipe | None,
-    task: TaskName | None,
-) -> RawGraph:
-    origin = table.origin
+    time: TimeSplit | None,
+) -> OpenNodes:
     if recipe is not None and recipe["kind"] == "columns":
         # A feature of the model is not taken for the label, whatever its name.
         features = [record["name"] for record in recipe["columns"]]
@@ -66,6 +86,7 @@ def read_nodes(
     if recipe is not None and options.unlabelled is None:
         options = replace(options, unlabelled=recipe.get("unlabelled"))
     roles, label = _choose_columns(table, options, recipe)
+    roles |= time.role(table) if time else {}
     count = load_rows(database, table)
     if "id" not in roles:
         free = [c for c in range(len(table.names)) if c not in (*roles.values(), *label)]
@@ -81,8 +102,19 @@ def read_nodes(
         if split is not None:
             roles["split_column"] = split
             taken.add(split)
+    notes = table.notes
+    if time and (masks or "split_column" in roles):
+        given = masks.values() or [roles.pop("split_column")]
+        ignored = listed([names[column] for column in given])
+        masks, notes = {}, (*notes, f"{table.origin}: the split is by time, and not by {ignored}.")
+    return OpenNodes(nodes, options, roles, label, masks, taken, notes)
 
-    notes = list(table.notes)
+
+def node_arrays(opened: OpenNodes, recipe: Recipe | None, task: TaskName | None) -> RawGraph:
+    """The nodes' features, labels and split. In a split by time, it fits to all of the rows."""
+    nodes, options, label, masks = opened.nodes, opened.options, opened.label, opened.masks
+    table, roles, taken, notes = nodes.table, dict(opened.roles), opened.taken, list(opened.notes)
+    origin, names, timed = table.origin, table.names, options.time is not None
     if label and options.label is None and task is None and holds_display_names(nodes, label[0]):
         notes.append(
             f"{origin}: column {names[roles.pop('label')]!r} gives nearly each node a name of its "
@@ -92,7 +124,7 @@ def read_nodes(
     notes.append(f"{origin}: {describe_roles(names, roles, table.has_header)}.")
     if not label and recipe is None:
         notes.append(f"{origin}: no column was taken for the label; name one with --label.")
-    if label and recipe is None and not masks and "split_column" not in roles:
+    if label and recipe is None and not (masks or timed or "split_column" in roles):
         notes += _note_on_file_names(table)
     if masks:
         notes.append(f"{origin}: split from {listed([names[c] for c in masks.values()])}.")
@@ -112,12 +144,13 @@ def read_nodes(
     if isinstance(labels, Labels) and len(label) > 1:
         notes.append(f"{origin}: labels from {listed([names[c] for c in label])}.")
 
-    no_edges = np.empty(0, np.int32)
-    raw = RawGraph(
-        origin, nodes.count, no_edges, no_edges, labels=labels, splits=splits, ids=read_ids(nodes)
-    )
-    # A split that has to be drawn comes out the same when the graph is built.
-    train = resolve_labels(raw, optional=recipe is not None)[1][:, 0] == TRAIN
+    if timed:  # whose caller has the ids
+        none, train = np.empty(0, np.int32), np.ones(nodes.count, bool)
+        raw = RawGraph(origin, nodes.count, none, none, labels=labels)
+    else:
+        raw = replace(opened.bare(), labels=labels, splits=splits)
+        # A split that has to be drawn comes out the same when the graph is built.
+        train = resolve_labels(raw, optional=recipe is not None)[1][:, 0] == TRAIN
     found = make_features(nodes, _feature_types(nodes, types, recipe), chosen, train)
     node_types = () if types is None else types.names
     return replace(

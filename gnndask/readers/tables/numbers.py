@@ -109,12 +109,8 @@ def read_numbers(
 
 def read_dates(nodes: NodeTable, column: int) -> np.ndarray:
     """Seconds since 1970 as float64 [nodes, 1], or NaN. A time with no zone is taken for UTC."""
-    cell = f"c{column}"
-    if not cells.is_date(nodes.table.types[column]):
-        text = nodes.text(column)
-        nodes.database.run("SET TimeZone = 'UTC'")
-        cell = f"""CASE WHEN regexp_matches({text}, '{cells.DATE}')
-            THEN TRY_CAST({text} AS TIMESTAMPTZ) END"""
+    cell = cells.date(f"c{column}", nodes.table.types[column])
+    nodes.database.use_utc()
     found = nodes.database.run(f"SELECT CAST(epoch({cell}) AS DOUBLE) AS seconds FROM nodes")
     return np.ma.filled(found.fetchnumpy()["seconds"], np.nan)[:, None]
 

@@ -8,7 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gnndask.errors import InputError
+from gnndask.graph.graph import TRAIN
 from gnndask.graph.kinds import TaskName
 from gnndask.graph.raw import RawGraph, listed
 from gnndask.graph.recipe import Recipe, check_recipe
@@ -19,8 +22,9 @@ from gnndask.readers.tables.edge_columns import check_id_spaces, choose_ends, di
 from gnndask.readers.tables.edges import read_edges
 from gnndask.readers.tables.headers import edges_have_header, nodes_have_header
 from gnndask.readers.tables.layout import has_text_above_numbers
-from gnndask.readers.tables.node_arrays import read_nodes
+from gnndask.readers.tables.node_arrays import node_arrays, open_nodes
 from gnndask.readers.tables.opening import open_table
+from gnndask.readers.tables.periods import split_by_time
 from gnndask.readers.tables.roles import (
     EDGE_ROLES,
     NODE_ROLES,
@@ -31,6 +35,7 @@ from gnndask.readers.tables.roles import (
     is_row_number,
 )
 from gnndask.readers.tables.table import Table
+from gnndask.readers.tables.times import TimeSplit
 from gnndask.readers.targets import check_task
 
 log = logging.getLogger(__name__)
@@ -47,34 +52,55 @@ def read_tables(
     if recipe is not None:
         check_recipe(recipe)
     earlier = {} if recipe is None else recipe.get("roles", {})
-    spill = current_spill()
+    spill, time = current_spill(), TimeSplit.of(options)
     with open_database(spill.limits() if spill else None) as database:
         words = header_words(NODE_ROLES, options, earlier)
         table = open_table(database, nodes, "node", words, nodes_have_header(words))
         log.info("Reading %s", table.origin)
         with reading(table.origin):
-            raw = read_nodes(database, table, options, recipe, task)
-            database.run("DROP TABLE nodes")
-        raw, names_first = _add_edges(raw, database, edges, options, earlier)
+            opened = open_nodes(database, table, options, recipe, time)
+            if time:  # the edges come first, since they may give nodes their times
+                raw = opened.bare()
+                database.use_utc()
+            else:
+                raw = node_arrays(opened, recipe, task)
+                database.run("DROP TABLE nodes")
+        raw, names_first = _add_edges(raw, database, edges, options, earlier, time, table)
+        if time:
+            with reading(table.origin):
+                raw = split_by_time(opened, raw, time, recipe, task)
     if not names_first:
         _check_first_row(table)
     return raw
 
 
 def _add_edges(
-    raw: RawGraph, database: Database, edges: Any, options: TableOptions, earlier: Mapping[str, str]
+    raw: RawGraph,
+    database: Database,
+    edges: Any,
+    options: TableOptions,
+    earlier: Mapping[str, str],
+    time: TimeSplit | None,
+    nodes: Table,
 ) -> tuple[RawGraph, bool]:
     """The graph with its edges, and whether any of them names the first node."""
     if is_matrix_market(edges):
         if any(getattr(options, role) is not None for role in EDGE_ROLES):
             raise InputError(f"{edges} is a Matrix Market file, and has no columns to choose.")
-        return with_matrix_edges(raw, Path(edges)), True
+        raw = with_matrix_edges(raw, Path(edges))
+        if time:
+            time.check_found([nodes])
+            raw = replace(raw, edge_periods=np.full(raw.edges, TRAIN, np.uint8))
+        return raw, True
     words = header_words(EDGE_ROLES, options, earlier)
     table = open_table(database, edges, "edge", words, edges_have_header(database, words, options))
     names = table.names
     recipe = dict(raw.feature_recipe or {})
     with reading(table.origin):
         roles = assign_roles(names, EDGE_ROLES, options, earlier, table.origin)
+        if time:
+            time.check_found([nodes, table])
+            roles |= time.role(table)
         roles = choose_ends(database, table, roles)
     check_id_spaces(table, roles, recipe["roles"]["id"])
     notes = [*table.notes, f"{table.origin}: {describe_roles(names, roles, table.has_header)}."]
@@ -83,12 +109,14 @@ def _add_edges(
         notes.append(
             f"{table.origin}: ignored {listed(others)}; --weight names a column of weights."
         )
+    if time and "time" not in roles:
+        notes.append(f"{table.origin} has no time column, so an edge is as old as its later end.")
     # A model whose edges had no such column goes on reading them as it did.
     directed = "source" in earlier and "direction" not in earlier
     columns = roles | ({} if directed else direction_column(table, roles))
     recipe["roles"] |= {role: names[column] for role, column in columns.items()}
     raw = replace(raw, feature_recipe=recipe, notes=(*raw.notes, *notes))
-    raw = read_edges(database, table, columns, raw, options.drop_unknown_edges)
+    raw = read_edges(database, table, columns, raw, options.drop_unknown_edges, time)
     return raw, database.first("SELECT 1 FROM edges WHERE source = 0 OR target = 0") is not None
 
 

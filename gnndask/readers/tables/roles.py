@@ -69,6 +69,9 @@ class TableOptions:
     target: Column | None = None
     weight: Column | None = None
     drop_unknown_edges: bool = False
+    time: Column | Sequence[Column] | None = None
+    val_from: object = None
+    test_from: object = None
 
     def __post_init__(self) -> None:
         Rule("median or refuse", Missing).read(self.missing, "--missing")
@@ -109,6 +112,7 @@ def header_words(
     words = {word for role in roles for group in USUAL_NAMES[role] for word in group.split()}
     words -= {"u", "v", "y", "set", "subset", "mask"}  # as likely to be values
     chosen = [*(getattr(options, role) for role in roles), *(earlier.get(role) for role in roles)]
+    chosen += time_columns(options)
     if "id" in roles:
         chosen += [*options.named_features, *_labels_asked(options)]
     words |= {usual(name) for name in chosen if isinstance(name, str)}
@@ -210,6 +214,12 @@ def split_listing(listing: str) -> tuple[str, ...]:
     return tuple(name.strip() for name in listing.split(",") if name.strip())
 
 
+def time_columns(options: TableOptions) -> Sequence[str]:
+    if isinstance(options.time, str | Integral):
+        return split_listing(str(options.time))
+    return [*map(str, cast("Sequence[Column]", options.time or ()))]
+
+
 def _labels_asked(options: TableOptions) -> Sequence[Column]:
     if isinstance(options.label, str):
         return split_listing(options.label) or [options.label]
@@ -253,7 +263,7 @@ def asked_features(names: Sequence[str], options: TableOptions) -> set[int | Non
 def describe_roles(names: Sequence[str], found: Mapping[str, int], has_header: bool) -> str:
     return ("" if has_header else "no header; ") + ", ".join(
         f"{role.removesuffix('_column')} from column {names[found[role]]!r}"
-        for role in (*NODE_ROLES, *EDGE_ROLES)
+        for role in (*NODE_ROLES, *EDGE_ROLES, "time")
         if role in found
     )
 

@@ -31,3 +31,4 @@ class Table:
     # The type of a frame's unnamed integer index, which the queries give after the named columns.
     unnamed_index: str | None = None
     undirected: bool = False  # each row is an edge in both directions
+    period: str | None = None  # in a split by time, SQL for an edge's period; see times.py

@@ -76,7 +76,7 @@ def check(
     if placement.precision != "float32":
         log.warning("Gradients are checked in float32: coarser rounding would hide mistakes.")
     placement = replace(placement, precision="float32")
-    graph = open_graph(graph, settings.undirected)
+    graph = open_graph(graph, settings.undirected).for_training
     job, hops = make_job(model, graph, replace(settings, accumulate=1))
     request = replace(job.request, evaluate=False, outputs=(), alternate=False)
     job = replace(job, request=request)

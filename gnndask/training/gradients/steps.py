@@ -79,6 +79,11 @@ def steps(
         raise InputError(f"gd.steps has no setting {name!r}. {_LEFT_TO_THE_CALLER[name]}")
     settings, placement = Settings.among(options), Placement.among(options)
     data, graph = graph, open_graph(graph, settings.undirected)
+    if graph.earlier:
+        raise InputError(
+            "gd.steps runs every pass on one graph, so it cannot keep a split by time. Give it "
+            "graph.for_training, and score with to_run().predict(graph)."
+        )
     for note in graph.notes:
         log.info("%s", note)
     modelled = graph if outputs is None else _with_plain_outputs(graph, outputs)

@@ -134,6 +134,11 @@ class Recorder:
             if due and not state.ending:
                 self._save("running")
 
+    def scored(self, state: State) -> None:
+        """Take the last state again, with more scores."""
+        check_unchanged(self._graph)
+        self._checkpoint = self._checkpoint._replace(state=state)
+
     def kept(self) -> str:
         """A sentence on the saved weights, with a leading space; empty without a folder."""
         if not self._folder:

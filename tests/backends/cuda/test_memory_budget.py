@@ -5,6 +5,7 @@ import sys
 import weakref
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -106,6 +107,14 @@ def graph_of(nodes=400, **options):
 
 def losses(records):
     return [(record["loss"], record["val"]["loss"]) for record in records]
+
+
+def test_a_split_by_time_holds_two_graphs_within_one_budget(watch):
+    from tests.timed_tables import timed_graph, timed_tables
+
+    graph = timed_graph(*timed_tables(nodes=500), test_from=100)  # so one backend does it all
+    train = partial(gd.train, CASES["gcn"][0], graph, device="cuda", epochs=2)
+    watch.compare(lambda budget: losses(train(memory_budget=budget).history))
 
 
 @pytest.mark.parametrize("case", CASES)
