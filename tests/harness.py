@@ -15,8 +15,9 @@ from gnndask.nn.optimizers import Adam
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.plan.plan import Phase
 from gnndask.plan.request import GraphFacts, Request
-from gnndask.runtime.job import Job, Schedule, State
+from gnndask.runtime.job import WEIGHT_FIELDS, Job, Schedule, State
 from gnndask.runtime.records import combine
+from gnndask.runtime.sharding import Sharding
 from gnndask.runtime.worker_state import WorkerState
 from gnndask.training.jobs import make_network
 from gnndask.training.settings import Settings
@@ -111,6 +112,7 @@ class Runner:
         self.layout = ParameterLayout(job.network.parameters)
         placed = partitions if not isinstance(partitions, int) else None
         placed = placed or partition(graph, partitions, workers)
+        self.sharding, self.bounds = Sharding(job.network, graph), placed.bounds
         hops, groups = hops_to_training(graph, 0), job.plan(placed.workers).groups
         self.worker_states, self.exchanges = [], []
         for worker in range(placed.workers):
@@ -134,23 +136,27 @@ class Runner:
         with ThreadPoolExecutor(len(self.worker_states)) as pool:
             return list(pool.map(run, self.worker_states, self.exchanges))
 
+    def part(self, whole, exchange):
+        return self.sharding.cut(whole, *self.bounds[exchange.worker : exchange.worker + 2])
+
     def gradients(self, weights, passes=0):
         """The mean training loss, and the gradients by name."""
 
         def run(worker_state, exchange):
             trainer, backend = worker_state.trainer, worker_state.executor.backend
             with backend.active():
-                backend.write(
-                    trainer.updater.weights, self.layout.flatten(weights).astype(backend.dtype)
-                )
+                own = self.part(self.layout.flatten(weights), exchange)
+                backend.write(trainer.updater.weights, own.astype(backend.dtype))
                 worker_state.executor.run(Phase.CONSTANTS, exchange)
                 _, loss = trainer.compute_gradient(passes, exchange)
                 return loss, backend.read(trainer.updater.gradient)
 
-        (loss, gradient), *others = self.on_each(run)
+        results, summed = self.on_each(run), slice(self.layout.summed_size)
+        (loss, gradient), *others = results
         for other_loss, other_gradient in others:
             assert other_loss == loss
-            np.testing.assert_array_equal(other_gradient, gradient)
+            np.testing.assert_array_equal(other_gradient[summed], gradient[summed])
+        gradient = self.sharding.join([part for _, part in results], self.bounds)
         return loss / self.job.request.graph.training_nodes, self.layout.named(gradient)
 
     def train(self, weights=None, round_epochs=10**6):
@@ -158,13 +164,18 @@ class Runner:
         state, records = State.initial(self.job), []
         if weights:
             state = state._replace(weights=self.layout.flatten(weights))
+
+        def run_round(worker_state, exchange):
+            own = {name: self.part(getattr(state, name), exchange) for name in WEIGHT_FIELDS}
+            return worker_state.trainer.run_round(state._replace(**own), round_epochs, exchange)
+
         while not state.ending:
-            results = self.on_each(
-                lambda worker_state, exchange, state=state: worker_state.trainer.run_round(
-                    state, round_epochs, exchange
-                )
-            )
-            state, names = results[0][0], [str(worker) for worker in range(len(results))]
+            results = self.on_each(run_round)
+            whole = {
+                name: self.sharding.join([getattr(own, name) for own, _ in results], self.bounds)
+                for name in WEIGHT_FIELDS
+            }
+            state, names = results[0][0]._replace(**whole), list(map(str, range(len(results))))
             for reports in zip(*(reports for _, reports in results), strict=True):
                 records.append(combine(reports, names, self.job.schedule.metric))
         return state, records

@@ -1,7 +1,8 @@
 """The client's side of a run on a cluster, which outlasts any of its workers.
 
 A step depends on its arguments alone. So recovery is: give up the worker group, cut the graph
-for the workers that there are now, and take the step again.
+for the workers that there are now, and take the step again. A round of a model with learned rows
+also depends on their last backup: see `runtime/backups.py`.
 """
 
 import logging
@@ -22,9 +23,11 @@ from gnndask.cluster.worker_group import WorkerGroup
 from gnndask.errors import TrainingError
 from gnndask.graph.partition import Partitioning, partition
 from gnndask.graph.raw import counted
+from gnndask.runtime.backups import Backups
 from gnndask.runtime.job import State
 from gnndask.runtime.records import Record
 from gnndask.runtime.runner import Arguments, LoadedJob, OnEvent, gpus_here
+from gnndask.runtime.sharding import Sharding
 
 # Tries of one step. Losses get more, since pre-emption takes workers one after the other.
 ERROR_TRIES, LOSS_TRIES = 3, 10
@@ -63,6 +66,7 @@ class ClusterRunner:
         self._membership = Membership(client, self._monitor, self._emit)
         self._transport = Transport(config.transport, self._emit)
         self._loaded_job: LoadedJob | None = None
+        self._backups: Backups | None = None
         self._group: WorkerGroup | None = None
         self._members: list[Member] = []
         self._last_good: list[Member] = []  # the last workers to load the job and take a step
@@ -87,6 +91,8 @@ class ClusterRunner:
     def load(self, loaded_job: LoadedJob, partitioning: Partitioning) -> None:
         self._loaded_job, self._last_good, self._min_workers = loaded_job, [], 1
         self._membership.begin(self._members, needs_gpu=loaded_job.job.request.device == "cuda")
+        self.sharding = Sharding(loaded_job.job.network, loaded_job.graph)
+        self._backups = Backups(self.sharding)
         self.recut(partitioning)
 
     def recut(self, partitioning: Partitioning) -> None:
@@ -94,8 +100,12 @@ class ClusterRunner:
         self.partitioning = partitioning
         self._with_retries(lambda group: None)
 
-    def run_round(self, state: State, epochs: int) -> tuple[State, list[Record]]:
-        return self._with_retries(lambda group: group.train(state, epochs))
+    def run_round(
+        self, state: State, epochs: int, back_up: bool = True
+    ) -> tuple[State, list[Record]]:
+        backups = self._backups
+        assert backups is not None
+        return self._with_retries(lambda group: backups.run_round(group, state, epochs, back_up))
 
     def call(self, function: Callable[..., Result], arguments: Arguments) -> list[Result]:
         return self._with_retries(lambda group: group.call(function, arguments))
@@ -175,7 +185,8 @@ class ClusterRunner:
         if len(self._members) < self._min_workers:
             self._membership.wait_for(self._min_workers, self._config.worker_wait, self._shortfall)
         joined = [member for member in self._membership.ready() if member not in self._members]
-        if self._group and time.monotonic() < self._cooldown_until:
+        unsaved = self._backups is not None and self._backups.is_behind
+        if self._group and (unsaved or time.monotonic() < self._cooldown_until):
             return self._members
         if self._config.partitions:
             joined = joined[: self._config.partitions - len(self._members)]
@@ -222,6 +233,8 @@ class ClusterRunner:
         if self._group:
             self._group.close()
             self._group = None
+        if self._backups:
+            self._backups.forget_workers()
 
     def _emit(self, kind: str, message: str) -> None:
         log.log(logging.WARNING if kind in WARNINGS else logging.INFO, "%s", message)

@@ -115,9 +115,10 @@ def load_partitions(
                 shard = Shard.from_arrays(sent)
             graphs.append(WorkerGraph(shard, sent["hops"], cuts))
         limit = assignment.memory_limit or internals.memory_limit_of(worker)
+        validation = next(iter(graphs[1:]), None)
         try:
             run.worker_state = WorkerState(
-                job, *graphs[0], exchange.worker, backend, limit, *graphs[1:]
+                job, *graphs[0], exchange.worker, backend, limit, validation, sent.get("origins")
             )
         except DoesNotFit as error:
             return LoadResult(backend.name, memory_error=str(error), smallest_budget=error.smallest)

@@ -78,7 +78,7 @@ class WorkerGroup:
     ) -> None:
         job = replace(loaded_job.job, start={})  # weights travel with the state
         graphs = loaded_job.graphs(partitioning)
-        self._metric, self._bounds = job.schedule.metric, partitioning.bounds
+        self._metric, self.bounds = job.schedule.metric, partitioning.bounds
         stores = [(graph.location, graph.fingerprint) for graph, *_ in graphs]
         sees = [False] * len(self.members)
         if all(location for location, _ in stores):
@@ -88,6 +88,8 @@ class WorkerGroup:
         groups = [] if all(sees) else [each.plan(partitioning.workers).groups for each in job.parts]
         for worker, address in enumerate(self._addresses):
             arrays: dict[str, Any] = {}
+            if loaded_job.origins is not None:
+                arrays["1/origins"] = loaded_job.origins
             sources = []
             for at, (graph, hops, cuts) in enumerate(graphs):
                 own = {"hops": hops}
@@ -126,7 +128,7 @@ class WorkerGroup:
         title = "-".join(re.findall("[a-z]+", getattr(function, "__name__", "").lower()))
         each = [
             (self._id, function, *(self._as_input(value, address) for value in arguments(*nodes)))
-            for address, nodes in zip(self._addresses, pairwise(self._bounds), strict=True)
+            for address, nodes in zip(self._addresses, pairwise(self.bounds), strict=True)
         ]
         return self._compute(self._tasks(title or "call", tasks.call_on_partitions, each))
 

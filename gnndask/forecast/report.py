@@ -112,7 +112,7 @@ def _report(machines: Machines, meta_graphs: MetaGraphs) -> dict[str, Any]:
             {"partition": number, **entry} for number, entry in enumerate(_partitions(workers))
         ],
         "halo_bytes": sum(int(worker.halo_bytes.sum()) for worker in workers),
-        "gradient_bytes": 4 * plan.parameters.trained_size,
+        "gradient_bytes": 4 * plan.parameters.summed_size,
         "memory": {**vars(largest.footprint), "process": process},
         "peak_memory_bytes": largest.footprint.total + process,
         "refusal": str(max(errors, key=lambda each: each.smallest)) if errors else None,

@@ -61,6 +61,16 @@ class Worker:
                     received += shared_out(round(rows * size), readers.tolist())
         return received
 
+    @cached_property
+    def table_seconds(self) -> float:
+        """The optimiser's step on its learned rows, at the rate of a copy."""
+        layout, slots = (
+            self.plan.parameters.of_worker(self.extent.count),
+            self.machines.job.optimizer.slots,
+        )
+        moved = 4 * (layout.trained_size - layout.summed_size) * (1 + 2 * (1 + slots))
+        return moved / self.machines.rates.streamed
+
     def segments(self, phases: Collection[Phase], reduced_bytes: int) -> list[Segment]:
         seconds = {stage: work.seconds(self.machines.rates) for stage, work in self.works.items()}
         given = self.plan, self.extent, self.meta, self.machines.link
@@ -69,7 +79,8 @@ class Worker:
 
 def epoch_timing(workers: Sequence[Worker]) -> Timing:
     """The training passes. An evaluation leaves the shared stages done for the first of them."""
-    first = _timing(workers, [Phase.TRAIN], 4 * workers[0].plan.parameters.trained_size)
+    first = _timing(workers, [Phase.TRAIN], 4 * workers[0].plan.parameters.summed_size)
+    first = Timing(first.seconds + max(each.table_seconds for each in workers), first.waiting)
     if not (more := workers[0].machines.job.schedule.passes - 1):
         return first
     again = _timing(workers, [Phase.SHARED, Phase.TRAIN], 0)

@@ -6,6 +6,7 @@ and calls with the same name share them. Without one, they are numbered in order
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
 from numbers import Integral
 from typing import Literal, get_args
@@ -29,6 +30,7 @@ __all__ = [
     "linear",
     "matmul",
     "multiply",
+    "node_embedding",
     "node_types",
     "parameter",
     "relu",
@@ -61,6 +63,21 @@ def parameter(
     name, normal = _named(name, "parameter"), init in ("he", "normal")
     # Plain numbers, here and below, since the model is saved as JSON and NumPy's are not.
     return tracing().parameter(ops.Parameter(name, int(rows), int(width), *start, normal=normal))
+
+
+def node_embedding(width: int, *, std: float | None = None, name: str | None = None) -> Value:
+    """A learned row for each node; inside `by_type`, for each node of that type.
+
+    The rows start normal with the deviation `std`, which is 1/√width by default.
+    """
+    if not _is_count(width):
+        raise InputError(f"A node embedding has one or more columns, not {width!r}.")
+    if (std := finite("std", width**-0.5 if std is None else std)) < 0:
+        raise InputError(f"std is at least 0, not {std}.")
+    nodes, counts = tracing().nodes, tracing().node_counts
+    shape = int(sum(counts) if nodes.type is None else counts[nodes.type]), int(width)
+    name = _named(name, "node_embedding")
+    return tracing().parameter(ops.Parameter(name, *shape, 0.0, std, normal=True, nodes=nodes))
 
 
 def linear(
@@ -159,7 +176,8 @@ def by_type(x: Value, function: Callable[[Value, str], Value]) -> Value:
             if not columns:
                 raise InputError(f"A member would have no features of the type {kind.name!r}.")
             own = ops.Features(len(columns), columns, rows)()
-        results.append(_per_node(function(own, kind.name)))
+        with replace(tracing(), nodes=rows).active():
+            results.append(_per_node(function(own, kind.name)))
         if (results[-1].rows, results[-1].width) != (rows, results[0].width):
             raise InputError("The function of by_type must keep its rows, and give one width.")
     return reduce(add, map(ops.Take(ALL_NODES), results))

@@ -36,6 +36,13 @@ class Stack(Options, Model):
     init: Literal["glorot", "he", "normal", "uniform", "zeros"] | None = option(
         None, "Model", "How linear maps start; by default, as in PyG."
     )
+    node_embedding: int | None = option(
+        None,
+        "Model",
+        "Learn a row this wide per node, beside any features.",
+        least=1,
+        most=MAX_WIDTH,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -50,7 +57,7 @@ class Stack(Options, Model):
             x = nn.by_type(x, lambda rows, kind: self._enter(rows, kind, classes))
             x = self._activate(x, last=False) if self.hidden else x
         else:
-            x = nn.dropout(x, self.input_dropout)
+            x = self._inputs(x, "")
         for layer, width in enumerate(self.hidden):
             result = self.convolve(x, width, f"convs.{layer}", last=False)
             if self.residual:
@@ -62,7 +69,14 @@ class Stack(Options, Model):
 
     def _enter(self, x: Value, node_type: str, classes: int) -> Value:
         width, name = (*self.hidden, classes)[0], f"input.{node_type}" if node_type else "input"
-        return self._linear(nn.dropout(x, self.input_dropout), width, name)
+        return self._linear(self._inputs(x, node_type), width, name)
+
+    def _inputs(self, features: Value, node_type: str) -> Value:
+        parts = [features]
+        if self.node_embedding:
+            name = f"node_embedding.{node_type}" if node_type else "node_embedding"
+            parts.append(nn.node_embedding(self.node_embedding, name=name))
+        return nn.concatenate(*(nn.dropout(part, self.input_dropout) for part in parts))
 
     def _activate(self, x: Value, last: bool) -> Value:
         return nn.dropout(nn.embedding(nn.relu(x)) if last else nn.relu(x), self.dropout)

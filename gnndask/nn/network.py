@@ -40,6 +40,7 @@ class Network:
         classes: int,
         *,
         node_types: Sequence[NodeType] = (),
+        node_counts: Sequence[int] = (),
         member_columns: Sequence[tuple[int, ...] | None] = (None,),
         frozen: Sequence[str] = (),
         rescaled: bool = False,
@@ -48,7 +49,8 @@ class Network:
         members = []
         for member, columns in enumerate(member_columns):
             x = ops.Features(features if columns is None else len(columns), columns)()
-            with Tracing(node_types, member if len(member_columns) > 1 else None, frozen).active():
+            own = member if len(member_columns) > 1 else None
+            with Tracing(node_types, own, frozen, node_counts).active():
                 logits = model.forward(x, classes)
             if not isinstance(logits, Value) or (logits.rows, logits.width) != (ALL_NODES, classes):
                 raise InputError(
@@ -82,6 +84,11 @@ class Network:
     def parameters(self) -> list[ops.Parameter]:
         found = (value.op for value in in_order([self.logits]))
         return list(dict.fromkeys(op for op in found if isinstance(op, ops.Parameter)))
+
+    @property
+    def tables(self) -> list[ops.Parameter]:
+        """The parameters that have a row per node."""
+        return [op for op in self.parameters if op.nodes]
 
     @property
     def uses_edge_weights(self) -> bool:

@@ -76,6 +76,9 @@ class Operands(Protocol):
     def index(self) -> Batched | None:
         """Where each row is in the first input, if that is on other nodes."""
 
+    def index_from(self, start: int) -> Batched:
+        """Each row's number plus `start`, or −1 where the first input has no such row."""
+
     def node_array(self, name: str) -> Batched:
         """The batch's rows of the nodes' "labels", "targets" or "splits"."""
 

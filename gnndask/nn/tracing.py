@@ -11,7 +11,7 @@ from itertools import count
 from gnndask.errors import InputError
 from gnndask.graph.kinds import NodeType
 from gnndask.nn import ops
-from gnndask.nn.value import Value
+from gnndask.nn.value import ALL_NODES, Nodes, Value
 
 _current: ContextVar["Tracing"] = ContextVar("tracing")
 
@@ -23,6 +23,8 @@ class Tracing:
     node_types: Sequence[NodeType] = ()
     member: int | None = None
     frozen: Sequence[str] = ()  # patterns of names
+    node_counts: Sequence[int] = ()  # of each type, or else of the whole graph
+    nodes: Nodes = ALL_NODES  # of one type, inside `by_type`
     numbers: dict[str, Iterator[int]] = field(default_factory=lambda: defaultdict(count))  # by kind
 
     @contextmanager

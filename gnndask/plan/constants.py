@@ -1,7 +1,5 @@
 """What stays the same from epoch to epoch is computed once, and its halo moves once."""
 
-from dataclasses import astuple
-
 from gnndask.nn import ops
 from gnndask.nn.network import Network
 from gnndask.nn.value import Value, in_order
@@ -22,7 +20,7 @@ def mark_frozen(program: Program, network: Network) -> Program:
     def rule(_: Value, value: Value) -> Value | None:
         op = value.op
         if isinstance(op, ops.Parameter) and not op.trained and op not in statistics:
-            return Frozen(*astuple(op))()
+            return Frozen(**vars(op))()
         return None
 
     return rewrite(program, rule)

@@ -1,5 +1,8 @@
 """Rewrites around linear maps."""
 
+from functools import reduce
+from itertools import accumulate
+
 from gnndask.nn import ops
 from gnndask.nn.value import Value
 from gnndask.plan.constants import constant_values
@@ -29,7 +32,8 @@ def aggregate_on_narrower_side(
         origin = x
         while isinstance(origin.op, ops.Aggregate):
             origin = origin.inputs[0]
-        if sparse_features and _dropped_features(origin):
+        parts = origin.inputs if origin.op == ops.Join() else [origin]
+        if sparse_features and any(map(_dropped_features, parts)):
             return False
         # On a tie the map goes first: its gradient then needs only x, which is kept anyway.
         return x in constants or x.width < width or sends_less_before_product(x, width, request)
@@ -60,6 +64,25 @@ def aggregate_on_narrower_side(
         if (swapped := merge_repeats(rewrite(program, rule))) == program:
             return program
         program = swapped
+
+
+def multiply_features_apart(program: Program) -> Program:
+    """[x | y] · W = x · W₁ + y · W₂, for features x: they may be sparse, and need no gradient."""
+
+    def rule(_: Value, value: Value) -> Value | None:
+        if value.op != ops.MatMul() or value.inputs[0].op != ops.Join():
+            return None
+        parts, weight = value.inputs[0].inputs, value.inputs[1]
+        if not any(map(_dropped_features, parts)):
+            return None
+        starts = accumulate((part.width for part in parts), initial=0)
+        products = (
+            value.op(part, ops.WeightRows(start, part.width)(weight))
+            for part, start in zip(parts, starts, strict=False)
+        )
+        return reduce(ops.Add(), products)
+
+    return rewrite(program, rule)
 
 
 def multiply_weights_first(program: Program) -> Program:

@@ -1,6 +1,6 @@
 """Builds a network's programs for training and for evaluation."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import reduce
 
@@ -16,11 +16,12 @@ from gnndask.plan.request import Request
 
 def training_only(network: Network, names: Collection[str]) -> Network:
     """The network with these parameters trained, and all others frozen."""
+    return with_parameters(network, lambda op: replace(op, trained=op.name in names))
 
+
+def with_parameters(network: Network, change: Callable[[ops.Parameter], ops.Parameter]) -> Network:
     def rule(_: Value, value: Value) -> Value | None:
-        if isinstance(value.op, ops.Parameter):
-            return replace(value.op, trained=value.op.name in names)()
-        return None
+        return change(value.op)() if isinstance(value.op, ops.Parameter) else None
 
     (logits,) = rewrite({Result("output"): network.logits}, rule).values()
     return Network(logits)

@@ -81,6 +81,7 @@ def _optimise(program: Program, request: Request, ensemble: bool) -> Program:
     if Rewrite.NARROW in on:
         program = linear_maps.multiply_weights_first(program)
         program = linear_maps.aggregate_on_narrower_side(program, request, sparse)
+        program = linear_maps.multiply_features_apart(program)
         if request.device == "cpu":
             program = linear_maps.fold_identities(program)
     if sparse:

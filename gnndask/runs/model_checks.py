@@ -11,6 +11,8 @@ from dataclasses import asdict
 import numpy as np
 
 from gnndask.graph.limits import LIMITS
+from gnndask.graph.node_ids import NodeIds
+from gnndask.graph.texts import Texts
 from gnndask.nn import ops
 from gnndask.nn.network import Network
 from gnndask.nn.value import ALL_NODES, Nodes, Value, in_order
@@ -41,6 +43,20 @@ def check_weights(network: Network, weights: Mapping[str, np.ndarray]) -> None:
     wanted = sorted((op.name, (op.rows, op.width)) for op in network.parameters)
     found = sorted((name, array.shape) for name, array in weights.items())
     require(bool(found) and found == wanted, "its weights are not those of its layers")
+
+
+def check_nodes(network: Network, nodes: NodeIds) -> None:
+    """Check that there is an id and a type for each learned row."""
+    ids, types, problem = nodes.ids, nodes.types, "its nodes are not those of its learned rows"
+    require(types.dtype == np.uint8 and types.ndim == 1, problem)
+    if isinstance(ids, Texts):
+        offsets = ids.offsets
+        require((offsets.dtype, ids.utf8.dtype, ids.utf8.ndim) == (np.int64, np.uint8, 1), problem)
+        require(offsets.shape == (len(types) + 1,) and offsets[-1] == len(ids.utf8), problem)
+        require(offsets[0] == 0 and bool((np.diff(offsets) >= 0).all()), problem)
+    elif ids is not None:
+        require(ids.dtype.kind in "iu" and ids.shape == types.shape, problem)
+    require(all(op.rows == len(nodes.rows_of(op.node_type)) for op in network.tables), problem)
 
 
 def _is_sound(value: Value, features: int) -> bool:

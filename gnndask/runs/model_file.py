@@ -12,15 +12,19 @@ from safetensors import safe_open
 
 from gnndask.errors import InputError
 from gnndask.graph.kinds import TaskName
+from gnndask.graph.node_ids import NodeIds
 from gnndask.graph.recipe import check_feature_recipe, recipe_types
 from gnndask.graph.shifts import check_target_shifts
+from gnndask.graph.texts import Texts
 from gnndask.nn.network import Network
 from gnndask.runs import model_checks as checks
 from gnndask.runs.files import Guard, refusing_damage, unguarded, whole_file
 from gnndask.runs.tensors import write_tensors
 from gnndask.validation import are_distinct, checked, require
 
-MODEL_VERSIONS = (1, 2)  # a model is of the second if it has `target_shifts`
+# A model has the first version that can hold it: 2 has `target_shifts`, and 3 learned rows.
+MODEL_VERSIONS = (1, 2, 3)
+_TYPES, _IDS, _OFFSETS = "graph/types", "graph/ids", "graph/id_offsets"  # tensors of version 3
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,7 @@ class TrainedModel:
     normalize_features: bool
     task: TaskName = "classes"
     target_shifts: tuple[float, ...] = ()  # to add to the network's outputs; see graph/shifts.py
+    nodes: NodeIds | None = None  # of the training graph, if the model has learned rows
 
 
 _DESCRIBED = {  # the fields that are saved as JSON, and their types
@@ -51,9 +56,12 @@ def write_model(model: TrainedModel, path: Path, guard: Guard = unguarded) -> No
     description |= {name: getattr(model, name) for name in _DESCRIBED}
     if model.target_shifts:
         description |= {"version": 2, "target_shifts": model.target_shifts}
-    description["checksum"] = checksum(description, model.weights)
+    tensors = model.weights
+    if model.nodes is not None:
+        description["version"], tensors = 3, tensors | _node_tensors(model.nodes)
+    description["checksum"] = checksum(description, tensors)
     with whole_file(path, guard) as scratch:
-        write_tensors(scratch, model.weights, {"gnndask": json.dumps(description)})
+        write_tensors(scratch, tensors, {"gnndask": json.dumps(description)})
 
 
 def read_model(path: Path) -> TrainedModel:
@@ -80,9 +88,13 @@ def _read_parts(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         if description["version"] not in MODEL_VERSIONS:
             raise InputError(
                 f"{path} is a model of version {description['version']!r}, and this release reads "
-                "versions 1 and 2. Upgrade gnndask."
+                f"versions 1 to {MODEL_VERSIONS[-1]}. Upgrade gnndask."
             )
-        kinds = {file.get_slice(name).get_dtype() for name in names}
+        kinds = {
+            file.get_slice(name).get_dtype()
+            for name in names
+            if name not in (_TYPES, _IDS, _OFFSETS)
+        }
         require(kinds == {"F32"}, "its weights are not float32")
         return description, {name: file.get_tensor(name) for name in names}
 
@@ -94,7 +106,25 @@ def _checked_model(description: dict[str, Any], weights: dict[str, np.ndarray]) 
     check_feature_recipe(recipe)
     network = Network.from_data(description["network"])
     checks.check_network(network, recipe["width"], len(recipe_types(recipe)), len(classes))
+    if network.tables:
+        read["nodes"] = _pop_nodes(weights, tuple(kind.name for kind in recipe_types(recipe)))
+        checks.check_nodes(network, read["nodes"])
     checks.check_weights(network, weights)
     shifts = tuple(description.get("target_shifts", ()))
     check_target_shifts(shifts, read["task"], len(classes))
     return TrainedModel(network, weights, **read, target_shifts=shifts)
+
+
+def _node_tensors(nodes: NodeIds) -> dict[str, np.ndarray]:
+    tensors, ids = {_TYPES: nodes.types}, nodes.ids
+    if ids is None:
+        return tensors
+    if ids.dtype.kind in "iu":
+        return tensors | {_IDS: np.asarray(ids)}
+    texts = ids if isinstance(ids, Texts) else Texts.of(ids)
+    return tensors | {_IDS: np.asarray(texts.utf8), _OFFSETS: np.asarray(texts.offsets)}
+
+
+def _pop_nodes(tensors: dict[str, np.ndarray], type_names: tuple[str, ...]) -> NodeIds:
+    ids = Texts(tensors.pop(_OFFSETS), tensors.pop(_IDS)) if _OFFSETS in tensors else None
+    return NodeIds(tensors.pop(_IDS, ids), tensors.pop(_TYPES), type_names)

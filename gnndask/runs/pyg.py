@@ -19,6 +19,7 @@ NOT_IN_PYG = {
     "residuals": "--residual",
     "input": "input layer or typed nodes",
     "output": "--output-layer",
+    "node_embedding": "--node-embedding",
     "targets": "scaling of regression targets",
 }
 

@@ -14,6 +14,7 @@ from gnndask.nn import ops
 from gnndask.nn.operands import Launch
 from gnndask.nn.value import Rows
 from gnndask.plan.plan import Plan
+from gnndask.runtime.exchange import LocalExchange
 from gnndask.runtime.executor import Executor
 from gnndask.runtime.job import Job
 from gnndask.runtime.launches import BatchCall
@@ -28,7 +29,7 @@ def dry_run(job: Job, plan: Plan, local_graph: LocalGraph, backend: CudaBackend)
     executor = Executor(job, space := _DryWorkspace(plan, local_graph, gpu))
     if plan.request.train or plan.request.evaluate:
         trainer = Trainer(job, executor)
-        trainer.updater.step(1, 1.0)
+        trainer.updater.step(1, 1.0, LocalExchange())
         trainer.evaluator.try_scores()
     arena = allocated(space.memory.stored_bytes)
     gpu.taken.update(activations=arena, other=allocated(gpu.scratch_bytes) - arena)

@@ -17,19 +17,23 @@ from gnndask.runtime.executor import Executor
 from gnndask.runtime.job import Evaluation, Job, State
 from gnndask.runtime.logit_scores import DENSE_CLASSES, LogitScores, added_up
 from gnndask.runtime.readings import EpochSums
+from gnndask.runtime.relay import Relay
 from gnndask.runtime.updater import record_copies
 
 
 class Evaluator:
     """Scores the weights, and tracks each member's best weights and early stopping."""
 
-    def __init__(self, job: Job, executor: Executor) -> None:
+    def __init__(self, job: Job, executor: Executor, relay: Relay | None = None) -> None:
+        """A `relay` brings the weights, if the executor does not share those that are trained."""
         self._schedule, self._executor, self._backend = job.schedule, executor, executor.backend
         self._task, self._members = job.request.graph.task, len(job.network.members)
         self._classes, self._metric = job.network.classes, METRICS[job.schedule.metric]
-        layout = executor.plan.parameters
+        self._relay, self._has_constants = relay, False
+        trained = relay.source if relay else executor.space
+        layout, self._weights = trained.parameters, trained.weights
         self.best_weights = executor.space.zeros((layout.size,))
-        flats = executor.space.weights, self.best_weights
+        flats = self._weights, self.best_weights
         kept = defaultdict(list)
         for member, span in layout.runs(lambda op: op.member or 0):
             kept[member].append(tuple(flat[span].reshape(-1, ALIGNMENT) for flat in flats))
@@ -45,10 +49,15 @@ class Evaluator:
 
     def compute_constants(self, exchange: Exchange) -> None:
         """Compute what no epoch changes, unless that has been done."""
+        if self._relay and not self._has_constants:
+            self._relay.run(exchange)
         self._executor.run(Phase.CONSTANTS, exchange)
+        self._has_constants = True
 
     def start_evaluation(self, exchange: Exchange) -> None:
         """Enqueue the evaluation pass, which adds to the executor's readings."""
+        if self._relay:
+            self._relay.run(exchange)
         self._executor.run(Phase.SHARED, exchange)
         self._executor.run(Phase.EVALUATE, exchange)
         self._executor.meter.start()
@@ -90,13 +99,17 @@ class Evaluator:
         return state._replace(best_epochs=np.where(members, state.epoch, state.best_epochs))
 
     def score_ensemble(self, state: State, exchange: Exchange) -> State:
-        """Evaluate the members' best weights together. Overwrites the present weights."""
-        self._backend.write(self._executor.space.weights, self._backend.read(self.best_weights))
+        """Evaluate the members' best weights together."""
+        backend, weights = self._backend, self._weights
+        present = backend.read(weights)
+        backend.write(weights, backend.read(self.best_weights))
         self.compute_constants(exchange)
         self._executor.readings.clear()
         self.start_evaluation(exchange)
         sums = self._executor.readings.read()
-        return self._with_scores(state, self.finish_evaluation(sums, exchange))
+        state = self._with_scores(state, self.finish_evaluation(sums, exchange))
+        backend.write(weights, present)
+        return state
 
     def count_confusion(self, state: State, exchange: Exchange) -> State:
         """Add the best weights' confusion matrix to the state, if they have changed."""

@@ -9,7 +9,7 @@ from scipy.sparse import issparse
 from gnndask.backends.protocol import Backend
 from gnndask.graph.shard import Shard, mapping_of
 from gnndask.nn import ops
-from gnndask.plan.memory import bytes_of, map_memory
+from gnndask.plan.memory import Extent, bytes_of, map_memory
 from gnndask.plan.plan import Phase, Plan
 from gnndask.runtime.job import Job
 from gnndask.runtime.local_graph import LocalGraph
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 NODE_BYTES = 48  # labels, splits, scales and the lists of which nodes are in which set
 STATE_COPIES = 3  # of the weights and moments: on the device, coming in, and going out
 OTHER_COPIES = 2  # of the weights alone: their gradient, and the model that was last saved
+PREDICTING_COPIES = 4  # of a table: the model's, the flat array, the worker's part and the device's
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def footprint(job: Job, plan: Plan, local_graph: LocalGraph, backend: Backend) -
         return Footprint(**dry_run(job, plan, local_graph, cast("CudaBackend", backend)))
     extent, shard = local_graph.extent(plan, backend, backend.dtype.itemsize), local_graph.shard
     memory = map_memory(plan, extent)
-    other = state_bytes(job, plan) + memory.batch_bytes * backend.threads
+    other = state_bytes(job, plan, extent) + memory.batch_bytes * backend.threads
     other += NODE_BYTES * len(shard.labels)
     if shard.targets is not None:
         other += 2 * shard.targets.nbytes  # all, and the training nodes'
@@ -78,10 +79,16 @@ def footprint(job: Job, plan: Plan, local_graph: LocalGraph, backend: Backend) -
     return max(moments, key=lambda moment: moment.total)
 
 
-def state_bytes(job: Job, plan: Plan) -> int:
+def state_bytes(job: Job, plan: Plan, extent: Extent) -> int:
     """Host memory for the weights, best weights and moments, and all copies of them."""
-    copies = (2 + job.optimizer.slots) * STATE_COPIES + OTHER_COPIES + (job.schedule.passes > 1)
-    return 4 * plan.parameters.size * copies
+    layout, slots = plan.parameters.of_worker(extent.count), job.optimizer.slots
+    tables = sum(op.rows * op.width for op in layout.parameters.values() if op.nodes)
+    copies = (2 + slots) * STATE_COPIES + OTHER_COPIES + (job.schedule.passes > 1)
+    # Tables travel an array at a time. A lone worker may be the client, which holds two backups.
+    table_copies = copies + slots if plan.request.workers == 1 else copies - (2 + slots)
+    if not plan.trains:  # to be scored, they are also set up as the best weights, with moments
+        table_copies = PREDICTING_COPIES + (2 + slots) * plan.request.evaluate
+    return 4 * ((layout.size - tables) * copies + tables * table_copies)
 
 
 def unmapped_feature_bytes(shard: Shard) -> int:

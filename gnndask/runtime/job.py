@@ -142,7 +142,8 @@ class Job:
 class State(NamedTuple):
     """The weights and progress of a run between rounds, the same on every worker.
 
-    The arrays are flat. Once it has diverged, only its best weights mean anything.
+    The arrays are flat. Once it has diverged, only its best weights mean anything. While workers
+    keep its weights to themselves (see `backups.py`), `WEIGHT_FIELDS` are empty.
     """
 
     epoch: int  # how many are done
@@ -162,6 +163,14 @@ class State(NamedTuple):
     @property
     def best_epoch(self) -> int:
         return int(self.best_epochs.max())
+
+    @property
+    def has_weights(self) -> bool:
+        return self.weights.size > 0
+
+    def without_weights(self) -> "State":
+        none = np.empty(0, np.float32)
+        return self._replace(weights=none, moments=none, best_weights=none)
 
     @classmethod
     def unweighted(cls, job: Job) -> "State":

@@ -30,14 +30,17 @@ class LocalGraph:
     def __init__(
         self, plan: Plan, shard: Shard, hops: np.ndarray, partitioning: Partitioning, worker: int
     ) -> None:
-        self.shard, self.worker = shard, worker
+        self.shard, self.worker, self.bounds = shard, worker, partitioning.bounds
         self.partitions = partitioning.partitions_of(worker)
         self._hops, self._partitioning = hops, partitioning
         self._edge_sets, self._routes = plan.edge_sets, plan.routes
         self.members: dict[Nodes, np.ndarray] = {}  # counted from the worker's or its group's first
         self.cuts: dict[Nodes, tuple[int, ...]] = {}
         cuts = np.array(partitioning.cuts_of(worker))
-        for rows in {buffer.rows for buffer in plan.buffers} | {ALL_NODES}:
+        for rows in {buffer.rows for buffer in plan.buffers} | {
+            ALL_NODES,
+            *plan.parameters.node_sets,
+        }:
             if isinstance(rows, GroupNodes):  # no partition owns them, so each gets as many
                 nodes = slice(*partitioning.nodes_of(worker, rows.group))
                 members = self.members[rows] = _members(rows, hops[nodes], None)

@@ -107,7 +107,7 @@ class MemoryBudget:
         if fitted := budget.fit(plan, budget.Budget(self.free, need, extent, rates)):
             return fitted
         least = min(plain, need(budget.tightest(plan)))
-        raise self._refusal(least, state_bytes(job, plan), backend.reserved_bytes(0))
+        raise self._refusal(least, state_bytes(job, plan, extent(plan)), backend.reserved_bytes(0))
 
     def divided(self, parts: Sequence[Part], backend: Backend) -> list["MemoryBudget"]:
         """A budget for each of the plans that a worker holds at once.
@@ -126,7 +126,10 @@ class MemoryBudget:
             for most, (job, plan, need) in zip(plain, needs, strict=True)
         ]
         if sum(least) > free:
-            weights = sum(state_bytes(job, plan) for job, plan, _ in parts)
+            weights = sum(
+                state_bytes(job, plan, _measures(job, graph, backend)[0](plan))
+                for job, plan, graph in parts
+            )
             raise self._refusal(sum(least) - again, weights, backend.reserved_bytes(0))
         kept = (free - sum(least)) / (sum(plain) - sum(least))
         shares = (low + int(kept * (high - low)) for low, high in zip(least, plain, strict=True))

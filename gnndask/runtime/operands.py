@@ -68,6 +68,11 @@ class StepOperands:
         index = self._space.index(self._step.output.rows, self._step.inputs[0].rows)
         return None if index is None else Rows(index)
 
+    def index_from(self, start: int) -> Rows:
+        count = self._space.extent.count
+        rows, among = count(self._step.output.rows), count(self._step.inputs[0].rows)
+        return Rows(self._space.index_from(start, rows, among))
+
     def node_array(self, name: str) -> Rows:
         return Rows(self._space.node_array(name, self._step.output.rows))
 

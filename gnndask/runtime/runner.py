@@ -10,9 +10,11 @@ import numpy as np
 from gnndask.graph.graph import Graph
 from gnndask.graph.partition import Partitioning, in_same_shares
 from gnndask.graph.shard import Shard
+from gnndask.runtime.backups import Backups
 from gnndask.runtime.exchange import LocalExchange
 from gnndask.runtime.job import Job, State
 from gnndask.runtime.records import Record, combine
+from gnndask.runtime.sharding import Sharding
 from gnndask.runtime.worker_state import WorkerGraph, WorkerState
 
 Result = TypeVar("Result")
@@ -29,6 +31,7 @@ class LoadedJob(NamedTuple):
     graph: Graph
     hops: np.ndarray
     validation: tuple[Graph, np.ndarray] | None = None  # another graph to evaluate on, and its hops
+    origins: np.ndarray | None = None  # of that graph's nodes; see `WorkerState`
 
     def graphs(self, partitioning: Partitioning) -> list[tuple[Graph, np.ndarray, Partitioning]]:
         """Each graph that the workers hold, with its hops and its cuts."""
@@ -44,6 +47,7 @@ class Runner(Protocol):
 
     workers: int
     partitioning: Partitioning  # once loaded
+    sharding: Sharding  # likewise
     round_seconds: float  # how long a round should be
 
     @property
@@ -58,7 +62,10 @@ class Runner(Protocol):
     def recut(self, partitioning: Partitioning) -> None:
         """Load the same job with other cuts. They hold until the number of workers changes."""
 
-    def run_round(self, state: State, epochs: int) -> tuple[State, list[Record]]: ...
+    def run_round(
+        self, state: State, epochs: int, back_up: bool = True
+    ) -> tuple[State, list[Record]]:
+        """Unless `back_up`, the state may lack its weights, and is then only for the next round."""
 
     def call(self, function: Callable[..., Result], arguments: Arguments) -> list[Result]:
         """`function(worker_state, exchange, *arguments(start, stop))` on all workers at once.
@@ -91,22 +98,36 @@ class LocalRunner:
 
     def load(self, loaded_job: LoadedJob, partitioning: Partitioning) -> None:
         self._loaded_job = loaded_job
+        self.sharding = Sharding(loaded_job.job.network, loaded_job.graph)
+        self._backups = Backups(self.sharding)
         self.recut(partitioning)
 
     def recut(self, partitioning: Partitioning) -> None:
         job = self._loaded_job.job
         vars(self).pop("_worker_state", None)  # two may not fit
+        self._backups.forget_workers()
         first, *others = (
             WorkerGraph(Shard.cut(graph, cuts, 0, job.split), hops, cuts)
             for graph, hops, cuts in self._loaded_job.graphs(partitioning)
         )
         backend = job.open_backend(usable_cores())
-        self._worker_state = WorkerState(job, *first, 0, backend, None, *others)
+        self._worker_state = WorkerState(
+            job, *first, 0, backend, None, next(iter(others), None), self._loaded_job.origins
+        )
         self.partitioning = partitioning
         if fallbacks := self._worker_state.set_up():
             log.info("To fit in its memory, the run %s.", fallbacks)
 
-    def run_round(self, state: State, epochs: int) -> tuple[State, list[Record]]:
+    @property
+    def bounds(self) -> Sequence[int]:
+        return self.partitioning.bounds
+
+    def run_round(
+        self, state: State, epochs: int, back_up: bool = True
+    ) -> tuple[State, list[Record]]:
+        return self._backups.run_round(self, state, epochs, back_up)
+
+    def train(self, state: State, epochs: int) -> tuple[State, list[Record]]:
         state, reports = self._worker_state.trainer.run_round(state, epochs, LocalExchange())
         metric = self._loaded_job.job.schedule.metric
         return state, [combine([report], ["0"], metric) for report in reports]

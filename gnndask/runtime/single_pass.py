@@ -1,11 +1,13 @@
 """Single passes on a worker, for `Runner.call`.
 
 Each function is given all that it depends on, so any of them may be the first after a recovery.
-What is the same on every worker comes back from the first alone.
+What is the same on every worker comes back from the first alone. Flat arrays are a worker's
+part of the whole; see `sharding.py`.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -16,7 +18,8 @@ from gnndask.plan.plan import Phase
 from gnndask.plan.program import Result
 from gnndask.runtime.exchange import Exchange
 from gnndask.runtime.executor import Executor
-from gnndask.runtime.job import State
+from gnndask.runtime.job import WEIGHT_FIELDS, State
+from gnndask.runtime.runner import Runner
 from gnndask.runtime.worker_state import WorkerState
 
 # The number of the forward pass whose values a worker's buffers still hold.
@@ -54,7 +57,7 @@ def backward_partition(
         updater.collect()
         updater.sum_over_workers(exchange)
         updater.move_running_statistics()
-        if exchange.worker:
+        if _is_as_on_first(worker, exchange):
             return None, None, features
         return backend.read(updater.gradient), backend.read(updater.weights), features
 
@@ -69,13 +72,23 @@ def predict_partition(
         return {name: executor.output(name) for name in executor.plan.request.outputs}
 
 
-def score_partition(worker: WorkerState, exchange: Exchange, state: State) -> State | None:
-    """The state with the scores of its best weights."""
-    with _using(worker, exchange, state.best_weights) as executor:
+def score_partition(
+    worker: WorkerState, exchange: Exchange, state: State, best_weights: np.ndarray
+) -> State | None:
+    """The state with the scores of these weights."""
+    with _using(worker, exchange, best_weights) as executor:
         evaluator = worker.trainer.evaluator
-        _write(executor.backend, evaluator.best_weights, state.best_weights)
+        _write(executor.backend, evaluator.best_weights, best_weights)
         state = evaluator.count_confusion(evaluator.score_ensemble(state, exchange), exchange)
     return None if exchange.worker else state
+
+
+def score_best(runner: Runner, state: State) -> State:
+    """The state with the scores of its best weights."""
+    bare, cut = state.without_weights(), partial(runner.sharding.cut, state.best_weights)
+    scored = runner.call(score_partition, lambda *nodes: (bare, cut(*nodes)))[0]
+    assert scored is not None
+    return scored._replace(**{name: getattr(state, name) for name in WEIGHT_FIELDS})
 
 
 def differentiate_partition(
@@ -86,7 +99,13 @@ def differentiate_partition(
     with _using(worker, exchange, weights) as executor:
         losses, _ = worker.trainer.compute_gradient(0, exchange)
         gradient = worker.trainer.updater.gradient
-        return losses.sum(axis=0), None if exchange.worker else executor.backend.read(gradient)
+        same = _is_as_on_first(worker, exchange)
+        return losses.sum(axis=0), None if same else executor.backend.read(gradient)
+
+
+def _is_as_on_first(worker: WorkerState, exchange: Exchange) -> bool:
+    """Whether this worker's flat arrays are only copies of the first worker's."""
+    return exchange.worker > 0 and not worker.executor.plan.parameters.node_sets
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -9,10 +10,11 @@ from gnndask.backends.dropout import pass_salt
 from gnndask.graph.graph import TRAIN
 from gnndask.plan.plan import Phase
 from gnndask.runtime.evaluator import Evaluator
-from gnndask.runtime.exchange import Exchange
+from gnndask.runtime.exchange import Exchange, all_reduce
 from gnndask.runtime.executor import Executor
-from gnndask.runtime.job import Job, Report, State
+from gnndask.runtime.job import WEIGHT_FIELDS, Job, Report, State
 from gnndask.runtime.readings import EpochSums
+from gnndask.runtime.relay import Relay
 from gnndask.runtime.scores import LOSS
 from gnndask.runtime.updater import Updater
 
@@ -30,14 +32,27 @@ class Trainer:
         executor: Executor,
         held_bytes: Callable[[], int] = int,
         validation: Executor | None = None,
+        relay: Relay | None = None,
     ) -> None:
         """`held_bytes` gives the memory to report. `validation` evaluates on another graph."""
         self._held_bytes = held_bytes
         self.job, self.executor, self.backend = job, executor, executor.backend
         self.updater = Updater(job.optimizer, executor, job.schedule.passes)
-        self.evaluator = Evaluator(job, validation or executor)
+        self.evaluator = Evaluator(job, validation or executor, relay)
         self._all_members = np.ones(len(job.network.members), bool)
         self._shared_is_fresh = False  # whether evaluation has left what training shares with it
+        arrays = self.updater.weights, self.updater.moments, self.evaluator.best_weights
+        self._arrays = dict(zip(WEIGHT_FIELDS, arrays, strict=True))
+
+    def write(self, name: str, host: np.ndarray) -> None:
+        """Set the array that has this name among a state's `WEIGHT_FIELDS`."""
+        if name == "weights":  # workers must agree, and none knows if another's rows have changed
+            known = self._shared_is_fresh and not self.executor.plan.parameters.node_sets
+            self._shared_is_fresh = known and np.array_equal(self.read(name), host)
+        self.backend.write(self._arrays[name], host.astype(self.backend.dtype, copy=False))
+
+    def read(self, name: str) -> np.ndarray:
+        return self.backend.read(self._arrays[name])
 
     def run_round(
         self, state: State, epochs: int, exchange: Exchange
@@ -47,25 +62,20 @@ class Trainer:
         The result depends on the state alone. Two things are kept from earlier rounds, only to save
         work: the constants, and the stages that the last evaluation shares with the next training
         pass, which are used if the weights are still the same.
+
+        A state without weights goes on from those that are here, and gives one without.
         """
-        backend, updater, evaluator = self.backend, self.updater, self.evaluator
+        evaluator, carried = self.evaluator, WEIGHT_FIELDS if state.has_weights else ()
         reports: list[Report] = []
-        with backend.active():
-            self._shared_is_fresh &= np.array_equal(backend.read(updater.weights), state.weights)
-            for array, host in (
-                (updater.weights, state.weights),
-                (updater.moments, state.moments),
-                (evaluator.best_weights, state.best_weights),
-            ):
-                backend.write(array, host.astype(backend.dtype, copy=False))
+        with self.backend.active():
+            for name in carried:
+                self.write(name, getattr(state, name))
             self.executor.run(Phase.CONSTANTS, exchange)
             evaluator.compute_constants(exchange)
             self.executor.meter.take()
             while len(reports) < epochs and not state.ending:
                 state, report = self._epoch(state, exchange)
                 reports += [report] if report else []
-            weights, moments = backend.read(updater.weights), backend.read(updater.moments)
-            state = state._replace(weights=weights, moments=moments)
 
             if state.ending == "epochs" and np.isnan(state.best_scores).all():
                 if self._last_weights_are_sound(state, exchange):
@@ -78,9 +88,9 @@ class Trainer:
                 state = evaluator.score_ensemble(state, exchange)
                 self._shared_is_fresh = False
             state = evaluator.count_confusion(state, exchange)
-            best = backend.read(evaluator.best_weights)
+            arrays: dict[str, Any] = {name: self.read(name) for name in carried}
         held = self._held_bytes()
-        return state._replace(best_weights=best), [r._replace(memory_bytes=held) for r in reports]
+        return state._replace(**arrays), [r._replace(memory_bytes=held) for r in reports]
 
     def compute_gradient(self, epochs_done: int, exchange: Exchange) -> tuple[np.ndarray, float]:
         """Compute the whole graph's gradient, summed over the passes, into `updater.gradient`.
@@ -115,12 +125,13 @@ class Trainer:
 
     def _last_weights_are_sound(self, state: State, exchange: Exchange) -> bool:
         """Whether the last weights give a finite loss. Runs a pass if none was evaluated."""
-        if not np.isfinite(state.weights).all():
+        weights = self.read("weights")
+        if all_reduce(exchange, np.array([not np.isfinite(weights).all()], np.int64))[0].any():
             return False
         if self.job.schedule.evaluates(state.epoch):
             return True
         _, loss = self.compute_gradient(state.epoch, exchange)
-        self.backend.write(self.updater.weights, state.weights)  # the running statistics
+        self.backend.write(self.updater.weights, weights)  # the running statistics
         return bool(np.isfinite(loss))
 
     def _epoch(self, before: State, exchange: Exchange) -> tuple[State, Report | None]:
@@ -136,7 +147,7 @@ class Trainer:
         if unchosen:  # no validation score yet, so the last finite weights are the best
             before = self.evaluator.save_best(before, self._all_members)._replace(**UNSCORED)
         self.updater.move_running_statistics()
-        self.updater.step(epoch, schedule.lr_factor(epoch))
+        self.updater.step(epoch, schedule.lr_factor(epoch), exchange)
         state = before._replace(epoch=epoch, ending="epochs" if epoch >= schedule.epochs else None)
 
         evaluation, eval_seconds = None, 0.0

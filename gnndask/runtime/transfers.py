@@ -81,7 +81,7 @@ class WholeRows(Transfer):
                 if index is None:
                     backend.aggregate(edges, source[slab : slab + 1], out, copy, rows.start)
                 else:
-                    _copy_rows(backend, source[slab], out, copy, index[rows])
+                    copy_rows(backend, source[slab], out, copy, index[rows])
 
         self._fills = [backend.record(partial(fill, _span(each.sent))) for each in self._pieces]
         for number, piece in enumerate(self._pieces):
@@ -184,7 +184,7 @@ class Slices(Transfer):
             }
             if me in outgoing:
                 (source,), (target,) = outgoing.pop(me), incoming.pop(me)
-                keep = partial(_copy_rows, self._backend, source, target, copy)
+                keep = partial(copy_rows, self._backend, source, target, copy)
                 self._copies[number] = self._backend.record(keep)
             self._address(number, outgoing, incoming)
 
@@ -206,7 +206,7 @@ def fetch_input_rows(space: Workspace, exchange: Exchange) -> None:
             messages.wait()
 
 
-def _copy_rows(
+def copy_rows(
     backend: Backend, source: Array, out: Array, empty: Epilogue, index: Array | None = None
 ) -> None:
     """out = source[index], shared among the backend's threads."""

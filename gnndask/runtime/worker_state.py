@@ -14,6 +14,7 @@ from gnndask.runtime.footprint import footprint, unmapped_feature_bytes
 from gnndask.runtime.job import Job
 from gnndask.runtime.local_graph import LocalGraph
 from gnndask.runtime.memory_budget import MemoryBudget, Part, fallbacks
+from gnndask.runtime.relay import Relay
 from gnndask.runtime.trainer import Trainer
 from gnndask.runtime.workspace import Workspace
 
@@ -44,13 +45,15 @@ class WorkerState:
         backend: Backend,
         memory_limit: int | None = None,
         validation: WorkerGraph | None = None,
+        origins: np.ndarray | None = None,
     ) -> None:
         """`memory_limit` is what this process may hold in all, if less than the machine has.
 
-        `validation` is the graph to evaluate on, if the job has another for that.
+        `validation` is the graph to evaluate on, if the job has another for that. For a model with
+        learned rows, `origins` has each of its nodes' number in the training graph, or −1.
         """
         self._job, self._backend, self._memory_limit = job, backend, memory_limit
-        self._worker, self._workers = worker, partitioning.workers
+        self._worker, self._workers, self._origins = worker, partitioning.workers, origins
         given = filter(None, [WorkerGraph(shard, hops, partitioning), validation])
         self._graphs = [
             graph._replace(shard=graph.shard.normalized()) if job.normalize_features else graph
@@ -89,7 +92,8 @@ class WorkerState:
         with backend.active():
             for part, budget in zip(parts, self._budget.divided(parts, backend), strict=True):
                 first = next(iter(self._executors), None)
-                plan, weights = budget.fit(*part, backend), first.space.weights if first else None
+                weights = first.space.weights if first and self._origins is None else None
+                plan = budget.fit(*part, backend)
                 space = Workspace(plan, part.local_graph, backend, open_offload, weights)
                 self._executors.append(Executor(part.job, space, first))
         self.executor = self._executors[0]
@@ -102,4 +106,7 @@ class WorkerState:
             each = ((one.plan, one.space.local_graph) for one in self._executors)
             held = partial(int, sum(footprint(job, *pair, backend).total for pair in each))
         with backend.active():
-            return Trainer(job, self.executor, held, *self._executors[1:])
+            validation, relay = next(iter(self._executors[1:]), None), None
+            if validation and self._origins is not None:
+                relay = Relay(self.executor.space, validation.space, self._origins)
+            return Trainer(job, self.executor, held, validation, relay)

@@ -47,8 +47,9 @@ class Workspace:
         self._scratch = [backend.allocate(self.memory.batch_bytes) for _ in range(backend.threads)]
         self._made: dict[Hashable, Any] = {}
         self.halo_keys: dict[Route, list[Array]] = {}  # sent and received; see `halo_input_rows`
-        self.weights = self.zeros((plan.parameters.size,)) if weights is None else weights
-        self.gradient = self.zeros((plan.parameters.trained_size * plan.trains,))
+        self.parameters = plan.parameters.of_worker(self.extent.count)
+        self.weights = self.zeros((self.parameters.size,)) if weights is None else weights
+        self.gradient = self.zeros((self.parameters.trained_size * plan.trains,))
 
     def bind(self, launch: Launch, rows: Rows) -> BatchCall:
         """Make a launch into a call for each batch of `rows`."""
@@ -62,9 +63,9 @@ class Workspace:
 
     def array(self, buffer: Buffer, thread: int = 0) -> Array:
         if isinstance(buffer.op, ops.Parameter):
-            return self.plan.parameters.view(self.weights, buffer.op.name)
+            return self.parameters.view(self.weights, buffer.op.name)
         if name := self.plan.gradients.get(buffer):
-            return self.plan.parameters.view(self.gradient, name)
+            return self.parameters.view(self.gradient, name)
         shape, dtype = shape_of(buffer, self.plan, self.extent), dtype_of(buffer, self.backend)
         if buffer.storage == "given":
             return self._upload(buffer.op, shape, dtype, lambda: self._given(buffer, shape))
@@ -86,6 +87,12 @@ class Workspace:
         return self._upload(
             (rows, among), shape, np.int32, lambda: self.local_graph.positions(rows, among)
         )
+
+    def index_from(self, start: int, rows: int, among: int) -> Array:
+        """So many numbers from `start` on, on the device, with −1 for those outside `among`."""
+        index = np.arange(start, start + rows)
+        index[(index < 0) | (index >= among)] = -1
+        return self._upload(("index", start, rows, among), (rows,), np.int32, lambda: index)
 
     def node_array(self, name: str, rows: Rows) -> Array:
         """Some nodes' rows of one of the shard's arrays."""

@@ -41,7 +41,7 @@ class Balancer:
         self._moves, self._refused = 0, False
         self._age = 0  # of the cuts, in epochs
 
-    def consider(self, records: Sequence[Record]) -> None:
+    def consider(self, records: Sequence[Record], may_move: bool = True) -> None:
         """Take in a round's records, and move the cuts if that pays."""
         runner = self._runner
         if runner.workers == 1 or self._refused or not records:
@@ -54,7 +54,7 @@ class Balancer:
         wanted = min(FEWEST_EPOCHS << max(0, self._moves - 1), MOST_EPOCHS)
         wanted = max(wanted, min(2 * self._age // 3, MOST_CREDIT))
         self._epochs = [*self._epochs, *records][-max(wanted, len(records)) :]
-        if len(self._epochs) < wanted:
+        if len(self._epochs) < wanted or not may_move:
             return
         cut, entries = runner.partitioning, [record["partitions"] for record in self._epochs]
         seconds = np.array([[entry["compute_seconds"] for entry in each] for each in entries])

@@ -44,7 +44,7 @@ def make_job(model: Model, graph: Graph, settings: Settings) -> tuple[Job, np.nd
     seen, graph = graph.for_training, graph.for_validation
     _check_split(graph, settings)
     objective.warn_of_rounded_targets(graph, settings)
-    network = make_network(model, graph, settings)
+    network = make_network(model, seen, settings)
     hops = hops_to_training(seen, settings.split)
     evaluate, metric = settings.eval_every > 0, objective.metric(graph, settings)
     ranked = ("logits", "pooled") if settings.members > 1 else ("logits",)
@@ -80,11 +80,15 @@ def make_job(model: Model, graph: Graph, settings: Settings) -> tuple[Job, np.nd
 
 
 def make_network(model: Model, graph: Graph, settings: Settings) -> Network:
+    counts = [graph.nodes]
+    if graph.types is not None:
+        counts = np.bincount(graph.types[:], minlength=len(graph.node_types)).tolist()
     network = Network.trace(
         model,
         graph.features.shape[1],
         len(graph.class_names),
         node_types=graph.node_types,
+        node_counts=counts,
         member_columns=_member_columns(graph, settings),
         frozen=settings.freeze,
         rescaled=TASKS[graph.task].continuous,

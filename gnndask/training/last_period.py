@@ -1,6 +1,7 @@
 """The test score of a split by time, which needs the whole graph and so comes after training."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +11,9 @@ from gnndask.plan.request import GraphFacts
 from gnndask.runtime.job import Job, State
 from gnndask.runtime.runner import Runner
 from gnndask.runtime.scores import TOTAL
-from gnndask.runtime.single_pass import score_partition
+from gnndask.runtime.single_pass import score_best
+from gnndask.training.learned_rows import on_graph
+from gnndask.training.recording.outcome import best_model
 from gnndask.training.runners import load_job
 from gnndask.training.settings import Placement
 
@@ -30,9 +33,12 @@ def with_test_scores(
     """Score the best weights on the whole graph, which takes the earlier graphs' place."""
     log.info("Scoring the test period on the whole graph.")
     hops = hops_to_training(graph, job.split)
-    load_job(runner, job.evaluating(GraphFacts.of(graph, job.split, hops)), graph, hops, placement)
-    whole = runner.call(score_partition, lambda *_: (state,))[0]
-    assert whole is not None
+    model = on_graph(best_model(job, graph, state, None), graph, quiet=True)
+    job = replace(job.evaluating(GraphFacts.of(graph, job.split, hops)), network=model.network)
+    load_job(runner, job, graph, hops, placement)
+    whole = score_best(
+        runner, state._replace(best_weights=runner.sharding.layout.flatten(model.weights))
+    )
     return state._replace(
         best_tally=np.concatenate([state.best_tally[:TEST], whole.best_tally[TEST:]]),
         best_roc_aucs=np.concatenate([state.best_roc_aucs[:TEST], whole.best_roc_aucs[TEST:]]),

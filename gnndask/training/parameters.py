@@ -9,6 +9,8 @@ import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
+from gnndask.graph.node_ids import UNKNOWN, NodeIds
+from gnndask.graph.raw import counted
 from gnndask.nn.network import TARGET_MEAN, TARGET_SCALE, Network
 from gnndask.nn.ops import Features, Parameter
 from gnndask.nn.optimizers import OPTIMIZERS, Group, Optimizer
@@ -18,6 +20,7 @@ from gnndask.options import flag, no_such
 from gnndask.runs.folder import MODEL
 from gnndask.runs.model_file import TrainedModel, read_model
 from gnndask.training import objective
+from gnndask.training.learned_rows import rows_at
 from gnndask.training.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -63,6 +66,7 @@ def saved(network: Network, graph: Graph, settings: Settings) -> dict[str, np.nd
         weights = weights | {TARGET_MEAN: weights[TARGET_MEAN] + moved}
     if model.class_names != graph.class_names or not _has_similar_units(weights, units):
         anew = {TARGET_MEAN, TARGET_SCALE}
+    weights = weights | _tables_by_id(model, network, graph, path)
     for op in network.parameters:
         array = weights.get(op.name, weights.get(op.own_name))
         if array is not None and array.shape == (op.rows, op.width) and op.name not in anew:
@@ -95,6 +99,26 @@ def saved(network: Network, graph: Graph, settings: Settings) -> dict[str, np.nd
             path,
         )
     return found
+
+
+def _tables_by_id(
+    model: TrainedModel, network: Network, graph: Graph, path: Path
+) -> dict[str, np.ndarray]:
+    """The saved tables that the network has too, with the rows of this graph's nodes."""
+    if model.nodes is None:
+        return {}
+    nodes, saved_tables = NodeIds.of(graph), {op.name: op for op in model.network.tables}
+    found, unseen, tables = model.nodes.find(nodes), np.zeros(graph.nodes, bool), {}
+    for op in network.tables:
+        if table := saved_tables.get(op.name, saved_tables.get(op.own_name)):
+            rows = nodes.rows_of(op.node_type)
+            tables[table.name] = rows_at(model, table, found[rows])
+            unseen[rows] |= (found[rows] == UNKNOWN) & (table.width == op.width)
+    if count := int(unseen.sum()):
+        log.warning(
+            "%s has no learned row for %s. Those start at zero.", path, counted(count, "node")
+        )
+    return tables
 
 
 def _origin(model: TrainedModel) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,9 @@ from gnndask.runs.prediction_parts import PartWriter, whole_folder, write_partit
 from gnndask.runs.predictions import Predictions, refuse_overflow
 from gnndask.runtime.job import Job
 from gnndask.runtime.runner import Arguments
+from gnndask.runtime.sharding import Sharding
 from gnndask.runtime.single_pass import predict_partition
+from gnndask.training.learned_rows import on_graph
 from gnndask.training.runners import load_job, open_runner
 from gnndask.training.settings import Placement, Settings
 
@@ -94,14 +97,18 @@ class Predictor:
         self, embeddings: bool, function: Callable[..., Any], arguments: Arguments
     ) -> Iterator[list[Any]]:
         """Run each pass on a runner of its own, and give what `function` returns on each worker."""
-        model = self.model
+        model = on_graph(self.model, self.graph)
         weights = ParameterLayout(model.network.parameters).flatten(model.weights)
+
+        def given(sharding: Sharding, *nodes: int) -> tuple[Any, ...]:
+            return sharding.cut(weights, *nodes), *arguments(*nodes)
+
         for request, hops, split in self._passes(embeddings):
             normalize = model.normalize_features
             job = Job(model.network, request, split=split, normalize_features=normalize)
             with open_runner(self.placement, self.client) as runner:
                 load_job(runner, job, self.graph, hops, self.placement)
-                results = runner.call(function, lambda *nodes: (weights, *arguments(*nodes)))
+                results = runner.call(function, partial(given, runner.sharding))
             del runner  # and its buffers, before the results are put in order
             yield results
         check_unchanged(self.graph)

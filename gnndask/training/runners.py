@@ -10,6 +10,7 @@ import numpy as np
 from gnndask.backends import host_memory
 from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
+from gnndask.graph.node_ids import numbers_in
 from gnndask.graph.partition import partition
 from gnndask.graph.reach import hops_to_training
 from gnndask.runtime.job import Job
@@ -86,9 +87,11 @@ def placed(job: Job, runner: Runner, placement: Placement) -> Job:
 
 def load_job(runner: Runner, job: Job, graph: Graph, hops: np.ndarray, placement: Placement) -> Job:
     """Hand a job to the workers. Of a split by time, one that trains gets the earlier graphs."""
-    job, validation = placed(job, runner, placement), None
+    job, validation, origins = placed(job, runner, placement), None, None
     if job.validation:
         validation = graph.for_validation, hops_to_training(graph.for_validation, job.split)
+        if job.network.tables:
+            origins = numbers_in(graph.for_training, graph.for_validation)
     graph = graph.for_training if job.trains else graph
     if not isinstance(runner, LocalRunner):
         job, workers = job.with_cut_sizes(graph, hops), runner.workers
@@ -101,5 +104,5 @@ def load_job(runner: Runner, job: Job, graph: Graph, hops: np.ndarray, placement
                 workers,
             )
     cuts = partition(graph, placement.partitions or runner.workers, runner.workers)
-    runner.load(LoadedJob(job, graph, hops, validation), cuts)
+    runner.load(LoadedJob(job, graph, hops, validation, origins), cuts)
     return job

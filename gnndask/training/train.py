@@ -69,14 +69,15 @@ def run_job(setup: Setup, client: object | None, on_epoch: Callable[[Record], No
                 )
             check_signals()
             with recorder.recording(job, runner):
-                for state, records in rounds(runner, recorder.state, recorder.pause_after):
+                pace = recorder.pause_after, recorder.checkpoint_is_due
+                for state, records in rounds(runner, recorder.state, *pace):
                     recorder.record(state, records)
                     if on_epoch:
                         for record in records:
                             on_epoch(record)
                     check_signals()
                     if balancer and not state.ending:
-                        balancer.consider(records)
+                        balancer.consider(records, may_move=state.has_weights)
                 if awaits_test(graph, recorder.state):
                     recorder.scored(with_test_scores(runner, job, graph, placement, recorder.state))
     if recorder.state.ending == "diverged":
@@ -89,18 +90,20 @@ def run_job(setup: Setup, client: object | None, on_epoch: Callable[[Record], No
 
 
 def rounds(
-    runner: Runner, state: State, pause_after: int | None
+    runner: Runner, state: State, pause_after: int | None, needs_weights: Callable[[], bool] = bool
 ) -> Iterator[tuple[State, list[Record]]]:
     """Yield each round's state and records. A round is one epoch, or many short ones.
 
-    One of them ends with the epoch `pause_after`.
+    One of them ends with the epoch `pause_after`. That state has its weights, as have the last
+    and those of rounds that start while `needs_weights()`.
     """
     epochs = 1
     while not state.ending:
         if pause_after is not None and state.epoch < pause_after:
             epochs = min(epochs, pause_after - state.epoch)
         started = time.perf_counter()
-        state, records = runner.run_round(state, epochs)
+        back_up = state.epoch + epochs == pause_after or needs_weights()
+        state, records = runner.run_round(state, epochs, back_up)
         fitting = int(epochs * runner.round_seconds / (time.perf_counter() - started))
         epochs = max(1, min(fitting, MOST_EPOCHS))
         yield state, records

@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 
+import gnndask as gd
 from gnndask.graph.graph import SPLITS
 from tests.cluster import probes
 from tests.cluster.outcomes import assert_undisturbed
@@ -40,3 +41,12 @@ def test_a_killed_worker(cluster, epoch, tmp_path):
     assert_undisturbed(tmp_path, alone.history)
     assert_same_scores(run, alone)
     assert run.summary["recoveries"] == 1
+
+
+def test_learned_rows_reach_their_workers_in_the_later_graphs(cluster):
+    edges, nodes = TABLES
+    kinds = nodes.assign(kind=["a", "b", "b"] * 200)
+    graph, model = timed_graph(edges, kinds, type_column="kind"), gd.GCN([8], node_embedding=5)
+    with cluster.with_worker("c"):
+        run = gd.train(model, graph, epochs=4, device="cpu", client=cluster.client)
+    assert_same_scores(run, gd.train(model, graph, epochs=4, device="cpu"))

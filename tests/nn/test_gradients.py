@@ -37,6 +37,10 @@ LAYERS = {
     "averaged attention with dropout": lambda x: nn.attend(x, 2, dropout=0.3, average=True),
     "two layers of attention": lambda x: nn.attend(nn.attend(x, 4, slope=0) + x),
     "a network for each type": lambda x: nn.by_type(x, lambda rows, _: nn.linear(rows, 3)),
+    "learned rows": lambda x: nn.aggregate(nn.node_embedding(2) * nn.linear(x, 2), "gcn"),
+    "learned rows of one type": lambda x: nn.by_type(
+        x, lambda rows, kind: nn.dropout(nn.node_embedding(4), 0.3) if kind == "1" else rows
+    ),
     "concatenate": lambda x: nn.concatenate(nn.aggregate(nn.tanh(x)), x / 2, nn.linear(x, 1), x),
     "leaky relu": lambda x: nn.leaky_relu(x, 0.2),
     "layer norm": nn.layer_norm,

@@ -54,6 +54,8 @@ def forward(network, arrays, weights, seed=0, passes=None):
                 value = _attend(arrays, entry, x, *others[:2], seed, passes)
             case "parameter":
                 value = weights[entry["name"]].astype(np.float64)
+                if (kind := entry.get("nodes", {}).get("type")) is not None:
+                    value = np.eye(len(types))[:, types == kind] @ value
             case "filled":
                 value = np.full((entry["rows"], entry["width"]), entry["constant"])
             case "add":
@@ -92,7 +94,7 @@ def forward(network, arrays, weights, seed=0, passes=None):
 def _type_of(data, place):
     while "rows" not in data[place] and data[place]["inputs"]:
         place = data[place]["inputs"][0]
-    return data[place].get("rows", {"type": None})["type"]
+    return data[place].get("nodes", data[place].get("rows", {"type": None}))["type"]
 
 
 def _attend(arrays, entry, z, s, t, seed, passes):

@@ -112,3 +112,18 @@ def test_the_plan_counts_both_graphs_and_the_report_shows_the_test_score(tmp_pat
     assert gnndask("train", store, "--epochs=3", "--out", tmp_path / "run").returncode == 0
     accuracy = gd.load_run(tmp_path / "run").summary["test"]["accuracy"]
     assert f"{100 * accuracy:.1f}" in (tmp_path / "run" / "report.html").read_text()
+
+
+LEARNED = gd.GCN([8], node_embedding=4, norm="batch")
+
+
+@pytest.mark.parametrize("options", [{}, {"members": 2}, {"freeze": "node_embedding"}])
+def test_later_nodes_have_zeros_for_learned_rows(graph, options, device):
+    run = gd.train(LEARNED, graph, epochs=3, lr=0.05, device=device, **options)
+    tables = [each for name, each in run.weights.items() if name.endswith("node_embedding")]
+    assert {len(each) for each in tables} == {np.sum(NODES.day < VAL_FROM)}
+    truth = NODES.set_index("id").label
+    for split, seen in enumerate((graph.for_validation, graph.for_validation, graph)):
+        found, rows = run.predict(seen), seen.input_rows[seen.splits[:, 0] == split]
+        wanted = metrics.log_loss(truth[found["id"][rows]], found.probabilities[rows])
+        assert run.summary[SPLITS[split]]["loss"] == pytest.approx(wanted, 1e-5)

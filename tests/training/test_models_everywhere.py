@@ -35,6 +35,11 @@ CASES = {
         TYPED,
         {"members": 3, "metric": "loss", "lr_schedule": "step", "lr_decay_every": 2},
     ),
+    "learned rows": (
+        gd.GraphSAGE([6], node_embedding=5, input_dropout=0.2, norm="batch"),
+        TYPED,
+        {"members": 2, "clip": 0.1, "accumulate": 2, "freeze": "node_embedding.1"},
+    ),
 }
 
 

@@ -26,7 +26,10 @@ class Features(Leaf, saved_as="features"):
 
 
 class Parameter(Leaf, saved_as="parameter"):
-    """A learned matrix. It starts uniform in centre ± spread, or normal with that deviation."""
+    """A learned matrix. It starts uniform in centre ± spread, or normal with that deviation.
+
+    With `nodes` it is a *table*: a row for each of them, which only that node's worker holds.
+    """
 
     name: str
     rows: int
@@ -36,6 +39,15 @@ class Parameter(Leaf, saved_as="parameter"):
     trained: bool = True  # else it is frozen, or a statistic
     normal: bool = False
     member: int | None = None  # of an ensemble; its name then starts with `member_prefix`
+    nodes: Nodes | None = None
+
+    def shape(self, *inputs: Value) -> Shape:
+        return Shape(self.nodes or self.rows, self.width)
+
+    @property
+    def node_type(self) -> int | None:
+        """The one type whose nodes a table has, if it is not of all nodes."""
+        return self.nodes.type if self.nodes else None
 
     @property
     def title(self) -> str:
@@ -47,7 +59,7 @@ class Parameter(Leaf, saved_as="parameter"):
         return self.name.removeprefix(member_prefix(self.member))
 
     def accepts(self, *inputs: Value) -> bool:
-        return not inputs and self.rows > 0
+        return not inputs and self.rows >= (self.nodes is None)
 
 
 def member_prefix(member: int | None) -> str:

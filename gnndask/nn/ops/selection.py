@@ -30,6 +30,25 @@ class Take(Op, saved_as="take"):
         return [Take(result.inputs[0].nodes)(gradient)]
 
 
+class WeightRows(Op):
+    """weight[start : start + rows], with zeros for the rows beyond either end of it."""
+
+    start: int
+    rows: int
+
+    def shape(self, *inputs: Value) -> Shape:
+        return Shape(self.rows, inputs[0].width)
+
+    def gradient(self, result: Value, gradient: Value) -> list[Value]:
+        rows = result.inputs[0].rows
+        assert isinstance(rows, int)
+        return [WeightRows(-self.start, rows)(gradient)]
+
+    def launches(self, step: Operands) -> list[Launch]:
+        rows, index = step.inputs[0].array, step.index_from(self.start)
+        return [Launch("map", (rows, step.output, step.epilogue(empty=True), step.start, index))]
+
+
 class Columns(Op):
     """x[:, start:stop]."""
 

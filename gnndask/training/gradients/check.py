@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -93,10 +94,11 @@ def check(
             layout = ParameterLayout(job.network.parameters)
 
             def run(weights: Named) -> tuple[np.ndarray, Named]:
-                flat = layout.flatten(weights)
-                losses, (gradient, *_) = zip(
-                    *runner.call(differentiate_partition, lambda *_: (flat,)), strict=True
+                cut = partial(runner.sharding.cut, layout.flatten(weights))
+                losses, parts = zip(
+                    *runner.call(differentiate_partition, lambda *own: (cut(*own),)), strict=True
                 )
+                gradient = runner.sharding.join(parts, runner.partitioning.bounds)
                 return np.sum(losses, axis=0) / request.graph.training_nodes, layout.named(gradient)
 
             return run

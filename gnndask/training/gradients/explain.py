@@ -1,5 +1,6 @@
 """Which neighbours and features move one prediction: gradient times input."""
 
+from collections import defaultdict
 from numbers import Integral
 from typing import Any
 
@@ -28,16 +29,21 @@ def explain(
     if not (isinstance(top, Integral) and int(top) >= 1):
         raise InputError(f"--top is a whole number, at least 1, not {top!r}.")
     column = None if output is None else find_output(model, output, "--output")
-    task, probe = TASKS[model.task], Probe(model, graph, find_nodes(graph, [node]))
+    tables, task = model.network.tables, TASKS[model.task]
+    probe = Probe(model, graph, find_nodes(graph, [node]), [op.name for op in tables])
     with probe.running(placement, client) as (logits,):
         logits = logits.astype(np.float64)
         means = task.outputs(logits).mean(axis=0)
         if column is None:
             column = 0 if task.continuous else int(means.argmax())
-        by_inputs, _ = probe.backward(0, _gradient(logits, column, task))
+        by_inputs, by_tables = probe.backward(0, _gradient(logits, column, task))
     effects = by_inputs * probe.inputs()[0]
 
     names = graph.feature_names or tuple(map(str, range(effects.shape[1])))
+    learned: dict[str, Any] = defaultdict(float)  # a table counts as one more feature
+    for op in tables:
+        learned[op.own_name] += (by_tables[op.name] * probe.weights()[op.name]).sum(axis=1)
+    effects, names = np.column_stack([effects, *learned.values()]), (*names, *learned)
     ids, own = probe.ids.tolist(), probe.hops.argmin()
     by_node, by_feature = (effects.sum(axis=axis, dtype=np.float64) for axis in (1, 0))
     return {

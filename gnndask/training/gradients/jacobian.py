@@ -28,7 +28,7 @@ class Jacobian:
     logits: np.ndarray  # what was differentiated; for a regression, the predicted values
     neighbours: np.ndarray  # the ids of all nodes that can matter, in the input's order
     features: np.ndarray | None  # […, neighbours, features]
-    weights: dict[str, np.ndarray]  # […, the parameter's rows, its columns]
+    weights: dict[str, np.ndarray]  # […, the parameter's rows or neighbours, its columns]
 
 
 def jacobian(
@@ -61,6 +61,7 @@ def jacobian(
     graph = run._graph_for(graph)
     chosen = find_nodes(graph, _listed(nodes, "nodes"))
     probe = Probe(model, graph, chosen, list(shapes))
+    shapes = {name: array.shape for name, array in probe.weights().items() if name in shapes}
 
     members, classes = len(model.network.members), model.network.classes
     passes = (len(chosen), members, len(columns))
@@ -98,11 +99,11 @@ def _listed(given: Any, argument: str) -> list[Any]:
     return items
 
 
-def _shapes(network: Network, patterns: list[str]) -> dict[str, tuple[int, int]]:
+def _shapes(network: Network, patterns: list[str]) -> dict[str, tuple[int, ...]]:
     """The shapes of the parameters that the patterns name: frozen ones too, but no statistics."""
     norms = (value for value in in_order([network.logits]) if isinstance(value.op, ops.BatchNorm))
     running = {source.op for norm in norms for source in norm.inputs[3:]}
-    shapes: dict[str, tuple[int, int]] = {}
+    shapes: dict[str, tuple[int, ...]] = {}
     for pattern in patterns:
         found = {
             op.name: (op.rows, op.width)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy.sparse import issparse
 from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
 from gnndask.graph.neighbourhood import hops_to, subgraph, take
+from gnndask.graph.node_ids import UNKNOWN, NodeIds
 from gnndask.graph.reach import FAR, LARGEST_SUBSET, subset_sizes
 from gnndask.graph.shifts import unshifted
 from gnndask.graph.store import check_unchanged
@@ -25,6 +27,7 @@ from gnndask.runs.model_file import TrainedModel
 from gnndask.runtime import single_pass
 from gnndask.runtime.job import Job
 from gnndask.runtime.runner import Runner
+from gnndask.training.learned_rows import on_graph
 from gnndask.training.runners import load_job, open_runner
 from gnndask.training.settings import Placement
 
@@ -71,7 +74,14 @@ class Probe:
         self.ids: np.ndarray = rows.astype(np.int64) if graph.ids is None else take(graph.ids, rows)
         self.hops = hops[order]
         # Workers read a whole graph from its store, which beats being sent nearly all of it.
-        if len(reached) <= LARGEST_SUBSET * graph.nodes:
+        is_part = len(reached) <= LARGEST_SUBSET * graph.nodes
+        model = on_graph(model, graph, reached if is_part else None)
+        self._tables: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+        for op in model.network.tables:
+            places = NodeIds.of(graph).places_in(op.node_type)[rows]
+            own = np.flatnonzero(places != UNKNOWN)
+            self._tables[op.name] = own, np.arange(len(own)) if is_part else places[own]
+        if is_part:
             graph = subgraph(graph, reached, hops == depth)
             nodes, reached = np.searchsorted(reached, nodes), np.arange(len(reached))
         self._graph, self._neighbours = graph, reached[order]
@@ -95,7 +105,8 @@ class Probe:
         with open_runner(placement, client) as runner:
             self._runner: Runner = runner
             load_job(runner, self._job, self._graph, self._hops, placement)
-            parts = runner.call(single_pass.forward_partition, lambda *_: (self._weights, 0))
+            cut = self._cut = partial(runner.sharding.cut, self._weights)
+            parts = runner.call(single_pass.forward_partition, lambda *own: (cut(*own), 0))
             logits = np.concatenate(parts)[self._chosen]
             if not np.isfinite(logits).all():
                 raise InputError(
@@ -107,17 +118,30 @@ class Probe:
 
     def backward(self, node: int, gradient: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """From the gradient of one chosen node's logits, as [members, outputs]: those of the
-        neighbours' `inputs`, and of the parameters."""
+        neighbours' `inputs`, and of the parameters. A table's has a row for each neighbour."""
         handed = np.zeros((len(self._seeded), *gradient.shape), np.float32)
         handed[self._chosen[node]] = gradient
 
         def arguments(*nodes: int) -> tuple[Any, ...]:
-            return self._weights, 0, handed[slice(*np.searchsorted(self._seeded, nodes))]
+            return self._cut(*nodes), 0, handed[slice(*np.searchsorted(self._seeded, nodes))]
 
         parts = self._runner.call(single_pass.backward_partition, arguments)
         features = np.concatenate([part for *_, part in parts if part is not None])
-        assert parts[0][0] is not None
-        return features[self._neighbours], self._layout.named(parts[0][0])
+        bounds = self._runner.partitioning.bounds
+        flat = self._runner.sharding.join([part for part, *_ in parts], bounds)
+        return features[self._neighbours], self._named(flat)
+
+    def weights(self) -> dict[str, np.ndarray]:
+        """The parameters, in the shapes of their gradients."""
+        return self._named(self._weights)
+
+    def _named(self, flat: np.ndarray) -> dict[str, np.ndarray]:
+        named = self._layout.named(flat)
+        for name in named.keys() & self._tables:
+            table, (neighbours, rows) = named[name], self._tables[name]
+            named[name] = np.zeros((len(self.ids), table.shape[1]), table.dtype)
+            named[name][neighbours] = table[rows]
+        return named
 
     def inputs(self) -> tuple[np.ndarray, np.ndarray]:
         """The neighbours' features as the model sees them, and what each row was divided by."""

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -215,12 +216,13 @@ class Steps:
         Each training pass has new dropout. Evaluation has none, and uses running statistics.
         """
         runner, weights, number = self._open_runner(), self._weights._flat.copy(), self._passes
+        cut = partial(runner.sharding.cut, weights)
         if training:
-            parts = runner.call(single_pass.forward_partition, lambda *_: (weights, number))
+            parts = runner.call(single_pass.forward_partition, lambda *own: (cut(*own), number))
             self._passes, self._forward_weights = number + 1, weights
             self._statistics_are_due = True
         else:
-            outputs = runner.call(single_pass.predict_partition, lambda *_: (weights,))
+            outputs = runner.call(single_pass.predict_partition, lambda *own: (cut(*own),))
             parts = [each["logits"] for each in outputs]
         logits = self._in_input_order(parts).reshape(self._shape)
         return unshifted(logits, self._modelled.target_shifts)
@@ -231,11 +233,15 @@ class Steps:
         if weights is None:
             raise InputError("backward needs a training pass since the last step: call forward().")
         handed = self._checked(gradient).reshape(self._graph.nodes, -1, self._shape[-1])
-        (added, moved, _), *_ = runner.call(
+        cut, rows = partial(runner.sharding.cut, weights), self._input_rows
+        results = runner.call(
             single_pass.backward_partition,
-            lambda start, stop: (weights, number, handed[self._input_rows[start:stop]]),
+            lambda start, stop: (cut(start, stop), number, handed[rows[start:stop]]),
         )
-        assert added is not None and moved is not None
+        added, moved = (
+            runner.sharding.join([each[at] for each in results], runner.partitioning.bounds)
+            for at in (0, 1)
+        )
         self._gradients._flat = self._gradients._flat + added
         if self._statistics_are_due:
             np.copyto(self._weights._flat, moved, where=moved != weights)
@@ -280,7 +286,7 @@ class Steps:
             ending="epochs",
         )
         if job.request.evaluate:
-            state = runner.call(single_pass.score_partition, lambda *_: (state,))[0] or state
+            state = single_pass.score_best(runner, state)
         settings = self._settings | {"model": None, "epochs": epoch}  # no command repeats this run
         recoveries = self._events.count("recovered")
         summary = summarise(job, self._modelled, state, [], settings, runner.workers, recoveries)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gnndask.graph.graph import SPLITS, Graph
+from gnndask.graph.node_ids import NodeIds
 from gnndask.graph.store import is_store, is_url
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.runs.folder import RUN_VERSION
@@ -46,6 +47,7 @@ def best_model(job: Job, graph: Graph, state: State, kind: str | None) -> Traine
         job.normalize_features,
         graph.task,
         graph.target_shifts,
+        nodes=NodeIds.of(graph.for_training) if job.network.tables else None,
     )
 
 

@@ -19,7 +19,7 @@ from gnndask.runs.signals import signals_deferred
 from gnndask.runtime.job import Job, State
 from gnndask.runtime.records import Record
 from gnndask.runtime.runner import Runner
-from gnndask.runtime.single_pass import score_partition
+from gnndask.runtime.single_pass import score_best
 from gnndask.training.recording.monitors import Monitors
 from gnndask.training.recording.outcome import best_model, describe_weights, summarise
 from gnndask.training.recording.resuming import (
@@ -53,9 +53,11 @@ class Recorder:
             self._checkpoint = continued(saved, self._checkpoint, job.schedule.epochs, folder.path)
             self.history.extend(folder.read_metrics(self.state.epoch))
             self._resumed = True
+        self._epoch = self.state.epoch  # the last that was recorded
 
     @property
     def state(self) -> State:
+        """The last state that came with its weights."""
         return self._checkpoint.state
 
     def ended_before(self) -> bool:
@@ -107,7 +109,7 @@ class Recorder:
             return
         if kind == "worker-lost":  # a store that is cut short ends the workers that read it
             check_unchanged(self._graph)
-        event = {"time": time.time(), "epoch": self.state.epoch, "kind": kind, "message": message}
+        event = {"time": time.time(), "epoch": self._epoch, "kind": kind, "message": message}
         with signals_deferred():
             if kind == "recovered":
                 self._checkpoint = self._checkpoint._replace(
@@ -126,18 +128,22 @@ class Recorder:
         with signals_deferred():
             if self._folder:
                 self._folder.append(records)
-            before_last = self.state if self.state.epoch == self.pause_after else None
-            self._checkpoint = self._checkpoint._replace(state=state, before_last=before_last)
+            self._epoch = state.epoch
+            if state.has_weights:
+                before_last = self.state if self.state.epoch == self.pause_after else None
+                self._checkpoint = self._checkpoint._replace(state=state, before_last=before_last)
             self.history.extend(records)
             self._monitors.epochs(records)
-            due = time.monotonic() - self._saved_at >= self._settings["checkpoint_every"]
-            if due and not state.ending:
+            if self.checkpoint_is_due() and state.has_weights and not state.ending:
                 self._save("running")
 
     def scored(self, state: State) -> None:
         """Take the last state again, with more scores."""
         check_unchanged(self._graph)
         self._checkpoint = self._checkpoint._replace(state=state)
+
+    def checkpoint_is_due(self) -> bool:
+        return time.monotonic() - self._saved_at >= self._settings["checkpoint_every"]
 
     def kept(self) -> str:
         """A sentence on the saved weights, with a leading space; empty without a folder."""
@@ -195,7 +201,7 @@ class Recorder:
             if error:  # it may have left a pass half done, whose frames hold the worker's memory
                 traceback.clear_frames(error.__traceback__)
                 runner.recut(runner.partitioning)
-            scored = runner.call(score_partition, lambda *_: (state,))[0]
+            scored = score_best(runner, state)
             with signals_deferred():
                 self._save("stopped", scored)
         except Exception as failure:
