@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import wraps
 from typing import Any, Literal
 
@@ -36,6 +36,7 @@ class Stack(Options, Model):
     init: Literal["glorot", "he", "normal", "uniform", "zeros"] | None = option(
         None, "Model", "How linear maps start; by default, as in PyG."
     )
+    _: KW_ONLY  # so that each model's own options keep their places
     node_embedding: int | None = option(
         None,
         "Model",

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from gnndask import from_arrays, nn
+from gnndask.nn import ops
 from gnndask.nn.value import Op
 from gnndask.plan.request import ALL_REWRITES, Rewrite, Scheme
 from tests.harness import Runner, assert_close, make_job, moved_weights
@@ -41,6 +42,7 @@ LAYERS = {
     "learned rows of one type": lambda x: nn.by_type(
         x, lambda rows, kind: nn.dropout(nn.node_embedding(4), 0.3) if kind == "1" else rows
     ),
+    "concatenate the features": lambda x: nn.concatenate(x, ops.Features(6)()),
     "concatenate": lambda x: nn.concatenate(nn.aggregate(nn.tanh(x)), x / 2, nn.linear(x, 1), x),
     "leaky relu": lambda x: nn.leaky_relu(x, 0.2),
     "layer norm": nn.layer_norm,

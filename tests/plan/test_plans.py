@@ -50,6 +50,14 @@ def activations(plan):
     )
 
 
+@pytest.mark.parametrize("kind", [gd.GCN, gd.GraphSAGE])
+@pytest.mark.parametrize("hidden", [16, 256])
+def test_features_beside_learned_rows_stay_sparse(kind, hidden):
+    plan = plan_of(kind([hidden], node_embedding=8, input_dropout=0.1), sparse=True)
+    assert steps(plan, ops.FeatureMatMul)
+    assert not any(isinstance(buffer.op, ops.Features | ops.Join) for buffer in plan.buffers)
+
+
 def test_identities_and_repeats_are_gone():
     def plain(x, classes):
         return nn.linear(nn.relu(nn.linear(x, 8, name="first")), classes)

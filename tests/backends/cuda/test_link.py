@@ -13,6 +13,7 @@ import pytest
 import gnndask as gd
 from gnndask.backends.cuda import link, nccl
 from gnndask.backends.cuda.backend import CudaBackend
+from gnndask.nn.optimizers import Adam
 from gnndask.runtime.communicator import AllToAll
 from gnndask.runtime.job import Job
 from gnndask.runtime.memory_budget import DoesNotFit
@@ -157,6 +158,13 @@ def test_any_scheme_trains_to_the_bits_that_it_has_through_the_host(seed, ranks,
     _, graph = graph_of(seed, degree=1 + seed % 4)
     job = make_job(model, graph, 2, device="cuda", scheme=schemes[seed % len(schemes)])
     assert_the_same_bits_over_both(job, graph, 4, ranks, monkeypatch)
+
+
+def test_so_do_learned_rows_whose_gradient_is_clipped(ranks, monkeypatch):
+    _, graph = graph_of(1)
+    model, optimizer = gd.GCN([4], node_embedding=3), Adam(0.01, clip=0.01)
+    job = make_job(model, graph, 2, optimizer, device="cuda")
+    assert_the_same_bits_over_both(job, graph, 3, ranks, monkeypatch)
 
 
 def test_so_does_a_run_that_offloads(ranks, monkeypatch):

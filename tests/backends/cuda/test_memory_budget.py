@@ -29,6 +29,7 @@ CASES = {
     "gat": (gd.GAT([32], heads=2, attention_dropout=0.2), {}, {}),
     "sparse": (gd.GCN([32], dropout=0.5), {"sparse": True}, {}),
     "ensemble": (gd.GraphSAGE([32, 32]), {}, {"members": 2}),
+    "learned rows": (gd.GCN([32, 32], node_embedding=8), {}, {}),
 }
 
 
