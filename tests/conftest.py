@@ -1,4 +1,5 @@
 import gc
+import logging
 import os
 from pathlib import Path
 
@@ -18,6 +19,8 @@ QUIET_WAITING = {
 def pytest_configure():
     os.environ.update(QUIET_WAITING | os.environ)
     gc.set_threshold(50_000)  # thousands of plans are made and dropped
+    # Most tests train briefly or on noise, and look for other warnings than that.
+    logging.getLogger("gnndask.training.scoring.verdict").setLevel(logging.ERROR)
 
 
 @pytest.fixture(scope="session")

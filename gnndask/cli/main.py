@@ -15,7 +15,18 @@ from gnndask.errors import InputError, TrainingError
 from gnndask.version import __version__
 
 # A command is the function NAME in the module cli/NAME.py. --help lists these first, in order.
-ORDER = ("train", "submit", "prepare", "info", "plan", "check", "predict", "explain", "report")
+ORDER = (
+    "train",
+    "submit",
+    "prepare",
+    "info",
+    "plan",
+    "check",
+    "predict",
+    "evaluate",
+    "explain",
+    "report",
+)
 TAKE_A_GRAPH = ("train", "submit", "info", "plan", "check")
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)

@@ -1,46 +1,33 @@
 """`gnndask predict`."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
 from gnndask.cli.flags import with_flags
 from gnndask.cli.info import printable
+from gnndask.cli.other_graph import OtherGraph, PredictionPlacement, Threshold, with_other_graph
 from gnndask.cli.progress import showing_messages
-from gnndask.cli.table_flags import (
-    DropUnknown,
-    Edges,
-    Nodes,
-    Source,
-    Target,
-    TypeColumn,
-    Weight,
-    table_option,
-)
 from gnndask.errors import InputError
-from gnndask.options import flag, option
 from gnndask.training.settings import Placement
 
 
-@dataclass(frozen=True)
-class PredictionPlacement(Placement):
-    """A placement whose precision defaults to that of training."""
-
-    precision: Literal["float32", "tf32", "bfloat16"] = option(
-        None, "Place", "By default, as in training."
-    )
-
-
 @with_flags(PredictionPlacement)
+@with_other_graph
 def predict(
     run: Annotated[Path, typer.Argument(help="A run folder.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The .csv or .parquet file to write.")],
-    data: Annotated[
-        str | None, typer.Argument(help="Another graph; by default, the one that was trained on.")
+    graph: OtherGraph,
+    ids: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Only these nodes: an id to a line, or a table's ids."),
     ] = None,
+    node: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Only this node. It may be repeated.")
+    ] = None,
+    threshold: Threshold = None,
     embeddings: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write the last hidden layer.")
     ] = None,
@@ -48,64 +35,33 @@ def predict(
         bool,
         typer.Option("--parts", help="Have the workers write folders of Parquet parts, not files."),
     ] = False,
-    undirected: Annotated[
-        bool,
-        typer.Option(
-            "--undirected", help="Add the reverse of every edge, even if training did not."
-        ),
-    ] = False,
-    edges: Edges = None,
-    nodes: Nodes = None,
-    id: Annotated[
-        str | None, table_option("The nodes' ids. By default, columns are named as in training.")
-    ] = None,
-    type_column: TypeColumn = None,
-    source: Source = None,
-    target: Target = None,
-    weight: Weight = None,
-    drop_unknown_edges: DropUnknown = False,
     **placement: Any,
 ) -> None:
     """Write each node's predicted class, labels or values."""
-    tables = [table for table in (edges, nodes) if table is not None]
-    if len(tables) == 1 or (tables and data is not None):
-        raise InputError("For another graph, give either DATA, or both --edges and --nodes.")
-    columns: dict[str, Any] = {"id": id, "source": source, "target": target, "weight": weight}
-    columns["type_column"] = type_column
-    columns = {name: column for name, column in columns.items() if column is not None}
-    columns |= {"drop_unknown_edges": True} if drop_unknown_edges else {}
-    if (given := [*columns, *["undirected"] * undirected]) and data is None and not tables:
-        raise InputError(f"{flag(given[0])} is for another graph: DATA, or --edges and --nodes.")
+    if sum(map(bool, (ids, node, parts))) > 1:
+        raise InputError("Give at most one of --ids, --node and --parts, which is for all nodes.")
     Placement(**placement)
 
-    from gnndask.graph.build import build_graph
-    from gnndask.preparing.tables import from_tables
-    from gnndask.readers.load import load, read_raw
-    from gnndask.readers.tables.roles import TableOptions
+    from gnndask.readers.tables.id_list import read_id_list
     from gnndask.training.predict import check_part_folders
     from gnndask.training.run import load_run
 
     if parts:
         check_part_folders(out, embeddings)
     else:
-        _check_outputs(out, embeddings, tables)
+        _check_outputs(out, embeddings, graph.tables + [str(ids)] * bool(ids))
     trained = load_run(run)
-    recipe, graph = trained.feature_recipe, None
-    if tables:
-        graph = from_tables(edges, nodes, **columns, undirected=undirected, recipe=recipe)
-    elif data is not None and columns:
-        raw = read_raw(data, TableOptions(**columns), recipe)
-        graph = build_graph(raw, undirected=undirected, recipe=recipe)
-    elif data is not None:
-        graph = load(data, undirected=undirected, recipe=recipe)
+    recipe, options = trained.feature_recipe, placement | {"threshold": threshold}
     with showing_messages():
+        chosen = read_id_list(ids, graph.id or recipe.get("roles", {}).get("id")) if ids else node
+        other = graph.read(recipe)
         if parts:
-            rows = trained.predict_parts(out, graph, embeddings=embeddings, **placement).rows
+            rows = trained.predict_parts(out, other, embeddings=embeddings, **options).rows
         else:
-            predictions = trained.predict(graph, embeddings=embeddings is not None, **placement)
+            predictions = trained.predict(other, embeddings=bool(embeddings), ids=chosen, **options)
             predictions.write(out)
             rows = len(predictions["id"])
-        print(f"Wrote {rows:,} predictions to {printable(str(out))}")
+        print(f"Wrote {rows:,} prediction{'s' * (rows != 1)} to {printable(str(out))}")
         if embeddings is not None:
             if not parts:
                 predictions.write_embeddings(embeddings)

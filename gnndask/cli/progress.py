@@ -3,15 +3,16 @@
 import logging
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from statistics import fmean
 from typing import Any
 
 from gnndask.cli.info import printable
 from gnndask.nn.metrics import METRICS
 from gnndask.runs.report.time_left import TimeLeft
-from gnndask.runs.report.units import number
+from gnndask.runs.report.units import number, threshold_span
 
 LINE_SECONDS = 5.0  # plain lines come at least this often, and at every tenth of the run
 
@@ -42,16 +43,32 @@ def showing_messages() -> Iterator[None]:
             logger.setLevel(logging.NOTSET)
 
 
-def scores_text(record: Record, splits: tuple[str, ...]) -> str:
+def scores_text(record: Record, splits: tuple[str, ...], chosen: str = "") -> str:
+    """The usual scores of some splits, and the `chosen` one."""
     parts, ranked = [], [metric.key for metric in METRICS.values() if metric.of_ranking]
+    errors = dict.fromkeys(["rmse", "r2", *{chosen} - {"accuracy", "f1", *ranked}])
     for split in splits:
         if split in record:
             scores = record[split]
             shown = [f"accuracy {scores['accuracy']:.1%}"] if "accuracy" in scores else []
             shown += [f"{key} {scores[key]:.4f}" for key in ("f1", *ranked) if key in scores]
-            shown += [f"{key} {number(scores[key])}" for key in ("rmse", "r2") if key in scores]
+            shown += [f"{key} {number(scores[key])}" for key in errors if key in scores]
             parts.append(" ".join([split, *shown]))
     return "  ".join(parts)
+
+
+def threshold_text(scores: Record, splits: Sequence[str]) -> str:
+    """The threshold of a summary or an evaluation, with the precision and recall that it gives."""
+    names, span = scores["classes"], threshold_span(scores)
+    parts, outputs = [f"Threshold {span}, and the labels' mean:"], [*range(len(names))]
+    if (positive := scores.get("positive")) is not None:
+        parts, outputs = [f"Threshold {span} for {positive!r}:"], [names.index(positive)]
+    for split in filter(scores.get("per_class", {}).__contains__, splits):
+        rows = [scores["per_class"][split][at] for at in outputs]
+        rows = [row for row in rows if row["total"]] or rows
+        means = (f"{key} {fmean(row[key] for row in rows):.4f}" for key in ("precision", "recall"))
+        parts.append(" " * (len(parts) > 1) + " ".join([split, *means]))
+    return " ".join(parts).removesuffix(":")
 
 
 @contextmanager

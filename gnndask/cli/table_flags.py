@@ -1,4 +1,4 @@
-"""The flags for reading tables that `prepare` and `predict` share."""
+"""The flags for reading tables that `prepare`, `predict` and `evaluate` share."""
 
 from typing import Annotated, Any
 

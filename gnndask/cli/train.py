@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 
 from gnndask.cli.flags import TRAIN_OPTIONS, Data, split_model, with_flags
 from gnndask.cli.info import printable
-from gnndask.cli.progress import scores_text, showing_epochs, showing_messages
+from gnndask.cli.progress import scores_text, showing_epochs, showing_messages, threshold_text
 from gnndask.errors import InputError
 from gnndask.training.settings import Settings
 
@@ -25,8 +26,8 @@ def run_training(data: str, options: dict[str, Any], client: object | None = Non
     model, options = split_model(options)
     Settings.among(options)  # a mistake is named before the slow imports
 
-    from gnndask.training.setting_up import with_own_epochs
-    from gnndask.training.train import train
+    from gnndask.training.setting_up import set_up, with_own_epochs
+    from gnndask.training.train import run_job
 
     settings = Settings.among(with_own_epochs(options))
     saved_before = _time_saved(settings.out)
@@ -35,18 +36,26 @@ def run_training(data: str, options: dict[str, Any], client: object | None = Non
         showing_messages(),
         showing_epochs(settings.epochs) as on_epoch,
     ):
-        run = train(model, data, client=client, on_epoch=on_epoch, **options | {"out": out})
+        run = run_job(set_up(model, data, options | {"out": out}), client, on_epoch)
     summary = run.summary
     if summary["ending"] == "patience":
         waited = summary["epochs"] - summary["best_epoch"]
         print(f"Stopped after epoch {summary['epochs']}: no better score in the last {waited}.")
-    if scores := scores_text(summary, ("val", "test")):
+    held_out = ("val", "test")
+    if scores := scores_text(summary, held_out, summary["metric"]):
         best = (
             "Members at their best"
             if "members" in summary
             else f"Best epoch {summary['best_epoch']}"
         )
         print(f"{best}: {scores}")
+        if trivial := scores_text(summary.get("trivial", {}), held_out, summary["metric"]):
+            print(f"{'Trivial:':{len(best) + 1}} {trivial}")
+    if "threshold" in summary:
+        print(printable(threshold_text(summary, held_out)))
+    if warning := summary.get("warning"):
+        sys.stdout.flush()
+        print(f"Warning: {printable(warning)}", file=sys.stderr)
     if _time_saved(run.path) != saved_before:
         print(f"Wrote {printable(str(run.path))}")
 

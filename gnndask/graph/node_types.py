@@ -14,9 +14,13 @@ from gnndask.graph.features import copied_matrix, most_nonzero_if_sparse
 from gnndask.graph.kinds import NodeType
 from gnndask.graph.limits import check_limit, check_memory
 from gnndask.graph.raw import RawGraph, listed
-from gnndask.graph.recipe import Recipe, check_same_features, recipe_part, recipe_types
-
-CONSTANT_NAME = "constant"
+from gnndask.graph.recipe import (
+    CONSTANT_NAME,
+    Recipe,
+    check_same_features,
+    recipe_part,
+    recipe_types,
+)
 
 
 class Block(NamedTuple):

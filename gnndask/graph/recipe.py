@@ -30,8 +30,9 @@ A column's record has its `name`, and one of: nothing more (a number or a truth 
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict
+from itertools import accumulate
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
@@ -44,6 +45,7 @@ from gnndask.validation import Finite, are_distinct, checked, require
 
 Recipe = dict[str, Any]
 Record = dict[str, Any]
+CONSTANT_NAME = "constant"
 _SINCE_3 = {"others", "cycles", "marked", "quantiles"}
 EDGE_KEYS = ("relations", "reverse_relations", "edge_features")
 _KINDS = {"given": "an array", "degrees": "node degrees", "columns": "a table's columns"}
@@ -204,6 +206,29 @@ def record_names(record: Record) -> list[str]:
     names = [f"{name}[{item}]" for item in range(record.get("length", 0))] or [name]
     names += [f"{name}: {f}({cycle})" for cycle in record.get("cycles", ()) for f in ("sin", "cos")]
     return names + [f"{name} is missing"] * record.get("marked", False)
+
+
+def placed_records(recipe: Recipe) -> Iterator[tuple[int, Record]]:
+    """Each column's record, with the number of its first feature."""
+    records = recipe.get("columns", ())
+    return zip(accumulate(map(record_width, records), initial=0), records, strict=False)
+
+
+def numbers_of(recipe: Recipe) -> Iterator[tuple[int, tuple[Record, int]]]:
+    """Each feature that holds a number or a date, with its record and item. Lists come last."""
+    if recipe["kind"] != "columns":
+        yield from ((at, ({}, 0)) for at in range(recipe["width"]))
+    for start, record in sorted(placed_records(recipe), key=lambda each: "length" in each[1]):
+        if "categories" not in record:
+            yield from ((start + item, (record, item)) for item in range(record.get("length", 1)))
+
+
+def feature_names(recipe: Recipe) -> list[str] | None:
+    """The names of the features, unless they were given as an array."""
+    if recipe["kind"] != "columns":
+        return list(DEGREE_FEATURE_NAMES) if recipe["kind"] == "degrees" else None
+    names = [name for record in recipe["columns"] for name in record_names(record)]
+    return names + [CONSTANT_NAME] * recipe.get("constant", False)
 
 
 def check_same_features(found: Recipe, wanted: Recipe, origin: str) -> None:

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,18 +12,21 @@ from msgspec import Meta
 from safetensors import safe_open
 
 from gnndask.errors import InputError
+from gnndask.graph.drift import FeatureRange
 from gnndask.graph.kinds import TaskName
 from gnndask.graph.node_ids import NodeIds
-from gnndask.graph.recipe import check_feature_recipe, recipe_types
+from gnndask.graph.recipe import check_feature_recipe, feature_names, recipe_types
 from gnndask.graph.shifts import check_target_shifts
 from gnndask.graph.texts import Texts
 from gnndask.nn.network import Network
+from gnndask.nn.tasks import TASKS
 from gnndask.runs import model_checks as checks
 from gnndask.runs.files import Guard, refusing_damage, unguarded, whole_file
 from gnndask.runs.tensors import write_tensors
 from gnndask.validation import are_distinct, checked, require
 
-# A model has the first version that can hold it: 2 has `target_shifts`, and 3 learned rows.
+# A model has the first version that can hold it: 2 has `target_shifts`, 3 learned rows or
+# `thresholds`.
 MODEL_VERSIONS = (1, 2, 3)
 _TYPES, _IDS, _OFFSETS = "graph/types", "graph/ids", "graph/id_offsets"  # tensors of version 3
 
@@ -39,6 +43,14 @@ class TrainedModel:
     task: TaskName = "classes"
     target_shifts: tuple[float, ...] = ()  # to add to the network's outputs; see graph/shifts.py
     nodes: NodeIds | None = None  # of the training graph, if the model has learned rows
+    # The probability from which the positive class, or each label, is predicted; by its name.
+    thresholds: dict[str, float] = field(default_factory=dict)
+    feature_ranges: tuple[FeatureRange, ...] = ()  # in training
+    given_names: tuple[str, ...] = ()  # of features that came as an array, if they had any
+
+    @property
+    def feature_names(self) -> Sequence[str] | None:
+        return feature_names(self.feature_recipe) or self.given_names or None
 
 
 _DESCRIBED = {  # the fields that are saved as JSON, and their types
@@ -49,6 +61,11 @@ _DESCRIBED = {  # the fields that are saved as JSON, and their types
     "normalize_features": bool,
     "task": TaskName,
 }
+_OPTIONAL = {  # those that are saved unless they are empty
+    "thresholds": dict[str, Annotated[float, Meta(ge=0, le=1)]],
+    "feature_ranges": tuple[FeatureRange, ...],
+    "given_names": tuple[str, ...],
+}
 
 
 def write_model(model: TrainedModel, path: Path, guard: Guard = unguarded) -> None:
@@ -56,6 +73,9 @@ def write_model(model: TrainedModel, path: Path, guard: Guard = unguarded) -> No
     description |= {name: getattr(model, name) for name in _DESCRIBED}
     if model.target_shifts:
         description |= {"version": 2, "target_shifts": model.target_shifts}
+    description |= {name: value for name in _OPTIONAL if (value := getattr(model, name))}
+    if model.thresholds:
+        description["version"] = 3
     tensors = model.weights
     if model.nodes is not None:
         description["version"], tensors = 3, tensors | _node_tensors(model.nodes)
@@ -101,6 +121,8 @@ def _read_parts(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
 
 def _checked_model(description: dict[str, Any], weights: dict[str, np.ndarray]) -> TrainedModel:
     read = {name: checked(description[name], kind, name) for name, kind in _DESCRIBED.items()}
+    for name in _OPTIONAL.keys() & description.keys():
+        read[name] = checked(description[name], _OPTIONAL[name], name)
     classes, recipe = read["class_names"], read["feature_recipe"]
     require(are_distinct(classes), "its classes do not have a name each")
     check_feature_recipe(recipe)
@@ -112,7 +134,19 @@ def _checked_model(description: dict[str, Any], weights: dict[str, np.ndarray]) 
     checks.check_weights(network, weights)
     shifts = tuple(description.get("target_shifts", ()))
     check_target_shifts(shifts, read["task"], len(classes))
-    return TrainedModel(network, weights, **read, target_shifts=shifts)
+    model = TrainedModel(network, weights, **read, target_shifts=shifts)
+    _check_optional(model)
+    return model
+
+
+def _check_optional(model: TrainedModel) -> None:
+    task, names, width = TASKS[model.task], model.class_names, model.feature_recipe["width"]
+    counts = (0, 1) if task.exclusive and len(names) == 2 else (0,)
+    counts = counts if task.exclusive or task.continuous else (0, len(names))
+    fitting = len(model.thresholds) in counts and model.thresholds.keys() <= set(names)
+    require(fitting, "its thresholds are not those of its classes")
+    inside = all(0 <= each.feature < width and each.nodes > 0 for each in model.feature_ranges)
+    require(inside and len(model.given_names) in (0, width), "it describes other features")
 
 
 def _node_tensors(nodes: NodeIds) -> dict[str, np.ndarray]:

@@ -38,6 +38,7 @@ class PartWriter:
     class_names: Sequence[str]
     task: TaskName
     target_shifts: tuple[float, ...]
+    thresholds: Mapping[str, float]
     members: int
 
     def write(
@@ -59,7 +60,9 @@ class PartWriter:
             else:
                 refuse_overflow(block, names)
                 logits = unshifted(block, self.target_shifts)
-                found = Predictions(names, self.class_names, logits, None, self.task)
+                found = Predictions(
+                    names, self.class_names, logits, None, self.task, self.thresholds
+                )
                 PREDICTIONS.write(paths[-1], columns | found)
         return paths
 

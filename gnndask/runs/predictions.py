@@ -1,7 +1,7 @@
 """A model's predictions for a graph, in the user's own ids, class names and row order."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +42,7 @@ class Predictions(dict[str, np.ndarray]):
         logits: np.ndarray,
         embeddings: np.ndarray | None,
         task: TaskName = "classes",
+        thresholds: Mapping[str, float] | None = None,
     ) -> None:
         """`logits` and `embeddings` hold the members side by side."""
         self.task, self._task, self.classes = task, TASKS[task], _class_values(class_names)
@@ -52,11 +53,12 @@ class Predictions(dict[str, np.ndarray]):
         self.mean, self.std = _mean_and_spread(self._logits, self._task)
 
         super().__init__(id=ids)
-        if self._task.exclusive:
-            self["prediction"] = self.classes[self.mean.argmax(axis=1)]
-        elif not self._task.continuous:
-            self["prediction"] = _listings(self.mean > 0.5, class_names)
         if not self._task.continuous:
+            decided = decisions(self.mean, self._task, class_names, thresholds)
+            exclusive = self._task.exclusive
+            self["prediction"] = (
+                self.classes[decided] if exclusive else _listings(decided, class_names)
+            )
             self.update(matrix_columns("p_", class_names, self.mean))
         elif len(class_names) == 1:
             self["prediction"] = self.mean[:, 0]
@@ -96,6 +98,22 @@ class Predictions(dict[str, np.ndarray]):
 
     def __repr__(self) -> str:
         return f"<Predictions for {len(self._ids):,} nodes, with the columns {list(self)}>"
+
+
+def decisions(
+    probabilities: np.ndarray,
+    task: Task,
+    names: Sequence[str],
+    thresholds: Mapping[str, float] | None,
+) -> np.ndarray:
+    """Each node's class, or whether it has each label. `thresholds` are as in a model's file."""
+    if not thresholds:
+        return probabilities.argmax(axis=1) if task.exclusive else probabilities > 0.5
+    if not task.exclusive:
+        return probabilities >= [thresholds[name] for name in names]
+    ((name, threshold),) = thresholds.items()
+    positive = names.index(name)
+    return np.where(probabilities[:, positive] >= threshold, positive, 1 - positive)
 
 
 def embedding_columns(embeddings: np.ndarray) -> dict[str, np.ndarray]:

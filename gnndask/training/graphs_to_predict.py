@@ -1,15 +1,20 @@
 """The graph to predict on, with its features made as they were for the model."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from gnndask.errors import InputError
+from gnndask.graph.build import build_graph
+from gnndask.graph.drift import note_on_drift, sample
 from gnndask.graph.graph import Graph
 from gnndask.graph.shifts import without_target_shifts
-from gnndask.readers.load import fit_to_recipe, load
+from gnndask.graph.store import is_store
+from gnndask.readers.load import fit_to_recipe, load, read_raw
 from gnndask.readers.roc import load_roc
+from gnndask.readers.tables.roles import TableOptions
 from gnndask.runs.files import refusing_damage
 from gnndask.runs.model_file import TrainedModel
 from gnndask.training.jobs import open_graph
@@ -68,10 +73,26 @@ def training_graph(model: TrainedModel, trained: TrainingInfo) -> Graph:
     return _of_model_width(graph, model, origin)
 
 
-def new_graph(model: TrainedModel, data: Graph | str | Path) -> Graph:
+def label_options(
+    recipe: dict[str, Any], names: Sequence[str], data: str | Path | None
+) -> dict[str, Any]:
+    """What finds a model's labels in tables. A recipe names their column only if there is one."""
+    tables = data is None or (not is_store(data) and Path(data).expanduser().is_dir())
+    several = "roles" in recipe and "label" not in recipe["roles"]
+    return {"label": tuple(names)} if tables and several else {}
+
+
+def new_graph(model: TrainedModel, data: Graph | str | Path, labelled: bool = False) -> Graph:
+    """Another graph. If it is to be `labelled`, tables are read for the model's task."""
     recipe = model.feature_recipe
     if isinstance(data, str | Path):
-        origin, graph = str(data), load(data, recipe=recipe)
+        origin = str(data)
+        if labelled and not is_store(data):
+            options = label_options(recipe, model.class_names, data)
+            raw = read_raw(data, TableOptions(**options), recipe, model.task)
+            graph = build_graph(raw, recipe=recipe)
+        else:
+            graph = load(data, recipe=recipe)
     else:
         origin, graph = "The graph", open_graph(data, undirected=False)
         try:
@@ -87,7 +108,16 @@ def new_graph(model: TrainedModel, data: Graph | str | Path) -> Graph:
     unweighted = not (graph.weighted or "weight" in graph.feature_recipe.get("roles", {}))
     if weights and unweighted and model.network.uses_edge_weights:
         log.warning("The model learned with the edge weights %r; this graph has none.", weights)
-    return _of_model_width(graph, model, origin)
+    _warn_of_drift(_of_model_width(graph, model, origin), model)
+    return graph
+
+
+def _warn_of_drift(graph: Graph, model: TrainedModel) -> None:
+    if ranges := model.feature_ranges:
+        sampled = sample(graph, [each.feature for each in ranges])
+        names = model.feature_names or [*map(str, range(graph.features.shape[1]))]
+        if note := note_on_drift(ranges, sampled, model.feature_recipe, names):
+            log.warning("%s Check the units and the source; if the change is real, retrain.", note)
 
 
 def _of_model_width(graph: Graph, model: TrainedModel, origin: str) -> Graph:

@@ -19,6 +19,9 @@ from gnndask.plan.request import GraphFacts, Request
 from gnndask.readers.load import fit_to_recipe, load
 from gnndask.runtime.job import Job, Schedule
 from gnndask.training import objective, parameters
+from gnndask.training.scoring import thresholds
+from gnndask.training.scoring.scorer import scorer_of
+from gnndask.training.scoring.threshold_rule import ThresholdRule
 from gnndask.training.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -76,6 +79,9 @@ def make_job(model: Model, graph: Graph, settings: Settings) -> tuple[Job, np.nd
     if evaluate and seen is not graph:
         facts = GraphFacts.of(graph, settings.split, hops_to_training(graph, settings.split))
         job = replace(job, validation=facts)
+    if settings.threshold:
+        thresholds.check_task(TASKS[graph.task], len(graph.class_names))
+        thresholds.check_nodes(scorer_of(job, graph), ThresholdRule.read(settings.threshold))
     return job, hops
 
 
@@ -139,16 +145,13 @@ def _type_batches(graph: Graph, settings: Settings) -> tuple[tuple[int, int], ..
 
 
 def _check_split(graph: Graph, settings: Settings) -> None:
-    stored = graph.splits.shape[1]
     if len(graph.class_names) < (2 if TASKS[graph.task].exclusive else 1):
         found = f"only the class {graph.class_names[0]!r}" if graph.class_names else "no labels"
         raise InputError(
             f"Training needs at least two classes, and the graph has {found}. "
             "For tables, name their column: gnndask prepare --label COLUMN, with a new --out."
         )
-    if settings.split >= stored:
-        have = f"splits 0 to {stored - 1}" if stored > 1 else "only split 0"
-        raise InputError(f"There is no --split {settings.split}: the graph has {have}.")
+    objective.check_split_exists(graph, settings.split)
     split = graph.splits[:][:, settings.split]
     if not np.any(split == TRAIN):
         raise InputError(f"Split {settings.split} of the graph has no training nodes.")

@@ -1,6 +1,7 @@
 """What a run minimises, and the score that chooses its best epoch."""
 
 import logging
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -18,7 +19,13 @@ YES = ("1", "true", "yes")
 log = logging.getLogger(__name__)
 
 
-def metric(graph: Graph, settings: Settings) -> Metric:
+def check_split_exists(graph: Graph, split: int) -> None:
+    if split >= (stored := graph.splits.shape[1]):
+        have = f"splits 0 to {stored - 1}" if stored > 1 else "only split 0"
+        raise InputError(f"There is no --split {split}: the graph has {have}.")
+
+
+def named_metric(graph: Graph, settings: Settings) -> Metric:
     chosen = METRICS[settings.metric or TASKS[graph.task].metric]
     if graph.task not in chosen.tasks:
         fitting = ", ".join(name for name in SELECTING if graph.task in METRICS[name].tasks)
@@ -26,18 +33,29 @@ def metric(graph: Graph, settings: Settings) -> Metric:
             f"This graph's task is {graph.task}, so --metric is one of {fitting}, "
             f"not {chosen.name}."
         )
+    return chosen
+
+
+def metric(graph: Graph, settings: Settings) -> Metric:
+    """The metric, if the validation nodes can have such a score."""
+    chosen = named_metric(graph, settings)
     if chosen.of_ranking and len(np.unique(_truth(graph, settings, VAL), axis=0)) == 1:
         raise InputError(f"--metric {chosen.name} needs two classes among the validation nodes.")
     return chosen
 
 
 def positive_class(graph: Graph, settings: Settings) -> int:
-    """Of two classes, the one that is named 1, true or yes; otherwise the rarer in training."""
-    names = [name.lower() for name in graph.class_names]
-    if not TASKS[graph.task].exclusive or len(names) != 2:
+    if not TASKS[graph.task].exclusive or len(graph.class_names) != 2:
         return 1
-    named = [at for at, name in enumerate(names) if name in YES]
-    return named[0] if named else int(_truth(graph, settings).mean() <= 0.5)
+    return positive_of(
+        graph.class_names, np.bincount(_truth(graph, settings), minlength=2).tolist()
+    )
+
+
+def positive_of(names: Sequence[str], sizes: Sequence[int]) -> int:
+    """Of two classes, the one that is named 1, true or yes; otherwise the rarer in training."""
+    named = [at for at, name in enumerate(names) if name.lower() in YES]
+    return named[0] if named else int(sizes[-1] <= sizes[0])
 
 
 def loss_weights(graph: Graph, settings: Settings) -> tuple[float, ...] | None:

@@ -1,7 +1,7 @@
 """One pass of a trained model over a graph, in this process or on a cluster."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,6 +11,7 @@ import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
+from gnndask.graph.neighbourhood import take
 from gnndask.graph.reach import FAR, hops_to_training
 from gnndask.graph.shifts import unshifted
 from gnndask.graph.store import check_free, check_unchanged
@@ -22,9 +23,10 @@ from gnndask.runs.model_file import TrainedModel
 from gnndask.runs.prediction_parts import PartWriter, whole_folder, write_partition
 from gnndask.runs.predictions import Predictions, refuse_overflow
 from gnndask.runtime.job import Job
-from gnndask.runtime.runner import Arguments
+from gnndask.runtime.runner import Arguments, Runner
 from gnndask.runtime.sharding import Sharding
 from gnndask.runtime.single_pass import predict_partition
+from gnndask.training.chosen_nodes import Neighbourhood, find_nodes
 from gnndask.training.learned_rows import on_graph
 from gnndask.training.runners import load_job, open_runner
 from gnndask.training.settings import Placement, Settings
@@ -53,18 +55,33 @@ class Predictor:
     trained_with: Settings | None
     placement: Placement
     client: object | None
+    runner: Runner | None = None  # that of the run itself, to use in place of the client
 
-    def gather(self, embeddings: bool) -> Predictions:
-        """Bring every node's outputs to this process, in the order of the input."""
+    def gather(self, embeddings: bool, ids: Sequence[Any] | None = None) -> Predictions:
+        """Bring outputs to this process: of every node in the input's order, or of these ids."""
         model, graph = self.model, self.graph
-        results: dict[str, np.ndarray] = {}
-        rows = np.asarray(graph.input_rows)
-        for parts in self._run(embeddings, predict_partition, lambda *_: ()):
-            results |= {name: _in_input_order(parts, name, rows) for name in list(parts[0])}
-        ids = np.arange(graph.nodes) if graph.ids is None else np.array(graph.ids)
-        refuse_overflow(results["logits"], ids)
+        if ids is None:
+            results = self._outputs(embeddings, np.asarray(graph.input_rows))
+            found = np.arange(graph.nodes) if graph.ids is None else np.array(graph.ids)
+        else:
+            part, model, chosen, *_ = Neighbourhood.of(graph, model, find_nodes(graph, ids))
+            trained_with = self.trained_with if part is graph else None
+            around = replace(self, model=model, graph=part, trained_with=trained_with)
+            results = {name: rows[chosen] for name, rows in around._outputs(embeddings).items()}
+            rows, places = np.unique(np.asarray(part.input_rows)[chosen], return_inverse=True)
+            found = (rows.astype(np.int64) if graph.ids is None else take(graph.ids, rows))[places]
+        refuse_overflow(results["logits"], found)
         logits = unshifted(results.pop("logits"), model.target_shifts)
-        return Predictions(ids, model.class_names, logits, results.get("embeddings"), model.task)
+        hidden = results.get("embeddings")
+        return Predictions(found, model.class_names, logits, hidden, model.task, model.thresholds)
+
+    def logits(self) -> np.ndarray:
+        """Every node's logits or values, in the node order and with the members side by side."""
+        graph, logits = self.graph, self._outputs(embeddings=False)["logits"]
+        if not np.isfinite(logits).all():
+            ids = np.arange(graph.nodes) if graph.ids is None else np.asarray(graph.ids)
+            refuse_overflow(logits, ids[np.asarray(graph.input_rows)])
+        return unshifted(logits, self.model.target_shifts)
 
     def write_parts(self, out: Path, embeddings: Path | None) -> PredictionParts:
         """Have each worker write its own nodes' outputs. A folder appears whole or not at all."""
@@ -75,7 +92,7 @@ class Predictor:
         ids = np.arange(graph.nodes) if graph.ids is None else np.asarray(graph.ids)
         with ExitStack() as stack:
             folders = {n: stack.enter_context(whole_folder(paths[n], parts[n])) for n in paths}
-            meaning = model.class_names, model.task, model.target_shifts
+            meaning = model.class_names, model.task, model.target_shifts, model.thresholds
             writer = PartWriter(folders, *meaning, len(model.network.members))
 
             def arguments(start: int, stop: int) -> tuple[Any, ...]:
@@ -93,11 +110,20 @@ class Predictor:
                         parts[name] += files
         return PredictionParts(out.resolve(), graph.nodes)
 
+    def _outputs(self, embeddings: bool, rows: np.ndarray | None = None) -> dict[str, np.ndarray]:
+        """The outputs by name, with each node's in its place of `rows`, or in the node order."""
+        rows = np.arange(self.graph.nodes) if rows is None else rows
+        return {
+            name: _in_input_order(parts, name, rows)
+            for parts in self._run(embeddings, predict_partition, lambda *_: ())
+            for name in list(parts[0])
+        }
+
     def _run(
         self, embeddings: bool, function: Callable[..., Any], arguments: Arguments
     ) -> Iterator[list[Any]]:
         """Run each pass on a runner of its own, and give what `function` returns on each worker."""
-        model = on_graph(self.model, self.graph)
+        model = on_graph(self.model, self.graph, quiet=self.runner is not None)
         weights = ParameterLayout(model.network.parameters).flatten(model.weights)
 
         def given(sharding: Sharding, *nodes: int) -> tuple[Any, ...]:
@@ -106,12 +132,15 @@ class Predictor:
         for request, hops, split in self._passes(embeddings):
             normalize = model.normalize_features
             job = Job(model.network, request, split=split, normalize_features=normalize)
-            with open_runner(self.placement, self.client) as runner:
+            with self._open_runner() as runner:
                 load_job(runner, job, self.graph, hops, self.placement)
                 results = runner.call(function, partial(given, runner.sharding))
             del runner  # and its buffers, before the results are put in order
             yield results
         check_unchanged(self.graph)
+
+    def _open_runner(self) -> AbstractContextManager[Runner]:
+        return nullcontext(self.runner) if self.runner else open_runner(self.placement, self.client)
 
     def _passes(self, embeddings: bool) -> list[tuple[Request, np.ndarray, int]]:
         """Each pass's request, with the nodes' hops to a training node and the split."""

@@ -1,9 +1,10 @@
 """A run, as of its end or its last checkpoint."""
 
 import os
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
 from gnndask.graph.store import check_unchanged
+from gnndask.nn.tasks import TASKS
 from gnndask.options import refuse_unknown
 from gnndask.runs.folder import RunFolder
 from gnndask.runs.model_file import TrainedModel
@@ -21,6 +23,9 @@ from gnndask.runtime.records import Record
 from gnndask.training.gradients.explain import explain
 from gnndask.training.graphs_to_predict import TrainingInfo, new_graph, training_graph
 from gnndask.training.predict import PredictionParts, Predictor
+from gnndask.training.scoring.evaluate import choose_thresholds, evaluate, fixed_thresholds
+from gnndask.training.scoring.threshold_rule import ThresholdRule
+from gnndask.training.scoring.thresholds import check_task
 from gnndask.training.settings import Placement
 
 
@@ -56,6 +61,8 @@ class Run:
         graph: Graph | str | Path | None = None,
         *,
         embeddings: bool = False,
+        ids: Iterable[Any] | None = None,
+        threshold: str | float | None = None,
         client: object | None = None,
         **options: Any,
     ) -> Predictions:
@@ -64,11 +71,37 @@ class Run:
         Args:
             graph: a graph, or anything that `gd.load` takes; by default, the one trained on.
             embeddings: keep the last hidden layer too.
+            ids: only these nodes, in this order. Only their neighbourhood is computed.
+            threshold: in place of the model's own, and as in `gd.train`.
             client: a `distributed.Client` to predict on. By default, this process does it.
             options: those of `gnndask train` in its Place group. `precision` is the run's own
                 by default.
         """
-        return self._predictor(graph, client, options).gather(embeddings)
+        if isinstance(ids, str | bytes | Mapping) or not isinstance(ids, Iterable | None):
+            raise InputError(f"ids is a list of ids, not {ids!r:.60}.")
+        if (chosen := None if ids is None else list(ids)) == []:
+            raise InputError("There are no ids to predict for.")
+        return self._predictor(graph, threshold, client, options).gather(embeddings, chosen)
+
+    def evaluate(
+        self,
+        graph: Graph | str | Path | None = None,
+        *,
+        split: int | None = None,
+        metric: str | None = None,
+        threshold: str | float | None = None,
+        client: object | None = None,
+        **options: Any,
+    ) -> dict[str, Any]:
+        """The best weights' scores on a graph with labels, as in `gnndask evaluate --json`.
+
+        Args:
+            split: which of several stored splits; by default, the run's.
+            metric: a score to give in place of the run's `metric`.
+            graph, threshold, client, options: as for `predict`.
+        """
+        predictor = self._predictor(graph, threshold, client, options, labelled=True)
+        return evaluate(predictor, self.summary, split, metric)
 
     def predict_parts(
         self,
@@ -76,6 +109,7 @@ class Run:
         graph: Graph | str | Path | None = None,
         *,
         embeddings: str | Path | None = None,
+        threshold: str | float | None = None,
         client: object | None = None,
         **options: Any,
     ) -> PredictionParts:
@@ -84,10 +118,10 @@ class Run:
         Args:
             out: a new folder that the workers share. The result's `to_dask()` reads it.
             embeddings: another such folder, for the last hidden layer.
-            graph, client, options: as for `predict`.
+            graph, threshold, client, options: as for `predict`.
         """
         hidden = None if embeddings is None else Path(os.path.expanduser(embeddings))  # noqa: PTH111
-        predictor = self._predictor(graph, client, options)
+        predictor = self._predictor(graph, threshold, client, options)
         return predictor.write_parts(Path(os.path.expanduser(out)), hidden)  # noqa: PTH111
 
     def explain(
@@ -129,17 +163,46 @@ class Run:
         write_pyg(self._model, Path(path))
 
     def _predictor(
-        self, given: Graph | str | Path | None, client: object | None, options: dict[str, Any]
+        self,
+        given: Graph | str | Path | None,
+        threshold: str | float | None,
+        client: object | None,
+        options: dict[str, Any],
+        labelled: bool = False,
     ) -> Predictor:
         refuse_unknown(options, Placement)
-        trained = TrainingInfo.of(self.summary)
+        trained, model = TrainingInfo.of(self.summary), self._model
         options.setdefault("precision", trained.precision)
-        placement, graph = Placement(**options), self._graph_for(given)
-        return Predictor(self._model, graph, trained.settings_on(graph), placement, client)
+        placement = Placement(**options)
+        if threshold is None and not model.thresholds:  # a run chooses its own as it finishes
+            threshold = self.summary["settings"].get("threshold")
+        if rule := None if threshold is None else ThresholdRule.read(threshold):
+            check_task(TASKS[model.task], len(model.class_names))
+        graph = self._graph_for(given, labelled)
+        predictor = Predictor(model, graph, trained.settings_on(graph), placement, client)
+        if not rule:
+            return predictor
+        chosen = fixed_thresholds(model, self.summary, rule)
+        chosen = chosen or choose_thresholds(self._as_trained(predictor, rule), self.summary, rule)
+        return replace(predictor, model=replace(model, thresholds=chosen))
 
-    def _graph_for(self, given: Graph | str | Path | None) -> Graph:
+    def _as_trained(self, predictor: Predictor, rule: ThresholdRule) -> Predictor:
+        """The predictor on the training graph, whose validation nodes choose a threshold."""
+        if predictor.trained_with:
+            return predictor
+        try:
+            graph = self._graph_for(None)
+        except InputError:
+            raise InputError(
+                f"--threshold {rule} is chosen on the graph that the run was trained on, which is "
+                "gone or has changed. Give --threshold as a number."
+            ) from None
+        settings = TrainingInfo.of(self.summary).settings_on(graph)
+        return replace(predictor, graph=graph, trained_with=settings)
+
+    def _graph_for(self, given: Graph | str | Path | None, labelled: bool = False) -> Graph:
         if given is not None:
-            return new_graph(self._model, given)
+            return new_graph(self._model, given, labelled)
         if self._graph:
             check_unchanged(self._graph)
         return self._graph or training_graph(self._model, TrainingInfo.of(self.summary))

@@ -61,12 +61,12 @@ def set_up(model: Model, data: Graph | str | Path, options: Mapping[str, Any]) -
 
 
 def with_own_epochs(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options, with a resumed run's saved `epochs` if they name none."""
+    """The options, with a resumed run's saved `epochs` and `threshold` where they name none."""
     settings = Settings.among(options)
-    if settings.resume and settings.out and "epochs" not in options:
+    if settings.resume and settings.out:
         with suppress(InputError, LookupError, TypeError):  # it starts afresh, or is refused later
             saved = RunFolder(settings.out).read_summary()["settings"]
-            return {**options, "epochs": saved["epochs"]}
+            return {"epochs": saved["epochs"], "threshold": saved.get("threshold"), **options}
     return dict(options)
 
 

@@ -11,6 +11,7 @@ from gnndask.nn.metrics import SELECTING
 from gnndask.nn.optimizers import OPTIMIZERS
 from gnndask.options import choice, option
 from gnndask.place_options import PlaceOptions
+from gnndask.training.scoring import threshold_rule
 
 MAX_PARTITIONS = 4096
 MAX_MEMBERS = 64
@@ -128,6 +129,7 @@ class Settings(LossOptions):
         "The validation score that chooses the best epoch; by default accuracy, "
         "f1 for multi-label targets, and rmse for regression.",
     )
+    threshold: str | float | None = option(None, "Training", threshold_rule.HELP)
     undirected: bool = option(False, "Data", "Add the reverse of every edge.")
     normalize_features: bool = option(
         False, "Data", "Scale each node's features so that their sizes sum to 1."
@@ -142,7 +144,11 @@ class Settings(LossOptions):
     tensorboard: bool = option(False, "Run", "Write TensorBoard events in the run folder too.")
 
     def __post_init__(self) -> None:
+        rule = None if self.threshold is None else threshold_rule.ThresholdRule.read(self.threshold)
+        object.__setattr__(self, "threshold", rule and str(rule))
         super().__post_init__()
+        if rule and rule.kind != "fixed" and not self.eval_every:
+            raise InputError(f"--threshold {rule} needs evaluation, and --eval-every 0 has none.")
         if self.patience and not self.eval_every:
             raise InputError("--patience needs validation scores, and --eval-every 0 gives none.")
         if self.momentum and self.optimizer != "sgd":

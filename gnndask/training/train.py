@@ -20,6 +20,7 @@ from gnndask.training.last_period import awaits_test, with_test_scores
 from gnndask.training.recording.recorder import Recorder
 from gnndask.training.run import Run
 from gnndask.training.runners import load_job, open_runner
+from gnndask.training.scoring import verdict
 from gnndask.training.setting_up import Setup, set_up
 
 MOST_EPOCHS = 500  # in a round
@@ -44,7 +45,9 @@ def train(
         options: those of `gnndask train` outside its Model group, such as `epochs`, `lr`,
             `weight_decay` and `workers`. Files are written only if `out` is given.
     """
-    return run_job(set_up(model, graph, options), client, on_epoch)
+    run = run_job(set_up(model, graph, options), client, on_epoch)
+    verdict.warn(run.summary.get("warning"))
+    return run
 
 
 def run_job(setup: Setup, client: object | None, on_epoch: Callable[[Record], None] | None) -> Run:
@@ -80,6 +83,7 @@ def run_job(setup: Setup, client: object | None, on_epoch: Callable[[Record], No
                         balancer.consider(records, may_move=state.has_weights)
                 if awaits_test(graph, recorder.state):
                     recorder.scored(with_test_scores(runner, job, graph, placement, recorder.state))
+                recorder.assess(placement)
     if recorder.state.ending == "diverged":
         raise TrainingError(
             f"The loss turned NaN or infinite in epoch {recorder.state.epoch + 1}. Try a lower "

@@ -37,11 +37,12 @@ def test_flags_and_keywords_give_the_same_run(tmp_path):
     run = gd.train(model, "demo", epochs=4, device="cpu", **options)
     assert without_times(read_metrics(tmp_path / "run")) == without_times(run.history)
     best, test = run.summary["best_epoch"], run.summary["test"]
-    *_, last_epoch, scores, wrote = result.stdout.splitlines()
+    *_, last_epoch, scores, trivial, wrote = result.stdout.splitlines()
     assert last_epoch.startswith(f"epoch 4/4  loss {run.history[-1]['loss']:.4f}  train accuracy")
     assert scores.startswith(f"Best epoch {best}: val accuracy")
     assert scores.endswith(f"test accuracy {test['accuracy']:.1%} f1 {test['f1']:.4f}")
-    assert (wrote, result.stderr) == ("Wrote run", "")
+    assert trivial.startswith("Trivial:      val accuracy")
+    assert (wrote, result.stderr) == ("Wrote run", f"Warning: {run.summary['warning']}\n")
 
 
 def test_each_run_gets_a_folder_and_a_failed_start_leaves_none(tmp_path):

@@ -163,7 +163,7 @@ def test_workers_without_gpus_say_so_only_if_nccl_is_asked_for(gpus, tmp_path):
     command = "train", "demo", "--epochs=1", "--device=cpu", f"--scheduler={gpus.address}"
     result = gnndask(*command, "--transport=nccl", "--out", tmp_path / "asked")
     assert result.returncode == 0 and "since NCCL is only for GPUs" in result.stderr
-    assert gnndask(*command, "--out", tmp_path / "auto").stderr == ""
+    assert "NCCL" not in gnndask(*command, "--out", tmp_path / "auto").stderr
     assert gnndask(*command, "--transport=ucx").returncode == 2
 
 

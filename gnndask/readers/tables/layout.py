@@ -45,13 +45,17 @@ class Layout:
     quotes_first_cells: bool
 
 
-def find_layout(lines: Sequence[str], header_words: set[str], origin: str) -> Layout:
+def find_layout(
+    lines: Sequence[str], header_words: set[str], origin: str, spaced: bool = True
+) -> Layout:
+    """Unless it may be `spaced`, a table with no other separator has a single column."""
     body = ["\n" if re.match(COMMENT, line) else line for line in lines]
     escape = "\\" if _escapes_with_backslashes(body) else '"'
     if escape != '"':
         body = [line.replace('\\"', '""') for line in body]
     with _reading_long_cells(origin):
         separator = _separator(body)
+        separator = separator if spaced or separator in SEPARATORS else ","
         rows = _split(body, separator)
         if not rows:
             raise InputError(f"{origin} is empty.")

@@ -36,11 +36,11 @@ log = logging.getLogger(__name__)
 def open_table(
     database: Database, source: Any, kind: str, header_words: set[str], is_header: IsHeader
 ) -> Table:
-    """Open a path, a glob or a data frame. `kind` is "node" or "edge"."""
+    """Open a path, a glob or a data frame. `kind` is "node", "edge" or "id"."""
     if isinstance(source, str | os.PathLike):
         files: list[Table] = []
         for path, partition in table_files(source).items():
-            file = _open_file(database, path, header_words, is_header)
+            file = _open_file(database, path, header_words, is_header, kind != "id")
             files.append(_with_constants(file, partition))
         table = _joined(files, str(source), kind)
     elif is_dask_frame(source):
@@ -77,7 +77,9 @@ def _open_dask_frame(database: Database, frame: Any, kind: str) -> Table:
     return _joined(files, origin, kind)
 
 
-def _open_file(database: Database, path: Path, words: set[str], is_header: IsHeader) -> Table:
+def _open_file(
+    database: Database, path: Path, words: set[str], is_header: IsHeader, spaced: bool
+) -> Table:
     with _opening(path):
         with path.open("rb") as file:
             packed = file.read(2) == GZIP
@@ -100,7 +102,7 @@ def _open_file(database: Database, path: Path, words: set[str], is_header: IsHea
         raise InputError(f"{path} is not UTF-8 text or Parquet. Save the table as one of them.")
     if long := [number for number, line in enumerate(lines, 1) if len(line) > LONGEST_LINE]:
         raise InputError(f"Cannot read {path}: line {long[0]} {cells.TOO_LONG}")
-    return open_text(path, packed, lines, last_quote, words, is_header)
+    return open_text(path, packed, lines, last_quote, words, is_header, spaced)
 
 
 @contextmanager

@@ -30,6 +30,7 @@ def open_text(
     last_quote: bytes,
     header_words: set[str],
     is_header: IsHeader,
+    spaced: bool,
 ) -> Table:
     """The table in a text file that starts with `lines`. `last_quote` has its surroundings."""
     bytes_per_row = max(1, sum(map(len, lines)) // max(1, sum(map(bool, lines))))
@@ -38,7 +39,7 @@ def open_text(
     body = [line for line in lines if line.strip() and not line.startswith("#")]
     if body and all(re.fullmatch(_NETWORKX_EDGE, line) for line in body):
         return _networkx_edges(file, packed)
-    layout = find_layout(lines, header_words, str(path))
+    layout = find_layout(lines, header_words, str(path), spaced)
     _refuse_open_quote(path, last_quote, layout.separator)
     rows, has_header = layout.rows, is_header(layout.rows)
     if has_header and _has_row_names(layout, path):

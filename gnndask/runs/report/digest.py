@@ -12,8 +12,10 @@ from gnndask.runs.report.classes import ClassScores, class_scores
 from gnndask.runs.report.curve import Curve, Point
 from gnndask.runs.report.partition_loads import RECENT_EPOCHS, Load, RecentLoads
 from gnndask.runs.report.partition_scores import PartitionHistory, PartitionScores
-from gnndask.runs.report.scores import EpochScores, merit, scores_in
+from gnndask.runs.report.probabilities import ProbabilityPlots, probability_plots
+from gnndask.runs.report.scores import EpochScores, Scores, merit, scores_in
 from gnndask.runs.report.time_left import TimeLeft
+from gnndask.runs.report.units import threshold_span
 from gnndask.runtime.records import Record
 
 MOST_EVENTS = 100
@@ -51,6 +53,10 @@ class Digest:
     latest: EpochScores | None
     best: EpochScores | None  # ahead of `saved` only while the run is under way
     saved: EpochScores | None  # of the weights in the model file
+    trivial: Scores  # of predicting the majority, or the mean
+    warning: str | None  # that the model is no better than that
+    threshold: str | None  # its value, or the labels' least and most
+    probabilities: ProbabilityPlots | None
     curves: dict[str, list[Point]]
     partitions: int
     workers: int
@@ -178,6 +184,10 @@ class Digester:
             latest=self._latest,
             best=self._best if ahead else saved,
             saved=saved,
+            trivial=scores_in(summary.get("trivial", {})),
+            warning=summary.get("warning"),
+            threshold=threshold_span(summary),
+            probabilities=probability_plots(summary),
             curves={name: curve.points() for name, curve in self._curves.items()},
             partitions=len(loads),
             workers=self._workers,

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from gnndask.nn.tasks import TASKS
 from gnndask.runs.files import Guard, unguarded, whole_file
 from gnndask.runs.report import units
-from gnndask.runs.report.charts import PALETTE, charts_of
+from gnndask.runs.report.charts import PALETTE, SPLIT_COLOURS, charts_of
 from gnndask.runs.report.digest import UNDER_WAY, Digest
 from gnndask.runs.report.names import shortened
 from gnndask.runs.report.scores import SCORES, merit
@@ -125,7 +125,11 @@ def _templates() -> "Environment":
         "size": units.size,
     }
     templates.globals |= {"SCORES": SCORES, "PALETTE": PALETTE, "UNDER_WAY": UNDER_WAY}
-    templates.globals |= {"classes_card": _classes_card, "merit": merit}
+    templates.globals |= {
+        "classes_card": _classes_card,
+        "merit": merit,
+        "SPLIT_COLOURS": SPLIT_COLOURS,
+    }
     return templates
 
 

@@ -1,6 +1,7 @@
 """Figures as people read them."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 
 def time_unit(seconds: float) -> tuple[str, float]:
@@ -36,6 +37,14 @@ def number(value: float) -> str:
 
 def score(value: float, name: str) -> str:
     return f"{100 * value:.2f} %" if name == "accuracy" else number(value)
+
+
+def threshold_span(summary: dict[str, Any]) -> str | None:
+    """A summary's threshold, or the least and the most of its labels'."""
+    if (found := summary.get("threshold")) is None:
+        return None
+    values = sorted(found.values()) if isinstance(found, dict) else [found]
+    return " to ".join(dict.fromkeys(f"{value:.4g}" for value in (values[0], values[-1])))
 
 
 def moment(seconds: float) -> str:

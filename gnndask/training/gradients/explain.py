@@ -11,7 +11,8 @@ from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
 from gnndask.nn.tasks import TASKS, Task
 from gnndask.runs.model_file import TrainedModel
-from gnndask.training.gradients.probe import Probe, find_nodes, find_output
+from gnndask.training.chosen_nodes import find_nodes
+from gnndask.training.gradients.probe import Probe, find_output
 from gnndask.training.settings import Placement
 
 EXPLANATION_VERSION = 1

@@ -15,7 +15,8 @@ from gnndask.nn import ops
 from gnndask.nn.network import TARGET_MEAN, TARGET_SCALE, Network
 from gnndask.nn.value import in_order
 from gnndask.options import refuse_unknown
-from gnndask.training.gradients.probe import Probe, find_nodes, find_output
+from gnndask.training.chosen_nodes import find_nodes
+from gnndask.training.gradients.probe import Probe, find_output
 from gnndask.training.parameters import named_by
 from gnndask.training.run import Run
 from gnndask.training.settings import Placement

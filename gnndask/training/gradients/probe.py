@@ -11,14 +11,12 @@ from scipy.sparse import issparse
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
-from gnndask.graph.neighbourhood import hops_to, subgraph, take
+from gnndask.graph.neighbourhood import take
 from gnndask.graph.node_ids import UNKNOWN, NodeIds
 from gnndask.graph.reach import FAR, LARGEST_SUBSET, subset_sizes
 from gnndask.graph.shifts import unshifted
 from gnndask.graph.store import check_unchanged
-from gnndask.nn.network import Network
 from gnndask.nn.tasks import TASKS
-from gnndask.nn.value import Value, in_order
 from gnndask.options import no_such
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.plan.passes import training_only
@@ -27,29 +25,9 @@ from gnndask.runs.model_file import TrainedModel
 from gnndask.runtime import single_pass
 from gnndask.runtime.job import Job
 from gnndask.runtime.runner import Runner
-from gnndask.training.learned_rows import on_graph
+from gnndask.training.chosen_nodes import Neighbourhood
 from gnndask.training.runners import load_job, open_runner
 from gnndask.training.settings import Placement
-
-
-def find_nodes(graph: Graph, ids: Sequence[Any]) -> np.ndarray:
-    """The node numbers of the user's ids. They are matched as text, so 7 and "7" are the same."""
-    texts = [str(each) for each in ids]
-    known = np.arange(graph.nodes) if graph.ids is None else np.asarray(graph.ids)
-    wanted: list[Any] = texts
-    if known.dtype.kind in "iu":
-        wanted = [
-            int(text) for text in texts if text.removeprefix("-").isdecimal() and len(text) < 21
-        ]
-    rows = np.flatnonzero(np.isin(known, np.array(wanted, object)))
-    row_of = {str(known[row]): row for row in rows}
-    for text in texts:
-        if text not in row_of:
-            examples = ", ".join(repr(str(each)) for each in known[:3])
-            raise InputError(f"The graph has no node {text!r}. Its first ids are {examples}.")
-    nodes = np.empty(graph.nodes, np.int64)
-    nodes[np.asarray(graph.input_rows)] = np.arange(graph.nodes)
-    return nodes[[row_of[text] for text in texts]]
 
 
 def find_output(model: TrainedModel, name: Any, flag: str) -> int:
@@ -66,24 +44,18 @@ class Probe:
         self, model: TrainedModel, graph: Graph, nodes: np.ndarray, parameters: Sequence[str] = ()
     ) -> None:
         """`parameters` names those whose gradients are wanted too."""
-        depth = _depth(model.network)
-        reached, hops = hops_to(graph, nodes, depth)
+        whole = graph
+        graph, model, nodes, reached, hops = Neighbourhood.of(graph, model, nodes)
         input_rows = take(graph.input_rows, reached)
         order = np.argsort(input_rows)
         rows = input_rows[order]
         self.ids: np.ndarray = rows.astype(np.int64) if graph.ids is None else take(graph.ids, rows)
         self.hops = hops[order]
-        # Workers read a whole graph from its store, which beats being sent nearly all of it.
-        is_part = len(reached) <= LARGEST_SUBSET * graph.nodes
-        model = on_graph(model, graph, reached if is_part else None)
         self._tables: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         for op in model.network.tables:
-            places = NodeIds.of(graph).places_in(op.node_type)[rows]
+            places = NodeIds.of(whole).places_in(op.node_type)[rows]
             own = np.flatnonzero(places != UNKNOWN)
-            self._tables[op.name] = own, np.arange(len(own)) if is_part else places[own]
-        if is_part:
-            graph = subgraph(graph, reached, hops == depth)
-            nodes, reached = np.searchsorted(reached, nodes), np.arange(len(reached))
+            self._tables[op.name] = own, places[own] if graph is whole else np.arange(len(own))
         self._graph, self._neighbours = graph, reached[order]
         self._hops = np.full(graph.nodes, FAR, np.uint8)
         self._hops[reached] = np.minimum(hops, FAR)
@@ -153,13 +125,3 @@ class Probe:
             sums = np.abs(features).sum(axis=1, keepdims=True)
             sums[sums == 0] = 1
         return features / sums, sums
-
-
-def _depth(network: Network) -> int:
-    """The most edges that a message crosses on its way to the logits."""
-    depths: dict[Value, int] = {}
-    for value in in_order([network.logits]):
-        crossed = value.op.through_edges
-        behind = (depths[source] + (at < crossed) for at, source in enumerate(value.inputs))
-        depths[value] = max(behind, default=0)
-    return depths[network.logits]

@@ -39,6 +39,7 @@ from gnndask.training.jobs import make_job, open_graph
 from gnndask.training.recording.outcome import best_model, summarise
 from gnndask.training.run import Run
 from gnndask.training.runners import load_job, open_runner
+from gnndask.training.scoring.assessor import Assessor
 from gnndask.training.setting_up import describe_run
 from gnndask.training.settings import Placement, Settings
 
@@ -47,6 +48,7 @@ _LEFT_TO_THE_CALLER = {
     "accumulate": "Call forward and backward several times before a step.",
     **dict.fromkeys(("class_weights", "balance_classes"), "Weigh the classes in your own loss."),
     **{each.name: "The loss is your own." for each in declared_options(LossOptions)},
+    "threshold": "Give it to to_run().predict.",
     **dict.fromkeys(("eval_every", "patience"), "Evaluate with forward(training=False)."),
     **dict.fromkeys(
         ("out", "resume", "checkpoint_every", "tensorboard"),
@@ -291,6 +293,7 @@ class Steps:
         recoveries = self._events.count("recovered")
         summary = summarise(job, self._modelled, state, [], settings, runner.workers, recoveries)
         model = best_model(job, self._modelled, state, self._settings["model"])
+        model, summary = Assessor(job, self._modelled).completed(model, summary)
         return Run(model, summary, list(self._history), None, self._graph)
 
     def _open_runner(self) -> Runner:

@@ -48,6 +48,7 @@ def best_model(job: Job, graph: Graph, state: State, kind: str | None) -> Traine
         graph.task,
         graph.target_shifts,
         nodes=NodeIds.of(graph.for_training) if job.network.tables else None,
+        given_names=(graph.feature_recipe["kind"] == "given" and graph.feature_names) or (),
     )
 
 

@@ -20,6 +20,8 @@ from gnndask.runtime.job import Job, State
 from gnndask.runtime.records import Record
 from gnndask.runtime.runner import Runner
 from gnndask.runtime.single_pass import score_best
+from gnndask.training.graphs_to_predict import TrainingInfo
+from gnndask.training.predict import Predictor
 from gnndask.training.recording.monitors import Monitors
 from gnndask.training.recording.outcome import best_model, describe_weights, summarise
 from gnndask.training.recording.resuming import (
@@ -29,6 +31,8 @@ from gnndask.training.recording.resuming import (
     with_weights,
 )
 from gnndask.training.report import refresh_report
+from gnndask.training.scoring.assessor import Assessor
+from gnndask.training.settings import Placement
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +46,7 @@ class Recorder:
         self._job, self._graph, self._settings, self._folder = job, graph, settings, folder
         self._checkpoint = first_checkpoint(job, graph, settings)
         self.pause_after = epoch_before_extra_evaluation(job.schedule)
-        self.history = History()
+        self.history, self._assessor = History(), Assessor(job, graph, settings.get("threshold"))
         self._events: list[Event] = []  # those before `recording`
         self._monitors: Monitors | None = None
         self._resumed = self._scoring = False
@@ -66,7 +70,7 @@ class Recorder:
             with suppress(InputError):
                 self.model, self.summary = self._folder.read_model(), self._folder.read_summary()
                 saved = self.summary.get("ending"), self.summary.get("epochs")
-                if saved == (self.state.ending, self.state.epoch):
+                if saved == (self.state.ending, self.state.epoch) and self._has_threshold():
                     refresh_report(self._folder.path)
                     return True
         return False
@@ -145,11 +149,32 @@ class Recorder:
     def checkpoint_is_due(self) -> bool:
         return time.monotonic() - self._saved_at >= self._settings["checkpoint_every"]
 
+    def assess(self, placement: Placement) -> None:
+        """Give a finished run its threshold and curves. The workers may then hold another job."""
+        if self.state.ending not in ("epochs", "patience"):
+            return
+        self._update_summary("running")
+        graph, trained_with = self._graph, TrainingInfo.of(self.summary).settings
+        try:
+            self._assessor.measure(
+                Predictor(self.model, graph, trained_with, placement, None, self._runner)
+            )
+        except (InputError, TrainingError) as failure:
+            if self._settings.get("threshold"):
+                raise
+            log.warning("The report will lack its precision-recall curves. %s", failure)
+
     def kept(self) -> str:
         """A sentence on the saved weights, with a leading space; empty without a folder."""
         if not self._folder:
             return ""
         return f" {self._folder.path} has {describe_weights(self.summary)}."
+
+    def _has_threshold(self) -> bool:
+        """Whether the saved model has the threshold that is asked for now, if any is."""
+        wanted, saved = self._settings.get("threshold"), self.summary.get("settings", {})
+        done = bool(self.model.thresholds) and saved.get("threshold") == wanted
+        return done or not wanted or self.state.ending == "diverged"
 
     def _begin(self, folder: RunFolder) -> list[Event]:
         """Lock the folder, cut it back to the checkpoint, and return the earlier events."""
@@ -231,10 +256,10 @@ class Recorder:
             # Any scores in an ensemble's state are those of an earlier, shorter run.
             state = scored or state._replace(best_tally=state.best_tally[:0])
         workers, recoveries = self._runner.workers, self._checkpoint.recoveries
-        self.model = best_model(job, graph, state, settings.get("model"))
-        self.summary = summarise(
-            job, graph, state, self.history.records, settings, workers, recoveries
-        ) | {"ending": state.ending or unless_ended, "error": self._error}
+        model = best_model(job, graph, state, settings.get("model"))
+        summary = summarise(job, graph, state, self.history.records, settings, workers, recoveries)
+        summary |= {"ending": state.ending or unless_ended, "error": self._error}
+        self.model, self.summary = self._assessor.completed(model, summary)
 
 
 def _message_of(error: BaseException | None) -> str | None:

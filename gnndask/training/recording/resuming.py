@@ -21,7 +21,7 @@ from gnndask.training.recording.outcome import as_saved
 from gnndask.training.settings import Placement, Settings
 
 # The data is told by its fingerprint, since it may have moved.
-FREE_TO_CHANGE = {"data", "epochs", "init_from"} | {
+FREE_TO_CHANGE = {"data", "epochs", "init_from", "threshold"} | {
     each.name
     for each in declared_options(Settings, Placement)
     if each.metadata["group"] in ("Place", "Run")

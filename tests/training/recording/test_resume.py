@@ -166,9 +166,9 @@ def test_resuming_a_finished_run_does_nothing(tmp_path):
     first = gnndask(*command)
     before = files(tmp_path)
     again = gnndask(*command, "--scheduler=pigeon://127.0.0.1:port", "--checkpoint-every=1")
-    assert (again.returncode, again.stderr, files(tmp_path)) == (0, "", before)
+    assert (again.returncode, again.stderr, files(tmp_path)) == (0, first.stderr, before)
     assert "Nothing is left to do" in again.stdout
-    assert again.stdout.splitlines()[-1] == first.stdout.splitlines()[-2]  # the best epoch
+    assert again.stdout.splitlines()[-2:] == first.stdout.splitlines()[-3:-1]  # the scores
 
 
 def test_a_run_that_diverged_says_so_again(tmp_path):

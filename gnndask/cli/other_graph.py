@@ -1,0 +1,119 @@
+"""The graph that `predict` and `evaluate` run a saved model on, and where they do it."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from gnndask.cli.table_flags import (
+    DropUnknown,
+    Edges,
+    Nodes,
+    Source,
+    Target,
+    TypeColumn,
+    Weight,
+    table_option,
+)
+from gnndask.errors import InputError
+from gnndask.options import flag, option
+from gnndask.training.settings import Placement
+
+if TYPE_CHECKING:
+    from gnndask.graph.graph import Graph
+    from gnndask.graph.kinds import TaskName
+
+Threshold = Annotated[
+    str | None,
+    typer.Option(metavar="TEXT", help="In place of the model's own; as in gnndask train."),
+]
+
+
+@dataclass(frozen=True)
+class PredictionPlacement(Placement):
+    """A placement whose precision defaults to that of training."""
+
+    precision: Literal["float32", "tf32", "bfloat16"] = option(
+        None, "Place", "By default, as in training."
+    )
+
+
+@dataclass(frozen=True)
+class OtherGraph:
+    """The flags that name a graph other than the one that was trained on."""
+
+    data: Annotated[
+        str | None, typer.Argument(help="Another graph; by default, the one that was trained on.")
+    ] = None
+    undirected: Annotated[
+        bool,
+        typer.Option(
+            "--undirected", help="Add the reverse of every edge, even if training did not."
+        ),
+    ] = False
+    edges: Edges = None
+    nodes: Nodes = None
+    id: Annotated[
+        str | None, table_option("The nodes' ids. By default, columns are named as in training.")
+    ] = None
+    type_column: TypeColumn = None
+    source: Source = None
+    target: Target = None
+    weight: Weight = None
+    drop_unknown_edges: DropUnknown = False
+
+    def __post_init__(self) -> None:
+        if len(self.tables) == 1 or (self.tables and self.data is not None):
+            raise InputError("For another graph, give either DATA, or both --edges and --nodes.")
+        self.refuse_unless_given(*self._columns, *["undirected"] * self.undirected)
+
+    @property
+    def tables(self) -> list[str]:
+        return [table for table in (self.edges, self.nodes) if table is not None]
+
+    def refuse_unless_given(self, *names: str) -> None:
+        if names and self.data is None and not self.tables:
+            raise InputError(
+                f"{flag(names[0])} is for another graph: DATA, or --edges and --nodes."
+            )
+
+    def read(
+        self, recipe: dict[str, Any], task: "TaskName | None" = None, **labels: Any
+    ) -> "Graph | str | None":
+        """The graph, or its name if no flag changes how it is read. `labels` are table options."""
+        from gnndask.graph.build import build_graph
+        from gnndask.preparing.tables import from_tables
+        from gnndask.readers.load import load, read_raw
+        from gnndask.readers.tables.roles import TableOptions
+
+        how: dict[str, Any] = {"undirected": self.undirected, "recipe": recipe}
+        columns = self._columns | labels
+        if self.tables:
+            return from_tables(self.edges, self.nodes, **columns, **how, task=task)
+        if self.data is not None and columns:
+            return build_graph(read_raw(self.data, TableOptions(**columns), recipe, task), **how)
+        if self.data is not None and self.undirected:
+            return load(self.data, **how, task=task)
+        return self.data
+
+    @property
+    def _columns(self) -> dict[str, Any]:
+        names = ("id", "source", "target", "weight", "type_column", "drop_unknown_edges")
+        return {name: vars(self)[name] for name in names if vars(self)[name] not in (None, False)}
+
+
+def with_other_graph(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the flags of `OtherGraph`, in place of its parameter `graph`."""
+    flags = inspect.signature(OtherGraph).parameters
+
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        graph = OtherGraph(**{name: arguments.pop(name) for name in flags})
+        command(graph=graph, **arguments)
+
+    *own, rest = (p for p in inspect.signature(command).parameters.values() if p.name != "graph")
+    run.__signature__ = inspect.Signature([*own, *flags.values(), rest])  # type: ignore[attr-defined]
+    return run

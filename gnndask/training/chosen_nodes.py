@@ -1,0 +1,70 @@
+"""The nodes that a user names, and the part of the graph that a model needs for them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gnndask.errors import InputError
+from gnndask.graph.graph import Graph
+from gnndask.graph.neighbourhood import hops_to, subgraph
+from gnndask.graph.reach import LARGEST_SUBSET
+from gnndask.nn.network import Network
+from gnndask.nn.value import Value, in_order
+from gnndask.runs.model_file import TrainedModel
+from gnndask.training.learned_rows import on_graph
+
+
+class Neighbourhood(NamedTuple):
+    """A graph on which a model gives some nodes the outputs that it does on the whole."""
+
+    graph: Graph
+    model: TrainedModel  # with any learned rows for its nodes
+    chosen: np.ndarray  # their numbers in it
+    reached: np.ndarray  # the numbers of all that reach them, in ascending order
+    hops: np.ndarray  # from each of those
+
+    @classmethod
+    def of(cls, graph: Graph, model: TrainedModel, nodes: np.ndarray) -> "Neighbourhood":
+        depth = _depth(model.network)
+        reached, hops = hops_to(graph, nodes, depth)
+        # Workers read a whole graph from its store, which beats being sent nearly all of it.
+        if len(reached) > LARGEST_SUBSET * graph.nodes:
+            return cls(graph, on_graph(model, graph), nodes, reached, hops)
+        part, model = subgraph(graph, reached, hops == depth), on_graph(model, graph, reached)
+        return cls(part, model, np.searchsorted(reached, nodes), np.arange(len(reached)), hops)
+
+
+def find_nodes(graph: Graph, ids: Sequence[Any]) -> np.ndarray:
+    """The node numbers of the user's ids. They are matched as text, so 7 and "7" are the same."""
+    texts = [str(each) for each in ids]
+    known = np.arange(graph.nodes) if graph.ids is None else np.asarray(graph.ids)
+    if known.dtype.kind in "iu":
+        wanted = [
+            int(text) for text in texts if text.removeprefix("-").isdecimal() and len(text) < 21
+        ]
+        limits = np.iinfo(known.dtype)
+        inside = np.array(
+            [each for each in wanted if limits.min <= each <= limits.max], known.dtype
+        )
+        rows = np.flatnonzero(np.isin(known, inside))
+    else:  # NumPy would compare each text with every id
+        rows = np.flatnonzero(np.fromiter(map(set(texts).__contains__, known), bool, len(known)))
+    row_of = {str(known[row]): row for row in rows}
+    for text in texts:
+        if text not in row_of:
+            examples = ", ".join(repr(str(each)) for each in known[:3])
+            raise InputError(f"The graph has no node {text!r}. Its first ids are {examples}.")
+    nodes = np.empty(graph.nodes, np.int64)
+    nodes[np.asarray(graph.input_rows)] = np.arange(graph.nodes)
+    return nodes[[row_of[text] for text in texts]]
+
+
+def _depth(network: Network) -> int:
+    """The most edges that a message crosses on its way to the logits."""
+    depths: dict[Value, int] = {}
+    for value in in_order([network.logits]):
+        crossed = value.op.through_edges
+        behind = (depths[source] + (at < crossed) for at, source in enumerate(value.inputs))
+        depths[value] = max(behind, default=0)
+    return depths[network.logits]

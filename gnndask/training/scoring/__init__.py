@@ -1,0 +1,1 @@
+"""Scores on the host: trivial ones, those at a threshold, curves, and `gnndask evaluate`."""
