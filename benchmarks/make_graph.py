@@ -124,12 +124,19 @@ def main():
     parser.add_argument("--uniform", action="store_true")
     parser.add_argument("--thin", action="store_true")
     parser.add_argument("--pairs", type=Path)
+    parser.add_argument("--relations", type=int, help="give each edge one of so many, evenly")
+    parser.add_argument("--edge-features", type=int)
     args = parser.parse_args()
     rng = np.random.default_rng(args.seed)
     if args.pairs:
         arrays = from_pairs(SHAPES[args.shape], args.pairs, rng)
     else:
         arrays = make(SHAPES[args.shape], args.scale, rng, args.uniform, args.thin)
+    edges = arrays["edge_index"].shape[1]
+    if args.relations:
+        arrays["edge_type"] = rng.integers(args.relations, size=edges, dtype=np.int32)
+    if args.edge_features:
+        arrays["edge_attr"] = rng.standard_normal((edges, args.edge_features), np.float32)
     args.out.mkdir(parents=True, exist_ok=True)
     for name, array in arrays.items():
         np.save(args.out / f"{name}.npy", array)

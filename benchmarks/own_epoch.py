@@ -10,7 +10,7 @@ import sys
 
 import gnndask as gd
 
-MODELS = {"gcn": gd.GCN, "sage": gd.GraphSAGE, "gat": gd.GAT}
+MODELS = {"gcn": "GCN", "sage": "GraphSAGE", "gat": "GAT", "rgcn": "RGCN", "gine": "GINE"}
 MODEL_OPTIONS = "dropout", "input_dropout", "norm", "heads"
 
 
@@ -21,18 +21,20 @@ def take_turns(record):
 
 
 def main(data, *words):
+    own = {"edge_attention": True} if "--edge-attention" in words else {}
+    words = [word for word in words if word != "--edge-attention"]
     options = {
         flag.removeprefix("--").replace("-", "_"): text
         if text[0].isalpha()
         else json.loads(f"[{text}]")
         for flag, text in zip(words[::2], words[1::2], strict=True)
     }
-    kind, hidden = MODELS[options.pop("model")], options.pop("hidden")
+    kind, hidden = getattr(gd, MODELS[options.pop("model")]), options.pop("hidden")
     options = {
         name: given if isinstance(given, str) else given[0] for name, given in options.items()
     }
-    model = kind(hidden, **{name: options.pop(name) for name in MODEL_OPTIONS if name in options})
-    gd.train(model, data, on_epoch=take_turns, epochs=10**6, **options)
+    own |= {name: options.pop(name) for name in MODEL_OPTIONS if name in options}
+    gd.train(kind(hidden, **own), data, on_epoch=take_turns, epochs=10**6, **options)
 
 
 if __name__ == "__main__":

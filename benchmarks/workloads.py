@@ -22,6 +22,9 @@ class Workload(NamedTuple):
 
 GRAPHS = {  # the arguments of make_graph.py
     "arxiv": "arxiv",
+    "arxiv-8": "arxiv --relations 8",
+    "arxiv-200": "arxiv --relations 200",
+    "arxiv-edges": "arxiv --edge-features 8",
     "reddit": "reddit",
     "reddit-uniform": "reddit --uniform",
     "products-quarter": "products --scale 0.25",
@@ -33,6 +36,12 @@ SAGE = "--model sage --hidden 256,256"
 WORKLOADS = {
     "arxiv": Workload("arxiv", "arxiv", "--model gcn --hidden 256,256 --norm batch"),
     "arxiv-gat": Workload("arxiv", "arxiv-gat", "--model gat --hidden 256 --heads 4"),
+    "arxiv-rgcn": Workload("arxiv-8", "rgcn", "--model rgcn --hidden 256"),
+    "arxiv-rgcn-200": Workload("arxiv-200", "rgcn", "--model rgcn --hidden 256"),
+    "arxiv-gine": Workload("arxiv-edges", "gine", "--model gine --hidden 256"),
+    "arxiv-gat-edges": Workload(
+        "arxiv-edges", "gat-edges", "--model gat --hidden 256 --heads 4 --edge-attention"
+    ),
     "reddit": Workload("reddit", "reddit", REDDIT),
     "products-quarter": Workload("products-quarter", "products", SAGE),
     "products": Workload("products", "products", SAGE),

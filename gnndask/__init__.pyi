@@ -6,7 +6,10 @@ from .nn.models import GAT as GAT
 from .nn.models import GCN as GCN
 from .nn.models import GCNII as GCNII
 from .nn.models import GIN as GIN
+from .nn.models import GINE as GINE
+from .nn.models import RGCN as RGCN
 from .nn.models import GraphSAGE as GraphSAGE
+from .nn.models import SimpleHGN as SimpleHGN
 from .preparing.tables import from_networkx as from_networkx
 from .preparing.tables import from_tables as from_tables
 from .readers.arrays import from_arrays as from_arrays

@@ -17,6 +17,8 @@ def random_arrays(
     weighted=False,
     sparse=False,
     types=0,
+    relations=0,
+    edge_features=0,
 ):
     """Directed, with repeated edges, self loops and nodes that no edge reaches."""
     random = np.random.default_rng(seed)
@@ -38,6 +40,11 @@ def random_arrays(
         arrays["node_type"] = random.permutation(nodes) % types
     if weighted:
         arrays["edge_weight"] = random.integers(1, 9, edges) / np.float32(4)
+    if relations:  # the second has no edges
+        arrays["edge_type"] = random.choice([0, *range(2, relations)], edges)
+    if edge_features:
+        values = random.standard_normal((edges, edge_features)).astype(np.float32)
+        arrays["edge_attr"] = values * (random.random(values.shape) < 0.8)
     return arrays
 
 

@@ -6,7 +6,7 @@ import time
 from functools import partial
 
 from benchmarks.gpu_report.runner import Failed
-from benchmarks.workloads import GNNDASK, HERE, WORK, WORKLOADS
+from benchmarks.workloads import GNNDASK, GRAPHS, HERE, WORK, WORKLOADS
 
 SEED = 41
 
@@ -21,6 +21,11 @@ def store_of(workload, options):
     if not store.exists():
         raise Failed("Its graph was not made.")
     return store
+
+
+def make_if_missing(workload, runner):
+    if not _store(graph := WORKLOADS[workload].graph, runner.options).exists():
+        _make(runner, graph)
 
 
 def arrays_of(workload, options):
@@ -39,7 +44,15 @@ def _make(runner, graph):
     store, started = _store(graph, runner.options), time.monotonic()
     shutil.rmtree(store.parent, ignore_errors=True)  # what a run that was cut off left
     arrays, prepared = store.with_name("arrays"), store.with_name("unfinished.store")
-    shape = graph, arrays, "--seed", SEED, "--scale", runner.options.scale, "--thin"
+    shape = (
+        *GRAPHS[graph].split(),
+        arrays,
+        "--seed",
+        SEED,
+        "--scale",
+        runner.options.scale,
+        "--thin",
+    )
     made = runner.run(sys.executable, HERE / "make_graph.py", *shape, share=1)
     runner.run(*GNNDASK, "prepare", arrays, "--out", prepared, share=1)
     prepared.rename(store)

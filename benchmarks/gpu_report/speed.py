@@ -5,7 +5,7 @@ from functools import partial
 from statistics import median
 
 from benchmarks.gpu_report.checks import PRECISIONS
-from benchmarks.gpu_report.graphs import arrays_of, store_of
+from benchmarks.gpu_report.graphs import arrays_of, make_if_missing, store_of
 from benchmarks.gpu_report.machine import CORES
 from benchmarks.gpu_report.runner import Failed, Skipped
 from benchmarks.workloads import HERE, TRAINING, WORKLOADS
@@ -65,20 +65,26 @@ def cores(runner):
     } | ({"arxiv, PyG": pyg} if "arxiv" in runner.options.workloads else {})
 
 
-def profile(runner):
-    def measure(name, more):
-        _require_real_gpu(runner)
-        options = f"{WORKLOADS[name].options} {TRAINING} {more}".split()
-        store = store_of(name, runner.options)
-        return runner.run_module("kernel_times", store, *options).result()
+def _kernel_times(runner, name, more=""):
+    _require_real_gpu(runner)
+    make_if_missing(name, runner)
+    options = f"{WORKLOADS[name].options} {TRAINING} {more}".split()
+    return runner.run_module("kernel_times", store_of(name, runner.options), *options).result()
 
+
+def relations(runner):
+    names = "arxiv-rgcn", "arxiv-rgcn-200", "arxiv-gine", "arxiv-gat-edges"
+    return {name: partial(_kernel_times, runner, name) for name in names}
+
+
+def profile(runner):
     names = runner.options.workloads
     runs = {name: (name, "") for name in names}
     runs[f"{names[0]}, with ROC-AUC"] = names[0], "--eval-every 1 --metric roc-auc"
     runs |= {f"{name}, bfloat16": (name, "--precision bfloat16") for name in names}
     if "products" in names:
         runs[f"products, in {BUDGET}"] = "products", f"--memory-budget {BUDGET}"
-    return {label: partial(measure, *run) for label, run in runs.items()}
+    return {label: partial(_kernel_times, runner, *run) for label, run in runs.items()}
 
 
 def aggregation(runner):

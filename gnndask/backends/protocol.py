@@ -50,20 +50,38 @@ def in_dtype(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return ((bits + (0x7FFF + (bits >> 16 & 1))) >> 16).astype(BFLOAT16)
 
 
+class EdgeAttributes(NamedTuple):
+    """What a side's edges carry, in their order. With a projection, they give each edge's *value*:
+
+    value = features · projection[: width] + projection[width + relation]
+    """
+
+    features: Array | None = None  # [edges, width], contiguous
+    relations: Array | None = None  # int32 [edges]
+
+
 class Side(NamedTuple):
     """Some of each row's edges: those within the worker, or those from its halo."""
 
-    edges: Edges  # their weights are ignored
+    edges: Edges  # maxima ignore their weights
     rows: Sequence[Array]  # the matrices that the edges read, whole
     input_rows: Array | None = None  # int32, for each of those rows; only for dropout
+    attributes: EdgeAttributes = EdgeAttributes()
+
+
+class Messages(NamedTuple):
+    """An edge u → v has the message x[u] + its value, through ReLU if `rectified`."""
+
+    projection: Array
+    rectified: bool
 
 
 class Attention(NamedTuple):
     """For an edge u → v and a head h, whose columns of z are the h-th of equal blocks:
 
-    e = leaky(s[u, h] + t[v, h])    the argument where it is positive, else slope times it
+    e = leaky(s[u, h] + t[v, h] + value[h])   the argument where it is positive, else slope times it
     α = exp(e − statistics[v, h])
-    m = 1 / (1 − rate) where dropout keeps the edge for this head, else 0
+    m = the edge's weight / (1 − rate) where dropout keeps the edge for this head, else 0
     """
 
     heads: int
@@ -74,6 +92,7 @@ class Attention(NamedTuple):
     # These are the `part`-th of so many equal `parts` of the heads that dropout counts.
     part: int = 0
     parts: int = 1
+    projection: Array | None = None  # without one, edges have no value
 
     @property
     def first_head(self) -> int:
@@ -295,6 +314,15 @@ class Backend(Protocol):
     ) -> None:
         """out = dropout(sparse)[start : start + len(out)] · dense. The rate may be zero."""
 
+    def sum_neighbours(self, sides: Sequence[Side], out: Array, start: int) -> None:
+        """out[r] = Σ weight · x[source] over the sides' edges of row start + r, for one batch."""
+
+    def take_rows(self, source: Array, out: Array, index: Array, start: int) -> None:
+        """out[r] = source[index[r] − start]."""
+
+    def add_to_rows(self, source: Array, out: Array, index: Array, start: int) -> None:
+        """out[index[r] − start] += source[r]. No index is repeated."""
+
     def row_wise(self, name: str, settings: Sequence[float], *matrices: Array) -> None:
         """The kernel of a `RowWise` op. The last matrix is its result, and may be an input."""
 
@@ -387,7 +415,8 @@ class Backend(Protocol):
     # Kernels over neighbourhoods. They keep no value per edge. Row r of `own` and of `out` has the
     # edges of row start + r of every side; there are one or two. Like `aggregate`, each is called
     # once for a whole partition and shares out its own work. `out` overlaps no input. Each
-    # docstring begins with the sides' matrices, and after the bar, those of `own`.
+    # docstring begins with the sides' matrices, and after the bar, those of `own`. A backend gets
+    # three more from `relational.py`.
 
     def attention_statistics(
         self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int, how: Attention
@@ -415,6 +444,26 @@ class Backend(Protocol):
         Own rows are the sources u, and the sides list their out-edges:
         ∂z = Σ α · m · g[v];  ∂s = Σ ∂e · leaky′
         """
+
+    def attend_projection_gradient(
+        self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int, how: Attention
+    ) -> None:
+        """z, s | [t, statistics, d], g.  `out` is whole, and gains the projection's gradient."""
+
+    def sum_messages(
+        self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int, how: Messages
+    ) -> None:
+        """x | nothing.  out = Σ weight · message over in-edges."""
+
+    def message_gradient(
+        self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int, how: Messages
+    ) -> None:
+        """g | x.  out = Σ weight · g[v] over out-edges, in the columns that ReLU lets through."""
+
+    def message_projection_gradient(
+        self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int, how: Messages
+    ) -> None:
+        """g | x.  `out` is whole, and gains the projection's gradient."""
 
     def maximum(self, sides: Sequence[Side], own: Sequence[Array], out: Array, start: int) -> None:
         """x | nothing.  out = each column's largest x[u], or NaN if one is; 0 with no edges."""

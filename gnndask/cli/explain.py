@@ -51,10 +51,14 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
         yield f"Node {node}: {output}, with a probability of {value:.1%}."
         yield "Effects are gradient times input, on its log-odds."
     yield f"Nodes that can reach it, itself included: {found['nodes_in_reach']:,}"
+    related = any("relations" in each for each in found["neighbours"])
     yield from _table(
-        ("Node", "Hops", "Effect", "Strongest feature"),
+        ("Node", "Hops", "Effect", "Strongest feature", *["Through"] * related),
         [
-            (str(each["id"]), str(each["hops"]), f"{each['effect']:+.3g}", each["feature"])
+            (
+                *(str(each["id"]), str(each["hops"]), f"{each['effect']:+.3g}", each["feature"]),
+                *[", ".join(each.get("relations", ()))] * related,
+            )
             for each in found["neighbours"]
         ],
     )

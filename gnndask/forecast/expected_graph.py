@@ -45,7 +45,9 @@ def expected_graph(
 
     def local_edges(edge_set: EdgeSet) -> int:
         size = _cut_size(edge_set, request)
-        looped = edge_set.gcn * min(count(sources_of(edge_set)), count(targets_of(edge_set)))
+        looped = edge_set.view.one_loop * min(
+            count(sources_of(edge_set)), count(targets_of(edge_set))
+        )
         return round((size.edges - size.cut_edges) * edge_set.group / workers + looped)
 
     def halo(route: Route) -> Halo:

@@ -11,7 +11,8 @@ import numpy as np
 from gnndask.graph.edges import EdgeSet
 from gnndask.graph.graph import Adjacency, Graph
 from gnndask.graph.halo import Halo, Piece, Route
-from gnndask.graph.partition import Partitioning
+from gnndask.graph.partition import Partitioning, even_cuts
+from gnndask.graph.relation_rows import RelationRows
 from gnndask.graph.shard import Shard
 from gnndask.nn.value import ALL_NODES, Nodes
 from gnndask.plan.kernel_ops import NeighbourReduce, SpMM
@@ -63,6 +64,14 @@ class MetaGraph(LocalGraph):
 
     def readers_of_halo(self, route: Route) -> np.ndarray:
         return self.halo_readers[route]
+
+    def relation_rows(self, edge_set: EdgeSet, route: Route | None) -> RelationRows:
+        """As many rows as there can be, shared evenly among the relations."""
+        sides = [self.lists(each) for each in (edge_set, route) if each]
+        relations, edges = len(edge_set.view.relations or ()), [len(s.neighbours) for s in sides]
+        rows = min(sum(edges), relations * (len(sides[0].offsets) - 1))
+        lists = [meta_edges(rows, count, weighted=True) for count in edges]
+        return RelationRows(meta_array(rows), np.array(even_cuts(rows, relations)), lists)
 
     def feature_entries(self, rows: Nodes) -> int:
         return round(self.cuts[rows][-1] * self.shard.features.shape[1] * self.feature_density)

@@ -8,16 +8,18 @@ import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import Adjacency
+from gnndask.graph.kinds import EdgeView
 from gnndask.graph.shard import EdgeBlock
+from gnndask.graph.views import AttributedEdges, lists_of, loop_weights, owners_of
 
 LEFT_OUT, REMOTE = -1, -2
 
 
 @dataclass(frozen=True)
 class EdgeSet:
-    """Which edges an aggregation reads, in which direction, and with which self loops."""
+    """Which edges an aggregation reads, in which direction, and between which nodes."""
 
-    gcn: bool  # weighted, with one loop on each node; else unweighted, with the user's loops
+    view: EdgeView
     transposed: bool
     source_hops: int | None  # only nodes this near to a training node; see `reach.py`
     target_hops: int | None
@@ -45,22 +47,6 @@ def check_neighbours(neighbours: np.ndarray, nodes: int) -> None:
         )
 
 
-def loop_weights(block: EdgeBlock, gcn: bool) -> np.ndarray:
-    """The weight of each node's self loop; NaN where it has none."""
-    stored = ~np.isnan(block.loops)
-    weights = np.where(stored, block.loops, 1) if gcn else np.where(stored, 1, np.nan)
-    return weights.astype(np.float32)
-
-
-def degrees(block: EdgeBlock, gcn: bool) -> np.ndarray:
-    """Each node's summed in-weights, in float64."""
-    offsets, weights = block.incoming.offsets, block.incoming.weights
-    total = np.diff(offsets).astype(np.float64)
-    if gcn and weights is not None:
-        total[total > 0] = np.add.reduceat(weights, offsets[:-1][total > 0], dtype=np.float64)
-    return total + np.nan_to_num(loop_weights(block, gcn))
-
-
 def select_edges(
     block: EdgeBlock, edge_set: EdgeSet, hops: np.ndarray
 ) -> tuple[Adjacency, Adjacency]:
@@ -69,19 +55,21 @@ def select_edges(
     Local edges number the block's sources in order. Cut edges keep the graph's numbers.
     """
     start, own = block.start, slice(block.start, block.stop)
-    pulled = block.outgoing if edge_set.transposed else block.incoming
+    pulled = lists_of(block, edge_set.view, edge_set.transposed)
     is_source = within(hops, edge_set.source_hops)
     sources = np.flatnonzero(is_source[own])
     targets = np.flatnonzero(within(hops[own], edge_set.target_hops))
 
     indices = np.where(is_source, np.int32(REMOTE), np.int32(LEFT_OUT))
     indices[start + sources] = np.arange(len(sources))
-    loops = np.where(is_source[own], loop_weights(block, edge_set.gcn), np.float32("nan"))
+    if isinstance(pulled, AttributedEdges):
+        return _select_attributed(pulled, targets, indices)
+    loops = np.where(is_source[own], loop_weights(block, edge_set.view), np.float32("nan"))
     offsets = np.zeros((2, len(targets) + 1), np.int64)
     lists = read_only(pulled.offsets), read_only(pulled.neighbours)
     _count(*lists, targets, indices, loops, offsets)
 
-    weighted = edge_set.gcn and pulled.weights is not None
+    weighted = pulled.weights is not None
     weights = read_only(pulled.weights if weighted else np.empty(0, np.float32))
     # One spare entry each lets the kernel write first and decide afterwards.
     neighbours = [np.empty(edges + 1, np.int32) for edges in offsets[:, -1]]
@@ -92,6 +80,17 @@ def select_edges(
         for part in range(2)
     )
     return local, cut
+
+
+def _select_attributed(
+    pulled: AttributedEdges, targets: np.ndarray, indices: np.ndarray
+) -> tuple[Adjacency, Adjacency]:
+    rows = np.full(len(pulled.offsets) - 1, LEFT_OUT, np.int32)
+    rows[targets] = np.arange(len(targets))
+    rows, sources = rows[owners_of(pulled)], indices[pulled.neighbours]
+    parts = (np.flatnonzero(part & (rows >= 0)) for part in (sources >= 0, sources == REMOTE))
+    local, cut = (pulled.picked(edges, rows[edges], len(targets)) for edges in parts)
+    return replace(local, neighbours=indices[local.neighbours]), cut
 
 
 def read_only(array: Any) -> np.ndarray:

@@ -18,6 +18,7 @@ from gnndask.graph.edges import EdgeSet, read_only, select_edges, within
 from gnndask.graph.graph import Adjacency
 from gnndask.graph.partition import even_cuts
 from gnndask.graph.shard import EdgeBlock
+from gnndask.graph.views import AttributedEdges, lists_of
 
 UNSENT = 255  # in place of a piece
 
@@ -106,7 +107,7 @@ class HaloBuilder:
 
     def _plain(self) -> tuple[Adjacency, np.ndarray, Adjacency, np.ndarray]:
         edge_set, cut, block = self._route.edges, self._cut, self._block
-        pushed = block.incoming if edge_set.transposed else block.outgoing
+        pushed = lists_of(block, edge_set.view, not edge_set.transposed)
         pieces = np.full((len(self._peers), len(self._sources)), UNSENT, np.uint8)
         wanted = np.where(within(self._hops, edge_set.target_hops), self._piece_of, UNSENT)
         lists = read_only(pushed.offsets), read_only(pushed.neighbours)
@@ -121,13 +122,11 @@ class HaloBuilder:
         nodes = np.flatnonzero(rows >= 0)
         rows[nodes], received = self._order(self._target_pieces[rows[nodes]], self._peer_of[nodes])
         outgoing = Adjacency(np.arange(len(picked) + 1), picked, None)
-        incoming = _csr(replace(cut, neighbours=rows[cut.neighbours]), received.sum())
-        return (
-            outgoing,
-            sent,
-            _adjacency(incoming.sorted_indices(), cut.weights is not None),
-            received,
-        )
+        incoming = replace(cut, neighbours=rows[cut.neighbours])
+        if not isinstance(cut, AttributedEdges):  # whose attributes would have to move too
+            matrix = _csr(incoming, received.sum()).sorted_indices()
+            incoming = _adjacency(matrix, cut.weights is not None)
+        return outgoing, sent, incoming, received
 
     def _covering(self) -> tuple[Adjacency, np.ndarray, Adjacency, np.ndarray]:
         _, pushed = select_edges(self._block, self._route.edges.reversed(), self._hops)
@@ -191,7 +190,10 @@ def _matrix(
     rows: np.ndarray, columns: np.ndarray, weights: np.ndarray | None, shape: tuple[int, int]
 ) -> Adjacency:
     values = np.ones(len(rows), bool) if weights is None else weights
-    return _adjacency(csr_array((values, (rows, columns)), shape), weights is not None)
+    matrix = csr_array((values, (rows, columns)), shape)
+    if weights is None and matrix.nnz < len(rows):  # parallel edges each count
+        return _matrix(rows, columns, values.astype(np.float32), shape)
+    return _adjacency(matrix, weights is not None)
 
 
 def _transposed(edges: Adjacency, columns: int) -> Adjacency:

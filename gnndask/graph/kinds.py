@@ -50,3 +50,16 @@ class Relation:
 
     def columns_among(self, width: int) -> tuple[int, ...]:
         return tuple(range(width)) if self.columns is None else self.columns
+
+
+@dataclass(frozen=True)
+class EdgeView:
+    """Which edges an op sees, and what it reads of each; see `views.py`."""
+
+    one_loop: bool = False  # each node has exactly one self loop, and not just the user's
+    weighted: bool = False
+    # With these, it sees their edges in the multigraph. Otherwise it sees the merged graph.
+    relations: tuple[int, ...] | None = None
+    relation_means: bool = False  # a weight is divided by the target's in-degree in the relation
+    features: int = 0  # all of the edges' features, or none
+    one_hot: int = 0  # the graph's relations, if it reads each edge's; added loops get this number

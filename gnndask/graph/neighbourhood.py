@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, issparse, vstack
 
+from gnndask.errors import InputError
 from gnndask.graph.edges import check_neighbours
 from gnndask.graph.graph import Adjacency, Graph
+from gnndask.graph.multigraph import EdgeLists, Multigraph
 from gnndask.graph.rows import LazyRows
 
 LONGEST_GAP = 4096  # rows; reading so many for nothing is cheaper than another request
@@ -19,7 +21,7 @@ def hops_to(graph: Graph, nodes: np.ndarray, depth: int) -> tuple[np.ndarray, np
     frontier = np.unique(nodes)
     hops[frontier] = 0
     for hop in range(1, depth + 1):
-        sources = take(graph.incoming.neighbours, _in_edges(graph, frontier)[1])
+        sources = take(graph.incoming.neighbours, _in_edges(graph.incoming, frontier)[1])
         check_neighbours(sources, graph.nodes)
         hops[sources[hops[sources] < 0]] = hop
         if not len(frontier := np.flatnonzero(hops == hop)):
@@ -35,7 +37,7 @@ def subgraph(graph: Graph, nodes: np.ndarray, is_boundary: np.ndarray) -> Graph:
     weight, since GCN scales its row by that.
     """
     count, whole = len(nodes), graph.incoming
-    degrees, edges = _in_edges(graph, nodes[~is_boundary])
+    degrees, edges = _in_edges(graph.incoming, nodes[~is_boundary])
     offsets = np.zeros(count + 1, np.int64)
     offsets[1:][~is_boundary] = degrees
     sources = np.searchsorted(nodes, take(whole.neighbours, edges))
@@ -60,7 +62,26 @@ def subgraph(graph: Graph, nodes: np.ndarray, is_boundary: np.ndarray) -> Graph:
         for name in ("features", "labels", "splits", "input_rows", "targets", "types")
         if (array := getattr(graph, name)) is not None
     }
+    own["multigraph"] = graph.multigraph and _multigraph(graph.multigraph, nodes, ~is_boundary)
     return replace(graph, incoming=incoming, outgoing=outgoing, loops=loops, location=None, **own)
+
+
+def _multigraph(whole: Multigraph, nodes: np.ndarray, is_target: np.ndarray) -> Multigraph:
+    lists = whole.incoming
+    degrees, edges = _in_edges(lists, nodes[is_target])
+    sources = take(lists.neighbours, edges)
+    if not np.isin(sources, nodes).all():
+        raise InputError("The store is damaged: its relations do not match its edges.")
+    return Multigraph.from_edges(
+        len(nodes),
+        np.searchsorted(nodes, sources),
+        np.repeat(np.flatnonzero(is_target), degrees),
+        weights=None if lists.weights is None else take(lists.weights, edges),
+        relations=take(lists.relations, edges),
+        features=take(lists.features, edges),
+        relation_names=whole.relations,
+        feature_names=whole.feature_names,
+    )
 
 
 def take(array: Any, rows: np.ndarray) -> Any:
@@ -72,22 +93,22 @@ def take(array: Any, rows: np.ndarray) -> Any:
     return vstack(parts, format="csr") if issparse(parts[0]) else np.concatenate(parts)
 
 
-def _spans(graph: Graph, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _spans(lists: Adjacency | EdgeLists, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Where each node's in-edges start, and how many they are."""
-    starts = take(graph.incoming.offsets, nodes)
-    return starts, take(graph.incoming.offsets, nodes + 1) - starts
+    starts = take(lists.offsets, nodes)
+    return starts, take(lists.offsets, nodes + 1) - starts
 
 
-def _in_edges(graph: Graph, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _in_edges(lists: Adjacency | EdgeLists, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The nodes' in-degrees, and the indices of their in-edges."""
-    starts, degrees = _spans(graph, nodes)
+    starts, degrees = _spans(lists, nodes)
     before = np.cumsum(degrees) - degrees
     return degrees, np.repeat(starts - before, degrees) + np.arange(degrees.sum())
 
 
 def _in_weights(graph: Graph, nodes: np.ndarray) -> np.ndarray:
     if graph.incoming.weights is None:
-        return _spans(graph, nodes)[1]
-    degrees, edges = _in_edges(graph, nodes)
+        return _spans(graph.incoming, nodes)[1]
+    degrees, edges = _in_edges(graph.incoming, nodes)
     owners = np.repeat(np.arange(len(nodes)), degrees)
     return np.bincount(owners, take(graph.incoming.weights, edges), len(nodes))

@@ -16,7 +16,8 @@ A recipe is a JSON object:
     shifts      pairs of a feature's number and what is taken off it; see shifts.py
     relations   (4) in the order of their numbers, the fields of each `Relation` that are not None
     reverse_relations  (4) present where the user asked for the reverse of each relation
-    edge_features  (4) their `kind`, `width`, `names`, and any `columns` and `shifts`, as for nodes
+    edge_features  (4) their `kind`, `width`, `names`, and any `columns` and `shifts`, as for nodes;
+                   and `unasked` where they merely came with a PyG graph or a folder of arrays
 
 A column's record has its `name`, and one of: nothing more (a number or a truth value), `length`
 (a list of numbers), `cycles` (3; a date) or `categories` (one-hot). It may add:
@@ -84,6 +85,7 @@ class _EdgeFeatures(Struct):
     kind: Literal["given", "columns"]
     width: Annotated[int, Meta(gt=0)]
     names: tuple[str, ...]
+    unasked: bool = False
     columns: tuple[_Column, ...] = ()
     shifts: tuple[tuple[int, Finite], ...] = ()
 

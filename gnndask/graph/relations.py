@@ -247,7 +247,7 @@ def _fit_features(
 def _features_recipe(raw: RawGraph) -> Recipe:
     read = (raw.feature_recipe or {}).get("edge_features", {})
     own = {"kind": "given", "width": len(raw.edge_feature_names)}
-    own |= {key: read[key] for key in ("kind", "columns") if key in read}
+    own |= {key: read[key] for key in ("kind", "columns", "unasked") if key in read}
     return own | {"names": list(raw.edge_feature_names)}
 
 

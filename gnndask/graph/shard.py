@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from gnndask.graph.graph import NO_LABEL, Adjacency, Graph
+from gnndask.graph.multigraph import EdgeLists, Multigraph
 from gnndask.graph.partition import Partitioning
 
 BLOCK_BYTES = 1 << 23
@@ -25,6 +26,7 @@ class EdgeBlock:
     outgoing: Adjacency
     loops: np.ndarray
     input_rows: np.ndarray
+    multigraph: Multigraph | None = None
 
     @classmethod
     def cut(cls, whole: Graph | EdgeBlock, start: int, stop: int) -> EdgeBlock:
@@ -33,7 +35,8 @@ class EdgeBlock:
         incoming = outgoing = whole.incoming.rows(rows.start, rows.stop)
         if whole.outgoing is not whole.incoming:
             outgoing = whole.outgoing.rows(rows.start, rows.stop)
-        return cls(start, incoming, outgoing, whole.loops[rows], whole.input_rows[rows])
+        multigraph = whole.multigraph and whole.multigraph.rows(rows.start, rows.stop)
+        return cls(start, incoming, outgoing, whole.loops[rows], whole.input_rows[rows], multigraph)
 
     def part(self, start: int, stop: int) -> EdgeBlock:
         """The block of some of its nodes, by their numbers in the graph."""
@@ -44,28 +47,32 @@ class EdgeBlock:
         return self.start + len(self.loops)
 
     @property
-    def sides(self) -> set[Adjacency]:
-        return {self.incoming, self.outgoing}
+    def sides(self) -> dict[str, Adjacency | EdgeLists]:
+        """Each of its lists of edges, once, by name."""
+        sides: dict[str, Adjacency | EdgeLists] = {"incoming": self.incoming}
+        if self.outgoing is not self.incoming:
+            sides["outgoing"] = self.outgoing
+        if graph := self.multigraph:
+            sides |= {"multigraph.incoming": graph.incoming, "multigraph.outgoing": graph.outgoing}
+        return sides
 
     def to_arrays(self) -> dict[str, Any]:
         arrays = {"start": [self.start], "loops": self.loops, "input_rows": self.input_rows}
-        for side in ("incoming", "outgoing")[: len(self.sides)]:
-            arrays |= {f"{side}.{name}": part for name, part in vars(getattr(self, side)).items()}
+        for side, lists in self.sides.items():
+            arrays |= {f"{side}.{name}": part for name, part in vars(lists).items()}
         return arrays
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> EdgeBlock:
-        sides = [
-            Adjacency(
-                arrays[f"{side}.offsets"],
-                arrays[f"{side}.neighbours"],
-                arrays.get(f"{side}.weights"),
-            )
-            for side in ("incoming", "outgoing")
-            if f"{side}.offsets" in arrays
-        ]
-        start = int(arrays["start"][0])
-        return cls(start, sides[0], sides[-1], arrays["loops"], arrays["input_rows"])
+        def sides(kind: Any, prefix: str) -> list[Any]:
+            names = (f"{prefix}{side}." for side in ("incoming", "outgoing"))
+            found = (name for name in names if f"{name}offsets" in arrays)
+            return [kind(*(arrays.get(name + f.name) for f in fields(kind))) for name in found]
+
+        merged, apart = sides(Adjacency, ""), sides(EdgeLists, "multigraph.")
+        multigraph = Multigraph(apart[0], apart[1], (), ()) if apart else None
+        nodes = arrays["loops"], arrays["input_rows"]
+        return cls(int(arrays["start"][0]), merged[0], merged[-1], *nodes, multigraph)
 
 
 @dataclass(frozen=True, eq=False)

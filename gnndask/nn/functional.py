@@ -5,25 +5,30 @@ and calls with the same name share them. Without one, they are numbered in order
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
 from numbers import Integral
-from typing import Literal, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 from gnndask.errors import InputError
 from gnndask.nn import ops
+from gnndask.nn.edge_values import ONLY_LINEAR, EdgeValue
 from gnndask.nn.tracing import tracing
 from gnndask.nn.value import ALL_NODES, Nodes, Value, finite
+from gnndask.options import no_such
 
 __all__ = [
     "add",
     "aggregate",
+    "aggregate_by_relation",
     "attend",
     "batch_norm",
     "by_type",
     "concatenate",
     "dropout",
+    "edge_features",
+    "elu",
     "embedding",
     "layer_norm",
     "leaky_relu",
@@ -32,7 +37,9 @@ __all__ = [
     "multiply",
     "node_embedding",
     "node_types",
+    "normalize",
     "parameter",
+    "relations",
     "relu",
     "sigmoid",
     "tanh",
@@ -40,6 +47,11 @@ __all__ = [
 
 Initialiser = Literal["glorot", "he", "normal", "uniform", "zeros", "ones"]
 Aggregation = Literal["sum", "mean", "gcn", "max", "min"]
+_TO_GET_RELATIONS = (
+    "Give prepare --edge-type-column or a table for each relation, or edge_type for arrays."
+)
+Relations = str | Sequence[str] | None
+Rows = TypeVar("Rows", Value, EdgeValue)
 
 
 def parameter(
@@ -50,19 +62,7 @@ def parameter(
     "glorot" is uniform in ±√(6 / (rows + width)), and "uniform" in ±1/√rows. "he" is normal with
     the variance 2 / rows, and "normal" with 1 / rows.
     """
-    if not (_is_count(rows) and _is_count(width)):
-        raise InputError(f"A parameter has one or more rows and columns, not {rows!r} × {width!r}.")
-    _check_choice("init", init, Initialiser)
-    squares = {
-        "glorot": 6 / (rows + width),
-        "he": 2 / rows,
-        "normal": 1 / rows,
-        "uniform": 1 / rows,
-    }
-    start = float(init == "ones"), math.sqrt(squares.get(init, 0))
-    name, normal = _named(name, "parameter"), init in ("he", "normal")
-    # Plain numbers, here and below, since the model is saved as JSON and NumPy's are not.
-    return tracing().parameter(ops.Parameter(name, int(rows), int(width), *start, normal=normal))
+    return tracing().parameter(_parameter(rows, width, init, _named(name, "parameter")))
 
 
 def node_embedding(width: int, *, std: float | None = None, name: str | None = None) -> Value:
@@ -81,40 +81,100 @@ def node_embedding(width: int, *, std: float | None = None, name: str | None = N
 
 
 def linear(
-    x: Value,
+    x: Rows,
     width: int,
     *,
     bias: bool = True,
     init: Initialiser = "uniform",
     name: str | None = None,
-) -> Value:
+) -> Rows:
     """x · weight + bias. By default both start as in PyTorch; otherwise the bias starts at zero."""
     name = _named(name, "linear")
-    result = matmul(x, parameter(_per_node(x).width, width, init=init, name=f"{name}.weight"))
+    result = matmul(x, parameter(_width(x), width, init=init, name=f"{name}.weight"))
     if not bias:
         return result
     spread = x.width**-0.5 if init == "uniform" else 0.0
     return result + tracing().parameter(ops.Parameter(f"{name}.bias", 1, result.width, 0.0, spread))
 
 
-def matmul(x: Value, weight: Value) -> Value:
+def matmul(x: Rows, weight: Value) -> Rows:
     """x · weight, for a weight that is made of parameters."""
-    if weight.rows != _per_node(x).width:
+    if weight.rows != _width(x):
         raise InputError(
             f"Rows of width {x.width} cannot multiply a {weight.rows} × {weight.width} matrix."
         )
+    if isinstance(x, EdgeValue):
+        return x.times(weight)
     return ops.MatMul()(x, weight)
 
 
-def aggregate(x: Value, kind: Aggregation = "sum") -> Value:
-    """Combine the rows of each node's in-neighbours. With none, the result is zero."""
+def aggregate(
+    x: Value,
+    kind: Aggregation = "sum",
+    *,
+    relation: Relations = None,
+    weighted: bool | None = None,
+    edges: EdgeValue | None = None,
+    rectify: bool = True,
+) -> Value:
+    """Combine the rows of each node's in-neighbours. With none, the result is zero.
+
+    `relation` names one relation or several, whose edges then each count, parallel ones too.
+    `weighted` multiplies a message by its edge's weight; by default, only "gcn" does.
+    With `edges`, a sum or mean is of x[u] + the edge's value, through ReLU if `rectify`.
+    """
     _check_choice("kind", kind, Aggregation)
     x = _on_all_nodes(x, "aggregate")
-    if kind == "max":
-        return ops.Maximum()(x)
-    if kind == "min":
-        return -ops.Maximum()(-x)
-    return ops.Aggregate(kind)(x)
+    which = _which_edges(relation, weighted, edges, usually_weighted=kind == "gcn")
+    if edges is not None:
+        _check_choice("With edges, kind", kind, Literal["sum", "mean"])
+        if edges.width != x.width:
+            raise InputError(
+                f"Edge values of width {edges.width} cannot be added to rows of {x.width}."
+            )
+        op = ops.SumMessages(
+            kind="mean" if kind == "mean" else "sum", rectified=bool(rectify), **which
+        )
+        return op(x if edges.bias is None else x + edges.bias, edges.projection)
+    if kind != "max" and kind != "min":
+        return ops.Aggregate(kind, **which)(x)
+    if weighted:
+        raise InputError(f"The aggregation {kind} cannot use the edges' weights.")
+    return ops.Maximum(**which)(x) if kind == "max" else -ops.Maximum(**which)(-x)
+
+
+def aggregate_by_relation(
+    x: Value,
+    width: int,
+    kind: Literal["sum", "mean"] = "mean",
+    *,
+    bases: int | None = None,
+    weighted: bool = False,
+    init: Initialiser = "glorot",
+    name: str | None = None,
+) -> Value:
+    """R-GCN's Σ aggregate(x, kind, relation=r) · W_r, in a time and memory that follow the edges.
+
+    With `bases`, each W_r is its own mix of so many shared matrices.
+    """
+    _check_choice("kind", kind, Literal["sum", "mean"])
+    x, name, count = (
+        _on_all_nodes(x, "aggregate_by_relation"),
+        _named(name, "relational"),
+        len(relations()),
+    )
+    if not count:
+        raise InputError(f"This model needs relations, and the graph has none. {_TO_GET_RELATIONS}")
+    if bases is not None and not _is_count(bases):
+        raise InputError(f"bases is a whole number, at least 1, not {bases!r}.")
+    one = _parameter(x.width, width, init, f"{name}.weight")
+    weights = tracing().parameter(replace(one, rows=one.rows * int(bases or count)))
+    if bases:
+        flat = ops.Reshape(one.rows * one.width)(weights)
+        mixed = ops.MatMul()(parameter(count, bases, name=f"{name}.comp"), flat)
+        weights = ops.Reshape(one.width)(mixed)
+    which = _which_edges(relations(), weighted, None)
+    return ops.RelationalProduct(kind=kind, **which)(x, weights)
 
 
 def attend(
@@ -124,33 +184,57 @@ def attend(
     dropout: float = 0.0,
     slope: float = 0.2,
     average: bool = False,
+    relation: Relations = None,
+    weighted: bool = False,
+    edges: EdgeValue | None = None,
     name: str | None = None,
 ) -> Value:
     """GAT's attention over each node's in-neighbours and itself. The heads share x's columns.
 
     For each head, Σ α · x[u], where α is the softmax over u of leaky_relu(a · x[u] + b · x[v]).
     `dropout` drops α. The heads' results lie side by side, or else are averaged.
+    With `edges`, whose columns the heads share too, the score gains c · the edge's value. A node's
+    loop has the mean features of its in-edges. `relation` and `weighted` are as in `aggregate`.
     """
-    if not _is_count(heads) or _on_all_nodes(x, "attend").width % heads:
-        raise InputError(f"A width of {x.width} cannot be shared equally among {heads!r} heads.")
+    which = _which_edges(relation, weighted, edges)
+    for width in (_on_all_nodes(x, "attend").width, *([edges.width] if edges else [])):
+        if not _is_count(heads) or width % heads:
+            raise InputError(f"A width of {width} cannot be shared equally among {heads!r} heads.")
     if not 0 <= finite("slope", slope) <= 1:
         raise InputError(f"slope is from 0 to 1, not {slope}.")
     name, heads, width = _named(name, "attention"), int(heads), x.width // int(heads)
-    spread, by_head = math.sqrt(6 / (heads + width)), ops.Selector(x.width, heads, width)()
-    s, t = (
-        matmul(
-            x,
-            tracing().parameter(ops.Parameter(f"{name}.{end}", x.width, 1, 0.0, spread)) * by_head,
-        )
-        for end in ("att_src", "att_dst")
-    )
+
+    def scores(rows: Rows, end: str) -> Rows:
+        each = rows.width // heads
+        vector = ops.Parameter(f"{name}.{end}", rows.width, 1, 0.0, math.sqrt(6 / (heads + each)))
+        return matmul(rows, tracing().parameter(vector) * ops.Selector(rows.width, heads, each)())
+
+    s, t, projection = scores(x, "att_src"), scores(x, "att_dst"), []
+    if edges is not None:
+        own = scores(edges, "att_edge")
+        t, projection = t if own.bias is None else t + own.bias, [own.projection]
     rate, number = _rate(dropout), tracing().next_dropout()
-    statistics = ops.AttentionStatistics(heads=heads, slope=float(slope))(s, t)
-    op = ops.Attend(heads=heads, slope=float(slope), rate=rate, numbers=(number * bool(rate),))
-    result = op(x, s, t, statistics)
+    op = ops.Attend(
+        heads=heads, slope=float(slope), rate=rate, numbers=(number * bool(rate),), **which
+    )
+    result = op(x, s, t, op.statistics(s, t, *projection), *projection)
     if average and heads > 1:
         return matmul(result, ops.Selector(x.width, width, 1)() * (1 / heads))
     return result
+
+
+def relations() -> tuple[str, ...]:
+    """The names of the graph's relations, if it has any."""
+    return tuple(tracing().relations)
+
+
+def edge_features(*, relations: bool = False) -> EdgeValue:
+    """Each edge's features, for `linear` and then `aggregate` or `attend`. Its width may be 0.
+
+    With `relations`, there follows a column of 0 or 1 for each relation that the graph has, and
+    one for the self loops that attention adds.
+    """
+    return EdgeValue(tracing().edge_features, len(tracing().relations) if relations else 0)
 
 
 def node_types() -> tuple[str, ...]:
@@ -214,6 +298,10 @@ def leaky_relu(x: Value, slope: float = 0.01) -> Value:
     return relu(x) * (1 - finite("slope", slope)) + x * slope
 
 
+def elu(x: Value) -> Value:
+    return ops.Elu()(_per_node(x))
+
+
 def concatenate(*parts: Value) -> Value:
     """Each node's rows side by side."""
     if len({_per_node(part).rows for part in parts}) != 1:
@@ -248,6 +336,67 @@ def layer_norm(x: Value, *, epsilon: float = 1e-5, name: str | None = None) -> V
     return ops.Standardize(_epsilon(epsilon))(_per_node(x)) * weight + bias
 
 
+def normalize(x: Value, *, epsilon: float = 1e-12) -> Value:
+    """Scale each node's row to a length of 1: x / √(Σx² + ε)."""
+    return ops.Normalize(_epsilon(epsilon))(_per_node(x))
+
+
+def _parameter(rows: int, width: int, init: Initialiser, name: str) -> ops.Parameter:
+    if not (_is_count(rows) and _is_count(width)):
+        raise InputError(f"A parameter has one or more rows and columns, not {rows!r} × {width!r}.")
+    _check_choice("init", init, Initialiser)
+    squares = {
+        "glorot": 6 / (rows + width),
+        "he": 2 / rows,
+        "normal": 1 / rows,
+        "uniform": 1 / rows,
+    }
+    start = float(init == "ones"), math.sqrt(squares.get(init, 0))
+    # Plain numbers, here and elsewhere, since the model is saved as JSON and NumPy's are not.
+    return ops.Parameter(name, int(rows), int(width), *start, normal=init in ("he", "normal"))
+
+
+def _which_edges(
+    relation: Relations,
+    weighted: bool | None,
+    edges: EdgeValue | None,
+    usually_weighted: bool = False,
+) -> dict[str, Any]:
+    """The fields of an op that say which edges it follows, and what it reads of them."""
+    known, fields = relations(), dict[str, Any]()
+    if weighted is not None and bool(weighted) != usually_weighted:
+        fields["weighted"] = bool(weighted)
+    if edges is not None:
+        if not isinstance(edges, EdgeValue):
+            raise InputError("edges is a value that is made from nn.edge_features().")
+        _width(edges)
+        every = tuple(range(len(known) or 1))
+        fields |= {"features": edges.features, "one_hot": edges.one_hot, "relations": every}
+    if relation is not None:
+        if not known:
+            raise InputError(
+                f"The graph has no relations, so none can be chosen. {_TO_GET_RELATIONS}"
+            )
+        numbers = {name: number for number, name in enumerate(known)}
+        names = list(relation) if isinstance(relation, list | tuple) else [relation]
+        for name in names or [""]:
+            if str(name) not in numbers:
+                raise InputError(no_such("relation", "relation", str(name), known))
+        fields["relations"] = tuple(sorted({numbers[str(name)] for name in names}))
+    return fields
+
+
+def _width(x: Value | EdgeValue) -> int:
+    if not isinstance(x, EdgeValue):
+        return _per_node(x).width
+    if not x.width:
+        raise InputError(
+            "This model needs edge features, and the graph has none. Give prepare --edge-features "
+            "for tables, or edge_attr for arrays."
+        )
+    return x.width
+
+
 def _weight_and_bias(x: Value, name: str) -> tuple[Value, Value]:
     return (
         parameter(1, x.width, init="ones", name=f"{name}.weight"),
@@ -256,6 +405,8 @@ def _weight_and_bias(x: Value, name: str) -> tuple[Value, Value]:
 
 
 def _per_node(x: Value) -> Value:
+    if isinstance(x, EdgeValue):
+        raise InputError(ONLY_LINEAR)
     if not isinstance(x, Value):
         raise InputError(f"Expected a value from a function of gd.nn, not {type(x).__name__}.")
     if not x.per_node:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from gnndask.errors import InputError
 from gnndask.nn import functional as nn
+from gnndask.nn.edge_values import EdgeValue
 from gnndask.nn.network import Model
 from gnndask.nn.value import Value
 from gnndask.options import Options, option, refuse_unknown
@@ -16,6 +17,7 @@ from gnndask.options import Options, option, refuse_unknown
 MAX_WIDTH = 1 << 16
 MAX_LAYERS = 256
 MAX_HEADS = 256
+MAX_BASES = 1024
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,11 @@ class Stack(Options, Model):
         None, "Model", "How linear maps start; by default, as in PyG."
     )
     _: KW_ONLY  # so that each model's own options keep their places
+    edge_weights: bool | None = option(
+        None,
+        "Model",
+        "Multiply messages by their edges' weights; by default, only gcn and gcnii do.",
+    )
     node_embedding: int | None = option(
         None,
         "Model",
@@ -55,7 +62,9 @@ class Stack(Options, Model):
 
     def forward(self, x: Value, classes: int) -> Value:
         if self.input_layer or nn.node_types():
-            x = nn.by_type(x, lambda rows, kind: self._enter(rows, kind, classes))
+            x = nn.by_type(
+                x, lambda rows, kind: self._enter(rows, kind, (*self.hidden, classes)[0])
+            )
             x = self._activate(x, last=False) if self.hidden else x
         else:
             x = self._inputs(x, "")
@@ -68,8 +77,8 @@ class Stack(Options, Model):
             return self._linear(x, classes, "output")
         return self.convolve(x, classes, f"convs.{len(self.hidden)}", last=True)
 
-    def _enter(self, x: Value, node_type: str, classes: int) -> Value:
-        width, name = (*self.hidden, classes)[0], f"input.{node_type}" if node_type else "input"
+    def _enter(self, x: Value, node_type: str, width: int) -> Value:
+        name = f"input.{node_type}" if node_type else "input"
         return self._linear(self._inputs(x, node_type), width, name)
 
     def _inputs(self, features: Value, node_type: str) -> Value:
@@ -88,9 +97,12 @@ class Stack(Options, Model):
         return nn.layer_norm(x, name=name) if self.norm == "layer" else x
 
     def _linear(
-        self, x: Value, width: int, name: str, bias: bool = True, init: nn.Initialiser = "uniform"
-    ) -> Value:
+        self, x: nn.Rows, width: int, name: str, bias: bool = True, init: nn.Initialiser = "uniform"
+    ) -> nn.Rows:
         return nn.linear(x, width, bias=bias, init=self.init or init, name=name)
+
+    def _bias(self, width: int, name: str) -> Value:
+        return nn.parameter(1, width, init="zeros", name=f"{name}.bias")
 
 
 class GCN(Stack):
@@ -98,7 +110,7 @@ class GCN(Stack):
 
     def convolve(self, x: Value, width: int, name: str, last: bool) -> Value:
         x = self._linear(x, width, f"{name}.lin", bias=False, init="glorot")
-        return nn.aggregate(x, "gcn") + nn.parameter(1, width, init="zeros", name=f"{name}.bias")
+        return nn.aggregate(x, "gcn", weighted=self.edge_weights) + self._bias(width, name)
 
 
 @dataclass(frozen=True)
@@ -106,15 +118,21 @@ class Pooling(Stack):
     """A stack whose convolution has a choice of aggregation."""
 
     aggregation: Literal["mean", "sum", "max", "min"] | None = option(
-        None, "Model", "Of the neighbours; by default, the mean in sage and the sum in gin."
+        None, "Model", "Of the neighbours; by default, the sum in gin and gine, and else the mean."
     )
+
+    def _sum_or_mean(self, default: Literal["sum", "mean"]) -> Literal["sum", "mean"]:
+        if self.aggregation == "max" or self.aggregation == "min":
+            raise InputError(f"{type(self).__name__} takes --aggregation sum or mean.")
+        return self.aggregation or default
 
 
 class GraphSAGE(Pooling):
     """Hamilton, Ying and Leskovec's convolution: mean of neighbours · W₁ + b + x · W₂."""
 
     def convolve(self, x: Value, width: int, name: str, last: bool) -> Value:
-        pooled = self._linear(nn.aggregate(x, self.aggregation or "mean"), width, f"{name}.lin_l")
+        pooled = nn.aggregate(x, self.aggregation or "mean", weighted=self.edge_weights)
+        pooled = self._linear(pooled, width, f"{name}.lin_l")
         return pooled + self._linear(x, width, f"{name}.lin_r", bias=False)
 
 
@@ -122,20 +140,63 @@ class GIN(Pooling):
     """Xu, Hu, Leskovec and Jegelka's convolution: MLP(x + sum of neighbours), of two layers."""
 
     def convolve(self, x: Value, width: int, name: str, last: bool) -> Value:
-        x = self._linear(x + nn.aggregate(x, self.aggregation or "sum"), width, f"{name}.nn.lins.0")
+        x = self._linear(x + self._pool(x, name), width, f"{name}.nn.lins.0")
         x = nn.relu(self._norm(x, f"{name}.nn.norms.0"))
         return self._linear(x, width, f"{name}.nn.lins.1")
 
+    def _pool(self, x: Value, name: str) -> Value:
+        return nn.aggregate(x, self.aggregation or "sum", weighted=self.edge_weights)
 
-@dataclass(frozen=True)
-class GAT(Stack):
-    """Veličković et al.'s convolution: attend(x · W) + b.
 
-    The heads share a hidden width, and are averaged in the last layer.
+class GINE(GIN):
+    """Hu et al.'s GIN for edge features e: MLP(x + Σ relu(x[u] + e · W + b)).
+
+    Where edges have no features, e is the relation, one-hot.
     """
 
-    heads: int = option(1, "Model", "Attention heads of gat.", least=1, most=MAX_HEADS)
-    attention_dropout: float = option(0.0, "Model", "Dropout on gat's edges.", least=0, below=1)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._sum_or_mean("sum")
+
+    def _pool(self, x: Value, name: str) -> Value:
+        features = nn.edge_features(relations=not nn.edge_features().width)
+        edges = self._linear(features, x.width, f"{name}.lin")
+        return nn.aggregate(x, self._sum_or_mean("sum"), weighted=self.edge_weights, edges=edges)
+
+
+@dataclass(frozen=True)
+class RGCN(Pooling):
+    """Schlichtkrull et al.'s convolution: Σ mean of a relation's neighbours · W_r + x · W + b."""
+
+    bases: int | None = option(
+        None, "Model", "Make rgcn's matrices from so many shared ones.", least=1, most=MAX_BASES
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._sum_or_mean("mean")
+
+    def convolve(self, x: Value, width: int, name: str, last: bool) -> Value:
+        kind, weighted, init = (
+            self._sum_or_mean("mean"),
+            bool(self.edge_weights),
+            self.init or "glorot",
+        )
+        pooled = nn.aggregate_by_relation(
+            x, width, kind, bases=self.bases, weighted=weighted, init=init, name=name
+        )
+        root = nn.matmul(x, nn.parameter(x.width, width, init=init, name=f"{name}.root"))
+        return pooled + root + self._bias(width, name)
+
+
+@dataclass(frozen=True)
+class Attending(Stack):
+    """A stack whose heads share a hidden width, and are averaged in the last layer."""
+
+    heads: int = option(1, "Model", "Attention heads of gat and hgn.", least=1, most=MAX_HEADS)
+    attention_dropout: float = option(
+        0.0, "Model", "Dropout on attention's edges.", least=0, below=1
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -143,11 +204,90 @@ class GAT(Stack):
             if width % self.heads:
                 raise InputError(f"--hidden {width} cannot be shared among --heads {self.heads}.")
 
-    def convolve(self, x: Value, width: int, name: str, last: bool) -> Value:
+    def _attend(
+        self, x: Value, width: int, name: str, last: bool, edges: EdgeValue | None, slope: float
+    ) -> Value:
         joint = width * self.heads if last else width
-        x = self._linear(x, joint, f"{name}.lin", bias=False, init="glorot")
-        x = nn.attend(x, self.heads, dropout=self.attention_dropout, average=last, name=name)
-        return x + nn.parameter(1, width, init="zeros", name=f"{name}.bias")
+        return nn.attend(
+            self._linear(x, joint, f"{name}.lin", bias=False, init="glorot"),
+            self.heads,
+            dropout=self.attention_dropout,
+            slope=slope,
+            average=last,
+            weighted=bool(self.edge_weights),
+            edges=edges
+            and self._linear(edges, joint, f"{name}.lin_edge", bias=False, init="glorot"),
+            name=name,
+        )
+
+
+@dataclass(frozen=True)
+class GAT(Attending):
+    """Veličković et al.'s convolution: attend(x · W) + b."""
+
+    edge_attention: bool | None = option(
+        None,
+        "Model",
+        "Let gat score edges by their features too; by default, if those were asked for.",
+    )
+
+    def convolve(self, x: Value, width: int, name: str, last: bool) -> Value:
+        edges = nn.edge_features()
+        reads = edges.width > 0 if self.edge_attention is None else self.edge_attention
+        return self._attend(x, width, name, last, edges if reads else None, 0.2) + self._bias(
+            width, name
+        )
+
+
+@dataclass(frozen=True)
+class SimpleHGN(Attending):
+    """Lv et al.'s GAT for relations: attention that sees a learned row for each relation.
+
+    Each type enters through a linear map, as wide as one head. Layers after the first add their
+    input, and hidden ones end in ELU. Edge features are scored beside the relation.
+    """
+
+    slope: float = option(0.05, "Model", "Of the leaky ReLU in hgn's scores.", least=0, most=1)
+    unit_logits: bool = option(
+        False, "Model", "Scale each node's logits to a length of 1, as hgn's paper does."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.hidden or self.residual or self.input_layer:
+            raise InputError(
+                "--model hgn needs --hidden layers, and has its own residuals and input layer."
+            )
+
+    def convolve(self, x: Value, width: int, name: str, last: bool) -> Value:
+        edges = nn.edge_features(relations=True)
+        if not edges.width:
+            raise InputError("--model hgn needs relations or edge features. Try --model gat.")
+        row = self.hidden[0] // self.heads
+        edges = self._linear(edges, row, f"{name}.edge_emb", bias=False, init="he")
+        return self._attend(x, width, name, last, edges, self.slope)
+
+    def forward(self, x: Value, classes: int) -> Value:
+        first = self.hidden[0] // self.heads
+        x = nn.by_type(x, lambda rows, kind: self._enter(rows, kind, first))
+        for layer, width in enumerate(self.hidden):
+            x = nn.dropout(x, self.dropout)
+            result = self.convolve(x, width, f"convs.{layer}", last=False)
+            x = nn.elu(
+                self._norm(
+                    result + self._skip(x, width, layer) if layer else result, f"norms.{layer}"
+                )
+            )
+        x, layer = nn.dropout(nn.embedding(x), self.dropout), len(self.hidden)
+        if self.output_layer:
+            logits = self._linear(x, classes, "output")
+        else:
+            logits = self.convolve(x, classes, f"convs.{layer}", last=True)
+            logits += self._linear(x, classes, f"residuals.{layer}", init="glorot")
+        return nn.normalize(logits) if self.unit_logits else logits
+
+    def _skip(self, x: Value, width: int, layer: int) -> Value:
+        return x if x.width == width else self._linear(x, width, f"residuals.{layer}", bias=False)
 
 
 @dataclass(frozen=True)
@@ -173,10 +313,12 @@ class GCNII(Stack):
         return self._linear(x, width, name, bias=False, init="glorot")
 
     def forward(self, x: Value, classes: int) -> Value:
-        x = first = nn.relu(nn.by_type(x, lambda rows, kind: self._enter(rows, kind, classes)))
+        x = first = nn.relu(
+            nn.by_type(x, lambda rows, kind: self._enter(rows, kind, self.hidden[0]))
+        )
         for layer, width in enumerate(self.hidden):
             beta = math.log(self.theta / (layer + 1) + 1)
-            x = nn.aggregate(nn.dropout(x, self.dropout), "gcn")
+            x = nn.aggregate(nn.dropout(x, self.dropout), "gcn", weighted=self.edge_weights)
             x = (1 - self.alpha) * x + self.alpha * first
             x = (1 - beta) * x + beta * self.convolve(x, width, f"convs.{layer}", last=False)
             x = nn.relu(self._norm(x, f"norms.{layer}"))
@@ -189,6 +331,9 @@ MODELS: dict[str, type[Stack]] = {
     "gat": GAT,
     "gin": GIN,
     "gcnii": GCNII,
+    "rgcn": RGCN,
+    "hgn": SimpleHGN,
+    "gine": GINE,
 }
 
 

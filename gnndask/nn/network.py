@@ -9,7 +9,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from gnndask.errors import InputError
-from gnndask.graph.kinds import NodeType
+from gnndask.graph.kinds import EdgeView, NodeType
 from gnndask.nn import ops
 from gnndask.nn.tracing import Tracing
 from gnndask.nn.value import ALL_NODES, SAVED, Nodes, Value, in_order
@@ -41,6 +41,8 @@ class Network:
         *,
         node_types: Sequence[NodeType] = (),
         node_counts: Sequence[int] = (),
+        relations: Sequence[str] = (),
+        edge_features: int = 0,
         member_columns: Sequence[tuple[int, ...] | None] = (None,),
         frozen: Sequence[str] = (),
         rescaled: bool = False,
@@ -50,7 +52,7 @@ class Network:
         for member, columns in enumerate(member_columns):
             x = ops.Features(features if columns is None else len(columns), columns)()
             own = member if len(member_columns) > 1 else None
-            with Tracing(node_types, own, frozen, node_counts).active():
+            with Tracing(node_types, own, frozen, node_counts, relations, edge_features).active():
                 logits = model.forward(x, classes)
             if not isinstance(logits, Value) or (logits.rows, logits.width) != (ALL_NODES, classes):
                 raise InputError(
@@ -91,8 +93,14 @@ class Network:
         return [op for op in self.parameters if op.nodes]
 
     @property
+    def edge_views(self) -> set[EdgeView]:
+        """How each of its ops over edges sees them."""
+        found = (value.op for value in in_order([self.logits]))
+        return {op.view for op in found if isinstance(op, ops.ReadsEdges)}
+
+    @property
     def uses_edge_weights(self) -> bool:
-        return any(value.op == ops.Aggregate("gcn") for value in in_order([self.logits]))
+        return any(view.weighted for view in self.edge_views)
 
     def to_data(self) -> list[dict[str, Any]]:
         """One JSON object per value, the logits last. Inputs are indices into this list."""

@@ -57,6 +57,8 @@ class Batched(Protocol):
 
     def slab(self, number: int) -> "Batched": ...
 
+    def reshaped(self, width: int) -> "Batched": ...
+
 
 class Operands(Protocol):
     """All that a step's kernels can be given. See `runtime/operands.py`."""
@@ -101,9 +103,7 @@ class Operands(Protocol):
     def edges(self, which: Any) -> Any:
         """The local edges of an edge set, or the edges from the halo of a route."""
 
-    def neighbours(
-        self, edge_set: Any, route: Any, matrices: int, attention: Any = None
-    ) -> tuple[Any, ...]:
+    def neighbours(self, reduction: Any) -> tuple[Any, ...]:
         """The arguments of a kernel over neighbourhoods, as in `backends/protocol.py`."""
 
     def transfer(self) -> Launch:

@@ -24,6 +24,8 @@ class Tracing:
     member: int | None = None
     frozen: Sequence[str] = ()  # patterns of names
     node_counts: Sequence[int] = ()  # of each type, or else of the whole graph
+    relations: Sequence[str] = ()
+    edge_features: int = 0
     nodes: Nodes = ALL_NODES  # of one type, inside `by_type`
     numbers: dict[str, Iterator[int]] = field(default_factory=lambda: defaultdict(count))  # by kind
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any, ClassVar, NamedTuple, cast, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast, dataclass_transform
 
 from gnndask.errors import InputError
 from gnndask.nn.operands import Cost, Launch, Operands, Sizes
@@ -42,6 +42,8 @@ class Shape(NamedTuple):
     width: int
 
 
+Kind = TypeVar("Kind", bound="Op")
+
 SAVED: dict[str, type[Op]] = {}  # the ops that a model as written can hold, by their saved names
 
 
@@ -73,6 +75,10 @@ class Op:
         name = type(self).__name__.replace("MatMul", "Matmul")
         words = re.split("(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", name)
         return "_".join(words).lower() + "_transposed" * getattr(self, "transposed", False)
+
+    def as_op(self, kind: type[Kind], **changes: Any) -> Kind:
+        """An op of another class with this one's fields, such as one of its gradients."""
+        return kind(**vars(self) | changes)
 
     def shape(self, *inputs: Value) -> Shape:
         """The result's rows and width; by default, the first input's."""

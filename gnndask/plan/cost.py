@@ -152,7 +152,9 @@ def stage_work(
             work.streamed += cost.streamed
             work.fetched += cost.fetched
             work.offloaded += cost.offloaded
-            if not on_cpu:  # whose batches are far larger than its cache
+            if isinstance(step.op, NeighbourReduce):
+                work.flops += cost.flops
+            elif not on_cpu:  # whose batches are far larger than its cache
                 work.flops += cost.flops
                 work.multiplied += _traffic(step, size) if cost.flops else 0
                 work.streamed += _traffic(step, size) if cost.passes else 0

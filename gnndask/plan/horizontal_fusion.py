@@ -21,7 +21,7 @@ def join_edge_ops(program: Program, constants: set[Value]) -> Program:
     for value in in_order(program.values()):
         behind = max((depths[source] for source in value.inputs), default=0)
         depths[value] = behind + bool(value.op.through_edges)
-        if value.op.through_edges:
+        if value.op.through_edges and not getattr(value.op, "has_projection", False):
             groups[depths[value], value in constants, _kind(value)].append(value)
     group_of = {value: group for group in groups.values() for value in group if len(group) > 1}
 

@@ -2,8 +2,9 @@
 
 from gnndask.graph.edges import EdgeSet
 from gnndask.graph.halo import Route
+from gnndask.graph.kinds import EdgeView
 from gnndask.nn.operands import Cost, Launch, Operands, Sizes
-from gnndask.nn.ops import Attention, MatMul, OverEdges, Pointwise
+from gnndask.nn.ops import ByRelation, MatMul, OverEdges, Pointwise
 from gnndask.nn.value import ALL_NODES, Op, Rows, Shape, Value
 from gnndask.plan.transfer_ops import SendHalo, SendNonZeros, ToColumns, Transfer
 
@@ -12,9 +13,10 @@ CACHE_LINE = 64  # bytes: the least that reading a row costs
 
 
 class DegreeScale(Op):
-    """A column of each node's normaliser: d^-½ for GCN, else 1/d, and zero for d = 0."""
+    """A column of each node's normaliser: a power of its degree in a view, or zero for none."""
 
-    gcn: bool
+    view: EdgeView
+    power: float
 
     def shape(self, *inputs: Value) -> Shape:
         return Shape(ALL_NODES, 1)
@@ -32,7 +34,7 @@ class NeighbourReduce(Op):
     """A non-linear reduction over each row's edges, such as attention, by `op`'s kernel.
 
     Its inputs are the halos, if there are any, of `matrices` matrices that are read through the
-    edges; those matrices; and the ones that are read at the rows themselves.
+    edges; those matrices; the ones that are read at the rows themselves; and any projection.
     """
 
     op: OverEdges
@@ -42,7 +44,7 @@ class NeighbourReduce(Op):
     route: Route | None = None  # of the halos
 
     def shape(self, *inputs: Value) -> Shape:
-        return Shape(self.op.rows, self.width)
+        return self.op.shape(*inputs) if self.op.sums_all_edges else Shape(self.op.rows, self.width)
 
     @property
     def title(self) -> str:
@@ -50,13 +52,17 @@ class NeighbourReduce(Op):
 
     def cost(self, sizes: Sizes) -> Cost:
         row_bytes = sum(each.row_bytes for each in sizes.inputs[: self.matrices])
-        return Cost(gathered=sizes.edges * max(row_bytes, CACHE_LINE), streamed=4 * sizes.edges)
+        gathered, view, flops = sizes.edges * max(row_bytes, CACHE_LINE), self.edges.view, 0.0
+        if isinstance(self.op, ByRelation):  # a product for each node and relation that has edges
+            relations, projection = len(view.relations or ()), sizes.inputs[-1]
+            pairs = min(sizes.edges, sizes.rows * relations)
+            flops = 2.0 * pairs * projection.rows / relations * projection.width
+        elif view.features:
+            flops = 2.0 * sizes.edges * view.features * sizes.inputs[-1].width
+        return Cost(flops, gathered=gathered, streamed=4 * sizes.edges * (1 + view.features))
 
     def launches(self, step: Operands) -> list[Launch]:
-        attention = self.op if isinstance(self.op, Attention) else None
-        return [
-            Launch(self.title, step.neighbours(self.edges, self.route, self.matrices, attention))
-        ]
+        return [Launch(self.title, step.neighbours(self))]
 
 
 class Fused(Op, kw_only=True):

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from gnndask.graph.edges import EdgeSet
 from gnndask.graph.halo import Route
+from gnndask.graph.kinds import EdgeView
 from gnndask.nn import ops
 from gnndask.nn.value import ALL_NODES, Value
 from gnndask.plan import schemes
@@ -32,7 +33,8 @@ def slice_columns(program: Program) -> Program:
 
     def rule(_: Value, value: Value) -> Value | None:
         slabs, width = slab_shape("cpu", max(1, value.width))
-        if not value.op.through_edges or isinstance(value.op, ops.Attention) or slabs == 1:
+        whole = isinstance(value.op, ops.ReadsEdgeValues | ops.ByRelation)
+        if not value.op.through_edges or whole or slabs == 1:
             return None
         widths = [min(width, value.width - start) for start in range(0, value.width, width)]
         return ops.Join()(*map(value.op, *(ops.split(source, widths) for source in value.inputs)))
@@ -72,9 +74,8 @@ def _aggregate(op: ops.Aggregate, value: Value, request: Request, once: bool) ->
         scheme = Scheme(1, "zeros", op.pieces)
     else:
         scheme = schemes.choose(schemes.edge_work(value)._replace(once=once), request)
-    transposed = op.transposed and not request.graph.symmetric
-    edges = EdgeSet(gcn, transposed, x.nodes.hops, op.rows.hops, scheme.group)
-    scaled = _scaled(x, gcn) if gcn or (op.kind == "mean" and op.transposed) else x
+    edges = _edge_set(op, op.transposed, x, scheme.group, request)
+    scaled = _scaled(x, op) if gcn or (op.kind == "mean" and op.transposed) else x
     packed = _packed(scaled, scheme.group, request)
     has_halo = scheme.group < request.workers
     local = SpMM(rows=targets_of(edges), width=packed.width, edges=edges)
@@ -84,7 +85,7 @@ def _aggregate(op: ops.Aggregate, value: Value, request: Request, once: bool) ->
         if isinstance(op, MaskedGradient):
             forward, kept = replace(edges.reversed(), transposed=False), value.inputs[1]
             masks = SendMasks(replace(route, edges=forward))(
-                Pack()(_scaled(kept, gcn) if gcn else kept)
+                Pack()(_scaled(kept, op) if gcn else kept)
             )
             route = Route(forward, "return", scheme.pieces)
             halo = SendNonZeros(route, schemes.density_of(kept))(packed, masks)
@@ -96,7 +97,7 @@ def _aggregate(op: ops.Aggregate, value: Value, request: Request, once: bool) ->
         finish = replace(local, route=route, compressed=scheme.halo == "zeros")
         total = replace(finish, epilogue=(ops.Add(),))(halo, total)
     total = _to_rows(total, (x.width,), scheme.group, request)
-    return _scaled(total, gcn) if gcn or (op.kind == "mean" and not op.transposed) else total
+    return _scaled(total, op) if gcn or (op.kind == "mean" and not op.transposed) else total
 
 
 def _reduce_neighbours(op: ops.OverEdges, value: Value, request: Request) -> Value:
@@ -106,15 +107,26 @@ def _reduce_neighbours(op: ops.OverEdges, value: Value, request: Request) -> Val
     read, own = inputs[: op.through_edges], inputs[op.through_edges :]
     if isinstance(op, ops.AttendSourceGradient):
         read = [read[0], ops.Join()(*read[1:])]  # one cache line and one message for all three
-    transposed = op.out_edges and not request.graph.symmetric
-    edges = EdgeSet(op.one_loop, transposed, read[0].nodes.hops, op.rows.hops, group)
+    averages = isinstance(op, ops.Messages) and op.kind == "mean"
+    if averages and op.out_edges:
+        read = [_scaled(read[0], op)]
+    edges = _edge_set(op, op.out_edges, value.inputs[0], group, request)
     op = replace(op, rows=nodes_within(op.rows.hops, group))
     if isinstance(op, ops.Attention):
         op = replace(op, heads=op.heads // group)
     route = Route(edges, "rows", pieces) if group < request.workers else None
     halos = [SendHalo(route, packed=False)(rows) for rows in read] if route else []
     reduce = NeighbourReduce(op, edges, sum(op.sections(*inputs)), len(read), route)
-    return _to_rows(reduce(*halos, *read, *own), sections, group, request)
+    result = _to_rows(reduce(*halos, *read, *own), sections, group, request)
+    return _scaled(result, op) if averages and not op.out_edges else result
+
+
+def _edge_set(
+    op: ops.Aggregate | ops.OverEdges, backward: bool, x: Value, group: int, request: Request
+) -> EdgeSet:
+    """The edges through which an op reads x."""
+    symmetric = request.graph.symmetric and op.relations is None
+    return EdgeSet(op.view, backward and not symmetric, x.nodes.hops, op.rows.hops, group)
 
 
 def _packed(x: Value, group: int, request: Request) -> Value:
@@ -143,6 +155,8 @@ def _pieces(x: Value, request: Request) -> int:
     return schemes.slice_pieces(request.graph.count(x.nodes.hops), request)
 
 
-def _scaled(x: Value, gcn: bool) -> Value:
-    scale = DegreeScale(gcn)()
+def _scaled(x: Value, op: ops.ReadsEdges) -> Value:
+    """x with the normaliser of GCN or of a mean, which counts edges whatever they weigh."""
+    counted = EdgeView(relations=op.relations)
+    scale = DegreeScale(op.view, -0.5)() if op.view.one_loop else DegreeScale(counted, -1.0)()
     return ops.Multiply()(x, scale if x.rows == ALL_NODES else ops.Take(x.nodes)(scale))

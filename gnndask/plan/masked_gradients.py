@@ -19,7 +19,7 @@ class MaskedAggregate(ops.Aggregate):
 
     def gradient(self, result: Value, gradient: Value) -> list[Value]:
         (x,) = result.inputs
-        return [MaskedGradient(self.kind, x.nodes, True, self.pieces)(gradient, x)]
+        return [self.as_op(MaskedGradient, rows=x.nodes, transposed=True)(gradient, x)]
 
 
 class MaskedGradient(MaskedAggregate):
@@ -55,7 +55,7 @@ def mask_gradients(program: Program, request: Request) -> Program:
         if isinstance(op, ops.Aggregate) and is_rectified(value.inputs[0]):
             scheme = schemes.choose(schemes.edge_work(value), request)
             if scheme.halo == "zeros":
-                return MaskedAggregate(op.kind, op.rows, pieces=scheme.pieces)(*value.inputs)
+                return op.as_op(MaskedAggregate, pieces=scheme.pieces)(*value.inputs)
         return None
 
     return rewrite(program, rule)

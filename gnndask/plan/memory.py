@@ -9,8 +9,8 @@ from typing import NamedTuple, Protocol, TypeVar
 from gnndask.graph.halo import Route
 from gnndask.nn import ops
 from gnndask.nn.value import Nodes, Rows
-from gnndask.plan.kernel_ops import Fused, makes_slabs
-from gnndask.plan.layout import round_up, slab_shape
+from gnndask.plan.kernel_ops import Fused, NeighbourReduce, makes_slabs
+from gnndask.plan.layout import CPU_PADDING, round_up, slab_shape
 from gnndask.plan.plan import Buffer, Phase, Plan, Stage, Step
 from gnndask.plan.request import Rewrite
 from gnndask.plan.transfer_ops import (
@@ -27,6 +27,7 @@ USUAL_WIDTH = 256  # what a backend's batches are sized for
 CPU_PIECE = 32  # batches; an aggregation shares each piece out among its threads
 CHUNK_ROWS = 256  # fewer are not worth their partial sums
 MOST_PARTIAL_BYTES = 64 << 20
+MOST_RELATION_BATCH = 1 << 16
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -144,6 +145,24 @@ def chunks_for(rows: int, batch: int) -> int:
     """How many chunks are worth making. Several come in fours, to be shared out evenly."""
     chunks = max(1, -(-rows // min(batch, CHUNK_ROWS)))
     return chunks if chunks < 4 else round_up(chunks, 4)
+
+
+def relation_scratch_shapes(plan: Plan, extent: Extent) -> list[tuple[int, ...]]:
+    """Two batches for each thread, and a weight's partial gradient for each chunk."""
+    rows = width = size = 0
+    for step in plan.steps:
+        if isinstance(step.op, NeighbourReduce) and isinstance(op := step.op.op, ops.ByRelation):
+            projection = step.inputs[-1]
+            inner = extent.count(projection.rows) // len(op.relations or ())
+            rows, width = max(rows, extent.count(op.rows)), max(width, inner, projection.width)
+            size = max(size, inner * projection.width * op.sums_all_edges)
+    threads, chunks = extent.batching.threads, extent.batching.chunks
+    affordable = max(threads, MOST_PARTIAL_BYTES // max(1, size * extent.itemsize))
+    rows = min(rows, extent.batches[None], MOST_RELATION_BATCH)
+    return [
+        (threads, 2, rows, round_up(width, CPU_PADDING)),
+        (min(chunks, affordable), size * (chunks > 1)),
+    ]
 
 
 def map_memory(plan: Plan, extent: Extent) -> MemoryMap:

@@ -45,13 +45,15 @@ class EdgeWork(NamedTuple):
 
 def edge_work(value: Value) -> EdgeWork:
     op, x = value.op, value.inputs[0]
-    sizes = x.width, x.nodes.hops, value.nodes.hops
+    assert isinstance(op, ops.Aggregate | ops.OverEdges)
+    sizes = x.width, x.nodes.hops, op.rows.hops
     if isinstance(op, ops.Aggregate):
         return EdgeWork(*sizes, op.transposed, density=density_of(x))
-    assert isinstance(op, ops.OverEdges)
     if op.out_edges:  # it takes the scheme of its forward op, whose transfers it can then reuse
-        sizes = x.width, value.nodes.hops, x.nodes.hops
-    return EdgeWork(*sizes, linear=False, heads=getattr(op, "heads", None))
+        sizes = x.width, op.rows.hops, x.nodes.hops
+    return EdgeWork(
+        *sizes, linear=False, heads=1 if op.has_projection else getattr(op, "heads", None)
+    )
 
 
 def density_of(value: Value) -> float:

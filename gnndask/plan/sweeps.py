@@ -11,11 +11,13 @@ from collections.abc import Sequence
 
 from gnndask.nn import ops
 from gnndask.nn.value import Nodes, Rows, Value, in_order
-from gnndask.plan.kernel_ops import BARRIERS
+from gnndask.plan.kernel_ops import BARRIERS, NeighbourReduce
 
 
 def swept_rows(value: Value) -> Rows:
     """The rows that the value's kernel goes through."""
+    if isinstance(value.op, NeighbourReduce):
+        return value.op.op.rows
     return value.inputs[0].rows if isinstance(value.op, ops.Reduction) else value.rows
 
 

@@ -55,6 +55,13 @@ def with_edge_attr(raw: RawGraph, edge_attr: Any, feature_names: Any = None) -> 
     return replace(raw, edge_features=values if width else None, edge_feature_names=tuple(names))
 
 
+def as_unasked(raw: RawGraph) -> RawGraph:
+    """Mark any edge features as found and not asked for, so that GAT goes on without them."""
+    if raw.edge_features is None:
+        return raw
+    return replace(raw, feature_recipe={"edge_features": {"unasked": True}})
+
+
 def edge_matrix(edge_attr: Any, edges: int, origin: str) -> np.ndarray:
     values = as_numbers(edge_attr, origin)
     if values.ndim > 2 or len(values) != edges:

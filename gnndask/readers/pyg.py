@@ -19,7 +19,7 @@ from gnndask.graph.recipe import Recipe
 from gnndask.graph.relations import check_edge_features
 from gnndask.readers.arrays import check_ends, edge_ends, read_arrays
 from gnndask.readers.coercion import as_array, as_numbers
-from gnndask.readers.edge_arrays import edge_matrix, with_edge_attr, with_edge_type
+from gnndask.readers.edge_arrays import as_unasked, edge_matrix, with_edge_attr, with_edge_type
 from gnndask.readers.targets import check_task
 from gnndask.readers.type_names import type_name
 
@@ -62,7 +62,7 @@ def from_pyg(
         except InputError as error:  # they were not asked for, and most models do without them
             notes.append(f"{error} Left that array out.")
     return build_graph(
-        replace(raw, notes=(*notes, *raw.notes), reverse_relations=reverse_relations),
+        replace(as_unasked(raw), notes=(*notes, *raw.notes), reverse_relations=reverse_relations),
         undirected=undirected,
         undirected_weights=undirected_weights,
         recipe=recipe,

@@ -1,4 +1,7 @@
-"""Weights for PyG's own `GCN`, `GraphSAGE`, `GAT` and `GIN`, to be loaded strictly."""
+"""Weights for PyG's own `GCN`, `GraphSAGE`, `GAT` and `GIN`, to be loaded strictly.
+
+Those of R-GCN and GINE fit such a model whose `convs` are `RGCNConv` or `GINEConv`.
+"""
 
 import os
 import re
@@ -27,8 +30,8 @@ NOT_IN_PYG = {
 def write_pyg(model: TrainedModel, path: Path) -> None:
     if model.kind is None:
         raise InputError("Only the built-in models have a counterpart in PyG.")
-    if model.kind == "gcnii":
-        raise InputError("PyG has no basic model for GCNII. Read its weights from run.weights.")
+    if name := {"gcnii": "GCNII", "hgn": "Simple-HGN"}.get(model.kind):
+        raise InputError(f"PyG has no basic model for {name}. Read its weights from run.weights.")
     for name in model.weights:
         if lacking := NOT_IN_PYG.get(name.split(".")[0]):
             raise InputError(
@@ -47,8 +50,12 @@ def write_pyg(model: TrainedModel, path: Path) -> None:
     heads = next((op.heads for op in ops if isinstance(op, Attend)), 1)
     state: dict[str, np.ndarray] = {}
     for name, array in model.weights.items():
-        if name.endswith((".att_src", ".att_dst")):
+        if name.endswith((".att_src", ".att_dst", ".att_edge")):
             state[name] = array.reshape(1, heads, -1)
+        elif name.endswith((".root", ".comp")):
+            state[name] = array
+        elif (root := model.weights.get(name.removesuffix("weight") + "root")) is not None:
+            state[name] = array.reshape(-1, *root.shape)
         else:
             linear = name.endswith(".weight") and "norms." not in name
             state[name] = np.ascontiguousarray(array.T if linear else array[0])

@@ -160,7 +160,11 @@ class Executor:
         windows = (each.output for each in stage.steps if each.output.is_partial)
         most = next((len(space.array(each)) for each in windows), space.extent.count(stage.rows))
 
+        sums = [space.array(s.output) for s in stage.steps if not isinstance(s.output.rows, Nodes)]
+
         def run(start: int, stop: int, _: int) -> None:
+            for total in () if start else sums:
+                space.backend.zero(total)
             for first in range(start, stop, max(1, most)):
                 for call in calls:
                     call(first, min(first + most, stop), 0)

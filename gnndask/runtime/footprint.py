@@ -1,6 +1,7 @@
 """The memory that a worker will need for a plan."""
 
 from dataclasses import dataclass, replace
+from math import prod
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
@@ -9,7 +10,8 @@ from scipy.sparse import issparse
 from gnndask.backends.protocol import Backend
 from gnndask.graph.shard import Shard, mapping_of
 from gnndask.nn import ops
-from gnndask.plan.memory import Extent, bytes_of, map_memory
+from gnndask.plan.kernel_ops import NeighbourReduce
+from gnndask.plan.memory import Extent, bytes_of, map_memory, relation_scratch_shapes
 from gnndask.plan.plan import Phase, Plan
 from gnndask.runtime.job import Job
 from gnndask.runtime.local_graph import LocalGraph
@@ -52,7 +54,8 @@ def footprint(job: Job, plan: Plan, local_graph: LocalGraph, backend: Backend) -
         copied = result.kind == "output"  # to the caller
         if copied or (result.kind == "loss" and plan.request.handed_gradient):
             other += bytes_of(replace(buffer, storage="stored"), plan, extent)
-    edges = _edge_bytes(local_graph, backend)
+    edges = _edge_bytes(local_graph, backend) + _attribute_bytes(plan, local_graph, backend)
+    other += extent.itemsize * sum(map(prod, relation_scratch_shapes(plan, extent)))
 
     features = shard.features
     given = {b for b in plan.buffers if isinstance(b.op, ops.Features) and b.storage == "given"}
@@ -105,8 +108,27 @@ def _edge_bytes(local_graph: LocalGraph, backend: Backend) -> int:
     return held or local_graph.shard.own_edges.incoming.neighbours.nbytes
 
 
+def _attribute_bytes(plan: Plan, local_graph: LocalGraph, backend: Backend) -> int:
+    """The relations and features of the selected edges, and their lists split by relation."""
+    total = 0
+    incoming = ((route.edges, halo.incoming) for route, halo in local_graph.halos.items())
+    for edge_set, lists in (*local_graph.edges.items(), *incoming):
+        if edge_set.view.relations is not None:
+            total += 4 * (1 + edge_set.view.features) * len(lists.neighbours)
+    reductions = (step.op for step in plan.steps if isinstance(step.op, NeighbourReduce))
+    for edge_set, route in {
+        (r.edges, r.route) for r in reductions if isinstance(r.op, ops.ByRelation)
+    }:
+        if edge_set in local_graph.edges:
+            sides = [local_graph.lists(each) for each in (edge_set, route) if each]
+            edges = sum(len(side.neighbours) for side in sides)
+            rows = min(edges, len(edge_set.view.relations or ()) * len(sides[0].offsets))
+            total += 4 * rows + backend.edge_bytes(len(sides) * rows, edges, weighted=True)
+    return total
+
+
 def _mapped_edge_bytes(shard: Shard, plan: Plan) -> int:
     """The bytes of the store that are mapped while the edges are selected."""
     block = shard.edges if plan.groups else shard.own_edges
-    arrays = [array for side in block.sides for array in vars(side).values()]
+    arrays = [array for side in block.sides.values() for array in vars(side).values()]
     return sum(array.nbytes for array in arrays if mapping_of(array) is not None)

@@ -39,6 +39,10 @@ class Rows(PerBatch):
     def slab(self, number: int) -> "Rows":
         return Rows(self.array[number], self.array.shape[2], self.partial)
 
+    def reshaped(self, width: int) -> "Rows":
+        """A whole matrix's numbers, as rows of another width."""
+        return Rows(self.array.reshape(-1, width), width)
+
 
 @dataclass(frozen=True)
 class Several(PerBatch):

@@ -2,15 +2,19 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
+from typing import cast
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from gnndask.graph.edges import EdgeSet, check_neighbours, degrees, select_edges, within
+from gnndask.graph.edges import EdgeSet, check_neighbours, select_edges, within
 from gnndask.graph.graph import Adjacency
 from gnndask.graph.halo import Halo, HaloBuilder, Piece, Route
+from gnndask.graph.kinds import EdgeView
 from gnndask.graph.partition import Partitioning, even_cuts
+from gnndask.graph.relation_rows import RelationRows, split_by_relation
 from gnndask.graph.shard import EdgeBlock, Shard, blocks_of, release_pages
+from gnndask.graph.views import AttributedEdges, degrees
 from gnndask.nn import ops
 from gnndask.nn.value import ALL_NODES, Nodes
 from gnndask.plan.memory import Batching, Extent, batch_sizes
@@ -59,7 +63,7 @@ class LocalGraph:
         hops, bounds = self._hops, self._partitioning.bounds
         edge_sets = [each for each in self._edge_sets if groups is None or each.group in groups]
         for group in {edge_set.group for edge_set in edge_sets}:
-            for side in self._block(group).sides:
+            for side in self._block(group).sides.values():
                 check_neighbours(side.neighbours, len(hops))
         for edge_set in edge_sets:
             block = self._block(edge_set.group)
@@ -73,8 +77,9 @@ class LocalGraph:
             if route.kind == "return":
                 forward = self.halos[Route(route.edges, "rows", route.pieces)]
                 self.halos[route] = forward.returned(len(self.members[sources_of(route.edges)]))
-        for side in self.shard.edges.sides:
-            release_pages(side.neighbours)
+        for side in self.shard.edges.sides.values():
+            for array in vars(side).values():
+                release_pages(array)
 
     def has_selected(self, plan: Plan) -> bool:
         """Whether it holds just the edges that the plan reads."""
@@ -85,6 +90,15 @@ class LocalGraph:
         """All the lists of edges that it has selected."""
         halos = self.halos.values()
         return [*self.edges.values(), *(h.incoming for h in halos), *(h.outgoing for h in halos)]
+
+    def lists(self, which: EdgeSet | Route) -> Adjacency:
+        """The local edges of an edge set, or the edges from the halo of a route."""
+        return self.halos[which].incoming if isinstance(which, Route) else self.edges[which]
+
+    def relation_rows(self, edge_set: EdgeSet, route: Route | None) -> RelationRows:
+        """The local edges and those from the halo, split by relation."""
+        sides = [cast(AttributedEdges, self.lists(each)) for each in (edge_set, route) if each]
+        return split_by_relation(sides, edge_set.view.relations or ())
 
     def extent(self, plan: Plan, batching: Batching, itemsize: int) -> Extent:
         """This worker's sizes for a plan. Halos count as empty until edges are selected."""
@@ -159,9 +173,9 @@ class LocalGraph:
             block = self.features(op, rows)
             yield rows, block.toarray() if isinstance(block, csr_array) else block
 
-    def degree_scale(self, gcn: bool) -> np.ndarray:
-        total = degrees(self.shard.own_edges, gcn)
-        scale = np.power(total, -0.5 if gcn else -1.0, where=total > 0, out=np.zeros_like(total))
+    def degree_scale(self, view: EdgeView, power: float) -> np.ndarray:
+        total = degrees(self.shard.own_edges, view)
+        scale = np.power(total, power, where=total > 0, out=np.zeros_like(total))
         return scale[:, None]
 
     def _block(self, group: int) -> EdgeBlock:

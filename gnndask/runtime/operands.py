@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from gnndask.backends.epilogue import Code, EpilogueOp, Spread
-from gnndask.backends.protocol import Array, Attention, Edges, Epilogue, Side, Sparse
+from gnndask.backends.protocol import Array, Attention, Edges, Epilogue, Messages, Side, Sparse
+from gnndask.backends.relational import ByRelation
 from gnndask.graph.edges import EdgeSet
 from gnndask.graph.halo import Route
 from gnndask.nn import ops
 from gnndask.nn.operands import Launch
-from gnndask.plan.kernel_ops import Fused, Offload
+from gnndask.plan.kernel_ops import Fused, NeighbourReduce, Offload
 from gnndask.plan.plan import Buffer, Step
 from gnndask.plan.transfer_ops import sources_of
 from gnndask.runtime.launches import IsFirst, Part, PerBatch, Rows, Several
@@ -96,29 +97,36 @@ class StepOperands:
     def edges(self, which: EdgeSet | Route) -> Edges:
         return self._space.edges(which)
 
-    def neighbours(
-        self,
-        edge_set: EdgeSet,
-        route: Route | None,
-        matrices: int,
-        attention: ops.Attention | None = None,
-    ) -> tuple[Any, ...]:
-        space, inputs = self._space, self.inputs
+    def neighbours(self, reduction: NeighbourReduce) -> tuple[Any, ...]:
+        op, edge_set, route, space = reduction.op, reduction.edges, reduction.route, self._space
+        inputs, matrices = self.inputs, reduction.matrices
+        projection = inputs.pop().array if op.has_projection else None
         halos = inputs[:matrices] if route else []
         read, own = inputs[len(halos) :][:matrices], inputs[len(halos) + matrices :]
-        drops = attention is not None and attention.rate > 0
+        rows = [[each.array for each in read], [each.array[0] for each in halos]][: 1 + bool(route)]
+        rest = Several(own), self.output.array if op.sums_all_edges else self.output, self.start
+        if isinstance(op, ops.ByRelation):
+            lists = space.relation_lists(edge_set, route)
+            sides = list(map(Side, lists.edges, rows))
+            return sides, *rest, ByRelation(projection, lists, space.relation_scratch)
+
+        drops = isinstance(op, ops.Attention) and op.rate > 0
         keys = space.node_array("input_rows", sources_of(edge_set)) if drops else None
-        sides = [Side(space.edges(edge_set), [each.array for each in read], keys)]
+        sides = [Side(space.edges(edge_set), rows[0], keys, space.attributes(edge_set))]
         if route:
             keys = space.halo_input_rows(route) if drops else None
-            sides.append(Side(space.edges(route), [each.array[0] for each in halos], keys))
-        arguments = sides, Several(own), self.output, self.start
-        if attention is None:
-            return arguments
-        settings = attention.heads, attention.slope, attention.rate, attention.numbers
-        keys = space.node_array("input_rows", attention.rows) if drops else None
+            sides.append(Side(space.edges(route), rows[1], keys, space.attributes(route)))
+        if isinstance(op, ops.Messages):
+            return sides, *rest, Messages(projection, op.rectified)
+        if not isinstance(op, ops.Attention):
+            return sides, *rest
+        keys = space.node_array("input_rows", op.rows) if drops else None
         part = space.local_graph.worker % edge_set.group, edge_set.group
-        return *arguments, Attention(*settings, keys, *part)
+        return (
+            sides,
+            *rest,
+            Attention(op.heads, op.slope, op.rate, op.numbers, keys, *part, projection),
+        )
 
     def transfer(self) -> Launch:
         offloader, (source,), out = self._space.offloader, self._step.inputs, self._step.output

@@ -1,20 +1,30 @@
 """The device arrays behind a plan's buffers. They are all made here, before the first epoch."""
 
 from collections.abc import Callable, Hashable
+from functools import cached_property
 from math import prod
 from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 
-from gnndask.backends.protocol import BFLOAT16, Array, Backend, Edges, Sparse, in_dtype
+from gnndask.backends.protocol import (
+    BFLOAT16,
+    Array,
+    Backend,
+    EdgeAttributes,
+    Edges,
+    Sparse,
+    in_dtype,
+)
+from gnndask.backends.relational import RelationLists, RelationScratch
 from gnndask.graph.edges import EdgeSet
 from gnndask.graph.halo import Route
 from gnndask.nn import ops
 from gnndask.nn.operands import Launch
 from gnndask.nn.value import Nodes, Rows
 from gnndask.plan.kernel_ops import DegreeScale
-from gnndask.plan.memory import map_memory, shape_of
+from gnndask.plan.memory import map_memory, relation_scratch_shapes, shape_of
 from gnndask.plan.plan import Buffer, Plan, Step
 from gnndask.plan.transfer_ops import sources_of
 from gnndask.runtime.launches import BatchCall, bind
@@ -117,11 +127,44 @@ class Workspace:
 
     def edges(self, which: EdgeSet | Route) -> Edges:
         """The local edges of an edge set, or the edges from the halo of a route."""
-        if isinstance(which, Route):
-            adjacency, sources = self.local_graph.halos[which].incoming, self.extent.halos[which][1]
-        else:
-            adjacency, sources = self.local_graph.edges[which], self.extent.count(sources_of(which))
-        return self._once(which, lambda: self.backend.edges(adjacency, sources))
+        given = self.local_graph.lists(which), self._sources(which)
+        return self._once(which, lambda: self.backend.edges(*given))
+
+    def attributes(self, which: EdgeSet | Route) -> EdgeAttributes:
+        """What those edges carry, as far as their view reads it."""
+        lists: Any = self.local_graph.lists(which)
+        view, count = (
+            (which.edges if isinstance(which, Route) else which).view,
+            len(lists.neighbours),
+        )
+        features = relations = None
+        if view.features:
+            shape, dtype = (count, view.features), self.backend.dtype
+            features = self._upload(("features", which), shape, dtype, lambda: lists.features)
+        if view.one_hot:
+            relations = self._upload(
+                ("relations", which), (count,), np.int32, lambda: lists.relations
+            )
+        return EdgeAttributes(features, relations)
+
+    def relation_lists(self, edge_set: EdgeSet, route: Route | None) -> RelationLists:
+        """The local edges and those from the halo, split by relation."""
+
+        def make() -> RelationLists:
+            rows = self.local_graph.relation_rows(edge_set, route)
+            sources = (self._sources(each) for each in (edge_set, route) if each)
+            edges = list(map(self.backend.edges, rows.sides, sources))
+            key, shape = ("relation nodes", edge_set), rows.nodes.shape
+            nodes = self._upload(key, shape, np.int32, lambda: rows.nodes)
+            return RelationLists(edges, nodes, rows.nodes, rows.bounds.tolist())
+
+        return self._once(("relation lists", edge_set, route), make)
+
+    @cached_property
+    def relation_scratch(self) -> RelationScratch:
+        """The batches that all of the plan's products by relation take turns with."""
+        shapes = relation_scratch_shapes(self.plan, self.extent)
+        return RelationScratch(*map(self.zeros, shapes))
 
     def sent_edges(self, route: Route) -> Edges:
         """For each row that a route sends, the edges from the rows that it is the sum of."""
@@ -137,14 +180,19 @@ class Workspace:
     def sparse_features(self, op: ops.Features, transposed: bool) -> Sparse:
         return self._once((op, transposed), lambda: self._sparse(op, transposed))
 
+    def _sources(self, which: EdgeSet | Route) -> int:
+        if isinstance(which, Route):
+            return self.extent.halos[which][1]
+        return self.extent.count(sources_of(which))
+
     def _given(self, buffer: Buffer, shape: Shape) -> np.ndarray:
         match buffer.op:
             case ops.Filled(constant=constant):
                 return np.full(shape, constant)
             case ops.Selector(rows, width, run):
                 return np.arange(rows)[:, None] // run % width == np.arange(width)
-            case DegreeScale(gcn):
-                return self.local_graph.degree_scale(gcn)
+            case DegreeScale(view, power):
+                return self.local_graph.degree_scale(view, power)
         assert isinstance(buffer.op, ops.Features)
         if buffer.precision == "bfloat16":
             rounded = np.empty(shape, BFLOAT16)

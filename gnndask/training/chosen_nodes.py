@@ -9,6 +9,7 @@ from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
 from gnndask.graph.neighbourhood import hops_to, subgraph
 from gnndask.graph.reach import LARGEST_SUBSET
+from gnndask.nn import ops
 from gnndask.nn.network import Network
 from gnndask.nn.value import Value, in_order
 from gnndask.runs.model_file import TrainedModel
@@ -61,10 +62,13 @@ def find_nodes(graph: Graph, ids: Sequence[Any]) -> np.ndarray:
 
 
 def _depth(network: Network) -> int:
-    """The most edges that a message crosses on its way to the logits."""
+    """The most edges that a message crosses on its way to the logits, or whose count matters."""
     depths: dict[Value, int] = {}
+    one_more = False  # a subgraph's boundary keeps only the degrees of plain GCN
     for value in in_order([network.logits]):
         crossed = value.op.through_edges
         behind = (depths[source] + (at < crossed) for at, source in enumerate(value.inputs))
         depths[value] = max(behind, default=0)
-    return depths[network.logits]
+        if isinstance(op := value.op, ops.Aggregate) and op.kind not in ("sum", "mean"):
+            one_more |= op.view != ops.Aggregate("gcn").view
+    return depths[network.logits] + one_more

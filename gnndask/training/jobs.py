@@ -12,6 +12,7 @@ from gnndask.errors import InputError
 from gnndask.graph.graph import TRAIN, VAL, Graph
 from gnndask.graph.reach import hops_to_training
 from gnndask.graph.store import check_unchanged
+from gnndask.nn.models import GAT
 from gnndask.nn.network import Model, Network
 from gnndask.nn.tasks import TASKS
 from gnndask.options import no_such
@@ -89,12 +90,17 @@ def make_network(model: Model, graph: Graph, settings: Settings) -> Network:
     counts = [graph.nodes]
     if graph.types is not None:
         counts = np.bincount(graph.types[:], minlength=len(graph.node_types)).tolist()
+    unasked = graph.feature_recipe.get("edge_features", {}).get("unasked")
+    if unasked and isinstance(model, GAT) and model.edge_attention is None:
+        model = replace(model, edge_attention=False)
     network = Network.trace(
         model,
         graph.features.shape[1],
         len(graph.class_names),
         node_types=graph.node_types,
         node_counts=counts,
+        relations=graph.relations,
+        edge_features=len(graph.edge_feature_names),
         member_columns=_member_columns(graph, settings),
         frozen=settings.freeze,
         rescaled=TASKS[graph.task].continuous,
@@ -102,7 +108,12 @@ def make_network(model: Model, graph: Graph, settings: Settings) -> Network:
     for pattern in settings.freeze:
         parameters.named_by(network, pattern, "--freeze")
     if graph.weighted and not network.uses_edge_weights:
-        log.warning("This model ignores the graph's edge weights. Only GCN uses them.")
+        log.warning("This model ignores the graph's edge weights. To use them, add --edge-weights.")
+    if graph.multigraph and all(view.relations is None for view in network.edge_views):
+        log.info(
+            "This model ignores relations and edge features. --model rgcn and hgn read relations, "
+            "and gine, hgn and gat --edge-attention read edge features."
+        )
     return network
 
 

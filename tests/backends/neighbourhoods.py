@@ -35,8 +35,7 @@ class Neighbourhoods:
         for part in [slice(None)] if cut is None else [slice(cut), slice(cut, None)]:
             offsets = np.cumsum([0, *mask[:, part].sum(axis=1)], dtype=np.int64)
             neighbours = np.nonzero(mask[:, part])[1].astype(np.int32)
-            ignored = np.full(len(neighbours), 3, np.float32)
-            edges = backend.edges(Adjacency(offsets, neighbours, ignored), mask[:, part].shape[1])
+            edges = backend.edges(Adjacency(offsets, neighbours, None), mask[:, part].shape[1])
             numbers = None if input_rows is None else backend.upload(input_rows[part])
             self._sides.append((part, edges, numbers))
 

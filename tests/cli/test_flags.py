@@ -67,8 +67,8 @@ def test_tables_may_take_any_form_of_toml(text):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--heads 2", "--heads is for --model gat."),
-        ("--aggregation max", "--aggregation is for --model sage or gin."),
+        ("--heads 2", "--heads is for --model gat or hgn."),
+        ("--aggregation max", "--aggregation is for --model sage or gin or rgcn or gine."),
         ("--model gat --heads 3", "--hidden 64 cannot be shared among --heads 3."),
         ("--model gat --attention-dropout 1", "--attention-dropout is below 1"),
         ("--init xavier", "--init is one of glorot, he, normal, uniform, zeros, not 'xavier'."),

@@ -12,6 +12,7 @@ from gnndask.graph import cut_sizes
 from gnndask.graph.cover import Ends, sent_sources
 from gnndask.graph.edges import EdgeSet, select_edges, within
 from gnndask.graph.halo import HaloBuilder, Route
+from gnndask.graph.kinds import EdgeView
 from gnndask.graph.partition import EDGES_PER_NODE, partition
 from gnndask.graph.reach import FAR, LARGEST_SUBSET, hops_to_training, subset_sizes
 from gnndask.graph.shard import EdgeBlock, Shard
@@ -31,13 +32,14 @@ def random_edge_set(seed, group=1):
     arrays = random_arrays(seed, degree=2 + seed % 3, train=0.1, weighted=seed % 2 == 0)
     graph = from_arrays(**arrays, reorder=False)
     hops = hops_to_training(graph, 0)
-    edge_set = EdgeSet(*random.random(2) < 0.5, *random.choice([None, 0, 1], 2), group)
+    gcn, transposed = random.random(2) < 0.5
+    edge_set = EdgeSet(EdgeView(gcn, gcn), transposed, *random.choice([None, 0, 1], 2), group)
 
     matrix = np.zeros((60, 60))
     np.add.at(matrix, tuple(arrays["edge_index"][::-1]), arrays.get("edge_weight", 1))
-    if not (edge_set.gcn and "edge_weight" in arrays):
+    if not (gcn and "edge_weight" in arrays):
         matrix = (matrix > 0).astype(float)
-    if edge_set.gcn:
+    if gcn:
         matrix += np.diag(np.diag(matrix) == 0)
     matrix = matrix.T if edge_set.transposed else matrix
     return graph, hops, edge_set, matrix

@@ -47,13 +47,46 @@ LAYERS = {
     "leaky relu": lambda x: nn.leaky_relu(x, 0.2),
     "layer norm": nn.layer_norm,
     "batch norm": lambda x: nn.batch_norm(nn.sigmoid(x)),
+    "elu": nn.elu,
+    "normalize": nn.normalize,
+    "weighted mean": lambda x: nn.aggregate(nn.sigmoid(x), "mean", weighted=True),
+    "unweighted gcn": lambda x: nn.aggregate(nn.sigmoid(x), "gcn", weighted=False),
+    "weighted attention": lambda x: nn.attend(x, 2, weighted=True),
+    "one relation": lambda x: sum(
+        nn.linear(nn.aggregate(x, kind, relation="2"), 3) for kind in ("mean", "gcn", "max")
+    ),
+    "relations with no zeros": lambda x: nn.aggregate(nn.relu(x), relation=["0", "3"]),
+    "attention over a relation": lambda x: nn.attend(x, 2, relation="0"),
+    "by relation": lambda x: nn.aggregate_by_relation(x, 3),
+    "by relation with bases": lambda x: nn.aggregate_by_relation(
+        x, 5, "sum", bases=2, weighted=True
+    ),
+    "messages": lambda x: nn.aggregate(x, edges=nn.linear(nn.edge_features(), 4)),
+    "plain messages": lambda x: nn.aggregate(
+        x,
+        "mean",
+        edges=nn.linear(nn.edge_features(relations=True), 4),
+        rectify=False,
+        weighted=True,
+    ),
+    "attention to edges": lambda x: nn.attend(
+        x, 2, dropout=0.3, weighted=True, edges=nn.linear(nn.edge_features(relations=True), 2)
+    ),
     "softmax cross-entropy": lambda x: x,
 }
 
 
 def case(layer, sparse, rewrites=ALL_REWRITES):
     arrays = random_arrays(
-        1, nodes=30, degree=1.5, train=0.15, weighted=True, sparse=sparse, types=3
+        1,
+        nodes=30,
+        degree=1.5,
+        train=0.15,
+        weighted=True,
+        sparse=sparse,
+        types=3,
+        relations=4,
+        edge_features=2,
     )
     graph = from_arrays(**arrays)
     model = Written(lambda x, classes: nn.linear(LAYERS[layer](nn.linear(x, 4)), classes))

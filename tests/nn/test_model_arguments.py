@@ -9,8 +9,8 @@ import gnndask as gd
 @pytest.mark.parametrize(
     ("model", "name", "message"),
     [
-        (gd.GCN, "heads", "heads is for gd.GAT, not gd.GCN"),
-        (gd.GAT, "aggregation", "is for gd.GraphSAGE or gd.GIN, not gd.GAT"),
+        (gd.GCN, "heads", "heads is for gd.GAT or gd.SimpleHGN, not gd.GCN"),
+        (gd.GAT, "aggregation", "is for gd.GraphSAGE or gd.GIN or .*, not gd.GAT"),
         (gd.GIN, "layers", "no setting 'layers' in gd.GIN. Did you mean hidden"),
         (gd.GCNII, "droput", "Did you mean dropout"),
         (gd.GraphSAGE, "lr", "no setting 'lr' in gd.GraphSAGE"),

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.special import expit, log_softmax, softmax
 
+from tests.reference import edge_by_edge
 from tests.reference.dropout import keep_edges, keep_mask
 
 
@@ -32,6 +33,16 @@ def forward(network, arrays, weights, seed=0, passes=None):
     for entry in data:
         x, *others = [values[place] for place in entry["inputs"]] or [None]
         match entry["op"]:
+            case "attention_statistics":
+                value = None
+            case _ if entry.keys() & {"relations", "weighted"}:
+                value = edge_by_edge.result(arrays, entry, x, others, seed, passes)
+            case "reshape":
+                value = x.reshape(-1, entry["width"])
+            case "elu":
+                value = np.where(x > 0, x, np.expm1(np.minimum(x, 0)))
+            case "normalize":
+                value = x / np.sqrt((x * x).sum(1, keepdims=True) + entry["epsilon"])
             case "features":
                 value = np.asarray(arrays["x"], np.float32).astype(np.float64)
                 value = value[:, entry.get("columns", slice(None))]
@@ -48,8 +59,6 @@ def forward(network, arrays, weights, seed=0, passes=None):
             case "maximum":
                 linked = aggregation_matrix(arrays, "sum") > 0
                 value = np.array([x[row].max(0) if row.any() else 0 * x[0] for row in linked])
-            case "attention_statistics":
-                value = None
             case "attend":
                 value = _attend(arrays, entry, x, *others[:2], seed, passes)
             case "parameter":

@@ -14,7 +14,15 @@ from tests.samples import random_arrays
 
 ARRAYS = random_arrays(6, nodes=120)
 TYPED = {"node_type": np.arange(120) // 50}
+RELATED = random_arrays(6, nodes=120, weighted=True, relations=4, edge_features=3)
 CASES = {
+    "relations": (gd.RGCN([6], bases=2, edge_weights=True), RELATED | TYPED, {"members": 2}),
+    "edge features": (gd.GINE([6], aggregation="mean", norm="batch"), RELATED, {"clip": 0.5}),
+    "both": (
+        gd.SimpleHGN([6, 6], heads=2, attention_dropout=0.2, unit_logits=True),
+        RELATED | TYPED,
+        {"members": 2},
+    ),
     "attention": (
         gd.GAT([6], heads=2, attention_dropout=0.3, residual=True, norm="layer"),
         {},

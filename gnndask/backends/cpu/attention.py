@@ -15,7 +15,15 @@ import numpy as np
 
 from gnndask.backends import dropout
 from gnndask.backends.cpu.aggregate import PREFETCH_ROWS
-from gnndask.backends.cpu.jit import Matrix, address, inlined, kernel
+from gnndask.backends.cpu.edge_values import (
+    ATTRIBUTE_BYTES,
+    Projection,
+    list_attributes,
+    projection_access,
+    projection_of,
+    weight_of,
+)
+from gnndask.backends.cpu.jit import Matrix, address, inlined, kernel, subroutine
 from gnndask.backends.cpu.neighbourhoods import (
     BLOCK,
     FIRST,
@@ -24,6 +32,7 @@ from gnndask.backends.cpu.neighbourhoods import (
     LAST,
     LAST_AHEAD,
     LISTED_BYTES,
+    PREFETCH_EDGES,
     Own,
     Piece,
     Sides,
@@ -56,6 +65,7 @@ from gnndask.backends.cpu.vector import (
     peek,
     poke,
     prefetch,
+    rarely,
     resize_integers,
     scratch,
     splat,
@@ -70,7 +80,7 @@ from gnndask.backends.protocol import Attention, Side
 
 GROUP = 16
 LIST_BYTES = 8 * GROUP * (BLOCK + 1)  # a value for each head of each edge in a block
-WEIGHTS_BYTES = 2 * LIST_BYTES
+WEIGHTS_BYTES = 3 * LIST_BYTES
 HASH_BYTES_PER_HEAD = 16
 STATISTICS, ATTEND, TARGET_GRADIENT, SOURCE_GRADIENT = range(4)
 
@@ -79,10 +89,14 @@ Group = tuple[int, int, int]  # first head, heads, and lanes from one edge to th
 Block = tuple[int, int, int, int, bool]
 # The threshold (0 for no dropout), the scale, and where own input rows, salt and table are.
 Dropout = tuple[int, float, int, int, int]
+# Where a block's edges are (sides, row, edges done), the projection, and room for attributes.
+Values = tuple[Sides, int, int, Projection, int]
+
+_edge_value = projection_access(GROUP, False)[2]
 
 
 @inlined
-def _group(head: int, heads: int) -> Group:
+def group_of(head: int, heads: int) -> Group:
     count = min(GROUP, heads - head)
     return head, count, 16 if count > 8 else 8 if count > 4 else 4 if count > 2 else count
 
@@ -110,7 +124,7 @@ _max_by_head = _fold(lambda a, b: where_less(a, b, b, a))
 
 
 @inlined
-def _own_scores(zero: float, scores: Matrix, row: int, group: Group) -> Vector:
+def own_scores(zero: float, scores: Matrix, row: int, group: Group) -> Vector:
     at = scores[0] + row * scores[1] + group[0] * scores[2]
     prefetch(at + PREFETCH_ROWS * scores[1] + 4 * CACHE_LINE)
     return _sum_by_head(load_first(splat(zero, GROUP), at, group[1]), group[2])
@@ -140,6 +154,21 @@ def _gather(zero: float, listed: int, edges: int, column: int, group: Group, int
         _gather_lanes(splat(zero, GROUP), listed, edges, skip, group, into, item)
 
 
+@subroutine
+def _add_values(zero: float, values: Values, edges: int, group: Group, scores: int) -> None:
+    """List a block's attributes, and add its edges' values to their scores."""
+    sides, row, done, projection, attributes = values
+    list_attributes(zero, sides, row, done, projection[1], attributes)
+    if projection[0][0]:
+        zeros, item, made = splat(zero, GROUP), vector_bytes(splat(zero, 1)), scratch(LIST_BYTES)
+        for edge in range(edges):
+            value = _edge_value(zero, projection, attributes, edge, group[0], group[1])
+            store(value, made + edge * group[2] * item)
+        for at in range(0, edges * group[2] * item, GROUP * item):
+            keep_rolled()
+            store(load(zeros, scores + at) + load(zeros, made + at), scores + at)
+
+
 @kernel
 def _statistics(
     zero: float,
@@ -151,19 +180,28 @@ def _statistics(
     partial: bool,
     heads: int,
     slope: float,
+    projection: Projection,
 ) -> None:
     zeros, item = splat(zero, GROUP), out[2]
     lowest = zeros - np.inf
-    listed, scores = scratch(LISTED_BYTES), scratch(LIST_BYTES)
+    listed, scores, attributes = (
+        scratch(LISTED_BYTES),
+        scratch(LIST_BYTES),
+        scratch(ATTRIBUTE_BYTES),
+    )
     for row in range(rows):
         total = degree(sides, row)
         for head in range(0, heads, GROUP):
-            group = _group(head, heads)
-            t = _own_scores(zero, own[0], row, group)
+            group = group_of(head, heads)
+            t = own_scores(zero, own[0], row, group)
             peak, powers = lowest, zeros
             for done in range(0, total, BLOCK):
-                edges = list_block(sides, row, done, listed)
+                edges = list_block(sides, row, done, listed, PREFETCH_EDGES)
                 _gather(zero, listed, edges, 0, group, scores)
+                if rarely(projection[0][0] != 0):
+                    _add_values(
+                        zero, (sides, row, done, projection, attributes), edges, group, scores
+                    )
                 used, largest = edges * group[2], peak
                 for lane in range(0, used, GROUP):
                     keep_rolled()
@@ -191,7 +229,7 @@ def _hash_table(how: Attention) -> np.ndarray:
     table = []
     each = how.member_heads
     for first in range(0, how.heads, GROUP):
-        _, _, spacing = _group.py_func(first, how.heads)
+        _, _, spacing = group_of.py_func(first, how.heads)
         own = (min(first + lane % spacing, how.heads - 1) for lane in range(GROUP))
         heads = [how.first_head + head for head in own]
         table.append([(how.numbers[head // each] << 32) % 2**64 for head in heads])
@@ -261,7 +299,7 @@ def _weighted_sum(zero: float, block: Block, column: int, count: int) -> Vector:
 
 
 @inlined
-def _weigh(
+def weigh(
     zero: float,
     listed: int,
     edges: int,
@@ -273,10 +311,11 @@ def _weigh(
     slope: float,
     drop: Dropout,
     row: int,
+    values: Values,
 ) -> Vector:
-    """Write a block's edge weights α·m and α·m·leaky′. `mine` is the row's scores and statistics.
+    """Write three lists for a block's edges: α·m, α·m·leaky′, and α·leaky′ (times d, at a source).
 
-    Gives the terms of Σ α·leaky′ or, at a source, of Σ α·leaky′·d.
+    Gives the terms of the last one's sum. `mine` is the row's scores and statistics.
     """
     threshold, scale, own_input_rows, salt, table = drop
     zeros, item = splat(zero, GROUP), vector_bytes(splat(zero, 1))
@@ -284,6 +323,9 @@ def _weigh(
     scores, statistics = scratch(LIST_BYTES), scratch(LIST_BYTES)
     ds, input_rows = scratch(LIST_BYTES), scratch(LIST_BYTES)
     _gather(zero, listed, edges, 0, group, scores)
+    weighted = values[0][0][6][0] != 0 or values[0][1][6][0] != 0
+    if rarely(weighted or values[3][0][0] != 0):
+        _add_values(zero, values, edges, group, scores)
     if at_source:
         _gather(zero, listed, edges, heads, group, statistics)
         _gather(zero, listed, edges, 2 * heads, group, ds)
@@ -310,6 +352,13 @@ def _weigh(
             weight = where_less(bits, splat(np.uint32(threshold), GROUP), zeros, weight * scale)
         store(weight, weights + at)
         store(weight * steepness, weights + LIST_BYTES + at)
+        store(terms, weights + 2 * LIST_BYTES + at)
+    if rarely(weighted):
+        for lane in range(used):
+            keep_rolled()
+            factor = weight_of(zero, values[4], lane // group[2])
+            poke(peek(zero, weights, lane) * factor, weights, lane)
+            poke(peek(zero, weights + LIST_BYTES, lane) * factor, weights + LIST_BYTES, lane)
     return centre
 
 
@@ -327,6 +376,7 @@ def _attend(
     width: int,
     slope: float,
     drop: Dropout,
+    projection: Projection,
 ) -> None:
     """Attention or its gradients, by `job`, for heads of `width` columns.
 
@@ -334,18 +384,18 @@ def _attend(
     """
     zeros, item = splat(zero, GROUP), out[2]
     listed, weights, dots = scratch(LISTED_BYTES), scratch(WEIGHTS_BYTES), scratch(LIST_BYTES)
-    at_source = job == SOURCE_GRADIENT
-    own_scores, own_rows = (own[1], own[0]) if at_source else (own[0], own[2])
+    at_source, attributes = job == SOURCE_GRADIENT, scratch(ATTRIBUTE_BYTES)
+    scores, own_rows = (own[1], own[0]) if at_source else (own[0], own[2])
     for row in range(rows):
         total = degree(sides, row)
         for head in range(0, heads, GROUP):
-            group = _group(head, heads)
-            statistics = zeros if at_source else _own_scores(zero, own[1], row, group)
-            mine = _own_scores(zero, own_scores, row, group), statistics
+            group = group_of(head, heads)
+            statistics = zeros if at_source else own_scores(zero, own[1], row, group)
+            mine = own_scores(zero, scores, row, group), statistics
             centre = d = pull = zeros
             for done in range(0, max(total, 1), BLOCK):
-                edges = list_block(sides, row, done, listed)
-                centre = centre + _weigh(
+                edges = list_block(sides, row, done, listed, PREFETCH_EDGES)
+                centre = centre + weigh(
                     zero,
                     listed,
                     edges,
@@ -357,6 +407,7 @@ def _attend(
                     slope,
                     drop,
                     start + row,
+                    (sides, row, done, projection, attributes),
                 )
                 for lane in range(group[1]):
                     begin = (head + lane) * width
@@ -405,6 +456,18 @@ def _merge_at_targets(parts: np.ndarray, row: int) -> np.ndarray:
     return np.concatenate([pull - d * centre, d])
 
 
+def dropout_of(how: Attention, salt: int) -> tuple[Dropout, np.ndarray | None]:
+    """A kernel's argument, and the array that has to be kept while it runs."""
+    table, scale = _hash_table(how) if how.rate else None, 1 / (1 - float(how.rate))
+    return (
+        dropout.threshold(how.rate),
+        scale,
+        address(how.input_rows),
+        salt,
+        address(table),
+    ), table
+
+
 def run(
     pool: ThreadPool,
     job: int,
@@ -416,19 +479,18 @@ def run(
     salt: int,
 ) -> None:
     zero, heads, slope = out.dtype.type(0), int(how.heads), out.dtype.type(how.slope)
+    projection = projection_of(how.projection, sides)
     if job == STATISTICS:
 
         def summarise(piece: Piece) -> None:
-            _statistics(zero, *piece, heads, slope)
+            _statistics(zero, *piece, heads, slope, projection)
 
         return run_in_parallel(pool, summarise, sides, own, out, start, _merge_statistics)
 
-    width, scale = sides[0].rows[0].shape[1] // heads, 1 / (1 - float(how.rate))
-    table = _hash_table(how) if how.rate else None
-    drop = dropout.threshold(how.rate), scale, address(how.input_rows), salt, address(table)
+    width, (drop, _kept) = sides[0].rows[0].shape[1] // heads, dropout_of(how, salt)
 
     def attend(piece: Piece) -> None:
-        _attend(zero, *piece, job, heads, width, slope, drop)
+        _attend(zero, *piece, job, heads, width, slope, drop, projection)
 
     if job == TARGET_GRADIENT:
         return run_in_parallel(pool, attend, sides, own, out, start, _merge_at_targets, 3 * heads)

@@ -18,12 +18,15 @@ from gnndask.backends import dropout, host_memory
 from gnndask.backends.cpu import (
     aggregate,
     attention,
+    attention_projection,
     loss,
     maxima,
+    messages,
     optimizers,
     pointwise,
     products,
     recording,
+    relation_rows,
     row_wise,
     source_blocks,
     sparse_features,
@@ -38,7 +41,8 @@ from gnndask.backends.cpu.threads import ThreadPool
 from gnndask.backends.cpu.vector import LANES
 from gnndask.backends.disk_offload import DiskOffload
 from gnndask.backends.epilogue import EpilogueOp
-from gnndask.backends.protocol import Attention, Link, RunBatch, Side, Staged
+from gnndask.backends.protocol import Attention, Link, Messages, RunBatch, Side, Staged
+from gnndask.backends.relational import RelationalKernels
 from gnndask.graph.graph import Adjacency
 
 Sides = Sequence[Side]
@@ -50,7 +54,7 @@ CACHED_ROWS = 256  # the most in a batch that is replayed natively
 FLAT_PIECE = 1 << 15  # elements of a flat array that are worth handing to a thread
 
 
-class CpuBackend(CpuCompressor):
+class CpuBackend(CpuCompressor, RelationalKernels):
     """The `Backend` on the host's cores, whose arrays are NumPy's."""
 
     name = "cpu"
@@ -225,6 +229,21 @@ class CpuBackend(CpuCompressor):
             1 / (1 - rate),
         )
 
+    def sum_neighbours(self, sides: Sides, out: np.ndarray, start: int) -> None:
+        for number, side in enumerate(sides):
+            given = side.edges.lists, matrix(side.rows[0]), matrix(out), *out.shape, start
+            relation_rows.sum_neighbours(self._zero, *given, number > 0)
+
+    def take_rows(self, source: np.ndarray, out: np.ndarray, index: np.ndarray, start: int) -> None:
+        given = matrix(out), matrix(source), address(index), *out.shape, start
+        relation_rows.move_rows(self._zero, *given, False)
+
+    def add_to_rows(
+        self, source: np.ndarray, out: np.ndarray, index: np.ndarray, start: int
+    ) -> None:
+        given = matrix(source), matrix(out), address(index), *source.shape, start
+        relation_rows.move_rows(self._zero, *given, True)
+
     def row_wise(self, name: str, settings: Sequence[float], *matrices: np.ndarray) -> None:
         getattr(row_wise, name)(self._zero, *map(matrix, matrices), *matrices[0].shape, *settings)
 
@@ -380,6 +399,26 @@ class CpuBackend(CpuCompressor):
         attention.run(
             self._pool, attention.SOURCE_GRADIENT, sides, own, out, start, how, self._salt
         )
+
+    def attend_projection_gradient(
+        self, sides: Sides, own: Own, out: np.ndarray, start: int, how: Attention
+    ) -> None:
+        attention_projection.run(self._pool, sides, own, out, start, how, self._salt)
+
+    def sum_messages(
+        self, sides: Sides, own: Own, out: np.ndarray, start: int, how: Messages
+    ) -> None:
+        messages.run(self._pool, messages.SUM, sides, own, out, start, how)
+
+    def message_gradient(
+        self, sides: Sides, own: Own, out: np.ndarray, start: int, how: Messages
+    ) -> None:
+        messages.run(self._pool, messages.GRADIENT, sides, own, out, start, how)
+
+    def message_projection_gradient(
+        self, sides: Sides, own: Own, out: np.ndarray, start: int, how: Messages
+    ) -> None:
+        messages.run(self._pool, messages.PROJECTION_GRADIENT, sides, own, out, start, how)
 
     def maximum(self, sides: Sides, own: Own, out: np.ndarray, start: int) -> None:
         maxima.run(self._pool, maxima.MAXIMUM, sides, own, out, start)

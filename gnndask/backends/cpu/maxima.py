@@ -13,6 +13,7 @@ from gnndask.backends.cpu.neighbourhoods import (
     LAST,
     LAST_AHEAD,
     LISTED_BYTES,
+    PREFETCH_EDGES,
     Own,
     Sides,
     degree,
@@ -73,7 +74,7 @@ def _compare_rows(
     for row in range(rows):
         total = degree(sides, row)
         for done in range(0, max(total, 1), BLOCK):
-            edges = list_block(sides, row, done, listed)
+            edges = list_block(sides, row, done, listed, PREFETCH_EDGES)
             for column in range(0, width, LANES):
                 count = min(LANES, width - column)
                 prefetch_row(out, row + PREFETCH_ROWS, column, count)

@@ -4,11 +4,13 @@ A row's edges are taken in blocks, whatever their side, and each block is summed
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gnndask.backends.cpu import sums
 from gnndask.backends.cpu.aggregate import PIECES_PER_THREAD, SEGMENT, balanced_cuts
 from gnndask.backends.cpu.jit import NO_MATRIX, Matrix, address, enqueue, inlined, matrix
 from gnndask.backends.cpu.processor import SECOND_CACHE_BYTES
@@ -29,6 +31,7 @@ from gnndask.backends.cpu.vector import (
 from gnndask.backends.protocol import Side
 
 BLOCK = 64
+PARTIALS_PER_THREAD, PARTIAL_BYTES = 8, 4 << 20
 PREFETCH_EDGES = 64 if SECOND_CACHE_BYTES > 512 << 10 else 32
 
 # A listed block has these int64 for each edge: the addresses of its rows in the side's first and
@@ -36,9 +39,10 @@ PREFETCH_EDGES = 64 if SECOND_CACHE_BYTES > 512 << 10 else 32
 FIRST, LAST, FIRST_AHEAD, LAST_AHEAD, INPUT_ROW, FIELDS = range(6)
 LISTED_BYTES = 8 * FIELDS * BLOCK
 
-# Addresses of offsets (0 for no side), neighbours and input rows; edges; first and last matrix.
-SideLists = tuple[int, int, int, int, Matrix, Matrix]
-NO_SIDE = (0, 0, 0, 0, NO_MATRIX, NO_MATRIX)
+# Addresses of offsets (0 for no side), neighbours and input rows; edges; first and last matrix;
+# and the addresses of the edges' weights, features and relations, or 0.
+SideLists = tuple[int, int, int, int, Matrix, Matrix, tuple[int, int, int]]
+NO_SIDE = (0, 0, 0, 0, NO_MATRIX, NO_MATRIX, (0, 0, 0))
 Sides = tuple[SideLists, SideLists]
 Own = tuple[Matrix, Matrix, Matrix]
 
@@ -64,10 +68,10 @@ def degree(sides: Sides, row: int) -> int:
 
 
 @inlined
-def list_block(sides: Sides, row: int, done: int, listed: int) -> int:
+def list_block(sides: Sides, row: int, done: int, listed: int, ahead: int) -> int:
     """List the row's next edges after the first `done`, and say how many there are."""
     count = 0
-    for offsets, neighbours, input_rows, edges, first, last in sides:
+    for offsets, neighbours, input_rows, edges, first, last, _ in sides:
         if not offsets:
             break
         begin, end = peek(np.int64, offsets, row) + done, peek(np.int64, offsets, row + 1)
@@ -75,7 +79,7 @@ def list_block(sides: Sides, row: int, done: int, listed: int) -> int:
         for edge in range(begin, min(end, begin + BLOCK - count)):
             keep_rolled()
             now = peek(np.int32, neighbours, edge)
-            later = peek(np.int32, neighbours, min(edge + PREFETCH_EDGES, edges - 1))
+            later = peek(np.int32, neighbours, min(edge + ahead, edges - 1))
             fields = listed + 8 * FIELDS * count
             poke(first[0] + now * first[1], fields, FIRST)
             poke(last[0] + now * last[1], fields, LAST)
@@ -112,6 +116,54 @@ def load48(zero: float, at: int, count: int) -> Vector:
     return join(first, widen(load16(zero, at + vector_bytes(first), count - 32), 32))
 
 
+def _lists_of(side: Side) -> tuple[Any, ...]:
+    """A side's `SideLists`, but for its offsets."""
+    _, neighbours, weights, edges = side.edges.lists
+    features, relations = map(address, side.attributes)
+    matrices = matrix(side.rows[0]), matrix(side.rows[-1])
+    return neighbours, address(side.input_rows), edges, *matrices, (weights, features, relations)
+
+
+def _piece(
+    own: Sequence[np.ndarray],
+    start: int,
+    listed: list[Any],
+    row: int,
+    rows: int,
+    into: np.ndarray,
+    of_hub: bool,
+) -> Piece:
+    matrices = [*map(matrix, own), *[NO_MATRIX] * (3 - len(own))]
+    a, b, c = ((at + row * stride, stride, item) for at, stride, item in matrices)
+    both = listed[0], listed[1] if len(listed) > 1 else NO_SIDE
+    return Piece(both, (a, b, c), matrix(into), rows, start + row, of_hub)
+
+
+def sum_in_parallel(
+    pool: ThreadPool,
+    run: Callable[[Piece], None],
+    sides: Sequence[Side],
+    own: Sequence[np.ndarray],
+    out: np.ndarray,
+    start: int,
+) -> None:
+    """Run a kernel that adds to all of `out`. The pieces' partial sums are added in order."""
+    offsets = [side.edges.adjacency.offsets[start : start + len(own[0]) + 1] for side in sides]
+    most = max(pool.count, min(PARTIALS_PER_THREAD * pool.count, PARTIAL_BYTES // out.nbytes))
+    spans = list(pairwise(balanced_cuts(np.sum(offsets, axis=0), most)))
+    partials = np.empty((len(spans), *out.shape), out.dtype)
+
+    def run_piece(number: int) -> None:
+        (first, last), into = spans[number], partials[number]
+        listed = [(address(e[first:]), *_lists_of(s)) for e, s in zip(offsets, sides, strict=True)]
+        sums.clear(address(into), into.nbytes)
+        run(_piece(own, start, listed, first, last - first, into, False))
+
+    run_kernels(pool, run_piece, len(spans))
+    flat = partials.reshape(len(spans), -1)
+    sums.sum_partials(matrix(flat), matrix(out.reshape(1, -1)), *flat.shape, True)
+
+
 def add_parts(parts: np.ndarray, row: int) -> np.ndarray:
     return parts.sum(axis=0)
 
@@ -133,23 +185,7 @@ def run_in_parallel(
     """
     rows = len(out)
     offsets = [side.edges.adjacency.offsets[start : start + rows + 1] for side in sides]
-    lists = [
-        (
-            side.edges.lists[1],
-            address(side.input_rows),
-            side.edges.lists[3],
-            matrix(side.rows[0]),
-            matrix(side.rows[-1]),
-        )
-        for side in sides
-    ]
-    matrices = [*map(matrix, own), *[NO_MATRIX] * (3 - len(own))]
-
-    def piece(listed: list[SideLists], row: int, into: np.ndarray, partial: bool) -> Piece:
-        a, b, c = ((at + row * stride, stride, item) for at, stride, item in matrices)
-        both = listed[0], listed[1] if len(listed) > 1 else NO_SIDE
-        return Piece(both, (a, b, c), matrix(into), len(into), start + row, partial)
-
+    lists, piece = list(map(_lists_of, sides)), partial(_piece, own, start)
     hubs = {row - start for side in sides for row in side.edges.hubs if 0 <= row - start < rows}
     pieces, merges = [], []
     for hub in sorted(hubs):
@@ -160,14 +196,14 @@ def run_in_parallel(
         ]
         results = np.empty((len(parts), 1, part_width or out.shape[1]), out.dtype)
         for (ends, rest), result in zip(parts, results, strict=True):
-            pieces.append(piece([(address(ends), *rest)], hub, result, True))
+            pieces.append(piece([(address(ends), *rest)], hub, 1, result, True))
         merges.append((hub, results[:, 0], parts))  # `parts` keeps the offsets alive
 
     cuts = {cut for ends in offsets for cut in balanced_cuts(ends, PIECES_PER_THREAD * pool.count)}
     for first, last in pairwise(sorted(cuts | hubs | {hub + 1 for hub in hubs})):
         if first not in hubs:
             listed = [(address(e[first:]), *rest) for e, rest in zip(offsets, lists, strict=True)]
-            pieces.append(piece(listed, first, out[first:last], False))
+            pieces.append(piece(listed, first, last - first, out[first:last], False))
 
     def merge_hubs() -> None:
         with np.errstate(all="ignore"):  # a run that diverges is stopped by its loss

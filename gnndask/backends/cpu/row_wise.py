@@ -6,8 +6,19 @@ Each takes a zero of the working type, its op's inputs, `out`, two sizes and the
 import math
 
 from gnndask.backends.cpu.jit import Matrix, inlined, kernel
-from gnndask.backends.cpu.rows import read, write
-from gnndask.backends.cpu.vector import LANES, keep_first, lane_sum, multiply_add, splat
+from gnndask.backends.cpu.rows import corner, exp, read, write
+from gnndask.backends.cpu.vector import (
+    LANES,
+    keep_first,
+    lane_sum,
+    load_first,
+    multiply_add,
+    splat,
+    store_first,
+    where_less,
+)
+
+NARROW = 16  # lanes, for arithmetic that takes many registers
 
 
 @inlined
@@ -54,3 +65,58 @@ def standardize_gradient(
             centred = read(zero, x, row, column, count) - mean
             g = read(zero, gradient, row, column, count)
             write((g - shift - centred * slope) * scale, out, row, column, count)
+
+
+@inlined
+def _dot(zero: float, x: Matrix, y: Matrix, row: int, width: int) -> float:
+    total = splat(zero, LANES)
+    for column in range(0, width, LANES):
+        count = min(LANES, width - column)
+        left, right = read(zero, x, row, column, count), read(zero, y, row, column, count)
+        total = multiply_add(left, right, total)
+    return lane_sum(total)
+
+
+@kernel
+def normalize(zero: float, x: Matrix, out: Matrix, rows: int, width: int, eps: float) -> None:
+    for row in range(rows):
+        scale = 1 / math.sqrt(_dot(zero, x, x, row, width) + eps)
+        for column in range(0, width, LANES):
+            count = min(LANES, width - column)
+            write(read(zero, x, row, column, count) * scale, out, row, column, count)
+
+
+@kernel
+def normalize_gradient(
+    zero: float, gradient: Matrix, x: Matrix, out: Matrix, rows: int, width: int, eps: float
+) -> None:
+    for row in range(rows):
+        scale = 1 / math.sqrt(_dot(zero, x, x, row, width) + eps)
+        slope = _dot(zero, gradient, x, row, width) * scale * scale
+        for column in range(0, width, LANES):
+            count = min(LANES, width - column)
+            g, own = read(zero, gradient, row, column, count), read(zero, x, row, column, count)
+            write((g - own * slope) * scale, out, row, column, count)
+
+
+@kernel
+def elu(zero: float, x: Matrix, out: Matrix, rows: int, width: int) -> None:
+    zeros = splat(zero, NARROW)
+    for row in range(rows):
+        for column in range(0, width, NARROW):
+            count = min(NARROW, width - column)
+            own = load_first(zeros, corner(x, row, column)[0], count)
+            result = where_less(own, zeros, exp(zero, own) - 1, own)
+            store_first(result, corner(out, row, column)[0], count)
+
+
+@kernel
+def elu_gradient(
+    zero: float, gradient: Matrix, y: Matrix, out: Matrix, rows: int, width: int
+) -> None:
+    zeros = splat(zero, LANES)
+    for row in range(rows):
+        for column in range(0, width, LANES):
+            count = min(LANES, width - column)
+            g, own = read(zero, gradient, row, column, count), read(zero, y, row, column, count)
+            write(where_less(own, zeros, multiply_add(g, own, g), g), out, row, column, count)

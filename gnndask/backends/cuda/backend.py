@@ -15,6 +15,7 @@ from gnndask.backends.cuda.losses import LossKernels
 from gnndask.backends.cuda.maps import only_slab
 from gnndask.backends.cuda.neighbourhoods import NeighbourhoodKernels
 from gnndask.backends.cuda.offload_space import open_offload
+from gnndask.backends.cuda.relation_rows import RelationRowKernels
 from gnndask.backends.cuda.scores import ScoreKernels
 from gnndask.backends.cuda.sources import Kernel
 from gnndask.backends.cuda.sparse_rows import SparseRows, upload_rows
@@ -27,7 +28,7 @@ SGD = Kernel("optimisers.cu", "sgd")
 CLIP_SCALE = Kernel("optimisers.cu", "clip_scale")
 
 
-class CudaBackend(LossKernels, NeighbourhoodKernels, ScoreKernels):
+class CudaBackend(LossKernels, NeighbourhoodKernels, RelationRowKernels, ScoreKernels):
     """The `Backend` on one GPU, whose arrays are CuPy's."""
 
     dtype: np.dtype = np.dtype(np.float32)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gnndask.backends.cuda.neighbourhoods import SOURCE_GRADIENT, share_columns
+from gnndask.backends.cuda.neighbourhoods import SOURCE_GRADIENT, projection_blocks, share_columns
 from gnndask.backends.cuda.row_tasks import split_limit
 from gnndask.backends.cuda.structs import struct
 from gnndask.backends.cuda.tuning import WARP, Tuning, blocks_for
@@ -91,6 +91,25 @@ class CountingGpu:
 
     attention_statistics = attend_target_gradient = attend_source_gradient = attend
     maximum = share_among_ties = maximum_gradient = attend
+
+    def sum_messages(self, sides: Sequence[Side], own: Any, out: Array, start: int, _: Any) -> None:
+        self.attend(sides, own, out, start)
+
+    message_gradient = sum_messages
+
+    def attend_projection_gradient(
+        self, sides: Sequence[Side], own: Any, out: Array, *_: Any
+    ) -> None:
+        blocks = projection_blocks(out.size, sum(side.edges for side in sides), self.tuning)
+        self._scratch(4 * out.size * blocks * self.tuning.threads // WARP)
+
+    message_projection_gradient = attend_projection_gradient
+
+    def relational_product(self, sides: Sequence[Side], *_: Any) -> None:
+        for side in sides:
+            self.aggregate(side.edges, None, side.rows[0])
+
+    relational_gradient = relational_weight_gradient = relational_product
 
     def add_column_sums(self, x: Array, y: Array | None, *_: Any) -> None:
         self._sums(len(x), x.shape[1] * (1 if y is None else 2))

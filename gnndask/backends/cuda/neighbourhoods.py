@@ -1,4 +1,4 @@
-"""Launches of attention and maxima, which are reductions in `kernels/neighbourhoods.cuh`."""
+"""Launches of attention, maxima and messages: the reductions of `kernels/neighbourhoods.cuh`."""
 
 from collections.abc import Sequence
 from enum import IntEnum
@@ -7,15 +7,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gnndask.backends.cuda.arguments import address, dropout, ints, matrix, row_stride, typed
-from gnndask.backends.cuda.gpu import Gpu
+from gnndask.backends.cuda.arguments import (
+    address,
+    dropout,
+    ints,
+    matrix,
+    row_stride,
+    typed,
+)
 from gnndask.backends.cuda.sources import Kernel
 from gnndask.backends.cuda.structs import pack
-from gnndask.backends.cuda.tuning import MIN_LANES, Tuning, blocks_for, lanes_for
+from gnndask.backends.cuda.sums import SumKernels
+from gnndask.backends.cuda.tuning import MIN_LANES, WARP, Tuning, blocks_for, lanes_for
 from gnndask.backends.cuda.vectors import FLOAT32_VECTOR, RAGGED_VECTOR, Vector, vector_for
-from gnndask.backends.protocol import Array, Attention, Side
+from gnndask.backends.protocol import Array, Attention, Messages, Side
 
 STATISTICS_LANES = 8  # to a head: they load a sector of neighbours at once
+PROJECTION_BYTES = 64 << 20  # for the warps' partial gradients of a projection
 
 
 class EdgeReduction(NamedTuple):
@@ -38,6 +46,15 @@ SOURCE_GRADIENT = EdgeReduction("attention.cu", "SourceGradient", vectors=1, sta
 MAXIMUM = EdgeReduction("maxima.cu", "Maximum", vectors=1, state=4)
 SHARE_AMONG_TIES = EdgeReduction("maxima.cu", "ShareAmongTies", vectors=1, state=4)
 MAXIMUM_GRADIENT = EdgeReduction("maxima.cu", "MaximumGradient", vectors=2, state=4)
+SUM_MESSAGES = EdgeReduction("messages.cu", "SumMessages", vectors=1, state=4)
+MESSAGE_GRADIENT = EdgeReduction("messages.cu", "MessageGradient", vectors=1, state=4)
+# For edges that have a value or a weight
+VALUED = {
+    plain: plain._replace(name=f"Valued{plain.name}")
+    for plain in (STATISTICS, ATTEND, TARGET_GRADIENT, SOURCE_GRADIENT)
+}
+ATTEND_PROJECTION_GRADIENT = Kernel("attention.cu", "attend_projection_gradient")
+MESSAGE_PROJECTION_GRADIENT = Kernel("messages.cu", "message_projection_gradient")
 
 
 class RowTaskKind(IntEnum):
@@ -79,8 +96,15 @@ def _share(width: int, head_width: int, tuning: Tuning, lanes: int = MIN_LANES) 
     return Columns(width, heads, head_width, blocks_for(heads, sweeps), group, tiles)
 
 
-class NeighbourhoodKernels(Gpu):
-    """The part of `CudaBackend` that computes attention and maxima."""
+def projection_blocks(projection_size: int, edges: int, tuning: Tuning) -> int:
+    """The blocks that sum a projection's gradient, each of whose warps has a partial sum."""
+    warps = tuning.threads // WARP
+    wanted = min(blocks_for(edges, 64 * warps), tuning.reduction_blocks)
+    return max(1, min(wanted, PROJECTION_BYTES // (4 * projection_size * warps)))
+
+
+class NeighbourhoodKernels(SumKernels):
+    """The part of `CudaBackend` that computes attention, maxima and messages."""
 
     def _reduce(
         self,
@@ -89,12 +113,13 @@ class NeighbourhoodKernels(Gpu):
         own: Sequence[Array],
         out: Array,
         start: int,
-        how: Attention | None = None,
+        settings: Attention | Messages | None = None,
     ) -> None:
         if len(out) == 0:
             return
+        how = settings if isinstance(settings, Attention) else None
         if how and reduction is STATISTICS:  # they are those of the weights before dropout
-            how = how._replace(rate=0.0)
+            settings = how = how._replace(rate=0.0)
             columns = _share(how.heads, 1, self.tuning, STATISTICS_LANES)
         else:
             columns = share_columns((sides[0].rows[0] if how else out).shape[1], how, self.tuning)
@@ -103,15 +128,10 @@ class NeighbourhoodKernels(Gpu):
         whole_quads = columns.head_width % 4 == 0
         vectors = {vector_for(x, columns.width) for s in sides for x in s.rows[: reduction.vectors]}
         aligned = whole_quads and vectors == {FLOAT32_VECTOR}
+        if how and (how.projection is not None or sides[0].edges.weights is not None):
+            reduction = VALUED[reduction]
         kernel = reduction.kernel(FLOAT32_VECTOR if aligned else RAGGED_VECTOR)
-
-        job = pack("Neighbourhoods")
-        job["start"], job["rows"], job["columns"] = start, len(out), columns
-        for position, array in enumerate(own):
-            job["own"][position] = matrix(typed(array, np.float32), whole_quads)
-        job["out"] = matrix(typed(out, np.float32), whole_quads)
-        if how is not None:
-            job["attention"] = self._pack_attention(how)
+        job = self._pack_job(sides, own, out, start, len(out), columns, settings)
 
         def launch(
             kind: RowTaskKind, packed: list[np.ndarray], tasks: Array, first: int = 0
@@ -139,6 +159,62 @@ class NeighbourhoodKernels(Gpu):
     maximum = partialmethod(_reduce, MAXIMUM)
     share_among_ties = partialmethod(_reduce, SHARE_AMONG_TIES)
     maximum_gradient = partialmethod(_reduce, MAXIMUM_GRADIENT)
+    sum_messages = partialmethod(_reduce, SUM_MESSAGES)
+    message_gradient = partialmethod(_reduce, MESSAGE_GRADIENT)
+
+    def _sum_into_projection(
+        self,
+        kernel: Kernel,
+        sides: Sequence[Side],
+        own: Sequence[Array],
+        out: Array,
+        start: int,
+        settings: Attention | Messages,
+    ) -> None:
+        how, rows = settings if isinstance(settings, Attention) else None, len(own[0])
+        _check_rows(sides, own, start, start + rows, how is not None and how.rate > 0)
+        columns = share_columns(sides[0].rows[0].shape[1], how, self.tuning)
+        threads, edges = self.tuning.threads, sum(len(side.edges.sources) for side in sides)
+        blocks = projection_blocks(out.size, edges, self.tuning)
+        partials = self.scratch((blocks * threads // WARP, out.size), np.float32)
+        self.zero(partials)
+        job = self._pack_job(sides, own, partials, start, rows, columns, settings)
+        for side in sides:
+            job["sides"][0], tasks = (
+                _pack_side(side, None),
+                side.edges.tasks_of(start, start + rows),
+            )
+            given = tasks, np.int32(len(tasks)), side.edges.pieces, np.int32(len(out))
+            self.launch(kernel, (blocks,), threads, job, *given)
+        self.sum_partials(partials, out, accumulate=True)
+
+    attend_projection_gradient = partialmethod(_sum_into_projection, ATTEND_PROJECTION_GRADIENT)
+    message_projection_gradient = partialmethod(_sum_into_projection, MESSAGE_PROJECTION_GRADIENT)
+
+    def _pack_job(
+        self,
+        sides: Sequence[Side],
+        own: Sequence[Array],
+        out: Array,
+        start: int,
+        rows: int,
+        columns: Columns,
+        settings: Attention | Messages | None,
+    ) -> np.ndarray:
+        job, whole_quads = pack("Neighbourhoods"), columns.head_width % 4 == 0
+        job["start"], job["rows"], job["columns"] = start, rows, columns
+        for position, array in enumerate(own):
+            job["own"][position] = matrix(typed(array, np.float32), whole_quads)
+        job["out"] = matrix(typed(out, np.float32), whole_quads)
+        if isinstance(settings, Attention):
+            job["attention"] = self._pack_attention(settings)
+        elif settings is not None:
+            job["rectified"] = settings.rectified
+        if settings is not None and (projection := settings.projection) is not None:
+            features = sides[0].attributes.features
+            job["projection"] = matrix(typed(projection, np.float32), whole_quads)
+            job["feature_count"] = 0 if features is None else features.shape[1]
+        return job
 
     def _pack_attention(self, how: Attention) -> np.ndarray:
         numbers = address(self.table(how.numbers), np.uint32) if how.rate > 0 else 0
@@ -161,7 +237,7 @@ def _check_rows(
             raise ValueError("dropout needs each row's number in the input")
 
 
-def _pack_side(side: Side, piece_states: Array) -> np.ndarray:
+def _pack_side(side: Side, piece_states: Array | None) -> np.ndarray:
     packed, edges = pack("Side"), side.edges
     packed["neighbours"] = address(edges.sources, np.int32)
     packed["tasks"] = address(edges.tasks, np.int64)
@@ -169,6 +245,9 @@ def _pack_side(side: Side, piece_states: Array) -> np.ndarray:
     packed["task_of_row"] = address(edges.task_of_row, np.int32)
     packed["piece_states"] = address(piece_states, np.float32)
     packed["input_rows"] = address(side.input_rows, np.int32)
+    packed["weights"] = address(edges.weights, np.float32)
+    packed["features"] = address(side.attributes.features, np.float32)
+    packed["relations"] = address(side.attributes.relations, np.int32)
     for position, array in enumerate(side.rows):
         packed["rows"][position] = typed(array, np.float32).data.ptr, 4 * row_stride(array)
     return packed

@@ -8,6 +8,7 @@ from gnndask.nn.ops.leaves import *
 from gnndask.nn.ops.loss import *
 from gnndask.nn.ops.pointwise import *
 from gnndask.nn.ops.products import *
+from gnndask.nn.ops.relations import *
 from gnndask.nn.ops.row_wise import *
 from gnndask.nn.ops.selection import *
 from gnndask.nn.ops.sums import *

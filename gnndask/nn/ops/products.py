@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from gnndask.nn.operands import Cost, Launch, Operands, Sizes
-from gnndask.nn.ops.leaves import Features, Filled
+from gnndask.nn.ops.leaves import Features
 from gnndask.nn.ops.sums import Reduction
 from gnndask.nn.value import Op, Shape, Value
 
@@ -20,8 +20,7 @@ class MatMul(Op, saved_as="matmul"):
 
     def accepts(self, *inputs: Value) -> bool:
         x, weight = inputs
-        fits = weight.rows == x.width and not self.transposed
-        return fits and (x.per_node or isinstance(weight.op, Filled))
+        return weight.rows == x.width and not self.transposed
 
     def gradient(self, result: Value, gradient: Value) -> list[Value]:
         x, weight = result.inputs

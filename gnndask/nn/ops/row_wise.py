@@ -34,3 +34,37 @@ class StandardizeGradient(RowWise):
     """From g and x, with y the standardized x: (g − mean(g) − y · mean(g·y)) / √(variance + ε)."""
 
     epsilon: float
+
+
+class Normalize(RowWise, saved_as="normalize"):
+    """x / √(Σx² + ε) along each row."""
+
+    epsilon: float
+
+    def accepts(self, *inputs: Value) -> bool:
+        (x,) = inputs
+        return x.per_node and self.epsilon > 0
+
+    def gradient(self, result: Value, gradient: Value) -> list[Value]:
+        return [NormalizeGradient(self.epsilon)(gradient, *result.inputs)]
+
+
+class NormalizeGradient(RowWise):
+    """From g and x, with y the normalized x: (g − y · Σ g·y) / √(Σx² + ε)."""
+
+    epsilon: float
+
+
+class Elu(RowWise, saved_as="elu"):
+    """x where it is positive, and exp(x) − 1 elsewhere."""
+
+    def accepts(self, *inputs: Value) -> bool:
+        (x,) = inputs
+        return x.per_node
+
+    def gradient(self, result: Value, gradient: Value) -> list[Value]:
+        return [EluGradient()(gradient, result)]
+
+
+class EluGradient(RowWise):
+    """From g and ELU's result y: g · (1 + min(y, 0))."""

@@ -49,6 +49,29 @@ class WeightRows(Op):
         return [Launch("map", (rows, step.output, step.epilogue(empty=True), step.start, index))]
 
 
+class Reshape(Op, saved_as="reshape"):
+    """A weight matrix's numbers, in the same order, as rows of another width."""
+
+    width: int
+
+    def shape(self, *inputs: Value) -> Shape:
+        (x,) = inputs
+        return Shape(
+            x.rows * x.width // max(1, self.width) if isinstance(x.rows, int) else 0, self.width
+        )
+
+    def accepts(self, *inputs: Value) -> bool:
+        (x,) = inputs
+        return isinstance(x.rows, int) and self.width > 0 and x.rows * x.width % self.width == 0
+
+    def gradient(self, result: Value, gradient: Value) -> list[Value]:
+        return [Reshape(result.inputs[0].width)(gradient)]
+
+    def launches(self, step: Operands) -> list[Launch]:
+        source = step.inputs[0].reshaped(self.width)
+        return [Launch("map", (source, step.output, step.epilogue(empty=True), step.start))]
+
+
 class Columns(Op):
     """x[:, start:stop]."""
 

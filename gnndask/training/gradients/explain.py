@@ -58,6 +58,7 @@ def explain(
             {
                 "id": ids[row],
                 "hops": int(probe.hops[row]),
+                **({"relations": probe.relations(row)} if graph.relations else {}),
                 "effect": float(by_node[row]),
                 "feature": names[np.abs(effects[row]).argmax()],
             }

@@ -115,6 +115,14 @@ class Probe:
             named[name][neighbours] = table[rows]
         return named
 
+    def relations(self, neighbour: int) -> list[str]:
+        """The relations by which a neighbour's messages set out on their shortest ways."""
+        node, graph = self._neighbours[neighbour], self._graph.multigraph
+        assert graph is not None
+        edges = graph.outgoing.rows(node, node + 1)
+        nearer = self._hops[edges.neighbours] < self._hops[node]
+        return [graph.relations[number] for number in np.unique(edges.relations[nearer])]
+
     def inputs(self) -> tuple[np.ndarray, np.ndarray]:
         """The neighbours' features as the model sees them, and what each row was divided by."""
         order = np.argsort(self._neighbours)

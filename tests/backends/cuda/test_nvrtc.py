@@ -19,6 +19,7 @@ from gnndask.backends.cuda import (
     losses,
     maps,
     neighbourhoods,
+    relation_rows,
     scores,
     sums,
 )
@@ -45,13 +46,13 @@ FILES = sorted(
     if path.name.endswith(".cu")
 )
 INPUTS = [
-    *((vector, EdgeKind.UNWEIGHTED) for vector in (FLOAT32_VECTOR, BFLOAT16_VECTOR)),
-    *((vector, EdgeKind.WEIGHTED) for vector in (FLOAT32_VECTOR, BFLOAT16_VECTOR)),
+    *((vector, EdgeKind.UNWEIGHTED) for vector in (FLOAT32_VECTOR, BFLOAT16_VECTOR, RAGGED_VECTOR)),
+    *((vector, EdgeKind.WEIGHTED) for vector in (FLOAT32_VECTOR, BFLOAT16_VECTOR, RAGGED_VECTOR)),
     *((vector, EdgeKind.FEATURES) for vector in (FLOAT32_VECTOR, RAGGED_VECTOR)),
 ]
 REDUCTIONS = [
     r for r in vars(neighbourhoods).values() if isinstance(r, neighbourhoods.EdgeReduction)
-]
+] + [*neighbourhoods.VALUED.values()]
 
 
 class Compiled(NamedTuple):
@@ -98,7 +99,18 @@ def names_by_file():
     kernels.update(r.kernel(v) for r in REDUCTIONS for v in (FLOAT32_VECTOR, RAGGED_VECTOR))
     row_wise = (op(*[0.0] * len(fields(op))) for op in RowWise.__subclasses__())
     kernels.update(Kernel("row_wise.cu", op.title) for op in row_wise)
-    modules = aggregation, backend, gpu, link, losses, maps, scores, sums
+    modules = (
+        aggregation,
+        backend,
+        gpu,
+        link,
+        losses,
+        maps,
+        neighbourhoods,
+        relation_rows,
+        scores,
+        sums,
+    )
     for value in (value for module in modules for value in vars(module).values()):
         members = value.values() if isinstance(value, dict) else [value]
         kernels.update(member for member in members if isinstance(member, Kernel))

@@ -2,7 +2,7 @@
 //
 // A gradient sums g[v] . z[u] over edges, with weights that do not depend on it. So each lane sums
 // its own quad's part of the products, and the lanes meet once for a row and not once for an edge.
-#include "neighbourhoods.cuh"
+#include "edge_values.cuh"
 
 __device__ __forceinline__ float dot(const Quad& a, const Quad& b) {
     return a.at[0] * b.at[0] + a.at[1] * b.at[1] + a.at[2] * b.at[2] + a.at[3] * b.at[3];
@@ -69,7 +69,7 @@ struct Statistics : Summing<2> {
         state = {{fmaxf(state.at[0], other.at[0]), sum}};
     }
 
-    __device__ __forceinline__ float fetch(const Side& side, int u) const {
+    __device__ __forceinline__ float fetch(const Side& side, int u, int64) const {
         return __ldg(side.rows[0].at(u, ctx.head));
     }
 
@@ -92,7 +92,7 @@ struct Statistics : Summing<2> {
 template <int STATE>
 struct AtTarget : Summing<STATE> {
     struct Fetched {
-        float s;
+        float score;  // s
         int input_row;
     };
 
@@ -104,12 +104,12 @@ struct AtTarget : Summing<STATE> {
     __device__ __forceinline__ explicit AtTarget(const LaneContext& ctx)
         : ctx(ctx), head(ctx), t(ctx.own_for_head(0)), statistic(ctx.own_for_head(1)) {}
 
-    __device__ __forceinline__ Fetched fetch(const Side& side, int u) const {
+    __device__ __forceinline__ Fetched fetch(const Side& side, int u, int64) const {
         return {__ldg(side.rows[1].at(u, ctx.head)), head.input_row(side, u)};
     }
 
     __device__ __forceinline__ float alpha(const Fetched& edge) const {
-        return expf(head.leaky(edge.s + t) - statistic);
+        return expf(head.leaky(edge.score + t) - statistic);
     }
 };
 
@@ -121,7 +121,8 @@ struct Attend : AtTarget<4> {
         return {{alpha(edge) * head.mask(edge.input_row)}};
     }
 
-    __device__ __forceinline__ void add(State& state, const float* weights, const Quad* z) const {
+    __device__ __forceinline__ void add(
+        State& state, const Side&, const float* weights, const Quad* z) const {
         update(state, [&](float sum, int i) { return sum + weights[0] * z->at[i]; });
     }
 
@@ -140,13 +141,14 @@ struct TargetGradient : AtTarget<3> {
         : AtTarget(ctx), g(ctx.own_quad(2)) {}
 
     __device__ __forceinline__ Numbers<2> weigh(State& state, const Fetched& edge) const {
-        const float share = alpha(edge), slope = head.leaky_slope(edge.s + t);
+        const float share = alpha(edge), slope = head.leaky_slope(edge.score + t);
         const float kept = share * head.mask(edge.input_row);
         state.at[SLOPED_ALPHA] += share * slope;
         return {{kept, kept * slope}};
     }
 
-    __device__ __forceinline__ void add(State& state, const float* weights, const Quad* z) const {
+    __device__ __forceinline__ void add(
+        State& state, const Side&, const float* weights, const Quad* z) const {
         const float product = dot(g, *z);
         state.at[D] += weights[0] * product;
         state.at[SLOPED_D] += weights[1] * product;
@@ -162,7 +164,7 @@ struct TargetGradient : AtTarget<3> {
 // The state is a quad of the gradient of z, and then this lane's part of that of s.
 struct SourceGradient : Summing<5> {
     struct Fetched {
-        float t;
+        float score;  // t
         float statistic;
         float d;
         int input_row;
@@ -178,20 +180,21 @@ struct SourceGradient : Summing<5> {
     __device__ __forceinline__ explicit SourceGradient(const LaneContext& ctx)
         : ctx(ctx), head(ctx), z(ctx.own_quad(0)), s(ctx.own_for_head(1)) {}
 
-    __device__ __forceinline__ Fetched fetch(const Side& side, int v) const {
+    __device__ __forceinline__ Fetched fetch(const Side& side, int v, int64) const {
         const float* const t = side.rows[1].at(v, ctx.head);
         const int heads = ctx.job.columns.heads;
         return {__ldg(t), __ldg(t + heads), __ldg(t + 2 * heads), head.input_row(side, v)};
     }
 
     __device__ __forceinline__ Numbers<2> weigh(State& state, const Fetched& edge) const {
-        const float share = expf(head.leaky(s + edge.t) - edge.statistic);
-        const float slope = head.leaky_slope(s + edge.t), kept = share * head.mask(edge.input_row);
+        const float share = expf(head.leaky(s + edge.score) - edge.statistic);
+        const float slope = head.leaky_slope(s + edge.score), kept = share * head.mask(edge.input_row);
         if (ctx.tile == 0) state.at[S] -= share * slope * edge.d;
         return {{kept, kept * slope}};
     }
 
-    __device__ __forceinline__ void add(State& state, const float* weights, const Quad* g) const {
+    __device__ __forceinline__ void add(
+        State& state, const Side&, const float* weights, const Quad* g) const {
 #pragma unroll
         for (int i = 0; i < 4; ++i) state.at[i] += weights[0] * g->at[i];
         state.at[S] += weights[1] * dot(z, *g);
@@ -203,3 +206,81 @@ struct SourceGradient : Summing<5> {
         ctx.write_for_head(columns.width, group_sum(state.at[S], columns.group));
     }
 };
+
+// The same for edges with a value or a weight. Apart, so that plain ones keep their registers.
+struct ValuedStatistics : Statistics {
+    using Statistics::Statistics;
+
+    __device__ __forceinline__ float fetch(const Side& side, int u, int64 edge) const {
+        const float value = edge < 0 ? 0.0f : edge_value(ctx.job, side, edge, ctx.head);
+        return Statistics::fetch(side, u, edge) + value;
+    }
+};
+
+template <typename Plain>
+struct Valued : Plain {
+    using Plain::Plain;
+
+    struct Weighted {
+        typename Plain::Fetched plain;
+        float weight;
+    };
+
+    __device__ __forceinline__ Weighted fetch(const Side& side, int neighbour, int64 edge) const {
+        Weighted found{Plain::fetch(side, neighbour, edge), 0.0f};
+        if (edge >= 0) {
+            found.plain.score += edge_value(this->ctx.job, side, edge, this->ctx.head);
+            found.weight = edge_weight(side, edge);
+        }
+        return found;
+    }
+
+    __device__ __forceinline__ auto weigh(
+        typename Plain::State& state, const Weighted& edge) const {
+        auto weights = Plain::weigh(state, edge.plain);
+        update(weights, [&](float weight, int) { return weight * edge.weight; });
+        return weights;
+    }
+};
+
+struct ValuedAttend : Valued<Attend> {
+    using Valued::Valued;
+};
+struct ValuedTargetGradient : Valued<TargetGradient> {
+    using Valued::Valued;
+};
+struct ValuedSourceGradient : Valued<SourceGradient> {
+    using Valued::Valued;
+};
+
+// The warp takes each head's dot product together, and then each lane adds to its own rows.
+__global__ void __launch_bounds__(MAX_THREADS) attend_projection_gradient(
+    const IN_CONSTANT_BANK Neighbourhoods job, const RowTask* tasks, int task_count,
+    const RowTask* pieces, int projection_rows) {
+    const ProjectionWarp warp{job};
+    const Side& side = job.sides[0];
+    const int heads = job.columns.heads, width = job.columns.head_width;
+    float* const sums = warp.sums(projection_rows, heads);
+    warp.for_edges(tasks, task_count, pieces, [&](int row, int64 edge) {
+        const int u = __ldg(side.neighbours + edge);
+        const float* const own = warp.own(0, row);
+        const float* const g = warp.own(1, row);
+#pragma unroll 1
+        for (int h = 0; h < heads; ++h) {
+            float product = 0.0f;
+            for (int column = h * width + warp.lane; column < (h + 1) * width; column += WARP) {
+                product += g[column] * __ldg(side.rows[0].at(u, column));
+            }
+            product = group_sum(product, WARP);
+            const Head<true> head(LaneContext{job, true, row, h, warp.lane, 0});
+            const float s = __ldg(side.rows[1].at(u, h));
+            const float score = s + edge_value(job, side, edge, h) + own[h];
+            const float share = expf(head.leaky(score) - own[heads + h]) * head.leaky_slope(score);
+            const float kept = head.mask(head.input_row(side, u)) * edge_weight(side, edge);
+            const float gradient = share * (kept * product - own[2 * heads + h]);
+            for_projection_rows(job, side, edge, [&](int at, float factor) {
+                if (at % WARP == warp.lane) sums[int64(at) * heads + h] += factor * gradient;
+            });
+        }
+    });
+}

@@ -18,7 +18,8 @@ struct Maximum : Summing<4> {
         });
     }
 
-    __device__ __forceinline__ void add(State& state, const float*, const Quad* x) const {
+    __device__ __forceinline__ void add(
+        State& state, const Side&, const float*, const Quad* x) const {
         merge(state, *x);
     }
 
@@ -34,7 +35,8 @@ struct ShareAmongTies : Summing<4> {
     __device__ __forceinline__ explicit ShareAmongTies(const LaneContext& ctx)
         : ctx(ctx), maxima(ctx.own_quad(0)) {}
 
-    __device__ __forceinline__ void add(State& ties, const float*, const Quad* x) const {
+    __device__ __forceinline__ void add(
+        State& ties, const Side&, const float*, const Quad* x) const {
         update(ties, [&](float count, int i) { return count + (x->at[i] == maxima.at[i]); });
     }
 
@@ -53,7 +55,8 @@ struct MaximumGradient : Summing<4> {
     __device__ __forceinline__ explicit MaximumGradient(const LaneContext& ctx)
         : ctx(ctx), x(ctx.own_quad(0)) {}
 
-    __device__ __forceinline__ void add(State& state, const float*, const Quad* rows) const {
+    __device__ __forceinline__ void add(
+        State& state, const Side&, const float*, const Quad* rows) const {
         const Quad &maxima = rows[0], &shares = rows[1];
         update(state, [&](float sum, int i) {
             return sum + (maxima.at[i] == x.at[i] ? shares.at[i] : 0.0f);

@@ -31,6 +31,9 @@ struct Side {
     void* piece_states;  // [pieces, heads, tiles, lanes] of states
     const int* input_rows;
     Gathered rows[2];
+    const float* weights;  // of the edges, as are the next two; any may be null
+    const float* features;
+    const int* relations;
 };
 
 struct Columns {
@@ -60,6 +63,9 @@ struct Neighbourhoods {
     Matrix own[3];
     Matrix out;
     Attention attention;
+    Matrix projection;
+    int feature_count;
+    int rectified;
 };
 
 // What the tasks of a launch are. Rows are short or long by the first side.
@@ -108,8 +114,8 @@ struct LaneContext {
 
 // The defaults of a reduction. Each also has a constructor from a LaneContext, and:
 //
-//   add(state, weights, quads)   for a neighbour's quads of the side's first VECTORS matrices
-//   finish(state, has_edges)     which writes the result; every lane of the warp calls it
+//   add(state, side, weights, quads)   for a neighbour's quads of the first VECTORS matrices
+//   finish(state, has_edges)           which writes the result; every lane of the warp calls it
 template <int STATE>
 struct Summing {
     using State = Numbers<STATE>;
@@ -121,8 +127,8 @@ struct Summing {
         update(state, [&](float sum, int i) { return sum + other.at[i]; });
     }
 
-    // One lane calls these for an edge. `fetch` only loads, so that it waits for nothing.
-    __device__ __forceinline__ int fetch(const Side&, int) const { return 0; }
+    // One lane calls these for an edge. `fetch` gets the neighbour, and the edge's number or -1.
+    __device__ __forceinline__ int fetch(const Side&, int, int64) const { return 0; }
     __device__ __forceinline__ Numbers<1> weigh(State&, int) const { return {}; }
 };
 
@@ -176,7 +182,8 @@ __device__ __forceinline__ void walk_edges(
     for (int done = 0; done < longest; done += group) {
         const int held = next;
         next = neighbour_at(done + group + ctx.lane);
-        const auto fetched = reduction.fetch(side, held);
+        const int64 edge = done + ctx.lane < count ? first + done + ctx.lane : -1;
+        const auto fetched = reduction.fetch(side, held, edge);
         // The first rows are asked for before the weights wait for what was fetched.
         InFlight<Vector, Reduction::VECTORS> rows;
         rows.load(side, held, 0, group, column, columns_left);
@@ -196,7 +203,7 @@ __device__ __forceinline__ void walk_edges(
                         });
                     }
                     changed = state;
-                    reduction.add(changed, weights.at, rows.quads[e]);
+                    reduction.add(changed, side, weights.at, rows.quads[e]);
                     keep_if(done + k + e < count, state, changed);
                 }
                 k += IN_FLIGHT;

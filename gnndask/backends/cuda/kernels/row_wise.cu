@@ -82,3 +82,38 @@ __global__ void __launch_bounds__(MAX_THREADS) standardize_gradient(
         return (g - shift - moments.standardized(v) * slope) * moments.inverse_deviation;
     });
 }
+
+__device__ __forceinline__ float dot_of_rows(
+    const RowSlice& slice, const Matrix& a, const Matrix& b) {
+    return slice.mean(a, b, [](float left, float right) { return left * right; }) * slice.end;
+}
+
+__global__ void __launch_bounds__(MAX_THREADS) normalize(
+    const Matrix x, const Matrix out, int rows, int width, int group, float epsilon) {
+    const RowSlice slice(rows, width, group);
+    const float scale = 1.0f / sqrtf(dot_of_rows(slice, x, x) + epsilon);
+    slice.write(x, x, out, [&](float v, float) { return v * scale; });
+}
+
+__global__ void __launch_bounds__(MAX_THREADS) normalize_gradient(
+    const Matrix gradient, const Matrix x, const Matrix out, int rows, int width, int group,
+    float epsilon) {
+    const RowSlice slice(rows, width, group);
+    const float scale = 1.0f / sqrtf(dot_of_rows(slice, x, x) + epsilon);
+    const float slope = dot_of_rows(slice, gradient, x) * scale * scale;
+    slice.write(gradient, x, out, [&](float g, float v) { return (g - v * slope) * scale; });
+}
+
+__global__ void __launch_bounds__(MAX_THREADS) elu(
+    const Matrix x, const Matrix out, int rows, int width, int group) {
+    RowSlice(rows, width, group).write(x, x, out, [](float v, float) {
+        return v < 0.0f ? expm1f(v) : v;
+    });
+}
+
+__global__ void __launch_bounds__(MAX_THREADS) elu_gradient(
+    const Matrix gradient, const Matrix y, const Matrix out, int rows, int width, int group) {
+    RowSlice(rows, width, group).write(gradient, y, out, [](float g, float v) {
+        return v < 0.0f ? g * v + g : g;
+    });
+}
