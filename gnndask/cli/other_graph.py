@@ -11,11 +11,14 @@ import typer
 from gnndask.cli.table_flags import (
     DropUnknown,
     Edges,
+    EdgeTypeColumn,
     Nodes,
     Source,
     Target,
     TypeColumn,
     Weight,
+    joined,
+    named_tables,
     table_option,
 )
 from gnndask.errors import InputError
@@ -57,22 +60,28 @@ class OtherGraph:
     edges: Edges = None
     nodes: Nodes = None
     id: Annotated[
-        str | None, table_option("The nodes' ids. By default, columns are named as in training.")
+        list[str] | None,
+        table_option("The nodes' ids. By default, columns are named as in training."),
     ] = None
     type_column: TypeColumn = None
     source: Source = None
     target: Target = None
     weight: Weight = None
+    edge_type_column: EdgeTypeColumn = None
     drop_unknown_edges: DropUnknown = False
 
     def __post_init__(self) -> None:
-        if len(self.tables) == 1 or (self.tables and self.data is not None):
+        if bool(self.edges) != bool(self.nodes) or (self.tables and self.data is not None):
             raise InputError("For another graph, give either DATA, or both --edges and --nodes.")
         self.refuse_unless_given(*self._columns, *["undirected"] * self.undirected)
 
     @property
     def tables(self) -> list[str]:
-        return [table for table in (self.edges, self.nodes) if table is not None]
+        """The path of every table that is given."""
+        given = filter(None, self._named_tables)
+        return [
+            path for each in given for path in ([each] if isinstance(each, str) else each.values())
+        ]
 
     def refuse_unless_given(self, *names: str) -> None:
         if names and self.data is None and not self.tables:
@@ -92,7 +101,8 @@ class OtherGraph:
         how: dict[str, Any] = {"undirected": self.undirected, "recipe": recipe}
         columns = self._columns | labels
         if self.tables:
-            return from_tables(self.edges, self.nodes, **columns, **how, task=task)
+            edges, nodes = self._named_tables
+            return from_tables(edges, nodes, **columns, **how, task=task)
         if self.data is not None and columns:
             return build_graph(read_raw(self.data, TableOptions(**columns), recipe, task), **how)
         if self.data is not None and self.undirected:
@@ -100,9 +110,15 @@ class OtherGraph:
         return self.data
 
     @property
+    def _named_tables(self) -> tuple[str | dict[str, str] | None, ...]:
+        return named_tables(self.edges, "--edges"), named_tables(self.nodes, "--nodes")
+
+    @property
     def _columns(self) -> dict[str, Any]:
-        names = ("id", "source", "target", "weight", "type_column", "drop_unknown_edges")
-        return {name: vars(self)[name] for name in names if vars(self)[name] not in (None, False)}
+        repeated = ("id", "source", "target", "weight", "edge_type_column")
+        given = {name: joined(vars(self)[name]) for name in repeated}
+        given |= {name: vars(self)[name] for name in ("type_column", "drop_unknown_edges")}
+        return {name: value for name, value in given.items() if value not in (None, False)}
 
 
 def with_other_graph(command: Callable[..., None]) -> Callable[..., None]:

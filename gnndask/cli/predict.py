@@ -10,6 +10,7 @@ from gnndask.cli.flags import with_flags
 from gnndask.cli.info import printable
 from gnndask.cli.other_graph import OtherGraph, PredictionPlacement, Threshold, with_other_graph
 from gnndask.cli.progress import showing_messages
+from gnndask.cli.table_flags import joined
 from gnndask.errors import InputError
 from gnndask.training.settings import Placement
 
@@ -52,8 +53,9 @@ def predict(
         _check_outputs(out, embeddings, graph.tables + [str(ids)] * bool(ids))
     trained = load_run(run)
     recipe, options = trained.feature_recipe, placement | {"threshold": threshold}
+    id_column = joined(graph.id) or recipe.get("roles", {}).get("id")
     with showing_messages():
-        chosen = read_id_list(ids, graph.id or recipe.get("roles", {}).get("id")) if ids else node
+        chosen = read_id_list(ids, id_column) if ids else node
         other = graph.read(recipe)
         if parts:
             rows = trained.predict_parts(out, other, embeddings=embeddings, **options).rows

@@ -15,11 +15,14 @@ from gnndask.cli.info import format_summary, printable
 from gnndask.cli.table_flags import (
     DropUnknown,
     Edges,
+    EdgeTypeColumn,
     Nodes,
     Source,
     Target,
     TypeColumn,
     Weight,
+    joined,
+    named_tables,
     table_option,
 )
 from gnndask.errors import InputError
@@ -39,6 +42,10 @@ def prepare(
     undirected_weights: Annotated[
         BothWays, typer.Option(help="What an edge then weighs, of its two directions.")
     ] = "max",
+    reverse_relations: Annotated[
+        bool,
+        typer.Option("--reverse-relations", help="Give each relation another, the other way."),
+    ] = False,
     task: Annotated[
         Literal["classes", "multi-label", "regression"] | None,
         typer.Option(help="What the labels are. By default, their values show it."),
@@ -46,7 +53,8 @@ def prepare(
     edges: Edges = None,
     nodes: Nodes = None,
     id: Annotated[
-        str | None, table_option("The nodes' ids. A column is a name, or a number from 0.")
+        list[str] | None,
+        table_option("The nodes' ids. A column is NAME, TYPE.NAME or a number from 0."),
     ] = None,
     label: Annotated[str | None, table_option("What to predict: one column, or A,B,C.")] = None,
     unlabelled: Annotated[
@@ -55,7 +63,7 @@ def prepare(
     type_column: TypeColumn = None,
     split_column: Annotated[str | None, table_option("train, val, test or empty.")] = None,
     time: Annotated[
-        str | None, table_option("Split by this column, in the tables that have it.")
+        list[str] | None, table_option("Split by this column, in the tables that have it.")
     ] = None,
     val_from: Annotated[
         str | None, table_option("Training sees nothing from this date or number on.", metavar="T")
@@ -64,16 +72,16 @@ def prepare(
         str | None, table_option("Validation sees nothing from this one on.", metavar="T")
     ] = None,
     features: Annotated[
-        str | None, table_option("By default, all other numbers and dates.", metavar="A,B,C")
+        list[str] | None, table_option("By default, all other numbers and dates.", metavar="A,B,C")
     ] = None,
     categorical: Annotated[
-        str | None, table_option("Columns to turn into a feature per value.", metavar="A,B,C")
+        list[str] | None, table_option("Columns to turn into a feature per value.", metavar="A,B,C")
     ] = None,
     max_categories: Annotated[
         int, table_option("A column's rarer values share one feature.", metavar="N")
     ] = MAX_CATEGORIES,
     quantile: Annotated[
-        str | None, table_option("Skewed columns to turn into ranks.", metavar="A,B,C")
+        list[str] | None, table_option("Skewed columns to turn into ranks.", metavar="A,B,C")
     ] = None,
     missing: Annotated[
         Missing, table_option("Fill empty numbers from the training rows.", metavar=None)
@@ -84,6 +92,10 @@ def prepare(
     source: Source = None,
     target: Target = None,
     weight: Weight = None,
+    edge_type_column: EdgeTypeColumn = None,
+    edge_features: Annotated[
+        list[str] | None, table_option("The edges' numbers, dates and categories.", metavar="A,B,C")
+    ] = None,
     drop_unknown_edges: DropUnknown = False,
     **resources: Any,
 ) -> None:
@@ -98,26 +110,30 @@ def prepare(
     from gnndask.readers.tables.roles import TableOptions, split_listing
 
     options = TableOptions(
-        id=id,
+        id=joined(id),
         label=label,
         unlabelled=None if unlabelled is None else split_listing(unlabelled),
         type_column=type_column,
         split_column=split_column,
-        time=time,
+        time=joined(time),
         val_from=val_from,
         test_from=test_from,
-        features=None if features is None else split_listing(features),
-        categorical=split_listing(categorical or ""),
+        features=None if features is None else split_listing(",".join(features)),
+        categorical=split_listing(joined(categorical) or ""),
         max_categories=max_categories,
-        quantile=split_listing(quantile or ""),
+        quantile=split_listing(joined(quantile) or ""),
         missing=missing,
         standardize=standardize,
-        source=source,
-        target=target,
-        weight=weight,
+        source=joined(source),
+        target=joined(target),
+        weight=joined(weight),
+        edge_type_column=joined(edge_type_column),
+        edge_features=split_listing(joined(edge_features) or ""),
+        reverse_relations=reverse_relations,
         drop_unknown_edges=drop_unknown_edges,
     )
-    read = partial(read_tables, edges, nodes) if data is None else partial(read_raw, data)
+    tables = named_tables(edges, "--edges"), named_tables(nodes, "--nodes")
+    read = partial(read_tables, *tables) if data is None else partial(read_raw, data)
     with _showing_steps():
         graph = prepare_graph(
             partial(read, options, None, task),

@@ -230,7 +230,7 @@ def resolve_features(
         raw, undirected = fit_types(raw, wanted), undirected or wanted["undirected"]
     read = raw.feature_recipe or {}
     own: Recipe = {"version": 1, "kind": "given"}
-    kept = ("kind", "columns", "roles", "unlabelled", "time")
+    kept = ("kind", "columns", "roles", "node_roles", "edge_roles", "unlabelled", "time")
     own |= {key: read[key] for key in kept if key in read}
     if raw.features is None or (wanted is not None and wanted["kind"] == "degrees"):
         own.pop("columns", None)

@@ -41,7 +41,9 @@ def notes_on_targets(labels: Labels) -> list[str]:
     return notes_on_columns(labels.targets[labels.codes != NO_LABEL], labels.names, "target")
 
 
-def notes_on_columns(values: np.ndarray, names: Sequence[str], noun: str = "feature") -> list[str]:
+def notes_on_columns(
+    values: np.ndarray, names: Sequence[str], noun: str = "feature", unit: str = "node"
+) -> list[str]:
     """One note for each column of `values` whose digits a few distant values cost it."""
     if np.can_cast(values.dtype, np.float32):
         return []
@@ -60,7 +62,7 @@ def notes_on_columns(values: np.ndarray, names: Sequence[str], noun: str = "feat
         notes.append(
             f"The {noun} {name!r} loses its last digits in float32: it lies near "
             f"{feature_shift_of(usual):,.15g}, within a range of {usual[-1] - usual[0]:,.6g}, "
-            f"but for {counted(len(others), 'node')} with {', '.join(commonest)}"
+            f"but for {counted(len(others), unit)} with {', '.join(commonest)}"
             f"{' and others' * (len(distinct) > 3)}. Is that a placeholder for a missing value? "
             f"{remedy}, and the digits are kept."
         )

@@ -10,9 +10,9 @@ import numpy as np
 from scipy.sparse import coo_array, csr_array, hstack, issparse
 
 from gnndask.errors import InputError
-from gnndask.graph.features import copied_matrix, most_nonzero_if_sparse
+from gnndask.graph.features import copied_matrix, most_nonzero_if_sparse, new_matrix
 from gnndask.graph.kinds import NodeType
-from gnndask.graph.limits import check_limit, check_memory
+from gnndask.graph.limits import check_limit
 from gnndask.graph.raw import RawGraph, listed
 from gnndask.graph.recipe import (
     CONSTANT_NAME,
@@ -21,6 +21,7 @@ from gnndask.graph.recipe import (
     recipe_part,
     recipe_types,
 )
+from gnndask.graph.spill import blocks_of, let_go
 
 
 class Block(NamedTuple):
@@ -48,10 +49,11 @@ def join_blocks(
                 places = rows[entries.row], np.asarray(columns)[entries.col]
                 joined += csr_array((entries.data, places), shape)
             return joined
-        check_memory(dtype.itemsize * shape[0] * shape[1], f"Holding the features of {origin}")
-        features = np.zeros(shape, dtype)
+        features = new_matrix(shape, dtype, f"Holding the features of {origin}")
         for rows, columns, values in blocks:
-            features[rows[:, None], columns] = values
+            for some, block in blocks_of(values):
+                features[rows[some, None], columns] = block
+                let_go(features)
     return features
 
 
@@ -95,7 +97,7 @@ def model_type_indices(names: Sequence[str], recipe: Recipe, origin: str) -> np.
     if not names:
         raise InputError(
             f"{origin} has no node types, and the model needs them: {listed(known)}. Give "
-            "--type-column for tables, or node_type for arrays."
+            "--type-column or a table for each type, or node_type for arrays."
         )
     if unknown := [name for name in names if name not in known]:
         raise InputError(

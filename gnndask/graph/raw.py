@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -86,6 +86,8 @@ class RawGraph:
         return replace(self, **{name: a[rows] for name, a in arrays.items() if a is not None})
 
     def node_name(self, row: int) -> str:
+        if self.types is not None and "node_roles" in (self.feature_recipe or {}):
+            return f"{self.node_types[self.types[row]].name} {str(cast('Any', self.ids)[row])!r}"
         return f"node {row}" if self.ids is None else f"node {str(self.ids[row])!r}"
 
 

@@ -14,6 +14,7 @@ A recipe is a JSON object:
     types       for typed nodes: each type's `name` and the numbers of its `columns` of features
     constant    present where the last feature is the 1 given to types that have no other
     shifts      pairs of a feature's number and what is taken off it; see shifts.py
+    node_roles, edge_roles  (4) `roles` by the name of each table, where types or relations have one
     relations   (4) in the order of their numbers, the fields of each `Relation` that are not None
     reverse_relations  (4) present where the user asked for the reverse of each relation
     edge_features  (4) their `kind`, `width`, `names`, and any `columns` and `shifts`, as for nodes;
@@ -22,6 +23,7 @@ A recipe is a JSON object:
 A column's record has its `name`, and one of: nothing more (a number or a truth value), `length`
 (a list of numbers), `cycles` (3; a date) or `categories` (one-hot). It may add:
 
+    table      (4) the name of the type or relation whose table it is in
     others     (3) true where values that are not among the categories share a last feature
     median     for each item, what stands for an empty cell; without it, one is refused
     marked     (3) true where a last feature marks the empty cells
@@ -54,6 +56,7 @@ _KINDS = {"given": "an array", "degrees": "node degrees", "columns": "a table's 
 
 class _Column(Struct):
     name: str
+    table: str | None = None
     length: Annotated[int, Meta(gt=0)] = 1
     categories: tuple[str, ...] = ()
     others: bool = False
@@ -74,6 +77,8 @@ class _Recipe(Struct):
     constant: bool = False
     columns: tuple[_Column, ...] = ()
     roles: dict[str, str] = field(default_factory=dict)
+    node_roles: dict[str, dict[str, str]] = field(default_factory=dict)
+    edge_roles: dict[str, dict[str, str]] = field(default_factory=dict)
     types: tuple[_Type, ...] = ()
     shifts: tuple[tuple[int, Finite], ...] = ()
     relations: tuple[Relation, ...] = ()
@@ -115,7 +120,7 @@ def check_feature_recipe(recipe: Recipe) -> None:
     sound = (
         width == read.width
         and ("columns" in recipe) == (recipe["kind"] == "columns")
-        and are_distinct([column.name for column in read.columns])
+        and are_distinct([repr((column.table, column.name)) for column in read.columns])
         and all(0 <= at < width for at, _ in read.shifts)
     )
     require(sound, "its feature recipe is inconsistent")
@@ -150,7 +155,7 @@ def _check_edges(recipe: Recipe, read: _Recipe) -> None:
 
 
 def recipe_version(recipe: Recipe) -> int:
-    if recipe.keys() & {*EDGE_KEYS}:
+    if recipe.keys() & {*EDGE_KEYS, "node_roles", "edge_roles"}:
         return 4
     newer = any(record.keys() & _SINCE_3 for record in recipe.get("columns", ()))
     if newer or recipe.keys() & {"undirected_weights", "unlabelled"}:
@@ -180,13 +185,14 @@ def relation_entries(relations: Sequence[Relation]) -> list[dict[str, Any]]:
 
 def recipe_part(recipe: Recipe, columns: Collection[int]) -> Recipe:
     """The recipe for some of the features alone, such as those of one node type."""
-    records, start, columns = [], 0, set(columns)
+    records, start, places = [], 0, {column: at for at, column in enumerate(sorted(columns))}
     for record in recipe.get("columns", ()):
-        if record_width(record) and start in columns:
+        if record_width(record) and start in places:
             records.append(record)
         start += record_width(record)
     source = "given" if recipe["kind"] == "degrees" else recipe["kind"]
-    return {"kind": source, "width": len(columns), "columns": records}
+    shifts = [[places[at], by] for at, by in recipe_shifts(recipe).items() if at in places]
+    return {"kind": source, "width": len(places), "columns": records, "shifts": shifts}
 
 
 def recipe_shifts(recipe: Recipe) -> dict[int, float]:
@@ -201,7 +207,7 @@ def record_width(record: Record) -> int:
 
 def record_names(record: Record) -> list[str]:
     """The names of a column's features."""
-    name = record["name"]
+    name = f"{record['table']}.{record['name']}" if "table" in record else record["name"]
     if "categories" in record:
         others = [f"{name} is another"] * record.get("others", False)
         return [f"{name}={category}" for category in record["categories"]] + others
@@ -258,13 +264,13 @@ def check_same_features(found: Recipe, wanted: Recipe, origin: str) -> None:
 def _effect(record: Record) -> Record:
     """What of a record shows in the features that it was fitted to."""
     unused = {} if record.get("marked") else {"median": None}
-    return record | unused | {"name": record["name"].lower()}
+    return record | unused | {"name": record["name"].lower(), "table": None}
 
 
 def _check_record(record: Record) -> None:
     items = record.get("length", 1)
     if "categories" in record:
-        sound = record.keys() <= {"name", "categories", "others"}
+        sound = record.keys() <= {"name", "table", "categories", "others"}
         sound = sound and are_distinct(record["categories"])
         require(sound, "a feature column's categories are not distinct texts")
     elif "mean" in record or "deviation" in record:

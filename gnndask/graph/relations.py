@@ -257,7 +257,12 @@ def _settle_features(raw: RawGraph, wanted: Recipe | None) -> tuple[RawGraph, Re
     edges, notes = _as_nodes(raw), []
     if wanted is None:
         own = _features_recipe(raw)
-        if shifts := find_feature_shifts(edges) if raw.edges else {}:
+        read = raw.feature_recipe or {}
+        if "time" in read:  # they were fitted to the training period
+            shifts = recipe_shifts(read.get("edge_features", {}))
+        else:
+            shifts = find_feature_shifts(edges) if raw.edges else {}
+        if shifts:
             own["shifts"] = [list(pair) for pair in shifts.items()]
     else:
         own = wanted["edge_features"]

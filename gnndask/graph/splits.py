@@ -41,12 +41,8 @@ def _resolve_splits(raw: RawGraph, labels: Labels) -> tuple[np.ndarray, list[str
         notes.append(f"Found {counted(count, 'node')} with no label, kept to pass messages.")
     notes += note_on_case(labels.names, "classes" if labels.task == "classes" else "targets")
     if raw.splits is None:
-        whole = "each class" if labels.task == "classes" else "the labelled nodes"
-        notes.append(
-            f"There is no split: drew {1 - 2 * HELD_OUT:.0%} of {whole} for training, "
-            f"{HELD_OUT:.0%} for validation and {HELD_OUT:.0%} for test, with seed {SEED}."
-        )
-        return stratified_split(labels.codes)[:, None], notes
+        splits, drawn = drawn_split(labels)
+        return splits, notes + drawn
 
     if len(rows := np.flatnonzero(unlabelled & (raw.splits == TRAIN).any(axis=1))):
         hint = " Write 0s, or [] in a list, where none of the labels applies."
@@ -57,6 +53,16 @@ def _resolve_splits(raw: RawGraph, labels: Labels) -> tuple[np.ndarray, list[str
     if count := int((raw.splits[unlabelled] != NO_SPLIT).any(axis=1).sum()):
         notes.append(f"Left {counted(count, 'unlabelled node')} out of validation and test.")
     return np.where(unlabelled[:, None], np.uint8(NO_SPLIT), raw.splits), notes
+
+
+def drawn_split(labels: Labels) -> tuple[np.ndarray, list[str]]:
+    """A split as a `Graph` holds it, and the note that says how it was drawn."""
+    whole = "each class" if labels.task == "classes" else "the labelled nodes"
+    note = (
+        f"There is no split: drew {1 - 2 * HELD_OUT:.0%} of {whole} for training, "
+        f"{HELD_OUT:.0%} for validation and {HELD_OUT:.0%} for test, with seed {SEED}."
+    )
+    return stratified_split(labels.codes)[:, None], [note]
 
 
 def stratified_split(labels: np.ndarray) -> np.ndarray:

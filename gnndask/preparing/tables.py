@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,9 @@ def from_tables(
     source: Column | None = None,
     target: Column | None = None,
     weight: Column | None = None,
+    edge_type_column: Column | None = None,
+    edge_features: Sequence[Column] = (),
+    reverse_relations: bool = False,
     drop_unknown_edges: bool = False,
     undirected: bool = False,
     undirected_weights: BothWays = "max",
@@ -56,6 +60,9 @@ def from_tables(
 
     Columns are named, or counted from 0 with -1 the last. Those not given are found by their
     usual names, and `graph.notes` says which were chosen.
+
+    For a table per node type and per relation, give dicts: `nodes={"user": users, "item": items}`
+    and `edges={("user", "buys", "item"): orders}`. Then `label="user.fraud"` names one's column.
 
     Args:
         id, split_column: columns of the node table.
@@ -73,6 +80,9 @@ def from_tables(
         missing: "median" fills an empty number from the training rows, and marks it; or "refuse".
         standardize: scale each numeric feature to mean 0 and deviation 1.
         source, target, weight: columns of the edge table.
+        edge_type_column: each edge's relation.
+        edge_features: columns of the edge tables: numbers, dates, lists or categories.
+        reverse_relations: give each relation a second one, of its edges reversed.
         drop_unknown_edges: drop, and do not refuse, edges to ids that the node table lacks.
         undirected: add the reverse of every edge.
         undirected_weights: whether an edge then weighs the "max" or "sum" of its directions.
@@ -101,10 +111,14 @@ def from_tables(
         source=source,
         target=target,
         weight=weight,
+        edge_type_column=edge_type_column,
+        edge_features=_as_list(edge_features),
+        reverse_relations=reverse_relations,
         drop_unknown_edges=drop_unknown_edges,
     )
     refuse_unknown(resources, Resources)
-    place, lazy = Resources(**resources), is_dask_frame(edges) or is_dask_frame(nodes)
+    given = (each.values() if isinstance(each, Mapping) else [each] for each in (edges, nodes))
+    place, lazy = Resources(**resources), any(map(is_dask_frame, chain(*given)))
     if lazy and client is None and not place.cluster_flags:
         from gnndask.cluster.task_pool import implicit_client
 
@@ -131,7 +145,7 @@ def from_networkx(graph: Any, **options: Any) -> Graph:
 
 
 def _as_list(columns: Sequence[Column]) -> list[Column]:
-    return [columns] if isinstance(columns, str) else list(columns)
+    return [columns] if isinstance(columns, str | int) else list(columns)
 
 
 def _as_texts(values: Any) -> tuple[str, ...]:

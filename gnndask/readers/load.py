@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from gnndask.errors import InputError
@@ -109,7 +110,13 @@ def read_raw(
     raw = _read_named(data, options or TableOptions(), recipe, task)
     if isinstance(raw.labels, Labels):
         _check_same_task(raw.labels.task, task, data)
-    return raw
+    return _to_reverse(raw) if options and options.reverse_relations else raw
+
+
+def _to_reverse(raw: RawGraph) -> RawGraph:
+    """The graph and its earlier forms, marked to be given reverse relations."""
+    earlier = (partial(lambda make: _to_reverse(make()), make) for make in raw.earlier)
+    return replace(raw, reverse_relations=True, earlier=tuple(earlier))
 
 
 def _check_same_task(found: TaskName, asked: TaskName | None, data: str | Path) -> None:

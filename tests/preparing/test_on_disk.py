@@ -17,6 +17,7 @@ from gnndask.preparing import shuffle
 from tests.cli.commands import gnndask
 from tests.graph.content import EXAMPLE, assert_sound, content, edges_of, random_arrays
 from tests.readers import writers
+from tests.shop_tables import BUYS, OPTIONS, shop_tables
 
 NODES = 300
 
@@ -177,3 +178,16 @@ def test_a_worker_that_cannot_see_the_scratch_folder_is_named(client, read, monk
 def test_a_scratch_folder_that_cannot_be_made_is_named(read, tmp_path):
     with pytest.raises(InputError, match=r"Cannot write in .*edges\.csv.*--scratch"):
         read("id\na\nb\n", scratch=tmp_path / "edges.csv" / "below")
+
+
+@pytest.mark.parametrize("on_workers", [False, True])
+@pytest.mark.parametrize("option", ["reverse_relations", "undirected"])
+def test_relations_and_edge_features_are_the_same_on_disk(option, on_workers, client, tmp_path):
+    edges, nodes = shop_tables(orders=900)
+    (tmp_path / "orders").mkdir()
+    for part in range(3):
+        edges[BUYS][300 * part :][:300].to_parquet(tmp_path / f"orders/{part}.parquet")
+    place = {"client": client} if on_workers else {"memory_budget": "1GB"}
+    edges[BUYS], place["out"] = tmp_path / "orders", tmp_path / "store"
+    expected = gd.from_tables(edges, nodes, **OPTIONS, **{option: True})
+    assert_same(gd.from_tables(edges, nodes, **OPTIONS, **{option: True}, **place), expected)

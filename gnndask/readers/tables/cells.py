@@ -8,6 +8,7 @@ TEXT = "TEXT"  # a text file's cells, which may be padded; VARCHAR is a typed ta
 _PADDING = "' ' || chr(9) || chr(160)"
 BOOLEAN_WORDS = "('true', 'false', 'yes', 'no')"
 DATE = r"^\d{4}[-/]\d\d?[-/]\d\d?($|[T ]\d)"  # with the year first, the one order that is sure
+DAY_OR_MONTH_FIRST = r"\d\d?([-/.])\d\d?\1(\d\d|\d{4})\b"
 TOO_LONG = "is longer than 2 MB, or has a quote left open. Save a table with such rows as Parquet."
 
 
@@ -83,7 +84,7 @@ def why_not_a_number(written: str, decimal_comma: bool) -> str:
     if not written:
         return "is empty or NaN"
     found = f"holds {written[:60]!r}"
-    if re.match(r"\d\d?([-/.])\d\d?\1(\d\d|\d{4})\b", written):
+    if re.match(DAY_OR_MONTH_FIRST, written):
         return f"{found}, where the day or the month may come first: write dates as 2024-01-31"
     if re.fullmatch(r"[-+]?[\d.,]*\d", written):
         if decimal_comma and "." in written:

@@ -59,6 +59,13 @@ class Database:
         self.connection.read_parquet(patterns, hive_partitioning=False).create_view(name)
 
     @contextmanager
+    def within(self, schema: str) -> Iterator[None]:
+        """Keep new tables in a schema, and look there first, so that several can have one name."""
+        self.run(f"CREATE SCHEMA IF NOT EXISTS {schema}; USE {schema}")
+        yield
+        self.run("USE main")
+
+    @contextmanager
     def on_one_thread(self) -> Iterator[None]:
         """For rows that keep their order: with more threads, they pile up to be put back in it."""
         (threads,) = self.first("SELECT current_setting('threads')")

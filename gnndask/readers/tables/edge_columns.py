@@ -31,8 +31,21 @@ class _Match(NamedTuple):
     nodes: int  # that it names
 
 
-def choose_ends(database: Database, table: Table, roles: dict[str, int]) -> dict[str, int]:
-    """`roles` with the first free columns for the ends that no name gave.
+def ends_named_by_type(
+    table: Table, roles: dict[str, int], spellings: Sequence[set[str]]
+) -> dict[str, int]:
+    """`roles` with each missing end that just one column is named for, such as `user_id`."""
+    for role, own, other in zip(ENDS, spellings, spellings[::-1], strict=False):
+        named = [c for c, name in enumerate(table.names) if usual(name) in own - other]
+        if role not in roles and len(named) == 1 and named[0] not in roles.values():
+            roles = roles | {role: named[0]}
+    return roles
+
+
+def choose_ends(
+    database: Database, table: Table, roles: dict[str, int], features: Sequence[int] = ()
+) -> dict[str, int]:
+    """`roles` with the first free columns, which are no `features`, for the ends that no name gave.
 
     The table is refused if it is no list of edges, or if other columns would do as well.
     """
@@ -40,7 +53,7 @@ def choose_ends(database: Database, table: Table, roles: dict[str, int]) -> dict
     missing = [role for role in ENDS if role not in roles]
     if not missing:
         return roles
-    unused = free = [c for c in range(len(names)) if c not in roles.values()]
+    unused = free = [c for c in range(len(names)) if c not in (*roles.values(), *features)]
     if len(free) > len(missing):
         unused = [c for c in free if not is_row_number(names[c])]
         free = [c for c in unused if not re.fullmatch(_NOT_ENDS, usual(names[c]))]
@@ -84,8 +97,8 @@ def check_id_spaces(table: Table, roles: dict[str, int], id_name: str) -> None:
         if id_space(name) and id_space(id_name) and id_space(name) != id_space(id_name):
             raise InputError(
                 f"{table.origin}: {name!r} refers to other nodes than the node table's "
-                f"{id_name!r}. Put all the nodes in one table, with ids that differ from type to "
-                "type, and name the types in --type-column."
+                f"{id_name!r}. Give each type its table, as in --nodes User=FILE; or put all the "
+                "nodes in one, with ids that differ, and name the types in --type-column."
             )
 
 

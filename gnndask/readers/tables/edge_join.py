@@ -14,7 +14,7 @@ from gnndask.errors import InputError
 from gnndask.graph.spill import Spill, TaskLimits
 from gnndask.readers.tables import cells
 from gnndask.readers.tables.database import Database, open_task_database, reading
-from gnndask.readers.tables.table import Part, Table
+from gnndask.readers.tables.table import End, Part, Table
 
 UNKNOWN, SHORT, LONG = -1, -2, -3  # in place of a node number; the last two of a ragged row
 PARTS_PER_JOIN = 128  # each join builds its hash tables anew, and plans each part's query
@@ -71,7 +71,11 @@ def joined(
     def text(role: str) -> str:
         return cells.text(f"c{roles[role]}", table.types[roles[role]])
 
-    more = ", row" * with_row
+    def ids(end: End) -> str:
+        among = end.rows and f"node >= {end.rows.start} AND node < {end.rows.stop}"
+        return f"(SELECT * FROM ids WHERE {among})" if among else "ids"
+
+    more = kept_cells(table) or ", row" * with_row
     if "weight" in roles:
         # Whether commas mark decimals is known only at the end, so both readings are kept.
         cell, kind = f"c{roles['weight']}", table.types[roles["weight"]]
@@ -88,14 +92,21 @@ def joined(
     parameters: list[str] = []
     columns = ", ".join(f"c{column}" for column in range(len(table.names)))
     for part in parts:
-        queries.append(f"SELECT {columns}, ragged, row FROM ({_renumbered(part, len(parameters))})")
+        rows = _renumbered(part, len(parameters))
+        queries.append(f"SELECT {columns}, ragged, row, {part.number} AS part FROM ({rows})")
         parameters += part.parameters
     query = f"""SELECT CASE WHEN NOT ragged THEN coalesce(s.node, {UNKNOWN})
                 WHEN c{len(table.names) - 1} IS NULL THEN {SHORT} ELSE {LONG} END AS source,
             coalesce(t.node, {UNKNOWN}) AS target {more}
         FROM ({" UNION ALL ".join(queries)})
-        LEFT JOIN ids s ON {text("source")} = s.id LEFT JOIN ids t ON {text("target")} = t.id"""
+        LEFT JOIN {ids(table.ends[0])} s ON {text("source")} = s.id
+        LEFT JOIN {ids(table.ends[1])} t ON {text("target")} = t.id"""
     return query, parameters
+
+
+def kept_cells(table: Table) -> str:
+    """SQL to append to a list of columns: the carried ones, and where each row came from."""
+    return "".join(f", c{column}" for column in table.carried) + ", part, row" * bool(table.carried)
 
 
 def _renumbered(part: Part, earlier: int) -> str:

@@ -20,6 +20,7 @@ from gnndask.readers.tables.edge_join import (
     join_edges,
     join_edges_on_disk,
     joined,
+    kept_cells,
 )
 from gnndask.readers.tables.table import Part, Table
 from gnndask.readers.tables.times import TimeSplit
@@ -38,8 +39,13 @@ def read_edges(
     nodes: RawGraph,
     drop_unknown: bool,
     time: TimeSplit | None = None,
+    schema: str | None = None,
 ) -> RawGraph:
-    """The graph of `nodes` with the table's edges, joined with the `ids` that `index_ids` made."""
+    """The graph of `nodes` with the table's edges, joined with the database's `ids`.
+
+    With a `schema`, they are always arrays, and its table `nodes` has their carried cells in order.
+    """
+    table = replace(table, parts=[replace(part, number=at) for at, part in enumerate(table.parts)])
     if time and "time" in roles:
         table = replace(table, period=time.period(table, roles["time"]))
     weighted, files = "weight" in roles, []
@@ -52,17 +58,19 @@ def read_edges(
         join_edges(database, table, roles)
 
     with reading(table.origin):
-        count, notes = _check_ends(database, table, roles, nodes.origin, drop_unknown)
+        count, notes = _check_ends(database, table, roles, drop_unknown)
         weight = f", {_weight_column(database, table, roles)} AS weight" if weighted else ""
         if time:
             weight += f", {_period_column(database, table, roles, time)} AS period"
+    weight += kept_cells(table)
     query, undirected = f"SELECT source, target{weight} FROM edges WHERE {KNOWN}", table.undirected
     if "direction" in roles and (marked := _count(database, f"{KNOWN} AND both_ways")):
         notes.append(
             f"{table.origin}: column {table.names[roles['direction']]!r} marks "
             f"{counted(marked, 'edge')} as undirected."
         )
-        if marked == count and not time:  # or a later row could change how the others are merged
+        # By time, a later row would then change how the others are merged.
+        if marked == count and not (time or schema):
             undirected = True
         else:
             back = f"{KNOWN} AND both_ways AND source != target"
@@ -71,11 +79,28 @@ def read_edges(
     check_limit("edges", count, table.origin)
 
     raw = replace(nodes, undirected=undirected, notes=(*nodes.notes, *notes))
-    if spill:
+    if spill and not schema:
         scan = "SELECT * FROM read_parquet($1, hive_partitioning = false)"
         query = f"WITH edges AS NOT MATERIALIZED ({scan}) {query}"
         return replace(raw, edge_files=EdgeFiles(files, query, count, weighted))
-    found = _fetch(database, query, count, weighted, table.origin, timed=time is not None)
+    rows = "main.edges"
+    # Repeats are then added up, and parallel edges kept, in one order whichever thread came first.
+    if weighted or schema:
+        rows = f"{schema}.nodes" if schema else "main.sorted"
+        database.run(f"CREATE SCHEMA IF NOT EXISTS {schema or 'main'}")
+        order = "part, row, source" if table.carried else "ALL"
+        with reading(table.origin):
+            database.run(f"CREATE TABLE {rows} AS SELECT * FROM ({query}) ORDER BY {order}")
+        database.run(f"DROP {'VIEW' if spill else 'TABLE'} edges")
+        for file in files:
+            file.unlink()
+        query = f"SELECT source, target{', weight' * weighted}{', period' * bool(time)} FROM edges"
+    types: dict[str, Any] = {"source": np.int32, "target": np.int32}
+    types |= {"weight": np.float64} if weighted else {}
+    types |= {"period": np.uint8} if time else {}
+    size = count * sum(np.dtype(kind).itemsize for kind in types.values())
+    check_memory(size, f"Holding the {count:,} edges of {table.origin}", TO_SPILL * (not schema))
+    found = _fetch(database, rows, query, count, types)
     raw = replace(raw, sources=found["source"], targets=found["target"])
     return replace(raw, weights=found.get("weight"), edge_periods=found.get("period"))
 
@@ -91,7 +116,7 @@ def _count(database: Database, condition: str) -> int:
 
 
 def _check_ends(
-    database: Database, table: Table, roles: dict[str, int], node_origin: str, drop_unknown: bool
+    database: Database, table: Table, roles: dict[str, int], drop_unknown: bool
 ) -> tuple[int, list[str]]:
     """Refuse ragged rows and unknown ids. Gives the number of edges that are kept, and notes."""
     count, kept = _count(database, "true"), _count(database, KNOWN)
@@ -102,19 +127,20 @@ def _check_ends(
         (rows,) = database.first(f"SELECT count(*) FROM ({part.query})", *part.parameters)
         why = cells.why_ragged(len(table.names), source == LONG, row == rows)
         raise InputError(f"{part.origin}, data row {row:,} {why}")
+    node_origin = " or ".join(dict.fromkeys(end.origin for end in table.ends))
     _refuse_respelled(database, table, roles, node_origin)
     if drop_unknown and kept:
         return kept, [
             f"Dropped {counted(strays, 'edge')} with an end that is not in {node_origin}."
         ]
     part, row, source = _first(database, table, roles, f"NOT ({KNOWN})")
-    role = "source" if source == UNKNOWN else "target"
+    role, end = ("source", table.ends[0]) if source == UNKNOWN else ("target", table.ends[1])
     where, name = _look_up(database, table, part, row, roles[role])
     advice = "Add the nodes, or pass --drop-unknown-edges."
     if strays == count > 1:
         advice = "No edge matches: check --id, --source and --target, and how ids are spelled."
     raise InputError(
-        f"{where}: the {role} {name!r} is not an id in {node_origin} "
+        f"{where}: the {role} {name!r} is not an id in {end.origin} "
         f"({counted(strays, 'such edge')}). {advice}"
     )
 
@@ -129,11 +155,13 @@ def _weight_column(database: Database, table: Table, roles: dict[str, int]) -> s
         part, row, value = _first(database, table, roles, unusable, weight)
         where, written = _look_up(database, table, part, row, roles["weight"])
         cause = cells.why_not_a_number(written, decimal_comma)
+        advice = ""
         if value is not None and value < 0:
             cause = f"holds {written}, and a weight must not be negative"
+            advice = " To learn from signed numbers, name the column in --edge-features instead."
         raise InputError(
             f"{where}: weight column {table.names[roles['weight']]!r} {cause} "
-            f"({counted(bad, 'such row')})."
+            f"({counted(bad, 'such row')}).{advice}"
         )
     return weight
 
@@ -162,19 +190,11 @@ def _first(
 
 
 def _fetch(
-    database: Database, query: str, count: int, weighted: bool, origin: str, timed: bool
+    database: Database, table: str, query: str, count: int, types: dict[str, Any]
 ) -> dict[str, np.ndarray]:
-    """The edges that a query picks from the table `edges`, as arrays."""
-    types: dict[str, Any] = {"source": np.int32, "target": np.int32}
-    types |= {"period": np.uint8} if timed else {}
-    table = "edges"
-    if weighted:  # so that repeats are added up in one order, whichever thread came first
-        database.run(f"CREATE TABLE sorted AS SELECT * FROM ({query}) ORDER BY ALL")
-        types["weight"], table, query = np.float64, "sorted", "SELECT * FROM edges"
-    size = count * sum(np.dtype(kind).itemsize for kind in types.values())
-    check_memory(size, f"Holding the {count:,} edges of {origin}", TO_SPILL)
+    """The `count` edges that a query picks from a table, which it calls `edges`, as arrays."""
     arrays, done = {name: np.empty(count, kind) for name, kind in types.items()}, 0
-    rows = f"SELECT * FROM main.{table} WHERE rowid >= $1 AND rowid < $2"
+    rows = f"SELECT * FROM {table} WHERE rowid >= $1 AND rowid < $2"
     for start in range(0, database.first(f"SELECT count(*) FROM {table}")[0], FETCH_ROWS):
         picked = f"WITH edges AS NOT MATERIALIZED ({rows}) {query}"
         block = database.run(picked, start, start + FETCH_ROWS).fetchnumpy()

@@ -164,7 +164,7 @@ def _fit_categories(
     record["others"] = True
     return [
         f"Column {record['name']!r} has {found:,} values. The {most:,} commonest get a feature "
-        f"each, and the others, in {counted(int(counts.sum() - counts[kept].sum()), 'node')}, "
+        f"each, and the others, in {counted(int(counts.sum() - counts[kept].sum()), nodes.unit)}, "
         "share one. --max-categories changes that number."
     ]
 

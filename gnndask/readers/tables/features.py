@@ -128,7 +128,7 @@ class _Reader:
         return values
 
     def _refuse(self, source: FeatureColumn, column: int, rows: np.ndarray) -> NoReturn:
-        record, types = source.record, self.types
+        record, types, of_nodes = source.record, self.types, self.nodes.unit == "node"
         written = self.nodes.cell(rows[0], column)
         cause = cells.why_not_a_number(written, self.chosen.decimal_comma)
         if "length" in record:
@@ -137,14 +137,15 @@ class _Reader:
         elif "cycles" in record and written:
             cause = f"holds {written[:60]!r}, not a date like 2024-01-31"
         if len(types.names) > 1:
-            cause += f", and it is a feature of the type {types.names[types.codes[rows[0]]]!r}"
-        advice = ""
-        if types.names == ("",) and written.lower() in BLANK_AMONG_NUMBERS:
+            owner = "type" if of_nodes else "relation"
+            cause += f", and it is a feature of the {owner} {types.names[types.codes[rows[0]]]!r}"
+        advice, option = "", "--features" if of_nodes else "--edge-features"
+        if of_nodes and types.names == ("",) and written.lower() in BLANK_AMONG_NUMBERS:
             advice = " If only some types of node have it, name the types in --type-column."
         raise InputError(
             f"{self.nodes.place(rows[0])}: feature column {record['name']!r} {cause} "
             f"({counted(len(rows), 'such row')}). Correct it, choose other columns with "
-            f"--features, or name this one in --categorical.{advice}"
+            f"{option}, or name this one in --categorical.{advice}"
         )
 
 
@@ -166,7 +167,7 @@ def _put_numbers(
         values = scaling.filled(record, item, values)
         if source.fitting and not {"cycles", "quantiles"} & record.keys():
             name = record["name"] + f"[{item}]" * ("length" in record)
-            notes += notes_on_columns(values[:, None], [name])
+            notes += notes_on_columns(values[:, None], [name], unit=reader.nodes.unit)
         for at, wave in enumerate(scaling.waves(record, values), start + 1):
             matrix.put(owned, at, np.where(gaps, 0, wave))
         values = scaling.standardized(record, item, scaling.ranked(record, values))
@@ -207,7 +208,8 @@ def _note_on_empty(reader: _Reader, empty: dict[str, int]) -> list[str]:
     )
     if any(source.fitting for source in reader.chosen.columns):
         note += " Each such column gains a feature that marks them; --missing refuse refuses them."
-        if reader.types.names == ("",) and max(empty.values()) > reader.nodes.count / 4:
+        untyped = reader.nodes.unit == "node" and reader.types.names == ("",)
+        if untyped and max(empty.values()) > reader.nodes.count / 4:
             note += " If only some types of node have a column, name the types in --type-column."
     return [note]
 

@@ -122,7 +122,7 @@ def node_arrays(opened: OpenNodes, recipe: Recipe | None, task: TaskName | None)
         )
         label = []
     notes.append(f"{origin}: {describe_roles(names, roles, table.has_header)}.")
-    if not label and recipe is None:
+    if not label and recipe is None and options.labelled:
         notes.append(f"{origin}: no column was taken for the label; name one with --label.")
     if label and recipe is None and not (masks or timed or "split_column" in roles):
         notes += _note_on_file_names(table)
@@ -175,7 +175,8 @@ def _choose_columns(
     """The column of each role, and those of the labels. Several labels are not among the roles."""
     earlier = {} if recipe is None else recipe.get("roles", {})
     optional = () if recipe is None else ("label", "split_column")
-    roles = assign_roles(table.names, NODE_ROLES, options, earlier, table.origin, optional)
+    wanted = NODE_ROLES if options.labelled else ("id",)
+    roles = assign_roles(table.names, wanted, options, earlier, table.origin, optional)
     label = label_columns(table.names, options, table.origin)
     if len(label) > 1:
         del roles["label"]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -38,6 +39,7 @@ class NodeTable:
     table: Table
     id_column: int
     count: int
+    unit: ClassVar[str] = "node"  # what messages call a row
 
     def text(self, column: int) -> str:
         return cells.text(f"c{column}", self.table.types[column])
@@ -73,6 +75,23 @@ class NodeTable:
         codes[found["node"]] = found["code"]
         values = self.database.run("SELECT value FROM choices ORDER BY code").fetchall()
         return codes, [value for (value,) in values]
+
+
+@contextmanager
+def only_rows(
+    nodes: NodeTable, kept: np.ndarray, origin: str, columns: Sequence[int] = ()
+) -> Iterator[NodeTable]:
+    """The table with only the rows that a mask marks and, if any are named, only those columns."""
+    database, picked = nodes.database, ", ".join(f"c{column}" for column in set(columns))
+    database.run("ALTER TABLE nodes RENAME TO all_nodes")
+    database.connection.register("mask", {"kept": kept})
+    with database.on_one_thread():
+        database.run(f"""CREATE TABLE nodes AS
+            SELECT {f"{picked}, part, row" if columns else "all_nodes.*"}
+            FROM all_nodes POSITIONAL JOIN mask WHERE kept""")
+    yield replace(nodes, table=replace(nodes.table, origin=origin), count=int(kept.sum()))
+    database.run("DROP TABLE nodes")
+    database.run("ALTER TABLE all_nodes RENAME TO nodes")
 
 
 def load_rows(database: Database, table: Table) -> int:
@@ -113,7 +132,7 @@ def index_ids(database: Database, table: Table, id_column: int, count: int) -> N
 
 def read_ids(nodes: NodeTable) -> np.ndarray | Texts:
     if cells.is_whole(nodes.table.types[nodes.id_column]):
-        query = f"SELECT CAST(c{nodes.id_column} AS BIGINT) AS id FROM nodes"
+        query = "SELECT CAST(id AS BIGINT) AS id FROM ids"
         return np.asarray(nodes.database.run(query).fetchnumpy()["id"])
 
     def names() -> Iterator[str]:

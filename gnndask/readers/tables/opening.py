@@ -34,9 +34,15 @@ log = logging.getLogger(__name__)
 
 
 def open_table(
-    database: Database, source: Any, kind: str, header_words: set[str], is_header: IsHeader
+    database: Database,
+    source: Any,
+    kind: str,
+    header_words: set[str],
+    is_header: IsHeader,
+    title: str | None = None,
 ) -> Table:
     """Open a path, a glob or a data frame. `kind` is "node", "edge" or "id"."""
+    origin = f"The {kind} table" + f" {title!r}" * bool(title)
     if isinstance(source, str | os.PathLike):
         files: list[Table] = []
         for path, partition in table_files(source).items():
@@ -44,9 +50,9 @@ def open_table(
             files.append(_with_constants(file, partition))
         table = _joined(files, str(source), kind)
     elif is_dask_frame(source):
-        table = _open_dask_frame(database, source, kind)
+        table = _open_dask_frame(database, source, kind, origin)
     else:
-        table = open_frame(database, source, kind)
+        table = open_frame(database, source, kind, origin)
     for name, count in Counter(filter(None, table.names)).items():
         if count > 1:
             raise InputError(f"{table.origin} has {count} columns named {name!r}.")
@@ -57,9 +63,9 @@ def is_dask_frame(source: Any) -> bool:
     return hasattr(type(source), "npartitions") and hasattr(type(source), "to_parquet")
 
 
-def _open_dask_frame(database: Database, frame: Any, kind: str) -> Table:
+def _open_dask_frame(database: Database, frame: Any, kind: str, origin: str) -> Table:
     """Have the frame's own workers write it to the scratch folder, and open those files."""
-    spill, origin, folder = current_spill(), f"The {kind} table", database.new_path()
+    spill, folder = current_spill(), database.new_path()
     frame = frame.rename(columns=str)
     if frame.index.name is not None or frame.index.dtype.kind not in "iu":
         frame = frame.reset_index(drop=frame.index.name in frame.columns)
@@ -155,8 +161,8 @@ def _joined(files: list[Table], origin: str, kind: str) -> Table:
         inherits = first.has_header and not other.has_header and len(other.names) == len(types)
         if not inherits and [*map(plain, other.names)] != [*map(plain, first.names)]:
             advice = (
-                " If each file holds a type of node, join them into one table with all of their "
-                "columns, empty where a type lacks one, and name the types in --type-column."
+                " If each file holds a type of node, name each as in --nodes user=users.csv; or "
+                "join them into one table, and name the types in --type-column."
             )
             raise InputError(
                 f"{other.origin} differs from {first.origin} in its columns: "

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -18,34 +15,33 @@ from gnndask.graph.recipe import Recipe
 from gnndask.graph.shifts import settle_targets
 from gnndask.readers.labels import BLANK_AMONG_NUMBERS
 from gnndask.readers.tables.node_arrays import OpenNodes, node_arrays
-from gnndask.readers.tables.nodes import NodeTable
+from gnndask.readers.tables.nodes import only_rows
 from gnndask.readers.tables.numbers import blank_cells
-from gnndask.readers.tables.snapshots import NO_TIME, snapshot, with_first_edges
+from gnndask.readers.tables.snapshots import NO_TIME
 from gnndask.readers.tables.targets import read_labels
 from gnndask.readers.tables.times import TimeSplit
 
 
-def split_by_time(
+def nodes_by_time(
     opened: OpenNodes,
-    edges: RawGraph,
+    own: np.ndarray,
+    periods: np.ndarray,
     time: TimeSplit,
     recipe: Recipe | None,
     task: TaskName | None,
 ) -> RawGraph:
-    """The graph of `edges` with its nodes' features, labels and split, and its earlier forms."""
+    """The nodes' features, labels and split. `own` are their periods before edges gave any."""
     nodes, origin = opened.nodes, opened.nodes.table.origin
-    own = _own_periods(opened, time)
-    periods = with_first_edges(nodes.database, edges, own)
     if not np.any(periods == TRAIN):
         raise InputError(f"{origin} has no node {time.describe(TRAIN)}. Give a later --val-from.")
     _refuse_later_types(opened, periods, time)
-    with _only(nodes, periods == TRAIN, f"{origin} {time.describe(TRAIN)}") as early:
+    with only_rows(nodes, periods == TRAIN, f"{origin} {time.describe(TRAIN)}") as early:
         fitted = node_arrays(replace(opened, nodes=early), recipe, task)
     if recipe is None:
         recipe = resolve_features(fitted, False, None)[1]
     whole = node_arrays(replace(opened, label=[]), recipe, task)
 
-    notes = [*fitted.notes, *edges.notes, *_notes_on_times(own, periods)]
+    notes = [*fitted.notes, *_notes_on_times(own, periods)]
     notes += [note for note in whole.notes if "new to the model" in note]
     labels, splits = fitted.labels, None
     if isinstance(labels, Labels):
@@ -60,9 +56,8 @@ def split_by_time(
             if period not in splits
         ]
     made = {**(fitted.feature_recipe or {}), "time": list(time.written)}
-    made["roles"] |= (edges.feature_recipe or {})["roles"]
-    raw = replace(
-        edges,
+    return replace(
+        opened.bare(),
         features=whole.features,
         labels=labels,
         splits=splits,
@@ -72,10 +67,9 @@ def split_by_time(
         feature_recipe=made | {"shifts": recipe.get("shifts", [])},
         notes=tuple(notes),
     )
-    return replace(raw, earlier=tuple(partial(snapshot, raw, periods, p) for p in (TRAIN, VAL)))
 
 
-def _own_periods(opened: OpenNodes, time: TimeSplit) -> np.ndarray:
+def own_periods(opened: OpenNodes, time: TimeSplit) -> np.ndarray:
     """Each node's period, or NO_TIME if the table or all the nodes of its type have no times."""
     nodes, roles = opened.nodes, opened.roles
     if "time" not in roles:
@@ -106,23 +100,6 @@ def _refuse_later_types(opened: OpenNodes, periods: np.ndarray, time: TimeSplit)
             )
 
 
-@contextmanager
-def _only(
-    nodes: NodeTable, kept: np.ndarray, origin: str, columns: Sequence[int] = ()
-) -> Iterator[NodeTable]:
-    """The table with only the rows that a mask marks and, if any are named, only those columns."""
-    database, picked = nodes.database, ", ".join(f"c{column}" for column in set(columns))
-    database.run("ALTER TABLE nodes RENAME TO all_nodes")
-    database.connection.register("mask", {"kept": kept})
-    with database.on_one_thread():
-        database.run(f"""CREATE TABLE nodes AS
-            SELECT {f"{picked}, part, row" if columns else "all_nodes.*"}
-            FROM all_nodes POSITIONAL JOIN mask WHERE kept""")
-    yield replace(nodes, table=replace(nodes.table, origin=origin), count=int(kept.sum()))
-    database.run("DROP TABLE nodes")
-    database.run("ALTER TABLE all_nodes RENAME TO nodes")
-
-
 def _with_later_labels(opened: OpenNodes, first: Labels, periods: np.ndarray) -> Labels:
     """Every node's labels, among those that the training period has.
 
@@ -136,7 +113,7 @@ def _with_later_labels(opened: OpenNodes, first: Labels, periods: np.ndarray) ->
     for period in np.unique(periods):
         kept, found = periods == period, first
         if period != TRAIN:
-            with _only(nodes, kept, nodes.table.origin, [nodes.id_column, *columns]) as later:
+            with only_rows(nodes, kept, nodes.table.origin, [nodes.id_column, *columns]) as later:
                 found = read_labels(later, columns, first.task, False, opened.options.unlabelled)
         places = np.array([known.get(name, NO_LABEL) for name in found.names], np.int32)
         if targets is None or found.targets is None:

@@ -1,44 +1,36 @@
-"""Puts a node table and an edge table together."""
+"""Puts the node tables and the edge tables together."""
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gnndask.errors import InputError
-from gnndask.graph.graph import TRAIN
+from gnndask.graph.graph import TRAIN, VAL
 from gnndask.graph.kinds import TaskName
 from gnndask.graph.raw import RawGraph, listed
 from gnndask.graph.recipe import Recipe, check_recipe
 from gnndask.graph.spill import current_spill
 from gnndask.readers.matrix_market import is_matrix_market, with_matrix_edges
-from gnndask.readers.tables.database import Database, open_database, reading
-from gnndask.readers.tables.edge_columns import check_id_spaces, choose_ends, direction_column
-from gnndask.readers.tables.edges import read_edges
-from gnndask.readers.tables.headers import edges_have_header, nodes_have_header
+from gnndask.readers.tables.database import Database, open_database
+from gnndask.readers.tables.edge_features import with_relations
+from gnndask.readers.tables.edge_tables import EdgeTable, join_relations, open_edge_table
 from gnndask.readers.tables.layout import has_text_above_numbers
-from gnndask.readers.tables.node_arrays import node_arrays, open_nodes
-from gnndask.readers.tables.opening import open_table
-from gnndask.readers.tables.periods import split_by_time
-from gnndask.readers.tables.roles import (
-    EDGE_ROLES,
-    NODE_ROLES,
-    TableOptions,
-    assign_roles,
-    describe_roles,
-    header_words,
-    is_row_number,
-)
-from gnndask.readers.tables.table import Table
+from gnndask.readers.tables.named_tables import SharedOptions, edge_sources, node_sources
+from gnndask.readers.tables.node_arrays import node_arrays
+from gnndask.readers.tables.node_tables import TypeTable, join_types, open_node_tables, origin_of
+from gnndask.readers.tables.periods import nodes_by_time, own_periods
+from gnndask.readers.tables.roles import EDGE_ROLES, TableOptions
+from gnndask.readers.tables.snapshots import snapshot, with_first_edges
 from gnndask.readers.tables.times import TimeSplit
 from gnndask.readers.targets import check_task
 
-log = logging.getLogger(__name__)
+_OF_EDGES = ("sources", "targets", "weights", "edge_periods", "edge_files", "undirected")
 
 
 def read_tables(
@@ -48,81 +40,111 @@ def read_tables(
     recipe: Recipe | None,
     task: TaskName | None = None,
 ) -> RawGraph:
+    """Read two tables, or mappings to tables from relations and from node types."""
     check_task(task)
     if recipe is not None:
         check_recipe(recipe)
-    earlier = {} if recipe is None else recipe.get("roles", {})
+    by_type = node_sources(nodes)
+    by_relation = edge_sources(edges, list(by_type))
+    shared = SharedOptions(options, by_type, by_relation)
     spill, time = current_spill(), TimeSplit.of(options)
     with open_database(spill.limits() if spill else None) as database:
-        words = header_words(NODE_ROLES, options, earlier)
-        table = open_table(database, nodes, "node", words, nodes_have_header(words))
-        log.info("Reading %s", table.origin)
-        with reading(table.origin):
-            opened = open_nodes(database, table, options, recipe, time)
-            if time:  # the edges come first, since they may give nodes their times
-                raw = opened.bare()
-                database.use_utc()
-            else:
-                raw = node_arrays(opened, recipe, task)
-                database.run("DROP TABLE nodes")
-        raw, names_first = _add_edges(raw, database, edges, options, earlier, time, table)
+        types = open_node_tables(database, by_type, shared, recipe)
+        tables = [
+            open_edge_table(database, *given, f"relation{index}", types, shared, recipe or {})
+            for index, given in enumerate(by_relation.items())
+            if not is_matrix_market(edges)
+        ]
+        shared.check_all_found()
+        if time:  # the edges come first, since they may give nodes their times
+            database.use_utc()
+        else:
+            parts = [_untimed(each, task) for each in types]
+
+        none = np.empty(0, np.int32)
+        bare = RawGraph(origin_of(types), types[-1].rows.stop, none, none)
+        read = [each.read(database, bare) for each in tables]
+        linked = join_relations(read) if tables else _matrix_edges(Path(edges), types[0], options)
+        counts, early = [each.edges for each in read], None
+        del read
         if time:
-            with reading(table.origin):
-                raw = split_by_time(opened, raw, time, recipe, task)
-    if not names_first:
-        _check_first_row(table)
+            periods, parts = _timed(database, types, linked, time, task)
+        raw = _with_edges(join_types(types, parts), linked, tables)
+        if tables and tables[0].schema:
+            if raw.edge_periods is not None:
+                ends = np.maximum(periods[raw.sources], periods[raw.targets])
+                early = np.maximum(raw.edge_periods, ends) == TRAIN
+            raw = with_relations(raw, database, tables, counts, recipe, early)
+        for each in types if tables else ():
+            _check_first_row(database, each, raw)
+    raw = replace(raw, reverse_relations=options.reverse_relations)
+    if not time:
+        return raw
+    return replace(raw, earlier=tuple(partial(snapshot, raw, periods, p) for p in (TRAIN, VAL)))
+
+
+def _untimed(each: TypeTable, task: TaskName | None) -> RawGraph:
+    with each.in_use() as opened:
+        raw = node_arrays(opened, each.recipe, task)
+        opened.nodes.database.run("DROP TABLE nodes")
     return raw
 
 
-def _add_edges(
-    raw: RawGraph,
+def _timed(
     database: Database,
-    edges: Any,
-    options: TableOptions,
-    earlier: Mapping[str, str],
-    time: TimeSplit | None,
-    nodes: Table,
-) -> tuple[RawGraph, bool]:
-    """The graph with its edges, and whether any of them names the first node."""
-    if is_matrix_market(edges):
-        if any(getattr(options, role) is not None for role in EDGE_ROLES):
-            raise InputError(f"{edges} is a Matrix Market file, and has no columns to choose.")
-        raw = with_matrix_edges(raw, Path(edges))
-        if time:
-            time.check_found([nodes])
-            raw = replace(raw, edge_periods=np.full(raw.edges, TRAIN, np.uint8))
-        return raw, True
-    words = header_words(EDGE_ROLES, options, earlier)
-    table = open_table(database, edges, "edge", words, edges_have_header(database, words, options))
-    names = table.names
-    recipe = dict(raw.feature_recipe or {})
-    with reading(table.origin):
-        roles = assign_roles(names, EDGE_ROLES, options, earlier, table.origin)
-        if time:
-            time.check_found([nodes, table])
-            roles |= time.role(table)
-        roles = choose_ends(database, table, roles)
-    check_id_spaces(table, roles, recipe["roles"]["id"])
-    notes = [*table.notes, f"{table.origin}: {describe_roles(names, roles, table.has_header)}."]
-    others = [n for c, n in enumerate(names) if c not in roles.values() and not is_row_number(n)]
-    if others and "weight" not in roles:
-        notes.append(
-            f"{table.origin}: ignored {listed(others)}; --weight names a column of weights."
-        )
-    if time and "time" not in roles:
-        notes.append(f"{table.origin} has no time column, so an edge is as old as its later end.")
-    # A model whose edges had no such column goes on reading them as it did.
-    directed = "source" in earlier and "direction" not in earlier
-    columns = roles | ({} if directed else direction_column(table, roles))
-    recipe["roles"] |= {role: names[column] for role, column in columns.items()}
-    raw = replace(raw, feature_recipe=recipe, notes=(*raw.notes, *notes))
-    raw = read_edges(database, table, columns, raw, options.drop_unknown_edges, time)
-    return raw, database.first("SELECT 1 FROM edges WHERE source = 0 OR target = 0") is not None
+    types: Sequence[TypeTable],
+    edges: RawGraph,
+    time: TimeSplit,
+    task: TaskName | None,
+) -> tuple[np.ndarray, list[RawGraph]]:
+    """Every node's period, and what each table holds."""
+    own, parts = [], []
+    for each in types:
+        with each.in_use() as opened:
+            own.append(own_periods(opened, time))
+    periods = with_first_edges(database, edges, np.concatenate(own))
+    for each, given in zip(types, own, strict=True):
+        with each.in_use() as opened:
+            parts.append(nodes_by_time(opened, given, periods[each.rows], time, each.recipe, task))
+    return periods, parts
 
 
-def _check_first_row(table: Table) -> None:
-    """Refuse a text-only node table whose first row may be a header, as no edge names it."""
-    if not table.has_header and has_text_above_numbers(table.opening_rows) is None:
+def _matrix_edges(path: Path, nodes: TypeTable, options: TableOptions) -> RawGraph:
+    if options.edge_features or any(getattr(options, role) is not None for role in EDGE_ROLES):
+        raise InputError(f"{path} is a Matrix Market file, and has no columns to choose.")
+    with nodes.in_use() as opened:
+        raw = with_matrix_edges(opened.bare(), path)
+    periods = None if options.time is None else np.full(raw.edges, TRAIN, np.uint8)
+    return replace(raw, edge_periods=periods)
+
+
+def _with_edges(nodes: RawGraph, edges: RawGraph, tables: Sequence[EdgeTable]) -> RawGraph:
+    """The graph of both, whose recipe also has the roles of the edge tables' columns."""
+    recipe = dict(nodes.feature_recipe or {})
+    for each in tables:
+        if each.relation is None:
+            recipe["roles"] = recipe.get("roles", {}) | each.role_names
+        else:
+            recipe.setdefault("edge_roles", {})[each.relation.name] = each.role_names
+    return replace(
+        nodes,
+        **{name: getattr(edges, name) for name in _OF_EDGES},
+        feature_recipe=recipe,
+        notes=(*nodes.notes, *edges.notes),
+        notes_if_directed=edges.notes_if_directed,
+    )
+
+
+def _check_first_row(database: Database, nodes: TypeTable, raw: RawGraph) -> None:
+    """Refuse a text-only node table whose first row may be a header, if no edge names it."""
+    table, first = nodes.table, nodes.rows.start
+    if table.has_header or has_text_above_numbers(table.opening_rows) is not None:
+        return
+    if raw.edge_files:
+        named = database.first("SELECT 1 FROM edges WHERE source = $1 OR target = $1", first)
+    else:
+        named = first in raw.sources or first in raw.targets
+    if not named:
         raise InputError(
             f"{table.origin}: the first row, {listed(table.opening_rows[0])}, may be a header or "
             "a node with no edges. If it is a header, name its id column with --id; if not, add "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Annotated, cast
 
@@ -20,7 +20,7 @@ from gnndask.validation import Rule
 Column = str | int  # a name, or a number from 0 with -1 the last
 
 NODE_ROLES = ("id", "type_column", "label", "split_column")
-EDGE_ROLES = ("source", "target", "weight")
+EDGE_ROLES = ("source", "target", "weight", "edge_type_column")
 
 # Each role's usual names as `plain` spells them. A later group counts only if no earlier one does.
 USUAL_NAMES = {
@@ -37,6 +37,7 @@ USUAL_NAMES = {
         "destination endid endnode endnodeid",
     ),
     "weight": ("weight weights edgeweight",),
+    "edge_type_column": (),
 }
 MASK_NAMES = (
     "train trainmask istrain",
@@ -72,6 +73,10 @@ class TableOptions:
     time: Column | Sequence[Column] | None = None
     val_from: object = None
     test_from: object = None
+    edge_type_column: Column | None = None
+    edge_features: Sequence[Column] = ()
+    reverse_relations: bool = field(default=False, compare=False)  # other formats take it too
+    labelled: bool = True  # False for the tables beside the one that has the labels
 
     def __post_init__(self) -> None:
         Rule("median or refuse", Missing).read(self.missing, "--missing")
@@ -115,6 +120,8 @@ def header_words(
     chosen += time_columns(options)
     if "id" in roles:
         chosen += [*options.named_features, *_labels_asked(options)]
+    else:
+        chosen += options.edge_features
     words |= {usual(name) for name in chosen if isinstance(name, str)}
     return {word for word in words if word and not word.isdecimal()}
 
@@ -183,6 +190,8 @@ def assign_roles(
             groups.insert(0, [usual(earlier[role])])
         # A type may be a model's feature too, and only its name in that model's table finds it.
         used = {*taken, *found.values(), *(() if role == "type_column" else features)}
+        if role == "weight" and role not in earlier:
+            used |= {find_column(names, column) for column in options.edge_features}
         free = [i for i in range(len(names)) if i not in used]
         for group in groups:
             matches = [i for i in free if usual(names[i]) in group]

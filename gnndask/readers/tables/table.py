@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,14 @@ class Part:
     parameters: tuple[str, ...] = ()  # none for a frame in memory; the first is the file
     rows: int = 0  # a guess for a text file
     seekable: bool = False  # whether a range of rows can be read without those before it
+    number: int = 0  # its place among the table's files, once an edge's cells are to be kept
+
+
+class End(NamedTuple):
+    """The nodes that one end of a table's edges may name."""
+
+    origin: str  # of their table
+    rows: slice | None  # None is every node
 
 
 @dataclass(frozen=True)
@@ -32,3 +41,5 @@ class Table:
     unnamed_index: str | None = None
     undirected: bool = False  # each row is an edge in both directions
     period: str | None = None  # in a split by time, SQL for an edge's period; see times.py
+    ends: tuple[End, ...] = ()  # of an edge table: its sources' and its targets'
+    carried: tuple[int, ...] = ()  # the columns whose cells are kept with each edge

@@ -16,7 +16,7 @@ import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import TEST, TRAIN, VAL
-from gnndask.graph.raw import counted, listed
+from gnndask.graph.raw import counted
 from gnndask.readers.tables import cells
 from gnndask.readers.tables.roles import TableOptions, find_column, flag, time_columns
 from gnndask.readers.tables.table import Table
@@ -58,12 +58,6 @@ class TimeSplit:
         """The role of the first of the time columns that the table has, if any."""
         found = (_find(table, name) for name in self.columns)
         return next(({"time": column} for column in found if column is not None), {})
-
-    def check_found(self, tables: Sequence[Table]) -> None:
-        for name in self.columns or [""]:
-            if all(_find(table, name) is None for table in tables):
-                have = "; ".join(f"{table.origin} has {listed(table.names)}" for table in tables)
-                raise InputError(f"No table has a column {name!r} for --time: {have}.")
 
     def period(self, table: Table, column: int) -> str:
         """SQL for a row's period, or NULL if its cell is no time. The zone must be set to UTC."""

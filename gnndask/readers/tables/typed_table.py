@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import secrets
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -36,8 +37,8 @@ def open_parquet(database: Database, path: Path, origin: str) -> Table:
     return replace(table, index=index) if index in table.names else table
 
 
-def open_frame(database: Database, frame: Any, kind: str) -> Table:
-    origin, name, unnamed_index = f"The {kind} table", f"{kind}_frame", False
+def open_frame(database: Database, frame: Any, kind: str, origin: str) -> Table:
+    name, unnamed_index = f"frame_{secrets.token_hex(8)}", False
     if isinstance(frame, Columns):
         arrays = {f"c{at}": array for at, array in enumerate(frame.arrays.values())}
         database.connection.register(name, arrays)
