@@ -40,6 +40,8 @@ SMALLEST_SHARED_SUM = 1 << 18  # bytes; below it, a second round of messages doe
 # Regression has four blocks, of each output's Σ|error|, Σ error², Σ target and Σ target².
 METRIC_HEAD = 3
 RANKED_ON_DEVICE = ("roc-auc", "pr-auc")  # by a `Scorer`
+PAIR_LOSSES = ("softmax", "bpr", "bce")
+LEFT_OUT = -1e30  # a logit that counts for nothing, and is finite in case it is the only one
 
 
 def in_dtype(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -399,6 +401,57 @@ class Backend(Protocol):
 
         out = log(mean softmax) if the classes are exclusive, else logit(mean sigmoid). It is
         finite wherever the logits are, however large.
+        """
+
+    # Kernels on pairs of nodes. All arrays but `rows`, `logits` and a block of `scores` are
+    # contiguous. Nodes are int32.
+
+    def pair_products(self, rows: Array, pairs: Array, out: Array) -> None:
+        """out[p] = rows[pairs[p, 0]] · rows[pairs[p, 1]]."""
+
+    def pair_loss(self, scores: Array, losses: Array, loss: str, scale: float) -> None:
+        """Each link's loss, from a row of its score s and its negatives' scores n:
+
+        softmax  −log(eˢ / (eˢ + Σ eⁿ))
+        bpr      mean softplus(n − s)
+        bce      softplus(−s) + mean softplus(n)
+
+        `scores` become `scale` times their gradient.
+        """
+
+    def pool_loss(
+        self,
+        logits: Array,
+        sources: Array,
+        slots: Array,
+        first: int,
+        scores: Array,
+        losses: Array,
+        scale: float,
+    ) -> None:
+        """As `pair_loss` for softmax, where a source's links share their negatives, its `logits`.
+
+        A row of `sources` has a node, and the range of its links in `scores` and `losses`. The
+        logit in the column slots[node] − first is of the node itself, and is left out. `logits`
+        become `scale` times their gradient too.
+        """
+
+    def set_edge_weights(self, edges: Edges, values: Array, index: Array, start: int) -> None:
+        """Give edge start + i the weight values[index[i]]. The edges were made with weights."""
+
+    def keep_best(
+        self,
+        scores: Array,
+        candidates: Array,
+        offsets: Array,
+        known: Array,
+        best_scores: Array,
+        best: Array,
+    ) -> None:
+        """Merge a block of [sources, candidates] `scores` into each source's descending list.
+
+        A source's `known` nodes, which ascend between its int64 `offsets`, are left out. Of equal
+        scores, the one that was offered first stays ahead.
         """
 
     # The optimisers' arrays are flat. `scalars` is on the device too, so steps can be recorded.

@@ -9,6 +9,7 @@ from gnndask.cli.flags import Data
 from gnndask.nn.tasks import TASKS
 
 MOST_CLASSES, MOST_SPLITS = 12, 3  # shown; --json has them all
+_LINKS = "train {train:,}, val {val:,}, test {test:,}; from {sources:,} nodes to {candidates:,}"
 
 
 def info(
@@ -57,7 +58,13 @@ def format_summary(summary: dict[str, Any]) -> str:
     outputs, unlabelled = summary["classes"] or len(summary["targets"]), summary["unlabelled_nodes"]
     task = TASKS[summary["task"]]
     named = "" if task.exclusive else f" ({task.name})"
-    rows.append((task.title, f"{outputs:,}{named}; unlabelled nodes: {unlabelled:,}"))
+    if links := summary.get("links"):
+        rows.append((task.title, _LINKS.format_map(links)))
+        rows.append(
+            ("Negatives", "val {val_negatives:,}, test {test_negatives:,}".format_map(links))
+        )
+    else:
+        rows.append((task.title, f"{outputs:,}{named}; unlabelled nodes: {unlabelled:,}"))
     lines = _class_lines(summary["class_sizes"], summary["nodes"] - unlabelled)
     rows += [("", line) for line in lines + _target_lines(summary["targets"])]
 

@@ -23,6 +23,7 @@ ORDER = (
     "plan",
     "check",
     "predict",
+    "recommend",
     "evaluate",
     "explain",
     "report",

@@ -1,6 +1,5 @@
 """`gnndask predict`."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,8 +18,14 @@ from gnndask.training.settings import Placement
 @with_other_graph
 def predict(
     run: Annotated[Path, typer.Argument(help="A run folder.")],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The .csv or .parquet file to write.")],
     graph: OtherGraph,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The .csv or .parquet file to write.")
+    ] = None,
+    pairs: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="For links: the sources and targets to score."),
+    ] = None,
     ids: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Only these nodes: an id to a line, or a table's ids."),
@@ -38,7 +43,7 @@ def predict(
     ] = False,
     **placement: Any,
 ) -> None:
-    """Write each node's predicted class, labels or values."""
+    """Write each node's predicted class, labels or values, or the scores of pairs."""
     if sum(map(bool, (ids, node, parts))) > 1:
         raise InputError("Give at most one of --ids, --node and --parts, which is for all nodes.")
     Placement(**placement)
@@ -47,35 +52,47 @@ def predict(
     from gnndask.training.predict import check_part_folders
     from gnndask.training.run import load_run
 
-    if parts:
+    if out is None and (pairs or parts or not embeddings):
+        raise InputError("Name the file to write with --out.")
+    if pairs and parts:
+        raise InputError("--parts is for predictions on nodes, and --pairs for links.")
+    if out and parts:
         check_part_folders(out, embeddings)
     else:
-        _check_outputs(out, embeddings, graph.tables + [str(ids)] * bool(ids))
+        _check_outputs(out, embeddings, graph.tables + [str(ids)] * bool(ids), pairs)
     trained = load_run(run)
     recipe, options = trained.feature_recipe, placement | {"threshold": threshold}
     id_column = joined(graph.id) or recipe.get("roles", {}).get("id")
     with showing_messages():
         chosen = read_id_list(ids, id_column) if ids else node
+        if out and not pairs and trained.summary["task"] == "links":
+            raise InputError("This run's task is links. Name the pairs to score with --pairs.")
         other = graph.read(recipe)
-        if parts:
+        if out and parts:
             rows = trained.predict_parts(out, other, embeddings=embeddings, **options).rows
         else:
-            predictions = trained.predict(other, embeddings=bool(embeddings), ids=chosen, **options)
-            predictions.write(out)
-            rows = len(predictions["id"])
-        print(f"Wrote {rows:,} prediction{'s' * (rows != 1)} to {printable(str(out))}")
+            options |= {"ids": chosen, "pairs": pairs}
+            predictions = trained.predict(other, embeddings=bool(embeddings), **options)
+            rows = len(next(iter(predictions.values())))
+            if out:
+                predictions.write(out)
+        if out:
+            print(f"Wrote {rows:,} prediction{'s' * (rows != 1)} to {printable(str(out))}")
         if embeddings is not None:
             if not parts:
                 predictions.write_embeddings(embeddings)
-            print(f"Wrote their embeddings to {printable(str(embeddings))}")
+            whose = "their" if out and not pairs else "the nodes'"
+            print(f"Wrote {whose} embeddings to {printable(str(embeddings))}")
 
 
-def _check_outputs(out: Path, embeddings: Path | None, inputs: list[str]) -> None:
+def _check_outputs(
+    out: Path | None, embeddings: Path | None, inputs: list[str], pairs: str | None
+) -> None:
+    from gnndask.runs.link_tables import PAIR_SCORES
     from gnndask.runs.predictions import EMBEDDINGS, PREDICTIONS
 
-    targets = [PREDICTIONS.check(out), *([EMBEDDINGS.check(embeddings)] if embeddings else [])]
+    outputs = (PAIR_SCORES if pairs else PREDICTIONS, out), (EMBEDDINGS, embeddings)
+    inputs = [*inputs, pairs] if pairs else inputs
+    targets = [table.check(path, inputs) for table, path in outputs if path]
     if len(set(targets)) < len(targets):
         raise InputError(f"--out and --embeddings both name {out}.")
-    for table in inputs:  # an earlier output may be an input now
-        if Path(os.path.realpath(table)) in targets:
-            raise InputError(f"{table} is an input, and is never overwritten. Choose another name.")

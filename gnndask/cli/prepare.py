@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from time import monotonic
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
@@ -26,11 +26,13 @@ from gnndask.cli.table_flags import (
     table_option,
 )
 from gnndask.errors import InputError
-from gnndask.graph.kinds import MAX_CATEGORIES, BothWays, Missing
+from gnndask.graph.kinds import MAX_CATEGORIES, BothWays, Missing, TaskName
+from gnndask.link_options import LinkSplit
+from gnndask.options import pick
 from gnndask.preparing.resources import Resources
 
 
-@with_flags(Resources)
+@with_flags(LinkSplit, Resources)
 def prepare(
     out: Annotated[str, typer.Option(metavar="STORE", help="The folder to create.")],
     data: Annotated[
@@ -47,8 +49,8 @@ def prepare(
         typer.Option("--reverse-relations", help="Give each relation another, the other way."),
     ] = False,
     task: Annotated[
-        Literal["classes", "multi-label", "regression"] | None,
-        typer.Option(help="What the labels are. By default, their values show it."),
+        TaskName | None,
+        typer.Option(help="What to predict. By default, the labels' values show it."),
     ] = None,
     edges: Edges = None,
     nodes: Nodes = None,
@@ -136,8 +138,8 @@ def prepare(
     read = partial(read_tables, *tables) if data is None else partial(read_raw, data)
     with _showing_steps():
         graph = prepare_graph(
-            partial(read, options, None, task),
-            Resources(**resources),
+            partial(read, options, None, task, pick(resources, LinkSplit)),
+            Resources.among(resources),
             out=out,
             undirected=undirected,
             undirected_weights=undirected_weights,

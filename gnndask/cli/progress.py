@@ -51,8 +51,11 @@ def scores_text(record: Record, splits: tuple[str, ...], chosen: str = "") -> st
         if split in record:
             scores = record[split]
             shown = [f"accuracy {scores['accuracy']:.1%}"] if "accuracy" in scores else []
-            shown += [f"{key} {scores[key]:.4f}" for key in ("f1", *ranked) if key in scores]
-            shown += [f"{key} {number(scores[key])}" for key in errors if key in scores]
+            keys = [key for key in scores if "@" in key] + ["f1", *ranked]
+            shown += [f"{key} {scores[key]:.4f}" for key in keys if key in scores]
+            shown += [
+                f"{key} {number(scores[key])}" for key in errors if key in scores.keys() - keys
+            ]
             parts.append(" ".join([split, *shown]))
     return "  ".join(parts)
 

@@ -21,6 +21,7 @@ from gnndask.graph.fingerprint import fingerprint
 from gnndask.graph.graph import Graph
 from gnndask.graph.kinds import BothWays, NodeType
 from gnndask.graph.limits import check_limit, check_memory
+from gnndask.graph.link_splits import hold_out_links
 from gnndask.graph.lost_digits import notes_on_features, notes_on_targets
 from gnndask.graph.merge import EdgesInMemory, MergedEdges
 from gnndask.graph.node_types import fit_types, given_types, given_width, with_constant
@@ -60,6 +61,11 @@ def build_graph(
     """Prepare a raw graph. `lazy_features` leaves dense ones for `write_store` to stream."""
     _check_size(raw)
     check_both_ways(undirected, undirected_weights)
+    if raw.link_split:
+        log.info("Holding out links")
+        raw = hold_out_links(
+            raw, raw.link_split, undirected or bool(recipe and recipe["undirected"])
+        )
     build = partial(
         build_graph,
         undirected=undirected,
@@ -152,6 +158,7 @@ def build_graph(
         node_types=recipe_types(own_recipe),
         multigraph=multigraph,
         earlier=earlier,
+        links=raw.links and raw.links.renumbered(np.argsort(order)),
     )
     return replace(graph, fingerprint=fingerprint(graph))
 
@@ -184,6 +191,7 @@ def unbuild_graph(graph: Graph, origin: str) -> RawGraph:
         feature_names=graph.feature_names and graph.feature_names[:width],
         feature_recipe=recipe,
         earlier=tuple(partial(unbuild_graph, each, origin) for each in graph.earlier),
+        links=graph.links and graph.links.renumbered(rows),
     )
     if graph.multigraph:
         raw = with_given_edges(raw, graph.multigraph, rows)

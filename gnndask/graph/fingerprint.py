@@ -29,6 +29,7 @@ def named_arrays(graph: Graph) -> dict[str, Any]:
                 if part != "features" or multigraph.feature_names:
                     arrays[f"multigraph.{side}.{part}"] = array
         arrays["multigraph.added"] = multigraph.added
+    arrays |= graph.links.to_arrays() if graph.links else {}
     if hasattr(graph.features, "indptr"):
         for part in ("indptr", "indices", "data"):
             arrays[f"node.features.{part}"] = getattr(graph.features, part)

@@ -13,6 +13,7 @@ from gnndask.graph.raw import counted
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+    from gnndask.graph.links import Links
     from gnndask.graph.mapped_files import Stats
     from gnndask.graph.multigraph import Multigraph
     from gnndask.graph.texts import Texts
@@ -72,14 +73,16 @@ class Graph:
     multigraph: Multigraph | None = None  # where edges have relations or features
     # Where it is split by time: the graph before validation begins, and the one before the test.
     earlier: tuple[Graph, ...] = ()
+    links: Links | None = None  # for the task "links", which has no labels
 
     def __repr__(self) -> str:
         kind = ("symmetric" if self.symmetric else "directed") + ", weighted" * self.weighted
         outputs = {"classes": "classes", "multi-label": "labels", "regression": "targets"}
+        count = len(self.links.train if self.links else self.class_names)
         return (
             f"<Graph: {self.nodes:,} nodes, {self.edges:,} edges ({kind}), "
             f"{counted(self.features.shape[1], 'feature')}, "
-            f"{len(self.class_names):,} {outputs[self.task]}"
+            f"{count:,} {outputs.get(self.task, 'training links')}"
             f"{f', in {self.location}' if self.location else ''}>"
         )
 

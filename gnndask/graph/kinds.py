@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-# One class for each node, any number of labels for each, or numbers.
-TaskName = Literal["classes", "multi-label", "regression"]
+# One class for each node, any number of labels for each, numbers, or the links between nodes.
+TaskName = Literal["classes", "multi-label", "regression", "links"]
 # What an undirected edge weighs, of the weights of its two directions.
 BothWays = Literal["max", "sum"]
 # What becomes of an empty cell among a table's numbers.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from gnndask.errors import InputError
     from gnndask.graph.graph import NodeType, TaskName
     from gnndask.graph.kinds import Relation
+    from gnndask.graph.links import Links
     from gnndask.graph.texts import Texts
+    from gnndask.link_options import LinkSplit
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +71,12 @@ class RawGraph:
     reverse_relations: bool = False  # building is to give each relation a reverse one
     edge_periods: np.ndarray | None = None  # uint8 [edges]: TRAIN, VAL or TEST, by their own times
     earlier: tuple[Callable[[], RawGraph], ...] = ()  # each makes one of `Graph.earlier`
+    link_split: LinkSplit | None = None  # how building is to hold links out, and so make
+    links: Links | None = None  # these, in the input's rows
+    edge_splits: np.ndarray | None = None  # uint8 [edges]: TRAIN, VAL or TEST, if the data says
+    edges_split_by_time: bool = False
+    # By split, the data's own: [pairs, 2] for all its links, or [its edges, k, 1] targets for each
+    negatives: dict[int, np.ndarray] = field(default_factory=dict)
 
     @property
     def edges(self) -> int:
@@ -81,7 +89,8 @@ class RawGraph:
 
     def with_edges(self, rows: np.ndarray | slice) -> RawGraph:
         """The graph with the edges that `rows` pick from its arrays."""
-        names = ("sources", "targets", "weights", "edge_types", "edge_features", "edge_periods")
+        names = ["sources", "targets", "weights", "edge_types", "edge_features"]
+        names += ["edge_periods", "edge_splits"]
         arrays: dict[str, Any] = {name: getattr(self, name) for name in names}
         return replace(self, **{name: a[rows] for name, a in arrays.items() if a is not None})
 

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from gnndask.graph.graph import NO_LABEL, Adjacency, Graph
+from gnndask.graph.links import Links
 from gnndask.graph.multigraph import EdgeLists, Multigraph
 from gnndask.graph.partition import Partitioning
 
@@ -90,6 +91,7 @@ class Shard:
     targets: np.ndarray | None = None
     types: np.ndarray | None = None
     feature_scales: np.ndarray | None = None  # still to be applied, so that no copy is made early
+    links: Links | None = None  # those of the whole graph
 
     @classmethod
     def cut(
@@ -112,6 +114,7 @@ class Shard:
             np.ascontiguousarray(graph.splits[start:stop][:, split]),
             _targets(graph, slice(start, stop)),
             None if graph.types is None else graph.types[start:stop],
+            links=graph.links,
         )
 
     @property
@@ -134,6 +137,7 @@ class Shard:
         """The shard as bare arrays, which Dask sends without pickling."""
         arrays = {name: getattr(self, name) for name in _NODE_ARRAYS}
         arrays |= {"first_node": [self.own_edges.start], **self.edges.to_arrays()}
+        arrays |= self.links.to_arrays() if self.links else {}
         if isinstance(self.features, csr_array):
             arrays |= {name: getattr(self.features, name) for name in _SPARSE_PARTS}
         else:
@@ -146,7 +150,8 @@ class Shard:
         if features is None:
             *parts, shape = (arrays[name] for name in _SPARSE_PARTS)
             features = csr_array(tuple(parts), tuple(shape))
-        nodes = {name: arrays[name] for name in _NODE_ARRAYS if name in arrays}
+        nodes: dict[str, Any] = {name: arrays[name] for name in _NODE_ARRAYS if name in arrays}
+        nodes["links"] = Links.from_arrays(arrays)
         edges, start = EdgeBlock.from_arrays(arrays), int(arrays["first_node"][0])
         return cls(edges.part(start, start + len(nodes["labels"])), edges, features, **nodes)
 

@@ -31,6 +31,8 @@ def resolve_labels(raw: RawGraph, optional: bool) -> tuple[Labels, np.ndarray]:
             raise
         note = f"Left out the labels, which prediction does not need. {error}"
     none = Labels(np.full(raw.nodes, NO_LABEL, np.int32), (), notes=(note,))
+    if raw.links:
+        none = replace(none, task="links", notes=())
     return none, np.full((raw.nodes, 1), NO_SPLIT, np.uint8)
 
 

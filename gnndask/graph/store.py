@@ -22,6 +22,7 @@ from gnndask.graph.fingerprint import ids_digest, named_arrays
 from gnndask.graph.graph import NO_LABEL, NO_SPLIT, SPLITS, TEST, Adjacency, Graph
 from gnndask.graph.integrity import check_samples, describe_file, verify, verify_if_in_doubt
 from gnndask.graph.kinds import TaskName
+from gnndask.graph.links import open_links
 from gnndask.graph.mapped_files import changed_in_place
 from gnndask.graph.multigraph import EdgeLists, Multigraph
 from gnndask.graph.recipe import check_feature_recipe, recipe_relations, recipe_types
@@ -33,7 +34,7 @@ from gnndask.graph.texts import Texts
 from gnndask.validation import checked, require
 
 MANIFEST = "gnndask-store.json"
-STORE_VERSIONS = (1, 2, 3)  # the second has `target_shifts`; the third a multigraph or `earlier`
+STORE_VERSIONS = (1, 2, 3)  # 2 has `target_shifts`; 3 a multigraph, `earlier` graphs or links
 LARGEST = float(np.finfo(np.float32).max)
 
 log = logging.getLogger(__name__)
@@ -79,7 +80,7 @@ def write_store(graph: Graph, path: str | Path) -> Graph:
 def _fill(folder: Path, graph: Graph) -> None:
     arrays = named_arrays(graph)
     manifest: dict[str, Any] = {
-        "version": 3 if graph.multigraph else 2 if graph.target_shifts else 1,
+        "version": 3 if graph.multigraph or graph.links else 2 if graph.target_shifts else 1,
         "nodes": graph.nodes,
         "edges": graph.edges,
         "features": int(graph.features.shape[1]),
@@ -179,8 +180,10 @@ def _open_graph(files: StoreFiles, manifest: dict[str, Any]) -> Graph:
     recipe = dict(manifest["feature_recipe"])
     check_feature_recipe(recipe)
     node_types = recipe_types(recipe)
-    require(task == "classes" or bool(class_names), "its targets have no names")
-    require(("node.targets" in names) == (task != "classes"), "its arrays do not suit its task")
+    has_targets = task not in ("classes", "links")
+    require(not has_targets or bool(class_names), "its targets have no names")
+    suits = ("node.targets" in names, "links.train" in names) == (has_targets, task == "links")
+    require(suits, "its arrays do not suit its task")
     require(("node.types" in names) == bool(node_types), "its arrays do not suit its node types")
 
     def adjacency(side: str) -> Adjacency:
@@ -213,7 +216,7 @@ def _open_graph(files: StoreFiles, manifest: dict[str, Any]) -> Graph:
     shifts = tuple(manifest.get("target_shifts", ()))
     check_target_shifts(shifts, task, len(class_names))
     targets, types, last_label = None, None, len(class_names) - 1
-    if task != "classes":
+    if has_targets:
         allowed = Values(0, 1) if task == "multi-label" else Values(-LARGEST, LARGEST)
         dtype = "f8" if shifts else "f4"
         targets = files.array("node.targets", (nodes, len(class_names)), dtype, allowed)
@@ -244,6 +247,7 @@ def _open_graph(files: StoreFiles, manifest: dict[str, Any]) -> Graph:
         types=types,
         node_types=node_types,
         multigraph=_open_multigraph(files, manifest),
+        links=open_links(files, nodes) if task == "links" else None,
     )
 
 

@@ -39,6 +39,7 @@ def summarize(graph: Graph) -> dict[str, Any]:
         "unlabelled_nodes": int(np.count_nonzero(labels == NO_LABEL)),
         "splits": [dict(zip(SPLITS, sizes.tolist(), strict=False)) for sizes in split_sizes],
         "time": _periods(graph),
+        **({"links": graph.links.counts()} if graph.links else {}),
         "fingerprint": graph.fingerprint,
         "notes": list(graph.notes),
     }

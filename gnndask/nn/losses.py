@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from gnndask.errors import InputError
-from gnndask.nn.tasks import CLASSIFICATION, REGRESSION, TASKS
+from gnndask.nn.tasks import CLASSIFICATION, LINKS, REGRESSION, TASKS
 from gnndask.options import Options, choice, flag, option
 
 
@@ -27,6 +27,8 @@ LOSSES = {
     "mse": LossFunction(REGRESSION, "", lambda _: (math.inf, 1.0)),
     # e² / 2 up to |e| = δ, and linear from there on, so that outliers pull less
     "huber": LossFunction(REGRESSION, "huber_delta", lambda delta: (delta, 0.5)),
+    # a link against its negatives; see `pair_loss` in `backends/protocol.py`
+    **dict.fromkeys(("softmax", "bpr", "bce"), LossFunction(LINKS, "", lambda _: (0.0, 0.0))),
 }
 
 
@@ -35,7 +37,7 @@ class LossOptions(Options):
     """The options that choose a loss and set it up."""
 
     loss: choice(LOSSES) | None = option(  # type: ignore[valid-type]
-        None, "Training", "By default cross-entropy, and mse for regression."
+        None, "Training", "By default cross-entropy; mse for regression, and softmax for links."
     )
     label_smoothing: float = option(
         0.0,

@@ -5,11 +5,13 @@ that rank all of a split's nodes cannot, and are given the scores of one class a
 """
 
 import math
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from gnndask.nn.tasks import CLASSIFICATION, REGRESSION, TASKS, MultiLabel
+from gnndask.nn.tasks import CLASSIFICATION, LINKS, REGRESSION, MultiLabel
 
 
 class MetricSums(NamedTuple):
@@ -36,6 +38,12 @@ class Metric:
     lower_is_better: bool = False
     always: tuple[str, ...] = ()  # the tasks for which it is reported without being asked for
     selects: bool = True  # whether it can choose the best epoch
+    top: int = 0  # the K of a metric of links; see `runtime/links/scores.py`
+
+    @property
+    def ranks_candidates(self) -> bool:
+        """Whether it needs each source's best targets, among all the candidates."""
+        return self.name.startswith(("recall@", "ndcg@"))
 
     @property
     def key(self) -> str:
@@ -82,10 +90,19 @@ def _average_precision(inside: Any, others: Any) -> float:
     return (right / (right + wrong)).mean()
 
 
-_ALL, _LABELS = tuple(TASKS), (MultiLabel.name,)
+class _Metrics(dict[str, Metric]):
+    """By name. Those with a K, such as hits@50, are made when they are asked for."""
+
+    def __missing__(self, name: str) -> Metric:
+        if not (found := re.fullmatch(r"(?:hits|recall|ndcg)@([1-9][0-9]{0,8})", name)):
+            raise KeyError(name)
+        return Metric(name, name, LINKS, top=int(found[1]))
+
+
+_ALL, _LABELS = CLASSIFICATION + REGRESSION, (MultiLabel.name,)
 _ERROR: dict[str, Any] = {"lower_is_better": True, "always": REGRESSION}
-METRICS = {
-    metric.name: metric
+METRICS = _Metrics(
+    (metric.name, metric)
     for metric in (
         Metric(
             "accuracy",
@@ -96,12 +113,23 @@ METRICS = {
         ),
         Metric("f1", "F1", CLASSIFICATION, lambda t: macro_f1(t.by_output), always=_LABELS),
         Metric("micro-f1", "micro-F1", _LABELS, _micro_f1, always=_LABELS, selects=False),
-        Metric("roc-auc", "ROC-AUC", CLASSIFICATION, of_ranking=_roc_auc),
+        Metric("roc-auc", "ROC-AUC", CLASSIFICATION + LINKS, of_ranking=_roc_auc),
         Metric("pr-auc", "PR-AUC", CLASSIFICATION, of_ranking=_average_precision),
         Metric("rmse", "RMSE", REGRESSION, _rmse, **_ERROR),
         Metric("mae", "MAE", REGRESSION, _mae, **_ERROR),
         Metric("r2", "R²", REGRESSION, _r2, always=REGRESSION, selects=False),
+        Metric("mrr", "MRR", LINKS),
         Metric("loss", "loss", _ALL, lambda t: t.loss / t.total, lower_is_better=True, always=_ALL),
     )
-}
+)
 SELECTING = [name for name, metric in METRICS.items() if metric.selects]
+WITH_K = ("hits@K", "recall@K", "ndcg@K")
+
+
+def metric_name(given: Any) -> str:
+    """The name of a metric that can choose the best epoch. Raises a ValueError for any other."""
+    name = str(given).lower()
+    with suppress(KeyError):
+        if METRICS[name].selects:
+            return name
+    raise ValueError(name)

@@ -31,6 +31,7 @@ class Network:
     """A traced model: the graph of values that ends in its logits."""
 
     logits: Value
+    decoder: tuple[Value, ...] = ()  # the parameters with which links are scored from the logits
 
     @classmethod
     def trace(
@@ -84,8 +85,12 @@ class Network:
 
     @property
     def parameters(self) -> list[ops.Parameter]:
-        found = (value.op for value in in_order([self.logits]))
+        found = (value.op for value in in_order([self.logits, *self.decoder]))
         return list(dict.fromkeys(op for op in found if isinstance(op, ops.Parameter)))
+
+    @property
+    def decoder_parameters(self) -> list[ops.Parameter]:
+        return [value.op for value in self.decoder if isinstance(value.op, ops.Parameter)]
 
     @property
     def tables(self) -> list[ops.Parameter]:
@@ -104,7 +109,7 @@ class Network:
 
     def to_data(self) -> list[dict[str, Any]]:
         """One JSON object per value, the logits last. Inputs are indices into this list."""
-        indices = {value: index for index, value in enumerate(in_order([self.logits]))}
+        indices = {value: at for at, value in enumerate(in_order([*self.decoder, self.logits]))}
         return [
             {
                 "op": value.op.saved_as,
@@ -127,7 +132,9 @@ class Network:
             }
             op = SAVED[entry["op"]](**arguments)
             values.append(op(*(values[index] for index in entry["inputs"])))
-        return cls(values[-1])
+        read = {index for entry in data for index in entry["inputs"]}
+        unread = (value for at, value in enumerate(values[:-1]) if at not in read)
+        return cls(values[-1], tuple(each for each in unread if isinstance(each.op, ops.Parameter)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickle would recurse through the values, and a deep model overflows the stack.

@@ -59,5 +59,22 @@ class Regression(Task):
         return logits
 
 
-TASKS: dict[str, Task] = {task.name: task for task in (Classes(), MultiLabel(), Regression())}
+class Links(Task):
+    """Which pairs of nodes are linked. The outputs are rows for `runtime/links/` to decode."""
+
+    name, output, title, metric_blocks, loss, metric = (
+        "links",
+        "link",
+        "Links",
+        0,
+        "softmax",
+        "roc-auc",
+    )
+
+    def outputs(self, logits: Any) -> Any:
+        return logits
+
+
+TASKS: dict[str, Task] = {each.name: each() for each in (Classes, MultiLabel, Regression, Links)}
+LINKS = (Links.name,)
 CLASSIFICATION, REGRESSION = (Classes.name, MultiLabel.name), (Regression.name,)

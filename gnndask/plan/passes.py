@@ -24,7 +24,7 @@ def with_parameters(network: Network, change: Callable[[ops.Parameter], ops.Para
         return change(value.op)() if isinstance(value.op, ops.Parameter) else None
 
     (logits,) = rewrite({Result("output"): network.logits}, rule).values()
-    return Network(logits)
+    return replace(network, logits=logits)
 
 
 def training_forward(network: Network, request: Request) -> Program:

@@ -14,7 +14,8 @@ import numpy as np
 from gnndask.graph.graph import Graph
 from gnndask.graph.kinds import MAX_CATEGORIES, BothWays, Missing, TaskName
 from gnndask.graph.recipe import Recipe
-from gnndask.options import refuse_unknown
+from gnndask.link_options import LinkSplit
+from gnndask.options import pick, refuse_unknown
 from gnndask.preparing.prepare import prepare_graph
 from gnndask.preparing.resources import Resources
 from gnndask.readers.networkx_graph import network_tables
@@ -71,6 +72,7 @@ def from_tables(
             nothing.
         label: the column to predict, or several.
         task: "classes", "multi-label" or "regression". By default the labels show it.
+            With "links", the edges are what is predicted, and some are held out.
         unlabelled: label cells that mean no label, such as ["unknown", -999].
         type_column: each node's type. A type's features are the columns that its nodes fill.
         features: by default, every other column of numbers, truth values, dates or lists.
@@ -91,7 +93,7 @@ def from_tables(
         client: a `distributed.Client` whose workers share the work. For Dask's frames, by
             default the one that they would compute on.
         resources: `memory_budget`, `scratch`, `workers`, `scheduler` and `scheduler_file`, as in
-            `gnndask prepare`.
+            `gnndask prepare`; and for links `relation`, `val_share`, `test_share`, `split_seed`.
     """
     options = TableOptions(
         id=id,
@@ -116,15 +118,15 @@ def from_tables(
         reverse_relations=reverse_relations,
         drop_unknown_edges=drop_unknown_edges,
     )
-    refuse_unknown(resources, Resources)
+    refuse_unknown(resources, Resources, LinkSplit)
     given = (each.values() if isinstance(each, Mapping) else [each] for each in (edges, nodes))
-    place, lazy = Resources(**resources), any(map(is_dask_frame, chain(*given)))
+    place, lazy = Resources.among(resources), any(map(is_dask_frame, chain(*given)))
     if lazy and client is None and not place.cluster_flags:
         from gnndask.cluster.task_pool import implicit_client
 
         client = implicit_client()
     return prepare_graph(
-        partial(read_tables, edges, nodes, options, recipe, task),
+        partial(read_tables, edges, nodes, options, recipe, task, pick(resources, LinkSplit)),
         place,
         out=out,
         client=client,

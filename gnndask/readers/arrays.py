@@ -13,6 +13,7 @@ from gnndask.graph.build import build_graph
 from gnndask.graph.graph import NO_SPLIT, SPLITS, Graph
 from gnndask.graph.kinds import BothWays, TaskName
 from gnndask.graph.limits import check_limit
+from gnndask.graph.link_splits import for_task, node_task
 from gnndask.graph.raw import Labels, RawGraph, counted
 from gnndask.graph.recipe import Recipe
 from gnndask.graph.rows import row_blocks
@@ -50,6 +51,7 @@ def from_arrays(
     undirected_weights: BothWays = "max",
     recipe: Recipe | None = None,
     reorder: bool = True,
+    **links: Any,
 ) -> Graph:
     """A graph from NumPy arrays, lists or tensors of any real dtype.
 
@@ -60,6 +62,7 @@ def from_arrays(
         y: for each node, a class (a number, text or a one-hot row), a row of 0s and 1s, or
             numbers. NaN or None is no label, and so is -1 except in regression.
         task: "classes", "multi-label" or "regression". By default `y` shows it; see `graph.notes`.
+            With "links", the edges are what is predicted, and some are held out.
         node_type: [nodes], names or integers. Each type gets input weights of its own.
         train_mask, val_mask, test_mask: [nodes], or [nodes, splits]. Without any, one is drawn.
         edge_weight: [edges], not negative. The weights of repeated edges add up.
@@ -77,6 +80,7 @@ def from_arrays(
         undirected_weights: whether an edge then weighs the "max" or "sum" of its directions.
         recipe: a trained model's `feature_recipe`, to make the features as they were for it.
         reorder: False keeps the input order, which is slower to train on.
+        links: `relation`, `val_share`, `test_share` and `split_seed`, as in `gnndask prepare`.
     """
     check_task(task)
     if class_names is not None and target_names is not None:
@@ -86,7 +90,7 @@ def from_arrays(
         edge_index,
         x,
         y,
-        task=task,
+        task=node_task(task),
         node_type=node_type,
         masks=(train_mask, val_mask, test_mask),
         edge_weight=edge_weight,
@@ -98,7 +102,7 @@ def from_arrays(
     raw = with_edge_type(raw, edge_type, relation_names)
     raw = with_edge_attr(raw, edge_attr, edge_feature_names)
     return build_graph(
-        replace(raw, reverse_relations=reverse_relations),
+        for_task(replace(raw, reverse_relations=reverse_relations), task, links),
         undirected=undirected,
         undirected_weights=undirected_weights,
         recipe=recipe,

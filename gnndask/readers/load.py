@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import logging
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from gnndask.errors import InputError
 from gnndask.graph.build import build_graph, check_both_ways, unbuild_graph, without_multigraph
 from gnndask.graph.graph import Graph
 from gnndask.graph.kinds import BothWays, TaskName
+from gnndask.graph.link_splits import for_task, node_task
 from gnndask.graph.node_types import given_types
 from gnndask.graph.raw import Labels, RawGraph
 from gnndask.graph.recipe import (
@@ -39,15 +42,18 @@ def load(
     undirected: bool = False,
     undirected_weights: BothWays = "max",
     recipe: Recipe | None = None,
+    **links: Any,
 ) -> Graph:
     """A graph from `demo`, a public data set's name, a store's path or URL, or a file or folder.
 
     Args:
         task: "classes", "multi-label" or "regression". By default the labels show it.
+            With "links", the edges are what is predicted, and some are held out.
         undirected: add the reverse of every edge. A directed store is then rebuilt in memory.
         undirected_weights: whether an edge then weighs the "max" or "sum" of its directions.
         recipe: a trained model's `feature_recipe`, to make the features as they were for it.
             A store is used as it is, and refused if its features were made in another way.
+        links: `relation`, `val_share`, `test_share` and `split_seed`, as in `gnndask prepare`.
     """
     if not isinstance(data, str | os.PathLike):
         raise InputError(
@@ -55,8 +61,8 @@ def load(
             "memory, use gd.from_arrays, gd.from_networkx, gd.from_pyg, gd.from_scipy or "
             "gd.from_tables."
         )
-    if not is_store(data):
-        raw = read_raw(data, recipe=recipe, task=task)
+    if not is_store(data) or links or (task == "links" and not open_store(data).links):
+        raw = read_raw(data, recipe=recipe, task=task, links=links)
         return build_graph(
             raw, undirected=undirected, undirected_weights=undirected_weights, recipe=recipe
         )
@@ -105,11 +111,13 @@ def read_raw(
     options: TableOptions | None = None,
     recipe: Recipe | None = None,
     task: TaskName | None = None,
+    links: Mapping[str, Any] | None = None,
 ) -> RawGraph:
     check_task(task)
-    raw = _read_named(data, options or TableOptions(), recipe, task)
-    if isinstance(raw.labels, Labels):
+    raw = _read_named(data, options or TableOptions(), recipe, node_task(task))
+    if isinstance(raw.labels, Labels) and task != "links":
         _check_same_task(raw.labels.task, task, data)
+    raw = for_task(raw, task, links or {})
     return _to_reverse(raw) if options and options.reverse_relations else raw
 
 

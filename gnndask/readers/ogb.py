@@ -1,4 +1,4 @@
-"""A node data set of the Open Graph Benchmark, as its zip file unpacks."""
+"""A node or link data set of the Open Graph Benchmark, as its zip file unpacks."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from gnndask.readers.array_files import ArrayFiles
 from gnndask.readers.arrays import read_arrays, splits_from_masks
 from gnndask.readers.coercion import as_array
 from gnndask.readers.number_files import read_numbers
+from gnndask.readers.ogb_links import with_link_split
 
 # The `ogb` package adds the reverse edges of ogbn-products and ogbn-proteins by their names,
 # which the files do not hold. Their splits' names tell them apart whatever the folder is called.
@@ -52,6 +53,8 @@ def read_ogb(folder: Path, task: TaskName | None) -> RawGraph:
 
     schemes = sorted(path for path in folder.glob("split/*") if path.is_dir())
     graph = read_arrays(str(folder), edge_index, features, labels, task=task, num_nodes=nodes)
+    if schemes and (schemes[0] / "test.pt").exists():
+        return with_link_split(graph, schemes[0])
     if schemes:
         check_memory(8 * nodes * len(schemes), f"Holding the splits of {folder}")
         masks = [

@@ -21,7 +21,9 @@ _ALL_OR_NONE = "A node has all of its targets or none."
 
 def check_task(task: TaskName | None) -> None:
     if task is not None and task not in get_args(TaskName):
-        raise InputError(f"The task is {task!r}; it should be classes, multi-label or regression.")
+        raise InputError(
+            f"The task is {task!r}; it should be classes, multi-label, regression or links."
+        )
 
 
 def has_fractions(values: np.ndarray) -> bool:

@@ -6,7 +6,7 @@ raises a ValueError that says what is wrong.
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from gnndask.graph.limits import LIMITS
 from gnndask.graph.node_ids import NodeIds
 from gnndask.graph.texts import Texts
 from gnndask.nn import ops
+from gnndask.nn.links import decoder_parameters
 from gnndask.nn.network import Network
 from gnndask.nn.value import ALL_NODES, Nodes, Value, in_order
 from gnndask.validation import checked, require
@@ -37,6 +38,18 @@ def check_network(network: Network, features: int, types: int, classes: int) -> 
     require(owned, "a parameter belongs to none of its members")
     shapes = {(logits.rows, logits.width) for logits in network.members}
     require(shapes == {(ALL_NODES, classes)}, "its last layer does not give its classes")
+
+
+def check_decoder(network: Network, task: str) -> None:
+    """A decoder is an MLP from the model's rows to one score, whose last bias may be missing."""
+    found = network.decoder_parameters
+    if task == "links":
+        require(len(network.members) == 1, "it is an ensemble for links")
+    if found:
+        widths = [op.width for op in found[:-1:2]][: (len(found) - 1) // 2]
+        wanted = decoder_parameters((network.classes, *widths, 1))[: len(found)]
+        same = [replace(op, trained=True) for op in found] == wanted
+        require(task == "links" and same and min(widths, default=1) > 0, "its decoder is no MLP")
 
 
 def check_weights(network: Network, weights: Mapping[str, np.ndarray]) -> None:

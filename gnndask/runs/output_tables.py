@@ -47,7 +47,7 @@ class OutputTable:
     header: str  # a pattern for the names joined by commas, with each of `prefixes` for its kind
     prefixes: tuple[str, ...]
 
-    def check(self, path: Path) -> Path:
+    def check(self, path: Path, inputs: Iterable[str] = ()) -> Path:
         """Refuse a path that cannot or must not be written. Gives the file that it stands for."""
         if path.suffix.lower() not in SUFFIXES:
             raise InputError(f"Cannot write {self.holds} to {path}: name a .csv or .parquet file.")
@@ -63,6 +63,11 @@ class OutputTable:
             raise InputError(f"Cannot write {path}: {getattr(error, 'strerror', error)}.") from None
         if not (folder.is_dir() and os.access(folder, os.W_OK)):
             raise InputError(f"Cannot write {path}: {folder} is not a folder you may write to.")
+        for table in inputs:  # an earlier output may be an input now
+            if Path(os.path.realpath(table)) == target:
+                raise InputError(
+                    f"{table} is an input, and is never overwritten. Choose another name."
+                )
         return target
 
     def write(self, path: Path, columns: Mapping[str, np.ndarray]) -> None:

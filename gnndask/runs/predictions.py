@@ -18,7 +18,7 @@ _PREFIXES = ("p_", "prediction_", "std_")
 PREDICTIONS = OutputTable("predictions", _HEADER.format("*"), _PREFIXES)
 # Many a tool writes just `id,prediction`, so only a model whose own output that is replaces it.
 PROBABILITIES = OutputTable("predictions", _HEADER.format("+"), _PREFIXES)
-EMBEDDINGS = OutputTable("embeddings", r"id(,embedding_)+", ("embedding_",))
+EMBEDDINGS = OutputTable("embeddings", r"id(,type)?(,embedding_)+", ("embedding_",))
 
 
 class Predictions(dict[str, np.ndarray]):

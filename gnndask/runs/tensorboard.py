@@ -12,7 +12,7 @@ from typing import Any
 from gnndask.errors import InputError
 from gnndask.graph.graph import SPLITS
 from gnndask.runs.files import Guard, unguarded
-from gnndask.runs.report.scores import SCORES
+from gnndask.runs.report.scores import score_keys
 from gnndask.runtime.records import Record
 
 TENSORBOARD = "tensorboard"
@@ -74,7 +74,7 @@ def _scalars(record: Record) -> dict[str, float]:
     }
     for split in SPLITS:
         scores = record.get(split, {})
-        scalars |= {f"{key}/{split}": scores[key] for key in SCORES if key in scores}
+        scalars |= {f"{key}/{split}": scores[key] for key in score_keys(scores)}
     for key in ("compute_seconds", "wait_seconds", "halo_bytes", "memory_bytes"):
         if values := [each[key] for each in record["partitions"] if key in each]:
             scalars[f"partitions/most_{key}"] = max(values)

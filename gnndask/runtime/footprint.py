@@ -14,6 +14,7 @@ from gnndask.plan.kernel_ops import NeighbourReduce
 from gnndask.plan.memory import Extent, bytes_of, map_memory, relation_scratch_shapes
 from gnndask.plan.plan import Phase, Plan
 from gnndask.runtime.job import Job
+from gnndask.runtime.links.memory import link_bytes
 from gnndask.runtime.local_graph import LocalGraph
 
 if TYPE_CHECKING:
@@ -48,6 +49,8 @@ def footprint(job: Job, plan: Plan, local_graph: LocalGraph, backend: Backend) -
     memory = map_memory(plan, extent)
     other = state_bytes(job, plan, extent) + memory.batch_bytes * backend.threads
     other += NODE_BYTES * len(shard.labels)
+    if job.links and shard.links:
+        other += link_bytes(job, shard, plan.request.graph.nodes, plan.request.workers, backend)
     if shard.targets is not None:
         other += 2 * shard.targets.nbytes  # all, and the training nodes'
     for result, buffer in plan.results.items():

@@ -13,6 +13,7 @@ from gnndask.graph.cut_sizes import sample_cut_sizes
 from gnndask.graph.graph import Graph
 from gnndask.graph.kinds import TaskName
 from gnndask.graph.limits import check_memory
+from gnndask.nn.links import LinkObjective
 from gnndask.nn.metrics import METRICS
 from gnndask.nn.network import Network
 from gnndask.nn.optimizers import SGD, Optimizer
@@ -35,7 +36,8 @@ class Schedule:
     patience: int | None = None
     metric: str = "accuracy"
     positive: int = 1  # of two exclusive classes, the one that a ranking is for
-    passes: int = 1  # whose gradients are averaged in each epoch
+    passes: int = 1  # whose gradients are averaged in each step
+    steps_per_epoch: int = 1  # more only for links
     lr_schedule: Literal["constant", "step", "linear", "cosine"] = "constant"
     warmup: int = 0
     lr_decay: float = 1.0  # of "step", after every `lr_decay_every` epochs
@@ -78,6 +80,7 @@ class Job:
     dtype: type = np.float32  # float64 is for checking gradients on a CPU
     start: Mapping[str, np.ndarray] = field(default_factory=dict)  # in place of random weights
     validation: GraphFacts | None = None  # of another graph, on which the evaluations run
+    links: LinkObjective | None = None  # of a run on links, which hands the plan its gradient
 
     def plan(self, workers: int) -> Plan:
         request = self.sharing_edges_within(self.memory_budget).request
@@ -121,7 +124,7 @@ class Job:
     @property
     def ranked_classes(self) -> Sequence[int]:
         """The outputs that the metric ranks nodes by, if it does."""
-        if not METRICS[self.schedule.metric].of_ranking:
+        if self.links or not METRICS[self.schedule.metric].of_ranking:
             return ()
         two = self.network.classes == 2 and TASKS[self.request.graph.task].exclusive
         return (self.schedule.positive,) if two else range(self.network.classes)

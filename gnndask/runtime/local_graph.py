@@ -36,7 +36,7 @@ class LocalGraph:
     ) -> None:
         self.shard, self.worker, self.bounds = shard, worker, partitioning.bounds
         self.partitions = partitioning.partitions_of(worker)
-        self._hops, self._partitioning = hops, partitioning
+        self._hops, self.partitioning = hops, partitioning
         self._edge_sets, self._routes = plan.edge_sets, plan.routes
         self.members: dict[Nodes, np.ndarray] = {}  # counted from the worker's or its group's first
         self.cuts: dict[Nodes, tuple[int, ...]] = {}
@@ -60,7 +60,7 @@ class LocalGraph:
 
         Not in `__init__`, so that a budget can refuse first.
         """
-        hops, bounds = self._hops, self._partitioning.bounds
+        hops, bounds = self._hops, self.partitioning.bounds
         edge_sets = [each for each in self._edge_sets if groups is None or each.group in groups]
         for group in {edge_set.group for edge_set in edge_sets}:
             for side in self._block(group).sides.values():
@@ -117,7 +117,7 @@ class LocalGraph:
     def group_counts(self, hops: int | None, group: int) -> list[int]:
         """For each worker of this one's group, its nodes within so many hops."""
         first = self.worker - self.worker % group
-        spans = pairwise(self._partitioning.bounds[first : first + group + 1])
+        spans = pairwise(self.partitioning.bounds[first : first + group + 1])
         return [int(np.count_nonzero(within(self._hops[a:b], hops))) for a, b in spans]
 
     def readers(self, step: Step) -> np.ndarray:
@@ -179,7 +179,7 @@ class LocalGraph:
         return scale[:, None]
 
     def _block(self, group: int) -> EdgeBlock:
-        return self.shard.edges.part(*self._partitioning.nodes_of(self.worker, group))
+        return self.shard.edges.part(*self.partitioning.nodes_of(self.worker, group))
 
 
 def _members(rows: Nodes, hops: np.ndarray, types: np.ndarray | None) -> np.ndarray:

@@ -48,9 +48,10 @@ def combine(reports: Sequence[Report], workers: Sequence[str], metric: str) -> R
         for entry, total, areas in zip(scored, totals, ranked, strict=True):
             entry |= split_scores(total, areas, first.task, metric)
         by_partition = np.concatenate([each.by_partition[:, -1] for each in evaluations])
+        added = metric if first.task == "links" else "loss"
         for entry, sums in zip(partitions, by_partition, strict=True):
             own = zip(SPLITS, sums, strict=True)
-            entry |= {name: scores(row, first.task) for name, row in own if name in record}
+            entry |= {name: scores(row, first.task, added) for name, row in own if name in record}
         if missed is not None:
             shares = (evaluation.missed_probability or 0 for evaluation in evaluations)
             record["train"]["missed_probability"] = sum(shares)

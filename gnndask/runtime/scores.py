@@ -7,6 +7,7 @@ import numpy as np
 from gnndask.backends.protocol import METRIC_HEAD
 from gnndask.nn.metrics import METRICS, MetricSums
 from gnndask.nn.tasks import TASKS
+from gnndask.runtime.links.scores import link_scores
 
 LOSS, CORRECT, TOTAL = range(METRIC_HEAD)
 Scores = dict[str, float]
@@ -21,6 +22,8 @@ def scores(row: np.ndarray, task: str, chosen: str = "loss", ranked: float = mat
 
     `ranked` is the chosen one's value if it ranks the nodes. With no nodes there are only counts.
     """
+    if task == "links":
+        return link_scores(row, chosen)
     sums = _unpack(row, task)
     found = _usual(sums, task, chosen, ranked) if sums.total else {}
     if not TASKS[task].continuous:

@@ -13,6 +13,8 @@ from gnndask.runtime.evaluator import Evaluator
 from gnndask.runtime.exchange import Exchange, all_reduce
 from gnndask.runtime.executor import Executor
 from gnndask.runtime.job import WEIGHT_FIELDS, Job, Report, State
+from gnndask.runtime.links.evaluator import LinkEvaluator
+from gnndask.runtime.links.loss import LinkLoss
 from gnndask.runtime.readings import EpochSums
 from gnndask.runtime.relay import Relay
 from gnndask.runtime.scores import LOSS
@@ -38,7 +40,12 @@ class Trainer:
         self._held_bytes = held_bytes
         self.job, self.executor, self.backend = job, executor, executor.backend
         self.updater = Updater(job.optimizer, executor, job.schedule.passes)
-        self.evaluator = Evaluator(job, validation or executor, relay)
+        self._link_loss = LinkLoss(job, executor) if job.links else None
+        self.evaluator = (
+            LinkEvaluator(job, executor, self._link_loss)
+            if self._link_loss
+            else Evaluator(job, validation or executor, relay)
+        )
         self._all_members = np.ones(len(job.network.members), bool)
         self._shared_is_fresh = False  # whether evaluation has left what training shares with it
         arrays = self.updater.weights, self.updater.moments, self.evaluator.best_weights
@@ -92,26 +99,29 @@ class Trainer:
         held = self._held_bytes()
         return state._replace(**arrays), [r._replace(memory_bytes=held) for r in reports]
 
-    def compute_gradient(self, epochs_done: int, exchange: Exchange) -> tuple[np.ndarray, float]:
+    def compute_gradient(self, steps_done: int, exchange: Exchange) -> tuple[np.ndarray, float]:
         """Compute the whole graph's gradient, summed over the passes, into `updater.gradient`.
 
         Gives the summed loss, as a mean over passes: by own partition and member, and in all.
         """
-        self._run_passes(epochs_done, exchange)
+        self._run_passes(steps_done, exchange)
         losses = self._losses(self._read())
         (total,) = self.updater.sum_over_workers(exchange, losses.sum(keepdims=True))
         return losses, total.item()
 
-    def _run_passes(self, epochs_done: int, exchange: Exchange) -> None:
+    def _run_passes(self, steps_done: int, exchange: Exchange) -> None:
         executor, passes = self.executor, self.job.schedule.passes
         executor.readings.clear()
         for number in range(passes):
             if number:
                 self.updater.move_running_statistics()
-            self.backend.begin_pass(pass_salt(self.job.seed, epochs_done * passes + number))
+            self.backend.begin_pass(pass_salt(self.job.seed, steps_done * passes + number))
             if not self._shared_is_fresh:
                 executor.run(Phase.SHARED, exchange)
             self._shared_is_fresh = False
+            if self._link_loss:
+                executor.run(Phase.FORWARD, exchange)
+                self._link_loss.run(steps_done, steps_done * passes + number, exchange)
             executor.run(Phase.TRAIN, exchange)
             executor.meter.start()
             self.updater.collect(number)
@@ -130,24 +140,34 @@ class Trainer:
             return False
         if self.job.schedule.evaluates(state.epoch):
             return True
-        _, loss = self.compute_gradient(state.epoch, exchange)
+        _, loss = self.compute_gradient(state.epoch * self.job.schedule.steps_per_epoch, exchange)
         self.backend.write(self.updater.weights, weights)  # the running statistics
         return bool(np.isfinite(loss))
+
+    def _step(self, number: int, epoch: int, exchange: Exchange) -> None:
+        self.updater.move_running_statistics()
+        self.updater.step(number, self.job.schedule.lr_factor(epoch), exchange)
 
     def _epoch(self, before: State, exchange: Exchange) -> tuple[State, Report | None]:
         job, schedule, epoch = self.job, self.job.schedule, before.epoch + 1
         started, evaluates = time.perf_counter(), schedule.evaluates(epoch)
         unchosen, losses = np.isnan(before.best_scores).all(), None
-        if evaluates and exchange.workers == 1 and not unchosen:
-            self._run_passes(before.epoch, exchange)  # its loss is read with the evaluation's sums
+        first, *later = range(before.epoch * (steps := schedule.steps_per_epoch), epoch * steps)
+        if evaluates and exchange.workers == 1 and not (unchosen or later):
+            self._run_passes(first, exchange)  # its loss is read with the evaluation's sums
         else:
-            losses, loss = self.compute_gradient(before.epoch, exchange)
+            losses, loss = self.compute_gradient(first, exchange)
             if not np.isfinite(loss):
                 return before._replace(ending="diverged"), None
         if unchosen:  # no validation score yet, so the last finite weights are the best
             before = self.evaluator.save_best(before, self._all_members)._replace(**UNSCORED)
-        self.updater.move_running_statistics()
-        self.updater.step(epoch, schedule.lr_factor(epoch), exchange)
+        self._step(first + 1, epoch, exchange)
+        for done in later:
+            more, loss = self.compute_gradient(done, exchange)
+            if not np.isfinite(loss):
+                return before._replace(ending="diverged"), None
+            losses = more + losses
+            self._step(done + 1, epoch, exchange)
         state = before._replace(epoch=epoch, ending="epochs" if epoch >= schedule.epochs else None)
 
         evaluation, eval_seconds = None, 0.0

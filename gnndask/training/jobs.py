@@ -12,10 +12,11 @@ from gnndask.errors import InputError
 from gnndask.graph.graph import TRAIN, VAL, Graph
 from gnndask.graph.reach import hops_to_training
 from gnndask.graph.store import check_unchanged
+from gnndask.nn.links import LinkOptions
 from gnndask.nn.models import GAT
 from gnndask.nn.network import Model, Network
-from gnndask.nn.tasks import TASKS
-from gnndask.options import no_such
+from gnndask.nn.tasks import TASKS, Links
+from gnndask.options import flag, no_such
 from gnndask.plan.request import GraphFacts, Request
 from gnndask.readers.load import fit_to_recipe, load
 from gnndask.runtime.job import Job, Schedule
@@ -41,10 +42,12 @@ def open_graph(graph: Graph | str | Path, undirected: bool) -> Graph:
 
 def make_job(model: Model, graph: Graph, settings: Settings) -> tuple[Job, np.ndarray]:
     """The job, and the hops to a training node of each node of `graph.for_training`."""
-    if isinstance(model, type) and issubclass(model, Model):
-        raise InputError(f"Expected a model, not its class. Write {model.__name__}().")
-    if not isinstance(model, Model):
-        raise InputError(f"Expected a model such as gd.GCN(), not {model!r}.")
+    check_model(model)
+    if graph.links:
+        raise InputError("This graph's task is links, and this works only with labels on nodes.")
+    for name, value in settings.fields_of(LinkOptions).items():
+        if value != getattr(LinkOptions, name):
+            raise InputError(f"{flag(name)} is for a graph that was prepared with --task links.")
     seen, graph = graph.for_training, graph.for_validation
     _check_split(graph, settings)
     objective.warn_of_rounded_targets(graph, settings)
@@ -59,7 +62,7 @@ def make_job(model: Model, graph: Graph, settings: Settings) -> tuple[Job, np.nd
         alternate=settings.eval_every == 1,
         loss_form=settings.loss_form(graph.task),
         loss_weights=objective.loss_weights(seen, settings),
-        type_batches=_type_batches(graph, settings),
+        type_batches=type_row_batches(graph, settings),
     )
     schedule = replace(
         Schedule(**settings.fields_of(Schedule)),
@@ -86,6 +89,13 @@ def make_job(model: Model, graph: Graph, settings: Settings) -> tuple[Job, np.nd
     return job, hops
 
 
+def check_model(model: Model) -> None:
+    if isinstance(model, type) and issubclass(model, Model):
+        raise InputError(f"Expected a model, not its class. Write {model.__name__}().")
+    if not isinstance(model, Model):
+        raise InputError(f"Expected a model such as gd.GCN(), not {model!r}.")
+
+
 def make_network(model: Model, graph: Graph, settings: Settings) -> Network:
     counts = [graph.nodes]
     if graph.types is not None:
@@ -96,7 +106,7 @@ def make_network(model: Model, graph: Graph, settings: Settings) -> Network:
     network = Network.trace(
         model,
         graph.features.shape[1],
-        len(graph.class_names),
+        settings.dimensions if graph.links else len(graph.class_names),
         node_types=graph.node_types,
         node_counts=counts,
         relations=graph.relations,
@@ -105,6 +115,8 @@ def make_network(model: Model, graph: Graph, settings: Settings) -> Network:
         frozen=settings.freeze,
         rescaled=TASKS[graph.task].continuous,
     )
+    if graph.links:
+        network = settings.with_decoder(network, settings.loss or Links.loss, settings.freeze)
     for pattern in settings.freeze:
         parameters.named_by(network, pattern, "--freeze")
     if graph.weighted and not network.uses_edge_weights:
@@ -148,7 +160,7 @@ def _member_columns(graph: Graph, settings: Settings) -> list[tuple[int, ...] | 
     return columns
 
 
-def _type_batches(graph: Graph, settings: Settings) -> tuple[tuple[int, int], ...]:
+def type_row_batches(graph: Graph, settings: Settings) -> tuple[tuple[int, int], ...]:
     names, given = [kind.name for kind in graph.node_types], settings.batch_rows or {}
     for name in given.keys() - names:
         raise InputError(no_such("--batch-rows", "node type", name, names))

@@ -7,7 +7,7 @@ import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import TRAIN, VAL, Graph
-from gnndask.nn.metrics import METRICS, SELECTING, Metric
+from gnndask.nn.metrics import METRICS, SELECTING, WITH_K, Metric
 from gnndask.nn.network import TARGET_MEAN, TARGET_SCALE
 from gnndask.nn.tasks import TASKS
 from gnndask.options import no_such
@@ -28,7 +28,8 @@ def check_split_exists(graph: Graph, split: int) -> None:
 def named_metric(graph: Graph, settings: Settings) -> Metric:
     chosen = METRICS[settings.metric or TASKS[graph.task].metric]
     if graph.task not in chosen.tasks:
-        fitting = ", ".join(name for name in SELECTING if graph.task in METRICS[name].tasks)
+        names = [name for name in SELECTING if graph.task in METRICS[name].tasks]
+        fitting = ", ".join([*names, *WITH_K * bool(graph.links)])
         raise InputError(
             f"This graph's task is {graph.task}, so --metric is one of {fitting}, "
             f"not {chosen.name}."

@@ -13,15 +13,18 @@ import numpy as np
 from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
 from gnndask.graph.store import check_unchanged
+from gnndask.link_options import Recommending
 from gnndask.nn.tasks import TASKS
-from gnndask.options import refuse_unknown
+from gnndask.options import pick, refuse_unknown
 from gnndask.runs.folder import RunFolder
+from gnndask.runs.link_tables import PairScores, Recommendations
 from gnndask.runs.model_file import TrainedModel
 from gnndask.runs.predictions import Predictions
 from gnndask.runs.pyg import write_pyg
 from gnndask.runtime.records import Record
 from gnndask.training.gradients.explain import explain
 from gnndask.training.graphs_to_predict import TrainingInfo, new_graph, training_graph
+from gnndask.training.links.answers import LinkPredictor
 from gnndask.training.predict import PredictionParts, Predictor
 from gnndask.training.scoring.evaluate import choose_thresholds, evaluate, fixed_thresholds
 from gnndask.training.scoring.threshold_rule import ThresholdRule
@@ -60,23 +63,30 @@ class Run:
         self,
         graph: Graph | str | Path | None = None,
         *,
+        pairs: Any = None,
         embeddings: bool = False,
         ids: Iterable[Any] | None = None,
         threshold: str | float | None = None,
         client: object | None = None,
         **options: Any,
-    ) -> Predictions:
-        """Each node's class and probabilities, by the best weights.
+    ) -> Predictions | PairScores:
+        """Each node's class and probabilities, or the scores of pairs, by the best weights.
 
         Args:
             graph: a graph, or anything that `gd.load` takes; by default, the one trained on.
-            embeddings: keep the last hidden layer too.
+            pairs: for links, a table of sources and targets, or a list of such pairs of ids.
+            embeddings: keep the last hidden layer too; for links, the rows that are scored.
             ids: only these nodes, in this order. Only their neighbourhood is computed.
             threshold: in place of the model's own, and as in `gd.train`.
             client: a `distributed.Client` to predict on. By default, this process does it.
             options: those of `gnndask train` in its Place group. `precision` is the run's own
                 by default.
         """
+        if pairs is not None or self._model.task == "links":
+            predictor = self._link_predictor("--pairs", graph, None, client, options)
+            if ids is not None or threshold is not None:
+                self._refuse_links("--threshold" if ids is None else "--ids")
+            return predictor.score(pairs, embeddings)
         if isinstance(ids, str | bytes | Mapping) or not isinstance(ids, Iterable | None):
             raise InputError(f"ids is a list of ids, not {ids!r:.60}.")
         if (chosen := None if ids is None else list(ids)) == []:
@@ -100,8 +110,28 @@ class Run:
             metric: a score to give in place of the run's `metric`.
             graph, threshold, client, options: as for `predict`.
         """
+        self._refuse_links("evaluate")
         predictor = self._predictor(graph, threshold, client, options, labelled=True)
         return evaluate(predictor, self.summary, split, metric)
+
+    def recommend(
+        self,
+        graph: Graph | str | Path | None = None,
+        *,
+        sources: Any = None,
+        client: object | None = None,
+        **options: Any,
+    ) -> Recommendations:
+        """Each source's best targets, apart from itself and those that it is linked to.
+
+        Args:
+            sources: a table or a list of their ids; by default, all.
+            options: `top` and `known`, as in `gnndask recommend`, and those of `predict`.
+            graph, client: as for `predict`.
+        """
+        refuse_unknown(options, Recommending, Placement)
+        how, place = Recommending.among(options), pick(options, Placement)
+        return self._link_predictor("recommend", graph, None, client, place).recommend(sources, how)
 
     def predict_parts(
         self,
@@ -120,6 +150,7 @@ class Run:
             embeddings: another such folder, for the last hidden layer.
             graph, threshold, client, options: as for `predict`.
         """
+        self._refuse_links("--parts")
         hidden = None if embeddings is None else Path(os.path.expanduser(embeddings))  # noqa: PTH111
         predictor = self._predictor(graph, threshold, client, options)
         return predictor.write_parts(Path(os.path.expanduser(out)), hidden)  # noqa: PTH111
@@ -143,6 +174,7 @@ class Run:
             top: how many neighbours, and how many features.
             graph, client, options: as for `predict`.
         """
+        self._refuse_links("explain")
         refuse_unknown(options, Placement)
         placement = Placement(**options)
         return explain(self._model, self._graph_for(graph), node, output, top, placement, client)
@@ -160,6 +192,7 @@ class Run:
 
     def export_pyg(self, path: str | Path) -> None:
         """Write the best weights as safetensors, named for PyG's model of the same name."""
+        self._refuse_links("export")
         write_pyg(self._model, Path(path))
 
     def _predictor(
@@ -185,6 +218,16 @@ class Run:
         chosen = fixed_thresholds(model, self.summary, rule)
         chosen = chosen or choose_thresholds(self._as_trained(predictor, rule), self.summary, rule)
         return replace(predictor, model=replace(model, thresholds=chosen))
+
+    def _link_predictor(self, what: str, *given: Any) -> LinkPredictor:
+        if (task := self._model.task) != "links":
+            raise InputError(f"{what} is for the task links, and this run's task is {task}.")
+        same = self._predictor(*given)
+        return LinkPredictor(same.model, same.graph, None, same.placement, same.client)
+
+    def _refuse_links(self, what: str) -> None:
+        if self._model.task == "links":
+            raise InputError(f"{what} is for predictions on nodes, and this run's task is links.")
 
     def _as_trained(self, predictor: Predictor, rule: ThresholdRule) -> Predictor:
         """The predictor on the training graph, whose validation nodes choose a threshold."""

@@ -19,6 +19,7 @@ from gnndask.runs import tensorboard
 from gnndask.runs.folder import RunFolder
 from gnndask.runtime.job import Job
 from gnndask.training.jobs import make_job, open_graph
+from gnndask.training.links.job import make_link_job
 from gnndask.training.recording.outcome import origin
 from gnndask.training.recording.resuming import as_first_trained
 from gnndask.training.settings import Placement, Settings
@@ -56,7 +57,7 @@ def set_up(model: Model, data: Graph | str | Path, options: Mapping[str, Any]) -
         log.info("%s", note)
     if (budget := placement.budget_bytes) is not None:
         log.info("The memory budget is %s bytes for each worker.", f"{budget:,}")
-    job, hops = make_job(model, graph, start)
+    job, hops = (make_link_job if graph.links else make_job)(model, graph, start)
     return Setup(job, graph, hops, placement, describe_run(model, data, settings, placement))
 
 

@@ -6,15 +6,18 @@ from pathlib import Path
 from typing import Literal
 
 from gnndask.errors import InputError
+from gnndask.nn.links import LinkOptions
 from gnndask.nn.losses import LossOptions
-from gnndask.nn.metrics import SELECTING
+from gnndask.nn.metrics import SELECTING, WITH_K, metric_name
 from gnndask.nn.optimizers import OPTIMIZERS
 from gnndask.options import choice, option
 from gnndask.place_options import PlaceOptions
 from gnndask.training.scoring import threshold_rule
+from gnndask.validation import Rule
 
 MAX_PARTITIONS = 4096
 MAX_MEMBERS = 64
+_METRICS = ", ".join([*SELECTING, *WITH_K])
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,7 @@ class Placement(PlaceOptions):
 
 
 @dataclass(frozen=True)
-class Settings(LossOptions):
+class Settings(LinkOptions, LossOptions):
     """What a run computes and saves, apart from the model's own options."""
 
     members: int = option(
@@ -123,11 +126,12 @@ class Settings(LossOptions):
     patience: int | None = option(
         None, "Training", "Stop this many epochs after the best validation score.", least=1
     )
-    metric: choice(SELECTING) | None = option(  # type: ignore[valid-type]
+    metric: str | None = option(
         None,
         "Training",
         "The validation score that chooses the best epoch; by default accuracy, "
-        "f1 for multi-label targets, and rmse for regression.",
+        "f1 for multi-label targets, rmse for regression and roc-auc for links. "
+        f"One of {_METRICS}.",
     )
     threshold: str | float | None = option(None, "Training", threshold_rule.HELP)
     undirected: bool = option(False, "Data", "Add the reverse of every edge.")
@@ -149,6 +153,9 @@ class Settings(LossOptions):
         super().__post_init__()
         if rule and rule.kind != "fixed" and not self.eval_every:
             raise InputError(f"--threshold {rule} needs evaluation, and --eval-every 0 has none.")
+        if self.metric is not None:
+            metric = Rule(f"one of {_METRICS}", str, metric_name).read(self.metric, "--metric")
+            object.__setattr__(self, "metric", metric)
         if self.patience and not self.eval_every:
             raise InputError("--patience needs validation scores, and --eval-every 0 gives none.")
         if self.momentum and self.optimizer != "sgd":

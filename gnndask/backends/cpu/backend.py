@@ -35,6 +35,7 @@ from gnndask.backends.cpu import (
 from gnndask.backends.cpu.aggregate import CpuEdges
 from gnndask.backends.cpu.compressed import CpuCompressor
 from gnndask.backends.cpu.jit import address, aligned_bytes, enqueue, matrix
+from gnndask.backends.cpu.pairs import PairKernels
 from gnndask.backends.cpu.pointwise import CpuEpilogue
 from gnndask.backends.cpu.sparse_features import CpuSparse
 from gnndask.backends.cpu.threads import ThreadPool
@@ -54,7 +55,7 @@ CACHED_ROWS = 256  # the most in a batch that is replayed natively
 FLAT_PIECE = 1 << 15  # elements of a flat array that are worth handing to a thread
 
 
-class CpuBackend(CpuCompressor, RelationalKernels):
+class CpuBackend(CpuCompressor, PairKernels, RelationalKernels):
     """The `Backend` on the host's cores, whose arrays are NumPy's."""
 
     name = "cpu"

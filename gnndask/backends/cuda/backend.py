@@ -15,6 +15,7 @@ from gnndask.backends.cuda.losses import LossKernels
 from gnndask.backends.cuda.maps import only_slab
 from gnndask.backends.cuda.neighbourhoods import NeighbourhoodKernels
 from gnndask.backends.cuda.offload_space import open_offload
+from gnndask.backends.cuda.pairs import PairKernels
 from gnndask.backends.cuda.relation_rows import RelationRowKernels
 from gnndask.backends.cuda.scores import ScoreKernels
 from gnndask.backends.cuda.sources import Kernel
@@ -28,7 +29,7 @@ SGD = Kernel("optimisers.cu", "sgd")
 CLIP_SCALE = Kernel("optimisers.cu", "clip_scale")
 
 
-class CudaBackend(LossKernels, NeighbourhoodKernels, RelationRowKernels, ScoreKernels):
+class CudaBackend(LossKernels, NeighbourhoodKernels, PairKernels, RelationRowKernels, ScoreKernels):
     """The `Backend` on one GPU, whose arrays are CuPy's."""
 
     dtype: np.dtype = np.dtype(np.float32)

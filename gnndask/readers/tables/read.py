@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,7 @@ import numpy as np
 from gnndask.errors import InputError
 from gnndask.graph.graph import TRAIN, VAL
 from gnndask.graph.kinds import TaskName
+from gnndask.graph.link_splits import for_task, node_task
 from gnndask.graph.raw import RawGraph, listed
 from gnndask.graph.recipe import Recipe, check_recipe
 from gnndask.graph.spill import current_spill
@@ -39,9 +40,12 @@ def read_tables(
     options: TableOptions,
     recipe: Recipe | None,
     task: TaskName | None = None,
+    links: Mapping[str, Any] | None = None,
 ) -> RawGraph:
     """Read two tables, or mappings to tables from relations and from node types."""
     check_task(task)
+    if task == "links" and options.split_column is not None:
+        raise InputError("--split-column is for nodes, and the task links draws its own split.")
     if recipe is not None:
         check_recipe(recipe)
     by_type = node_sources(nodes)
@@ -59,7 +63,7 @@ def read_tables(
         if time:  # the edges come first, since they may give nodes their times
             database.use_utc()
         else:
-            parts = [_untimed(each, task) for each in types]
+            parts = [_untimed(each, node_task(task)) for each in types]
 
         none = np.empty(0, np.int32)
         bare = RawGraph(origin_of(types), types[-1].rows.stop, none, none)
@@ -68,7 +72,7 @@ def read_tables(
         counts, early = [each.edges for each in read], None
         del read
         if time:
-            periods, parts = _timed(database, types, linked, time, task)
+            periods, parts = _timed(database, types, linked, time, node_task(task))
         raw = _with_edges(join_types(types, parts), linked, tables)
         if tables and tables[0].schema:
             if raw.edge_periods is not None:
@@ -77,7 +81,7 @@ def read_tables(
             raw = with_relations(raw, database, tables, counts, recipe, early)
         for each in types if tables else ():
             _check_first_row(database, each, raw)
-    raw = replace(raw, reverse_relations=options.reverse_relations)
+    raw = for_task(replace(raw, reverse_relations=options.reverse_relations), task, links or {})
     if not time:
         return raw
     return replace(raw, earlier=tuple(partial(snapshot, raw, periods, p) for p in (TRAIN, VAL)))

@@ -56,7 +56,8 @@ def _of_one(run: Digest) -> Iterator[Chart]:
     best = (
         run.best.epoch if run.best and "val" in run.best.scores and not run.best.members else None
     )
-    for score in dict.fromkeys(["loss", run.metric, *SCORES]):
+    with_k = [curve.partition(".")[2] for curve in run.curves if "@" in curve]
+    for score in dict.fromkeys(["loss", run.metric, *with_k, *SCORES]):
         lines = _line(run, "loss", "training pass", GREY) if score == "loss" else []
         if score == run.metric:
             lines += _line(run, "members.lowest", "lowest member", GREY, dashed=True)

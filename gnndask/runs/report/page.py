@@ -18,7 +18,7 @@ from gnndask.runs.report import units
 from gnndask.runs.report.charts import PALETTE, SPLIT_COLOURS, charts_of
 from gnndask.runs.report.digest import UNDER_WAY, Digest
 from gnndask.runs.report.names import shortened
-from gnndask.runs.report.scores import SCORES, merit
+from gnndask.runs.report.scores import SCORES, merit, score_keys
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -128,6 +128,7 @@ def _templates() -> "Environment":
     templates.globals |= {
         "classes_card": _classes_card,
         "merit": merit,
+        "score_keys": score_keys,
         "SPLIT_COLOURS": SPLIT_COLOURS,
     }
     return templates

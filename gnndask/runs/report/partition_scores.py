@@ -41,6 +41,8 @@ class PartitionHistory:
     def __init__(self, metric: str, task: str) -> None:
         # Partitions have no ROC-AUC, nor an F1 of classes.
         self._score, self._split = "mae" if metric == "mae" else TASKS[task].metric, "val"
+        if task == "links":  # each of their scores is a mean
+            self._score = metric
         self._samples: list[tuple[int, np.ndarray]] = []  # [partitions, (loss, score)]
         self._seen, self._stride = 0, 1
         self._last: tuple[int, np.ndarray] | None = None

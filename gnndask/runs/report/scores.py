@@ -1,5 +1,6 @@
 """The scores that a page shows, out of a line of `metrics.jsonl` or a summary."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from gnndask.graph.graph import SPLITS
@@ -17,10 +18,17 @@ class EpochScores(NamedTuple):
     members: tuple["EpochScores", ...] = ()  # of an ensemble, each at its own best epoch
 
 
+def score_keys(keys: Collection[str]) -> list[str]:
+    """Those that name scores, in the order to show them. One with a K, as in hits@50, is first."""
+    return [key for key in dict.fromkeys(keys) if "@" in key] + [k for k in SCORES if k in keys]
+
+
 def scores_in(holder: dict[str, Any]) -> Scores:
     """A split with no nodes has none, and is left out."""
     found = {
-        split: {key: float(value) for key in SCORES if (value := scores.get(key)) is not None}
+        split: {
+            key: float(value) for key in score_keys(scores) if (value := scores[key]) is not None
+        }
         for split in SPLITS
         if (scores := holder.get(split))
     }

@@ -112,6 +112,8 @@ def _best_scores(job: Job, graph: Graph, state: State, history: Sequence[Record]
     if not state.best_tally.size:
         return found
     found |= split_scores(state.best_tally, state.best_roc_aucs, graph.task, job.schedule.metric)
+    if graph.links:
+        return found
     splits = {name: split for split, name in enumerate(SPLITS) if name in found}
     found["per_class"] = {
         name: [

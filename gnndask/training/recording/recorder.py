@@ -21,6 +21,7 @@ from gnndask.runtime.records import Record
 from gnndask.runtime.runner import Runner
 from gnndask.runtime.single_pass import score_best
 from gnndask.training.graphs_to_predict import TrainingInfo
+from gnndask.training.links.assessor import LinkAssessor
 from gnndask.training.predict import Predictor
 from gnndask.training.recording.monitors import Monitors
 from gnndask.training.recording.outcome import best_model, describe_weights, summarise
@@ -46,7 +47,8 @@ class Recorder:
         self._job, self._graph, self._settings, self._folder = job, graph, settings, folder
         self._checkpoint = first_checkpoint(job, graph, settings)
         self.pause_after = epoch_before_extra_evaluation(job.schedule)
-        self.history, self._assessor = History(), Assessor(job, graph, settings.get("threshold"))
+        assessor = LinkAssessor if job.links else Assessor
+        self.history, self._assessor = History(), assessor(job, graph, settings.get("threshold"))
         self._events: list[Event] = []  # those before `recording`
         self._monitors: Monitors | None = None
         self._resumed = self._scoring = False

@@ -10,6 +10,7 @@ from typing import Any
 from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
 from gnndask.graph.shifts import without_target_shifts
+from gnndask.nn.links import LinkOptions
 from gnndask.nn.losses import LossOptions
 from gnndask.options import declared_options, flag
 from gnndask.readers.load import fit_to_recipe, load
@@ -96,7 +97,8 @@ def continued(saved: Checkpoint, first: Checkpoint, epochs: int, path: Path) -> 
 
 
 def _differences(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    defaults = {each.name: each.default for each in declared_options(LossOptions)}  # if it had none
+    newer = declared_options(LossOptions, LinkOptions)  # which an earlier run may not have had
+    defaults = as_saved({each.name: each.default for each in newer})
     settings = (
         (name, (defaults | then["settings"]).get(name), now["settings"].get(name))
         for name in then["settings"] | now["settings"]

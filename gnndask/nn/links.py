@@ -1,0 +1,86 @@
+"""The settings of a run on links, and the layers that follow its model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+from gnndask.errors import InputError
+from gnndask.nn import ops
+from gnndask.nn.models import MAX_WIDTH
+from gnndask.nn.network import Network
+from gnndask.nn.tracing import Tracing
+from gnndask.options import Options, option
+
+POOL, TEMPERATURE = 1024, 0.1  # the defaults of softmax with the dot decoder
+EPSILON = 1e-9  # far below the variance of a row, and still a bound on a zero row's gradient
+
+
+class LinkObjective(NamedTuple):
+    """What a run on links minimises."""
+
+    loss: str
+    negatives: int
+    pooled: bool  # whether many sources share their negatives, so that one product scores them
+
+
+@dataclass(frozen=True)
+class LinkOptions(Options):
+    """The options that only a graph of links takes."""
+
+    dimensions: int = option(
+        64, "Links", "The width of the model's rows, which score a pair.", least=2, most=MAX_WIDTH
+    )
+    decoder: Literal["dot", "mlp"] = option("dot", "Links", "How two rows give a score.")
+    decoder_hidden: Sequence[int] = option(
+        (64,), "Links", "The widths of the mlp decoder's hidden layers.", least=1, most=MAX_WIDTH
+    )
+    temperature: float | None = option(
+        None,
+        "Links",
+        f"Score by the rows' correlation over this; 0 keeps them as they are. By default "
+        f"{TEMPERATURE} for softmax with the dot decoder, and otherwise 0.",
+        least=0,
+    )
+    negatives: int | None = option(
+        None,
+        "Links",
+        f"For each link; by default {POOL} for softmax with the dot decoder, and otherwise 1.",
+        least=1,
+        most=1 << 16,
+    )
+    steps_per_epoch: int = option(
+        1, "Links", "Steps in an epoch, each on a share of the links.", least=1, most=10**4
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.decoder != "mlp" and self.decoder_hidden != LinkOptions.decoder_hidden:
+            raise InputError("--decoder-hidden is for --decoder mlp.")
+
+    def objective(self, loss: str) -> LinkObjective:
+        pooled = loss == "softmax" and self.decoder == "dot"
+        return LinkObjective(loss, self.negatives or (POOL if pooled else 1), pooled)
+
+    def with_decoder(self, network: Network, loss: str, frozen: Sequence[str]) -> Network:
+        """The network whose rows the decoder takes, with the decoder's parameters."""
+        rows, temperature = network.logits, self.temperature
+        if temperature is None:
+            temperature = TEMPERATURE * self.objective(loss).pooled
+        if temperature:
+            rows = ops.Standardize(EPSILON)(rows) * (rows.width * temperature) ** -0.5
+        if self.decoder == "dot":
+            return Network(rows)
+        parameters = decoder_parameters((rows.width, *self.decoder_hidden, 1))
+        # A loss that only compares scores gives the last bias a gradient of pure rounding.
+        kept = parameters if loss == "bce" else parameters[:-1]
+        return Network(rows, tuple(map(Tracing(frozen=frozen).parameter, kept)))
+
+
+def decoder_parameters(widths: Sequence[int]) -> list[ops.Parameter]:
+    """Each layer's weight and then its bias, for an MLP from the first width to the last."""
+    return [
+        ops.Parameter(f"decoder.{layer}.{name}", rows, width, 0.0, inputs**-0.5)
+        for layer, (inputs, width) in enumerate(pairwise(widths))
+        for name, rows in (("weight", inputs), ("bias", 1))
+    ]

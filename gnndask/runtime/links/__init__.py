@@ -1,0 +1,1 @@
+"""Scores pairs of nodes from the rows that a plan gives, and hands the plan their gradient."""

@@ -1,0 +1,91 @@
+"""The loss on a worker's links, between the model's forward and backward passes.
+
+Each pass deals the candidates out to the slots anew. A link's negatives are in fixed slots, so the
+lists that gradients are summed over never change, and nothing is scattered. With `hashed` of
+`graph/links.py`, and the nodes' numbers in the graph:
+
+    the slots' order      that of hashed(seed, pass, candidate)
+    a link's negative j   the slot hashed(source, target, j) mod candidates
+    its step in an epoch  hashed(source, target) mod steps; with pools, hashed(source)
+"""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+import numpy as np
+
+from gnndask.backends.epilogue import Code, EpilogueOp
+from gnndask.graph.graph import TRAIN
+from gnndask.graph.links import hashed, starting_in
+from gnndask.plan.program import Result
+from gnndask.runtime.exchange import Exchange
+from gnndask.runtime.executor import Executor
+from gnndask.runtime.job import Job
+from gnndask.runtime.links.all_rows import AllRows, in_chunks
+from gnndask.runtime.links.decoder import Decoder, Examples
+from gnndask.runtime.links.dot_decoder import DotDecoder, Pools
+from gnndask.runtime.links.mlp_decoder import MlpDecoder
+from gnndask.runtime.scores import LOSS
+
+
+class LinkLoss:
+    """Adds the links' losses to the readings, and hands their gradient to the plan."""
+
+    def __init__(self, job: Job, executor: Executor) -> None:
+        space, links = executor.space, executor.space.local_graph.shard.links
+        assert job.links and links
+        self._job, self._objective, self.links = job, job.links, links
+        self._candidates = np.asarray(links.candidates)
+        self.rows = rows = AllRows(executor, job.network.classes, len(self._candidates))
+        self._slot_of = space.zeros((rows.nodes,), np.int32)  # −1 for a node that is no candidate
+        self._gradient = space.zeros(rows.table.shape)
+        self._sums = executor.readings.on_device.training[:, 0, TRAIN : TRAIN + 1, LOSS : LOSS + 1]
+        handed = space.handed_gradient(executor.plan.results[Result("loss")])
+        self._hand_over = rows.summing(self._gradient, handed)
+
+        _, negatives, pooled = job.links
+        pools = Pools(rows, links, negatives, self._slot_of) if pooled else None
+        self.decoder: Decoder = DotDecoder(rows, pools)
+        if job.network.decoder:
+            self.decoder = MlpDecoder(rows, job.network.decoder_parameters, 1 + negatives)
+        own, steps = links.directed(links.train), job.schedule.steps_per_epoch
+        own = own[starting_in(own, rows.own.start, rows.own.stop)]
+        step_of = hashed(*own.T[: 1 if pooled else 2]) % np.uint64(steps)
+        self._steps = [self._bind(own[step_of == step]) for step in range(steps)]
+
+    def run(self, step: int, number: int, exchange: Exchange) -> None:
+        """For the run's training pass `number`, which is in its step `step`, both from 0."""
+        rows, candidates = self.rows, self._candidates
+        rows.gather(Result("forward"), exchange)
+        shuffled = candidates[np.argsort(hashed(self._job.seed, number, candidates))]
+        slot_of = np.full(rows.nodes, -1, np.int32)
+        slot_of[shuffled] = np.arange(len(shuffled))
+        rows.backend.write(self._slot_of, slot_of)
+        rows.fill_slots(shuffled)
+        self._steps[step % len(self._steps)]()
+        self._hand_over(exchange)
+
+    def _bind(self, links: np.ndarray) -> Callable[[], object]:
+        job, rows, gradient, sums = self._job, self.rows, self._gradient, self._sums
+        backend, (loss, negatives, pooled) = rows.backend, self._objective
+        pairs = np.repeat(links[:, None], 1 if pooled else 1 + negatives, axis=1)
+        drawn = hashed(links[:, :1], links[:, 1:], np.arange(pairs.shape[1] - 1))
+        pairs[:, 1:, 1] = drawn % np.uint64(len(rows.slots)) + np.uint64(rows.nodes)
+        losses = rows.space.zeros((len(links), 1))
+        scale = job.schedule.steps_per_epoch / job.request.graph.training_nodes
+        decode = self.decoder.training(Examples(pairs, losses, loss, scale), gradient)
+        of_slots = EpilogueOp(Code.ADD, gradient[rows.nodes :], index=self._slot_of)
+        add_slots, nodes = backend.epilogue([of_slots]), rows.nodes
+        spans = list(pairwise(np.searchsorted(links[:, 0], rows.cuts).tolist()))
+
+        def return_slots(some: slice) -> None:
+            backend.map(gradient[some], gradient[some], add_slots, some.start)
+
+        def run() -> None:
+            decode()
+            in_chunks(backend, nodes, return_slots)
+            for partition, (first, last) in enumerate(spans):
+                if first < last:
+                    backend.add_column_sums(losses[first:last], None, sums[partition])
+
+        return backend.record(run)

@@ -1,0 +1,1 @@
+"""Training on links, and what a trained model answers about them."""

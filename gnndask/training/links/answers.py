@@ -1,0 +1,130 @@
+"""Scores of pairs and recommendations. Each worker answers for the sources that it holds."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gnndask.errors import InputError
+from gnndask.graph.limits import check_memory
+from gnndask.graph.links import Links, starting_in
+from gnndask.graph.raw import counted
+from gnndask.link_options import Recommending
+from gnndask.readers.tables.id_lists import read_id_lists
+from gnndask.runs.link_tables import PairScores, Recommendations
+from gnndask.runtime.links.answers import best_targets, score_pairs
+from gnndask.training.predict import Predictor
+
+UNKNOWN, SHARED = -1, -2  # in place of the node of an id
+BYTES_PER_ROW = 64  # of the recommendations, while they are put together
+_OVERFLOW = "The model's output is NaN or infinite. Are the features far larger than in training?"
+
+
+class LinkPredictor(Predictor):
+    """A model of links, and a graph with its features."""
+
+    def score(self, pairs: Any, embeddings: bool) -> PairScores:
+        if pairs is None and not embeddings:
+            raise InputError(
+                "This run's task is links. Name the pairs to score with --pairs, ask for "
+                "--embeddings, or use recommend."
+            )
+        nodes = np.column_stack(self._find([] if pairs is None else pairs, ("source", "target")))
+        decoder = self.model.network.decoder_parameters
+
+        def arguments(start: int, stop: int) -> tuple[Any, ...]:
+            return decoder, nodes[starting_in(nodes, start, stop)], embeddings
+
+        (parts,) = self._run(False, score_pairs, arguments)
+        scores, rows = np.empty(len(nodes), np.float32), None
+        scores[starting_in(nodes, 0, self.graph.nodes)] = np.concatenate([s for s, _ in parts])
+        in_input_order = np.argsort(self.graph.input_rows[:])
+        if embeddings:
+            rows = np.concatenate([own for _, own in parts])[in_input_order]
+        if not all(np.isfinite(each).all() for each in (scores, rows) if each is not None):
+            raise InputError(_OVERFLOW)
+        described = {"id": self._ids[in_input_order]}
+        if self.graph.types is not None:
+            names = np.array([kind.name for kind in self.graph.node_types], object)
+            described["type"] = names[self.graph.types[:][in_input_order]]
+        sources, targets = self._ids[nodes.T]
+        return PairScores({"source": sources, "target": targets, "score": scores}, described, rows)
+
+    def recommend(self, sources: Any, options: Recommending) -> Recommendations:
+        if self.model.network.decoder:
+            raise InputError(
+                "recommend ranks all candidates, and needs --decoder dot. This run's decoder is "
+                "mlp: score the pairs that you choose with predict --pairs."
+            )
+        links = self._links
+        if sources is None:
+            asked = links.sources[np.argsort(self.graph.input_rows[:][links.sources])]
+        else:
+            (asked,) = self._find(sources, ("source",))
+        top, ascending = min(options.top, len(links.candidates)), np.unique(asked)
+        check_memory(BYTES_PER_ROW * len(asked) * top, f"Holding --top {top} of each source")
+        held_out = [each.pairs for each in links.held_out] * (options.known == "all")
+        known = links.directed(np.concatenate([links.train, *held_out]))
+
+        def arguments(start: int, stop: int) -> tuple[Any, ...]:
+            own = ascending[slice(*np.searchsorted(ascending, (start, stop)))]
+            return links.candidates, own, known[(known[:, 0] >= start) & (known[:, 0] < stop)], top
+
+        (parts,) = self._run(False, best_targets, arguments)
+        *lists, finite = zip(*parts, strict=True)
+        if not all(finite):
+            raise InputError(_OVERFLOW)
+        targets, scores = (
+            np.concatenate(each)[np.searchsorted(ascending, asked)] for each in lists
+        )
+        rows, ranks = np.nonzero(found := targets >= 0)
+        return Recommendations(
+            source=self._ids[asked[rows]],
+            rank=ranks + 1,
+            target=self._ids[targets[found]],
+            score=scores[found],
+        )
+
+    @cached_property
+    def _ids(self) -> np.ndarray:
+        """By node."""
+        rows = np.asarray(self.graph.input_rows, np.int64)
+        return rows if self.graph.ids is None else np.asarray(self.graph.ids)[rows]
+
+    @property
+    def _links(self) -> Links:
+        """The graph's own. In one that was prepared without, every edge is a known link."""
+        graph = self.graph
+        if graph.links:
+            return graph.links
+        if graph.node_types:
+            raise InputError(
+                "To recommend on a graph with node types, prepare it with --task links. "
+                "--val-share 0 --test-share 0 keep all its edges."
+            )
+        nodes, edges = np.arange(graph.nodes, dtype=np.int32), graph.outgoing.rows(0, graph.nodes)
+        pairs = np.column_stack([np.repeat(nodes, np.diff(edges.offsets)), edges.neighbours[:]])
+        return Links(pairs, (), nodes, nodes, False)
+
+    def _find(self, given: Any, ends: tuple[str, ...]) -> list[np.ndarray]:
+        """The nodes that a table or a list names for each end. Ids are matched as text."""
+        links, found = self.graph.links, []
+        origin, columns = read_id_lists(given, ends, self.model.feature_recipe.get("roles", {}))
+        allowed = (links.sources, links.candidates) if links else [np.arange(self.graph.nodes)] * 2
+        for end, texts, among in zip(ends, columns, allowed, strict=False):
+            node_of: dict[str, int] = {}
+            for node, text in zip(among.tolist(), map(str, self._ids[among].tolist()), strict=True):
+                node_of[text] = SHARED if text in node_of else node
+            nodes = np.fromiter(
+                (node_of.get(text, UNKNOWN) for text in texts), np.int32, len(texts)
+            )
+            if len(rows := np.flatnonzero(nodes < 0)):
+                cause = (
+                    f"is no {end} in the graph ({counted(len(rows), 'such row')}). For a new node, "
+                    "give a graph that has it, with its features or edges."
+                )
+                if nodes[rows[0]] == SHARED:
+                    cause = "is the id of several nodes. Prepare the graph with --task links."
+                raise InputError(f"{origin}, row {rows[0] + 1:,}: {texts[rows[0]]!r} {cause}")
+            found.append(nodes)
+        return found

@@ -1,0 +1,56 @@
+"""From a model, a graph of links and the settings to the job that workers are given."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gnndask.errors import InputError
+from gnndask.graph.graph import Graph
+from gnndask.graph.reach import FAR
+from gnndask.nn.network import Model
+from gnndask.nn.tasks import Links
+from gnndask.options import flag
+from gnndask.plan.request import GraphFacts, Request
+from gnndask.runtime.job import Job, Schedule
+from gnndask.training import objective, parameters
+from gnndask.training.jobs import check_model, make_network, type_row_batches
+from gnndask.training.settings import Settings
+
+FOR_NODES = ("members", "member_features", "class_weights", "balance_classes", "split", "threshold")
+
+
+def make_link_job(model: Model, graph: Graph, settings: Settings) -> tuple[Job, np.ndarray]:
+    """As `make_job`. Any node may be a negative, so none is out of the loss's reach."""
+    assert graph.links
+    check_model(model)
+    for name in FOR_NODES:
+        if getattr(settings, name) != getattr(Settings, name):
+            raise InputError(f"This graph's task is links, and {flag(name)} is for node labels.")
+    settings.loss_form(graph.task)
+    metric = objective.metric(graph, settings)
+    if metric.ranks_candidates and settings.decoder != "dot":
+        raise InputError(f"--metric {metric.name} ranks all candidates, and needs --decoder dot.")
+    if settings.patience and not len(graph.links.held_out[0].pairs):
+        raise InputError("--patience needs validation links. Prepare the graph with --val-share.")
+    network, hops = make_network(model, graph, settings), np.full(graph.nodes, FAR, np.uint8)
+    examples = len(graph.links.train) * (1 + graph.links.undirected)
+    request = Request(
+        replace(GraphFacts.of(graph, 0, hops), training_nodes=examples),
+        evaluate=False,
+        outputs=("logits",) if settings.eval_every else (),
+        alternate=settings.eval_every == settings.steps_per_epoch == 1,
+        handed_gradient=True,
+        type_batches=type_row_batches(graph, settings),
+    )
+    schedule = Schedule(**settings.fields_of(Schedule))
+    job = Job(
+        network,
+        request,
+        parameters.optimizer(network, settings),
+        replace(schedule, metric=metric.name, passes=settings.accumulate),
+        settings.seed,
+        normalize_features=settings.normalize_features,
+        start=parameters.saved(network, graph, settings),
+        links=settings.objective(settings.loss or Links.loss),
+    )
+    return job, hops

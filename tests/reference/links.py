@@ -1,0 +1,77 @@
+"""Losses and scores of links in plain float64 NumPy, a pair at a time."""
+
+import numpy as np
+from scipy.special import logsumexp
+
+from gnndask.graph.links import hashed
+from tests.reference import dense
+
+
+def rows_of(network, graph, x, weights, seed=0, passes=None):
+    """The model's rows by node, from the graph's own edges and the features `x` as given."""
+    rows, offsets = np.asarray(graph.input_rows), graph.incoming.offsets
+    loops = rows[~np.isnan(graph.loops)]
+    sources = np.append(rows[graph.incoming.neighbours], loops)
+    targets = np.append(np.repeat(rows, np.diff(offsets)), loops)
+    arrays = {"edge_index": (sources, targets), "x": x, "y": rows}
+    if graph.types is not None:
+        arrays["node_type"] = graph.types[np.argsort(rows)]
+    return dense.forward(network, arrays, weights, seed, passes)[rows]
+
+
+def decode(z, weights, sources, targets):
+    x = z[sources] * z[targets]
+    layers = sum(name.startswith("decoder") and name.endswith("weight") for name in weights)
+    for layer in range(layers):
+        x = np.maximum(x, 0) if layer else x
+        x = x @ weights[f"decoder.{layer}.weight"] + weights.get(f"decoder.{layer}.bias", 0)
+    return x.sum(axis=-1)
+
+
+def training_loss(job, links, z, weights, number=0, step=0):
+    """The summed loss of one step's links in the pass `number`, over the number of all links."""
+    (loss, count, pooled), candidates = job.links, links.candidates
+    slots = candidates[np.argsort(hashed(job.seed, number, candidates))]
+    pools, total, pairs = -(-len(slots) // count), 0.0, links.directed(links.train).tolist()
+    for source, target in pairs:
+        if int(hashed(*(source, target)[: 2 - pooled])[0]) % job.schedule.steps_per_epoch != step:
+            continue
+        if pooled:
+            pool = links.sources.tolist().index(source) % pools
+            negatives = slots[len(slots) * pool // pools : len(slots) * (pool + 1) // pools]
+            negatives = negatives[negatives != source]
+        else:
+            negatives = slots[hashed(source, target, range(count)) % np.uint64(len(slots))]
+        own, *others = scores = decode(z, weights, source, [target, *negatives])
+        if loss == "softmax":
+            total += logsumexp(scores) - own
+        elif loss == "bpr":
+            total += np.logaddexp(0, others - own).mean()
+        else:
+            total += np.logaddexp(0, -own) + np.logaddexp(0, others).mean()
+    return total / len(pairs)
+
+
+def hits(positive, negative, k):
+    """As `ogb.linkproppred.Evaluator` has it for shared negatives."""
+    return 1.0 if len(negative) < k else np.mean(positive > np.sort(negative)[-k])
+
+
+def ranks(positive, negatives):
+    """As it has them for [links, negatives], halfway between the best and the worst case."""
+    best, worst = (negatives > positive[:, None]).sum(1), (negatives >= positive[:, None]).sum(1)
+    return 0.5 * (best + worst) + 1
+
+
+def recall_and_ndcg(lists, pairs, k):
+    """As LightGCN's authors compute them. `lists` has each source's targets, best first."""
+    wanted, found = {}, []
+    for source, target in pairs:
+        wanted.setdefault(source, set()).add(target)
+    for source, targets in wanted.items():
+        gains = [
+            1 / np.log2(rank + 2) for rank, at in enumerate(lists[source][:k]) if at in targets
+        ]
+        ideal = sum(1 / np.log2(rank + 2) for rank in range(min(k, len(targets))))
+        found.append((len(gains) / len(targets), sum(gains) / ideal))
+    return np.mean(found, axis=0).tolist()
