@@ -1,7 +1,8 @@
 """The product of two dense matrices, one of which has few rows and columns or is a batch.
 
 BLAS would copy both factors for each batch, and take a lock. Here only the right factor is copied,
-into panels three registers wide. A tile of the result is summed in registers.
+into panels three registers wide, and the left one if it is transposed. A tile of the result is
+summed in registers.
 """
 
 from typing import Any
@@ -36,6 +37,8 @@ PANEL_BYTES = DEPTH * PANEL_LINE
 PANELS = 1152 // PANEL_LINE  # copied together, so that the factor is read in order
 PANELS_BYTES, TILE_BYTES = PANELS * PANEL_BYTES, TILE_ROWS * PANEL_LINE
 BLOCK_ROWS = 64  # of the left factor, which stay in the second-level cache
+TURNED_LINE = 8 * DEPTH + 64  # for float64, and so that rows fall into different sets of the cache
+TURNED_BYTES = BLOCK_ROWS * TURNED_LINE
 
 
 @intrinsic
@@ -115,8 +118,12 @@ def dense_product(
     rows, inner, columns = sizes
     zeros, item = register_of(zero), out[2]
     lanes, span = REGISTER_BYTES // item, PANEL_LINE // item
+    panels, edge, turned = scratch(PANELS_BYTES), scratch(TILE_BYTES), scratch(TURNED_BYTES)
+    # Read across its rows, the left factor misses the cache once for each panel.
+    turns = transposed[0] and columns > 2 * span
     row_stride, step_stride = (item, left[1]) if transposed[0] else (left[1], item)
-    panels, edge = scratch(PANELS_BYTES), scratch(TILE_BYTES)
+    if turns:
+        row_stride, step_stride = TURNED_LINE, item
     for begin in range(0, columns, PANELS * span):
         width = min(PANELS * span, columns - begin)
         for first in range(0, max(inner, 1), DEPTH):
@@ -146,18 +153,21 @@ def dense_product(
                     at, line = at + PANEL_LINE, line + PANEL_BYTES
 
             for top in range(0, rows, BLOCK_ROWS):
-                panel = panels
+                panel, bottom = panels, min(top + BLOCK_ROWS, rows)
+                block = left[0] + top * row_stride + first * step_stride
+                if turns:
+                    source, block = corner(left, first, top), turned
+                    transpose(zero, source, (block, row_stride, item), depth, bottom - top, False)
                 for column in range(0, width, span):
                     count = min(span, width - column)
                     registers = (count + lanes - 1) // lanes
-                    for row in range(top, min(top + BLOCK_ROWS, rows), TILE_ROWS):
+                    for row in range(top, bottom, TILE_ROWS):
                         height, at = min(TILE_ROWS, rows - row), corner(out, row, begin + column)[0]
                         whole = height == TILE_ROWS and count == registers * lanes
                         for down in range(TILE_ROWS):
                             prefetch(at + down * out[1])
                             prefetch(at + down * out[1] + PANEL_LINE - 1)
-                        start = left[0] + row * row_stride + first * step_stride
-                        factor = start, row_stride, step_stride
+                        factor = block + (row - top) * row_stride, row_stride, step_stride
                         target = (at, out[1], add) if whole else (edge, PANEL_LINE, 0)
                         _multiply_tile(zero, factor, height, panel, depth, registers, target)
                         for down in range(0 if whole else height):

@@ -18,13 +18,13 @@ from gnndask.backends.cpu.rows import (
 from gnndask.backends.cpu.vector import (
     LANES,
     Vector,
-    clear_masked,
     convert,
     keep_first,
+    keep_masked,
     keep_rolled,
     lane_numbers,
     load,
-    mask_less,
+    mask_at_least,
     opaque,
     peek,
     rarely,
@@ -87,9 +87,14 @@ def row_key(salt: int, number: int, input_row: int) -> int:
 
 
 @inlined
-def mix32(bits: Vector) -> Vector:
+def _multiplied(bits: Vector) -> Vector:
     bits = (bits ^ bits >> 16) * MIX32[0]
-    bits = (bits ^ bits >> 15) * MIX32[1]
+    return (bits ^ bits >> 15) * MIX32[1]
+
+
+@inlined
+def mix32(bits: Vector) -> Vector:
+    bits = _multiplied(bits)
     return bits ^ bits >> 16
 
 
@@ -150,12 +155,18 @@ def finish(
             key = row_key(salt, peek(np.int64, op, NUMBER), input_row)
             keys = lane_numbers(PART) * COLUMN_STEP + (key + column * COLUMN_STEP)
             threshold = splat(peek(np.uint32, op + THRESHOLD * 8, 0), PART)
+            # The hash's last step changes its low half alone, on which few thresholds depend.
+            coarse = not peek(np.uint16, op + THRESHOLD * 8, 0)
             for lane in range(0, count, PART):
                 keep_rolled()
-                store(mask_less(mix32(keys), threshold, zero), staged + lane * item)
+                bits = _multiplied(keys)
+                if coarse:
+                    store(mask_at_least(bits, threshold, zero), opaque(staged + lane * item, 4))
+                else:
+                    store(mask_at_least(bits ^ bits >> 16, threshold, zero), staged + lane * item)
                 keys = keys + PART * COLUMN_STEP
-            dropped = load(zeros, opaque(staged, 3))
-            value = clear_masked(value, dropped) * peek(np.float64, op, CONSTANT)
+            kept = load(zeros, opaque(staged, 3))
+            value = keep_masked(value, kept) * peek(np.float64, op, CONSTANT)
         elif code == Code.SCALE:
             value = value * peek(np.float64, op, CONSTANT)
         elif not rarely(code != Code.SHIFT):

@@ -3,6 +3,7 @@
 import platform
 from pathlib import Path
 
+from llvmlite.binding import get_host_cpu_name
 from numba.core import config
 from numba.core.codegen import get_host_cpu_features
 
@@ -35,5 +36,7 @@ def cache_bytes(level: int, usual: int) -> int:
 
 
 REGISTER_BYTES, REGISTERS = _registers()
+# What a multiply-add takes in one go. Zen 4 works on its registers half by half.
+UNIT_BYTES = min(REGISTER_BYTES, 32 if get_host_cpu_name() == "znver4" else 64)
 LAST_CACHE_BYTES = cache_bytes(3, usual=16 << 20)
 SECOND_CACHE_BYTES = cache_bytes(2, usual=512 << 10)

@@ -6,24 +6,26 @@ from gnndask.backends.cpu import skipping
 from gnndask.backends.cpu.dense_product import dense_product
 from gnndask.backends.cpu.density import FIRST_SPARSE, NO_CANDIDATE, SECOND_SPARSE, Candidate
 from gnndask.backends.cpu.jit import matrix
-from gnndask.backends.cpu.processor import REGISTER_BYTES
+from gnndask.backends.cpu.processor import UNIT_BYTES
 from gnndask.backends.cpu.vector import LANES
 
-# The densities at which skipping breaks even. With 512-bit registers a row's sum is only four of
-# them, and each addition waits for the last.
-DENSEST = 0.68 if REGISTER_BYTES < 64 else 0.58
-DENSEST_WANTED = 0.45
 SMALLEST = 32  # in any dimension; below it, setting up a tile costs more than skipping saves
-SMALLEST_WANTED_INNER = 96
+
+# When to skip follows from a model of the kernels, since a measurement would choose differently
+# from run to run. It counts cycles, in each of which two multiply-adds and two loads can start.
+DENSE_CYCLES = 0.57  # for a multiply-add of the dense product
+LATENCY = 4  # of a multiply-add, which a row's next non-zero waits for
+BRANCH_CYCLES = 20  # for the unforeseen end of a row's non-zeros
+LANE_SUM_CYCLES = 2.5
 
 
 def matmul(
     x: np.ndarray, weight: np.ndarray, out: np.ndarray, transposed: bool, wanted: np.ndarray | None
 ) -> None:
     zero, sizes = out.dtype.type(0), (*x.shape, out.shape[1])
-    first, second = _candidate(x, out.shape[1], DENSEST), NO_CANDIDATE
-    if transposed and wanted is not None and x.shape[1] >= SMALLEST_WANTED_INNER:
-        second = _candidate(wanted, x.shape[1], DENSEST_WANTED)
+    first, second = _candidate(x, out.shape[1]), NO_CANDIDATE
+    if transposed and wanted is not None:
+        second = _candidate(wanted, x.shape[1], results=True)
     choice, factors = (len(x), (first, second)), (matrix(x), matrix(weight))
     dense_product(zero, choice, *factors, matrix(out), sizes, (False, transposed), False)
     if first is not NO_CANDIDATE:
@@ -37,7 +39,7 @@ def matmul(
 
 def add_weight_gradient(x: np.ndarray, y: np.ndarray, out: np.ndarray) -> None:
     zero, (rows, columns) = out.dtype.type(0), out.shape
-    first, second = _candidate(x, columns, DENSEST), _candidate(y, rows, DENSEST)
+    first, second = _candidate(x, columns), _candidate(y, rows)
     choice, (left, right, sums) = (len(x), (first, second)), map(matrix, (x, y, out))
     sizes = rows, len(x), columns
     dense_product(zero, choice, left, right, sums, sizes, (True, False), True)
@@ -50,8 +52,17 @@ def add_weight_gradient(x: np.ndarray, y: np.ndarray, out: np.ndarray) -> None:
         )
 
 
-def _candidate(rows: np.ndarray, other_width: int, densest: float) -> Candidate:
-    """Each non-zero of `rows` meets `other_width` numbers, at the cost of whole vectors."""
+def _candidate(rows: np.ndarray, other_width: int, results: bool = False) -> Candidate:
+    """Each non-zero of `rows` meets `other_width` numbers, as a factor or as one of the results."""
     if min(rows.shape[1], other_width) < SMALLEST:
         return NO_CANDIDATE
-    return matrix(rows), rows.shape[1], densest * other_width / (other_width + -other_width % LANES)
+    lanes, tiles = UNIT_BYTES // rows.itemsize, -(-other_width // LANES)
+    loads = LANES // lanes  # for a row of a tile
+    # For LANES numbers of `rows`: their mask, and the sums that each tile loads and stores
+    fixed = 4 * loads + tiles * (BRANCH_CYCLES + 3 * loads)
+    if results:
+        each = tiles * (loads + 3) / 2 + LANE_SUM_CYCLES
+    else:
+        each = tiles * max(LATENCY, (loads + 1) / 2)
+    dense = LANES * -(-other_width // lanes) * DENSE_CYCLES
+    return matrix(rows), rows.shape[1], max(0.0, dense - fixed) / (LANES * each)

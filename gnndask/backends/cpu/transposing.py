@@ -6,7 +6,7 @@ from llvmlite import ir
 from numba import types
 
 from gnndask.backends.cpu.jit import Matrix, subroutine
-from gnndask.backends.cpu.vector import I32, intrinsic, keep_rolled, peek, poke
+from gnndask.backends.cpu.vector import I32, intrinsic, keep_apart, keep_rolled, peek, poke
 
 SQUARE = 8
 
@@ -54,6 +54,7 @@ def transpose(
     zero: float, source: Matrix, target: Matrix, rows: int, width: int, add: bool
 ) -> None:
     """target = sourceᵀ or, with `add`, +=. The source is `rows` × `width`."""
+    keep_apart()
     item = source[2]
     for row in range(0, rows, SQUARE):
         for column in range(0, width, SQUARE):

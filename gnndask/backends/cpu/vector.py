@@ -238,6 +238,12 @@ def keep_rolled(_: Any) -> Any:
     return types.void(), emit
 
 
+@intrinsic
+def keep_apart(_: Any) -> Any:
+    """Keeps LLVM from inlining the function that calls it, and so from compiling it many times."""
+    return types.void(), lambda _, builder, *__: builder.function.attributes.add("noinline")
+
+
 @intrinsic(prefer_literal=True)
 def opaque(_: Any, number: Any, tag: Any) -> Any:
     """The same number, which LLVM cannot match with that of another constant `tag`.
@@ -404,25 +410,25 @@ where_less, where_equal = _choice("<"), _choice("==")
 
 
 @intrinsic
-def mask_less(_: Any, left: Any, right: Any, zero: Any) -> Any:
-    """Floats like `zero`, with every bit set where the unsigned left < right, and else none."""
+def mask_at_least(_: Any, left: Any, right: Any, zero: Any) -> Any:
+    """Floats like `zero`, with every bit set where the unsigned left ≥ right, and else none."""
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
         words = ir.VectorType(ir.IntType(zero.bitwidth), left.lanes)
-        bits = builder.sext(builder.icmp_unsigned("<", args[0], args[1]), words)
+        bits = builder.sext(builder.icmp_unsigned(">=", args[0], args[1]), words)
         return builder.bitcast(bits, ir.VectorType(args[2].type, left.lanes))
 
     return VectorType(zero, left.lanes)(left, right, zero), emit
 
 
 @intrinsic
-def clear_masked(_: Any, value: Any, mask: Any) -> Any:
-    """Zero in the lanes that `mask_less` has set."""
+def keep_masked(_: Any, value: Any, mask: Any) -> Any:
+    """Zero in the lanes that `mask_at_least` has not set."""
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
         words = ir.VectorType(ir.IntType(value.element.bitwidth), value.lanes)
-        bits, cleared = (builder.bitcast(each, words) for each in args)
-        return builder.bitcast(builder.and_(bits, builder.not_(cleared)), args[0].type)
+        bits, kept = (builder.bitcast(each, words) for each in args)
+        return builder.bitcast(builder.and_(bits, kept), args[0].type)
 
     return value(value, mask), emit
 
