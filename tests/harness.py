@@ -9,7 +9,7 @@ import numpy as np
 
 from gnndask.backends.cpu.backend import CpuBackend
 from gnndask.graph.partition import partition
-from gnndask.graph.reach import hops_to_training
+from gnndask.graph.reach import hops_to_training, with_hops_to_scored
 from gnndask.graph.shard import Shard
 from gnndask.nn.optimizers import Adam
 from gnndask.plan.parameters import ParameterLayout
@@ -113,7 +113,8 @@ class Runner:
         placed = partitions if not isinstance(partitions, int) else None
         placed = placed or partition(graph, partitions, workers)
         self.sharding, self.bounds = Sharding(job.network, graph), placed.bounds
-        hops, groups = hops_to_training(graph, 0), job.plan(placed.workers).groups
+        hops = with_hops_to_scored(hops_to_training(graph, 0), graph, 0)
+        groups = job.plan(placed.workers).groups
         self.worker_states, self.exchanges = [], []
         for worker in range(placed.workers):
             cpu = job.request.device == "cpu"

@@ -1,5 +1,6 @@
 """How many edges and rows would cross between workers, estimated from a sample of the nodes."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -34,8 +35,10 @@ def interpolate(sizes: CutSizes, ranges: int) -> CutSize:
     return CutSize(*(float(np.interp(at, known, each)) for each in zip(*sizes, strict=True)))
 
 
-def sample_cut_sizes(graph: Graph, hops: np.ndarray, subsets: int) -> tuple[CutSizes, ...]:
-    """The sizes for the targets within 0, 1, … `subsets` − 1 hops, and last for all nodes."""
+def sample_cut_sizes(
+    graph: Graph, hops: np.ndarray, subsets: Iterable[int]
+) -> tuple[CutSizes, ...]:
+    """The sizes for the targets in each of these subsets, and last for all nodes."""
     length = max(1, min(SAMPLED_EDGES * graph.nodes // max(graph.edges, graph.nodes), graph.nodes))
     length = -(-length // RUNS)
     starts = np.unique(np.linspace(0, graph.nodes - length, RUNS).astype(np.int64))
@@ -54,7 +57,7 @@ def sample_cut_sizes(graph: Graph, hops: np.ndarray, subsets: int) -> tuple[CutS
         table = np.stack([cut * per_edge, sources * per_node, targets * per_node], axis=1)
         return tuple(CutSize(edges, a, b, c, spread) for a, b, c in table.tolist())
 
-    return tuple(map(sizes, [*range(subsets), None]))
+    return tuple(map(sizes, [*subsets, None]))
 
 
 def _spread(edges: Adjacency) -> float:

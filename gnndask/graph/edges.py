@@ -35,8 +35,15 @@ class EdgeSet:
         )
 
 
+def distances(hops: np.ndarray, scored: bool) -> np.ndarray:
+    """Each node's hops to a scored or to a training node; see `reach.py`."""
+    return ~(hops >> 8).astype(np.uint8) if scored else hops.astype(np.uint8, copy=False)
+
+
 def within(hops: np.ndarray, limit: int | None) -> np.ndarray:
-    return np.ones(len(hops), bool) if limit is None else hops <= limit
+    if limit is None:
+        return np.ones(len(hops), bool)
+    return distances(hops, limit < 0) <= max(limit, ~limit)
 
 
 def check_neighbours(neighbours: np.ndarray, nodes: int) -> None:

@@ -17,14 +17,17 @@ from gnndask.nn.operands import Cost, Launch, Operands, Sizes
 class Nodes:
     """The nodes with a path of at most `hops` edges to a training node, or else all of them.
 
-    With a `type`, only those of them that have it.
+    A negative number stands for `~hops` edges to a scored node. With a `type`, they are only those
+    of them that have it.
     """
 
     hops: int | None = None
     type: int | None = None
 
     def __str__(self) -> str:
-        reach = {None: "nodes", 0: "train"}.get(self.hops, f"train+{self.hops}")
+        hops = self.hops or 0
+        further = f"train+{hops}" if hops > 0 else f"scored+{~hops}"
+        reach = {None: "nodes", 0: "train", ~0: "scored"}.get(self.hops, further)
         return reach if self.type is None else f"{reach} of type {self.type}"
 
 

@@ -21,7 +21,7 @@ from gnndask.plan.precision import multiply_in_bfloat16, store_in_bfloat16
 from gnndask.plan.program import Program, merge_repeats, results_of
 from gnndask.plan.recompute import all_forward_values, free_to_recompute, recompute
 from gnndask.plan.request import Request, Rewrite
-from gnndask.plan.restrict import restrict_rows
+from gnndask.plan.restrict import restrict_evaluation, restrict_rows
 from gnndask.plan.simplify import simplify
 from gnndask.plan.skipped_results import skip_masked_results
 from gnndask.plan.sweeps import group_into_stages, swept_rows
@@ -93,6 +93,9 @@ def _optimise(program: Program, request: Request, ensemble: bool) -> Program:
     if results_of(program, "loss") and Rewrite.RESTRICT in on:
         subsets = len(graph.subset_sizes)
         program = restrict_rows(program, subsets, constants(program), not request.probe)
+    # In 16 bits the plan decides where rows are rounded, and predictions have to match the scores.
+    elif graph.scored_sizes and Rewrite.RESTRICT in on and request.precision == "float32":
+        program = restrict_evaluation(program, len(graph.scored_sizes), constants(program))
     program = merge_repeats(mask_gradients(program, request))
     if results_of(program, "loss"):
         program = tidy(passes.differentiate(program, request))

@@ -44,7 +44,8 @@ def can_be_recomputed(plan: Plan) -> dict[Buffer, set[Buffer]]:
 def _are_among(rows: Rows, others: Rows) -> bool:
     if not (isinstance(rows, Nodes) and isinstance(others, Nodes)):
         return False
-    near = others.hops is None or (rows.hops is not None and rows.hops <= others.hops)
+    inner, outer = rows.hops, others.hops
+    near = outer is None or (inner is not None and (0 <= inner <= outer or outer <= inner < 0))
     return near and others.type in (None, rows.type)
 
 

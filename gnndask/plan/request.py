@@ -56,20 +56,27 @@ class GraphFacts:
     symmetric: bool
     sparse_features: bool
     task: TaskName = "classes"
-    # For each of those subsets, and last for all nodes. Without them, halos are of whole rows.
+    scored_sizes: tuple[int, ...] = ()  # the same for scored nodes, if evaluation needs no others
+    # For each of the `subsets`, and last for all nodes. Without them, halos are of whole rows.
     cut_sizes: tuple[CutSizes, ...] = ()
 
     @classmethod
     def of(cls, graph: Graph, split: int, hops: np.ndarray) -> "GraphFacts":
         training_nodes = int(np.count_nonzero(graph.splits[:][:, split] == TRAIN))
         sparse = issparse(graph.features[:0])
-        return cls(
-            graph.nodes, training_nodes, subset_sizes(hops), graph.symmetric, sparse, graph.task
-        )
+        sizes, scored = subset_sizes(hops), subset_sizes(hops, scored=True)
+        return cls(graph.nodes, training_nodes, sizes, graph.symmetric, sparse, graph.task, scored)
+
+    @property
+    def subsets(self) -> list[int]:
+        """The numbers of the subsets of nodes; see `graph/reach.py`."""
+        return list(range(-len(self.scored_sizes), len(self.subset_sizes)))
 
     def count(self, hops: int | None) -> int:
-        """The nodes within so many hops of a training node, or all of them."""
-        return self.nodes if hops is None else self.subset_sizes[hops]
+        """The nodes in a subset, or all of them."""
+        if hops is None:
+            return self.nodes
+        return self.scored_sizes[~hops] if hops < 0 else self.subset_sizes[hops]
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Compute only the rows that can reach the loss.
+"""Compute only the rows that can reach the loss or, in an evaluation, a scored node.
 
 This runs before differentiation, so the backward pass inherits the subsets: an aggregation onto
 the training nodes has as its gradient an aggregation from them.
@@ -8,17 +8,34 @@ from dataclasses import replace
 
 from gnndask.nn import ops
 from gnndask.nn.ops import OverEdges
-from gnndask.nn.value import Nodes, Value, in_order
-from gnndask.plan.program import Program
+from gnndask.nn.value import ALL_NODES, Nodes, Value, in_order
+from gnndask.plan.program import Program, Result
+
+
+def restrict_evaluation(program: Program, subsets: int, constants: set[Value]) -> Program:
+    """The same scores and outputs, but with zeros for the nodes that are not scored."""
+    rows: dict[Result, Value] = {
+        result: value.inputs[0] if result.kind == "metrics" else value
+        for result, value in program.items()
+    }
+    for result, value in restrict_rows(rows, subsets, constants, True, scored=True).items():
+        whole = value if value.rows == ALL_NODES else ops.Take(ALL_NODES)(value)
+        rows[result] = program[result].op(whole) if result.kind == "metrics" else whole
+    return rows
 
 
 def restrict_rows(
-    program: Program, subsets: int, constants: set[Value], whole_features: bool
+    program: Program,
+    subsets: int,
+    constants: set[Value],
+    whole_features: bool,
+    scored: bool = False,
 ) -> Program:
-    """Limit each value to the nodes that reach the loss, if within `subsets` hops."""
+    """Limit each value to the nodes that reach the results, if within `subsets` hops."""
 
     def within(hops: int, value: Value) -> Nodes:
-        return Nodes(hops if hops < subsets else None, getattr(value.rows, "type", None))
+        subset = None if hops >= subsets else ~hops if scored else hops
+        return Nodes(subset, getattr(value.rows, "type", None))
 
     def asks_for(value: Value) -> list[int]:
         reaching = value.op.through_edges

@@ -160,5 +160,5 @@ def cut_size(work: EdgeWork, request: Request, group: int) -> CutSize:
     hops, sizes = work.source_hops if work.backward else work.target_hops, request.graph.cut_sizes
     if not sizes:
         return CutSize()
-    size = interpolate(sizes[-1 if hops is None else hops], request.workers // group)
+    size = interpolate(sizes[[*request.graph.subsets, None].index(hops)], request.workers // group)
     return size.reversed() if work.backward else size

@@ -106,7 +106,7 @@ class Job:
     def with_cut_sizes(self, graph: Graph, hops: np.ndarray) -> "Job":
         """This job with the sample of the graph that the planner needs for several workers."""
         facts = self.request.graph
-        facts = replace(facts, cut_sizes=sample_cut_sizes(graph, hops, len(facts.subset_sizes)))
+        facts = replace(facts, cut_sizes=sample_cut_sizes(graph, hops, facts.subsets))
         return replace(self, request=replace(self.request, graph=facts))
 
     def sharing_edges_within(self, memory: int | None, mapped: bool = True) -> "Job":

@@ -10,7 +10,7 @@ import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import TRAIN, VAL, Graph
-from gnndask.graph.reach import hops_to_training
+from gnndask.graph.reach import hops_to_training, with_hops_to_scored
 from gnndask.graph.store import check_unchanged
 from gnndask.nn.links import LinkOptions
 from gnndask.nn.models import GAT
@@ -54,6 +54,8 @@ def make_job(model: Model, graph: Graph, settings: Settings) -> tuple[Job, np.nd
     network = make_network(model, seen, settings)
     hops = hops_to_training(seen, settings.split)
     evaluate, metric = settings.eval_every > 0, objective.metric(graph, settings)
+    if evaluate and seen is graph:
+        hops = with_hops_to_scored(hops, graph, settings.split)
     ranked = ("logits", "pooled") if settings.members > 1 else ("logits",)
     request = Request(
         GraphFacts.of(seen, settings.split, hops),

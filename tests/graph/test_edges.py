@@ -98,7 +98,7 @@ def test_a_sample_estimates_the_cut(ranges, monkeypatch):
     hops, bounds = hops_to_training(graph, 0), partition(graph, ranges, ranges).bounds
     targets = np.repeat(np.arange(graph.nodes), np.diff(graph.incoming.offsets))
     edges = np.stack([graph.incoming.neighbours, targets])
-    for limit, sizes in zip((0, None), cut_sizes.sample_cut_sizes(graph, hops, 1), strict=True):
+    for limit, sizes in zip((0, None), cut_sizes.sample_cut_sizes(graph, hops, [0]), strict=True):
         chosen = edges[:, within(hops[targets], limit)]
         owners = np.searchsorted(bounds, chosen, "right")
         cut = owners[0] != owners[1]

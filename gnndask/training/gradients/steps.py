@@ -93,7 +93,8 @@ def steps(
     job, _ = make_job(model, modelled, settings)
     request = replace(
         job.request,
-        graph=replace(job.request.graph, subset_sizes=()),  # the loss may be of any node
+        # The loss may be of any node.
+        graph=replace(job.request.graph, subset_sizes=(), scored_sizes=()),
         evaluate=outputs is None,
         outputs=job.request.outputs or ("logits",),
         alternate=False,
