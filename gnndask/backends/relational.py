@@ -35,7 +35,7 @@ class RelationScratch(NamedTuple):
     partials: Array  # [chunks, a weight matrix's size or more]
 
 
-class ByRelation(NamedTuple):
+class RelationWeights(NamedTuple):
     """What these kernels take besides the rows. The sides' edges are those of `lists`."""
 
     weights: Array  # [relations · inputs, outputs]
@@ -63,7 +63,7 @@ def multiply_by_relation(
     own: Sequence[Array],
     out: Array,
     start: int,
-    how: ByRelation,
+    how: RelationWeights,
     transposed: bool = False,
 ) -> None:
     """x | nothing.  out = Σ_r (Σ weight · x[u] over the edges of relation r) · W_r, or · W_rᵀ."""
@@ -92,7 +92,7 @@ def add_relation_gradients(
     own: Sequence[Array],
     out: Array,
     start: int,
-    how: ByRelation,
+    how: RelationWeights,
 ) -> None:
     """g | x.  Relation r's part of `out` += Σ_u x[u]ᵀ · (Σ weight · g[v] over u's edges of r)."""
     (x,), width, batch = own, out.shape[1], how.scratch.batches.shape[2]

@@ -11,11 +11,13 @@ from statistics import NormalDist
 
 import numpy as np
 
+from gnndask.errors import InputError
 from gnndask.forecast.assumptions import GraphSize
 from gnndask.forecast.meta_graph import meta_array, meta_edges
 from gnndask.graph.cut_sizes import DOUBLINGS, CutSize, CutSizes
 from gnndask.graph.graph import TRAIN, VAL, Adjacency, Graph
 from gnndask.graph.reach import LARGEST_SUBSET, MAX_HOPS
+from gnndask.nn.models import GINE, RGCN, SimpleHGN
 from gnndask.nn.network import Model
 from gnndask.plan.request import GraphFacts
 from gnndask.runtime.job import Job
@@ -49,6 +51,8 @@ class GraphModel:
 
     def job(self, model: Model, settings: Settings) -> Job:
         """The job for this graph, traced on two nodes of each class and given the real size."""
+        if isinstance(model, RGCN | GINE | SimpleHGN) or getattr(model, "edge_attention", None):
+            raise InputError("A size says nothing of relations or edge features. Give DATA.")
         count, split = 2 * self.classes, np.repeat(np.array([TRAIN, VAL], np.uint8), self.classes)
         edges, rows = meta_edges(count, 0), np.arange(count, dtype=np.int32)
         features = meta_array(count, self.features, dtype=np.float32)

@@ -9,8 +9,9 @@ import numpy as np
 from gnndask.errors import InputError
 from gnndask.graph.graph import Adjacency
 from gnndask.graph.kinds import EdgeView
+from gnndask.graph.multigraph import owners_of
 from gnndask.graph.shard import EdgeBlock
-from gnndask.graph.views import AttributedEdges, lists_of, loop_weights, owners_of
+from gnndask.graph.views import AttributedEdges, lists_of, loop_weights
 
 LEFT_OUT, REMOTE = -1, -2
 

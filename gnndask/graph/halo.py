@@ -107,7 +107,7 @@ class HaloBuilder:
 
     def _plain(self) -> tuple[Adjacency, np.ndarray, Adjacency, np.ndarray]:
         edge_set, cut, block = self._route.edges, self._cut, self._block
-        pushed = lists_of(block, edge_set.view, not edge_set.transposed)
+        pushed = lists_of(block, replace(edge_set.view, features=0), not edge_set.transposed)
         pieces = np.full((len(self._peers), len(self._sources)), UNSENT, np.uint8)
         wanted = np.where(within(self._hops, edge_set.target_hops), self._piece_of, UNSENT)
         lists = read_only(pushed.offsets), read_only(pushed.neighbours)

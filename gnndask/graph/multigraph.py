@@ -33,10 +33,11 @@ class EdgeLists:
         parts: list[Any] = [None if array is None else array[edges] for array in per_edge]
         return EdgeLists(offsets, *parts)
 
-    def owners(self) -> np.ndarray:
-        """The node whose list each edge is in."""
-        offsets = np.asarray(self.offsets)
-        return np.repeat(np.arange(len(offsets) - 1, dtype=np.int32), np.diff(offsets))
+
+def owners_of(lists: Any) -> np.ndarray:
+    """The row whose list each edge is in, for any lists with `offsets`."""
+    offsets = np.asarray(lists.offsets)
+    return np.repeat(np.arange(len(offsets) - 1, dtype=np.int32), np.diff(offsets))
 
 
 @dataclass(frozen=True, eq=False)

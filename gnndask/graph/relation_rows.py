@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gnndask.graph.graph import Adjacency
-from gnndask.graph.views import AttributedEdges, owners_of
+from gnndask.graph.multigraph import owners_of
+from gnndask.graph.views import AttributedEdges
 
 
 class RelationRows(NamedTuple):

@@ -11,7 +11,7 @@ import numpy as np
 from gnndask.errors import InputError
 from gnndask.graph.kinds import NodeType, Relation
 from gnndask.graph.limits import check_limit, check_memory
-from gnndask.graph.multigraph import Multigraph
+from gnndask.graph.multigraph import Multigraph, owners_of
 from gnndask.graph.raw import RawGraph, listed
 from gnndask.graph.recipe import (
     Recipe,
@@ -132,7 +132,7 @@ def with_given_edges(raw: RawGraph, multigraph: Multigraph, rows: np.ndarray) ->
     raw = replace(
         raw,
         sources=rows[edges.neighbours],
-        targets=rows[edges.owners()],
+        targets=rows[owners_of(edges)],
         weights=edges.weights,
         edge_types=edges.relations if multigraph.relations else None,
         relations=given_relations(recipe),

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 from gnndask.errors import InputError
 from gnndask.graph.graph import Adjacency
 from gnndask.graph.kinds import EdgeView
-from gnndask.graph.multigraph import EdgeLists
+from gnndask.graph.multigraph import EdgeLists, owners_of
 from gnndask.graph.shard import EdgeBlock
 
 
@@ -28,11 +28,6 @@ class AttributedEdges(Adjacency):
             self.relations[edges],
             self.features[edges],
         )
-
-
-def owners_of(edges: Adjacency) -> np.ndarray:
-    """The row whose list each edge is in."""
-    return np.repeat(np.arange(len(edges.offsets) - 1, dtype=np.int32), np.diff(edges.offsets))
 
 
 def lists_of(block: EdgeBlock, view: EdgeView, outgoing: bool) -> Adjacency:

@@ -5,18 +5,17 @@ and calls with the same name share them. Without one, they are numbered in order
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
 from numbers import Integral
-from typing import Any, Literal, TypeVar, get_args
+from typing import Literal, TypeVar, get_args
 
 from gnndask.errors import InputError
 from gnndask.nn import ops
-from gnndask.nn.edge_values import ONLY_LINEAR, EdgeValue
+from gnndask.nn.edge_values import ONLY_LINEAR, TO_GET_RELATIONS, EdgeValue, Relations, which_edges
 from gnndask.nn.tracing import tracing
 from gnndask.nn.value import ALL_NODES, Nodes, Value, finite
-from gnndask.options import no_such
 
 __all__ = [
     "add",
@@ -47,10 +46,7 @@ __all__ = [
 
 Initialiser = Literal["glorot", "he", "normal", "uniform", "zeros", "ones"]
 Aggregation = Literal["sum", "mean", "gcn", "max", "min"]
-_TO_GET_RELATIONS = (
-    "Give prepare --edge-type-column or a table for each relation, or edge_type for arrays."
-)
-Relations = str | Sequence[str] | None
+MOST_WEIGHT_ROWS = 1 << 24  # that a model file may hold
 Rows = TypeVar("Rows", Value, EdgeValue)
 
 
@@ -125,7 +121,7 @@ def aggregate(
     """
     _check_choice("kind", kind, Aggregation)
     x = _on_all_nodes(x, "aggregate")
-    which = _which_edges(relation, weighted, edges, usually_weighted=kind == "gcn")
+    which = which_edges(relation, weighted, edges, usually_weighted=kind == "gcn")
     if edges is not None:
         _check_choice("With edges, kind", kind, Literal["sum", "mean"])
         if edges.width != x.width:
@@ -164,16 +160,21 @@ def aggregate_by_relation(
         len(relations()),
     )
     if not count:
-        raise InputError(f"This model needs relations, and the graph has none. {_TO_GET_RELATIONS}")
+        raise InputError(f"This model needs relations, and the graph has none. {TO_GET_RELATIONS}")
     if bases is not None and not _is_count(bases):
         raise InputError(f"bases is a whole number, at least 1, not {bases!r}.")
     one = _parameter(x.width, width, init, f"{name}.weight")
+    if one.rows * max(count, one.width if bases else 0) > MOST_WEIGHT_ROWS:
+        raise InputError(
+            f"Rows of width {x.width:,} are too wide for {count:,} relations. Narrow them with a "
+            "linear map first, as --input-layer does."
+        )
     weights = tracing().parameter(replace(one, rows=one.rows * int(bases or count)))
     if bases:
         flat = ops.Reshape(one.rows * one.width)(weights)
         mixed = ops.MatMul()(parameter(count, bases, name=f"{name}.comp"), flat)
         weights = ops.Reshape(one.width)(mixed)
-    which = _which_edges(relations(), weighted, None)
+    which = which_edges(relations(), weighted, None)
     return ops.RelationalProduct(kind=kind, **which)(x, weights)
 
 
@@ -194,9 +195,10 @@ def attend(
     For each head, Σ α · x[u], where α is the softmax over u of leaky_relu(a · x[u] + b · x[v]).
     `dropout` drops α. The heads' results lie side by side, or else are averaged.
     With `edges`, whose columns the heads share too, the score gains c · the edge's value. A node's
-    loop has the mean features of its in-edges. `relation` and `weighted` are as in `aggregate`.
+    loop has the mean features of its in-edges. `relation` is as in `aggregate`, and `weighted`
+    multiplies α by the edge's weight after the softmax.
     """
-    which = _which_edges(relation, weighted, edges)
+    which = which_edges(relation, weighted, edges)
     for width in (_on_all_nodes(x, "attend").width, *([edges.width] if edges else [])):
         if not _is_count(heads) or width % heads:
             raise InputError(f"A width of {width} cannot be shared equally among {heads!r} heads.")
@@ -356,45 +358,8 @@ def _parameter(rows: int, width: int, init: Initialiser, name: str) -> ops.Param
     return ops.Parameter(name, int(rows), int(width), *start, normal=init in ("he", "normal"))
 
 
-def _which_edges(
-    relation: Relations,
-    weighted: bool | None,
-    edges: EdgeValue | None,
-    usually_weighted: bool = False,
-) -> dict[str, Any]:
-    """The fields of an op that say which edges it follows, and what it reads of them."""
-    known, fields = relations(), dict[str, Any]()
-    if weighted is not None and bool(weighted) != usually_weighted:
-        fields["weighted"] = bool(weighted)
-    if edges is not None:
-        if not isinstance(edges, EdgeValue):
-            raise InputError("edges is a value that is made from nn.edge_features().")
-        _width(edges)
-        every = tuple(range(len(known) or 1))
-        fields |= {"features": edges.features, "one_hot": edges.one_hot, "relations": every}
-    if relation is not None:
-        if not known:
-            raise InputError(
-                f"The graph has no relations, so none can be chosen. {_TO_GET_RELATIONS}"
-            )
-        numbers = {name: number for number, name in enumerate(known)}
-        names = list(relation) if isinstance(relation, list | tuple) else [relation]
-        for name in names or [""]:
-            if str(name) not in numbers:
-                raise InputError(no_such("relation", "relation", str(name), known))
-        fields["relations"] = tuple(sorted({numbers[str(name)] for name in names}))
-    return fields
-
-
 def _width(x: Value | EdgeValue) -> int:
-    if not isinstance(x, EdgeValue):
-        return _per_node(x).width
-    if not x.width:
-        raise InputError(
-            "This model needs edge features, and the graph has none. Give prepare --edge-features "
-            "for tables, or edge_attr for arrays."
-        )
-    return x.width
+    return x.checked().width if isinstance(x, EdgeValue) else _per_node(x).width
 
 
 def _weight_and_bias(x: Value, name: str) -> tuple[Value, Value]:

@@ -25,8 +25,8 @@ from gnndask.runs.files import Guard, refusing_damage, unguarded, whole_file
 from gnndask.runs.tensors import write_tensors
 from gnndask.validation import are_distinct, checked, require
 
-# A model has the first version that can hold it: 2 has `target_shifts`, 3 learned rows or
-# `thresholds`.
+# A model has the first version that can hold it: 2 has `target_shifts`, 3 learned rows,
+# `thresholds` or newer ops.
 MODEL_VERSIONS = (1, 2, 3)
 _TYPES, _IDS, _OFFSETS = "graph/types", "graph/ids", "graph/id_offsets"  # tensors of version 3
 
@@ -74,7 +74,7 @@ def write_model(model: TrainedModel, path: Path, guard: Guard = unguarded) -> No
     if model.target_shifts:
         description |= {"version": 2, "target_shifts": model.target_shifts}
     description |= {name: value for name in _OPTIONAL if (value := getattr(model, name))}
-    if model.thresholds:
+    if model.thresholds or any(map(_is_newer, description["network"])):
         description["version"] = 3
     tensors = model.weights
     if model.nodes is not None:
@@ -82,6 +82,13 @@ def write_model(model: TrainedModel, path: Path, guard: Guard = unguarded) -> No
     description["checksum"] = checksum(description, tensors)
     with whole_file(path, guard) as scratch:
         write_tensors(scratch, tensors, {"gnndask": json.dumps(description)})
+
+
+def _is_newer(op: dict[str, Any]) -> bool:
+    """Whether a saved op is one that the first two versions lack."""
+    return op["op"] in ("elu", "normalize", "reshape") or bool(
+        op.keys() & {"relations", "weighted"}
+    )
 
 
 def read_model(path: Path) -> TrainedModel:

@@ -10,7 +10,7 @@ from gnndask.backends.protocol import Array
 from gnndask.graph.shard import release_pages
 from gnndask.nn import ops
 from gnndask.nn.value import Nodes
-from gnndask.plan.kernel_ops import Fetch
+from gnndask.plan.kernel_ops import Fetch, NeighbourReduce
 from gnndask.plan.overlap import Compute, Event, Send, interleave
 from gnndask.plan.plan import Buffer, Phase, Stage
 from gnndask.plan.program import Result
@@ -127,7 +127,10 @@ class Executor:
         prefetched = after if after and any(isinstance(s.op, Fetch) for s in after.steps) else None
         replay: Callable[[], object] = partial(self._call(stage), start, stop, partition)
         launches = len(stage.steps) * extent.count(stage.rows) // extent.batch(stage.rows)
-        in_windows = stage.barrier and stage.barrier.output.is_partial
+        in_windows = stage.barrier and any(step.output.is_partial for step in stage.steps)
+        if in_windows and stage.barrier and isinstance(op := stage.barrier.op, NeighbourReduce):
+            # A recording would hold launches for each relation, or partial sums, for each window.
+            launches += (MOST_RECORDED + 1) * op.op.has_projection
         once_for_all_batches = self.backend.chunks > 1 and not in_windows
         if once_for_all_batches or launches <= MOST_RECORDED:
             replay = self.backend.record(replay)

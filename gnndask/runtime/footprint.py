@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from gnndask.backends.cuda.backend import CudaBackend
 
 NODE_BYTES = 48  # labels, splits, scales and the lists of which nodes are in which set
+SELECTION_BYTES, SELECTED_COPIES = 64, 3  # of indices, and of the features, for each edge
 STATE_COPIES = 3  # of the weights and moments: on the device, coming in, and going out
 OTHER_COPIES = 2  # of the weights alone: their gradient, and the model that was last saved
 PREDICTING_COPIES = 4  # of a table: the model's, the flat array, the worker's part and the device's
@@ -81,7 +82,8 @@ def footprint(job: Job, plan: Plan, local_graph: LocalGraph, backend: Backend) -
         )
         early = min(memory.stored_bytes, made)
         moments = [Footprint(early, held, edges, other), replace(moments[0], features=0)]
-    moments.append(Footprint(0, 0, edges + _mapped_edge_bytes(shard, plan), other))
+    selecting = edges + _mapped_edge_bytes(shard, plan) + _selection_bytes(shard, plan)
+    moments.append(Footprint(0, 0, selecting, other))
     return max(moments, key=lambda moment: moment.total)
 
 
@@ -128,6 +130,16 @@ def _attribute_bytes(plan: Plan, local_graph: LocalGraph, backend: Backend) -> i
             rows = min(edges, len(edge_set.view.relations or ()) * len(sides[0].offsets))
             total += 4 * rows + backend.edge_bytes(len(sides) * rows, edges, weighted=True)
     return total
+
+
+def _selection_bytes(shard: Shard, plan: Plan) -> int:
+    """The copies of a multigraph's lists that are held while one view of them is made."""
+    graph = (shard.edges if plan.groups else shard.own_edges).multigraph
+    views = [each.view for each in plan.edge_sets if each.view.relations is not None]
+    if graph is None or not views:
+        return 0
+    edges = max(len(side.neighbours) for side in (graph.incoming, graph.outgoing))
+    return edges * (SELECTION_BYTES + 4 * SELECTED_COPIES * max(view.features for view in views))
 
 
 def _mapped_edge_bytes(shard: Shard, plan: Plan) -> int:

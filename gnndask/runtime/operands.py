@@ -5,7 +5,7 @@ from typing import Any
 
 from gnndask.backends.epilogue import Code, EpilogueOp, Spread
 from gnndask.backends.protocol import Array, Attention, Edges, Epilogue, Messages, Side, Sparse
-from gnndask.backends.relational import ByRelation
+from gnndask.backends.relational import RelationWeights
 from gnndask.graph.edges import EdgeSet
 from gnndask.graph.halo import Route
 from gnndask.nn import ops
@@ -108,7 +108,7 @@ class StepOperands:
         if isinstance(op, ops.ByRelation):
             lists = space.relation_lists(edge_set, route)
             sides = list(map(Side, lists.edges, rows))
-            return sides, *rest, ByRelation(projection, lists, space.relation_scratch)
+            return sides, *rest, RelationWeights(projection, lists, space.relation_scratch)
 
         drops = isinstance(op, ops.Attention) and op.rate > 0
         keys = space.node_array("input_rows", sources_of(edge_set)) if drops else None

@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from gnndask.graph.multigraph import owners_of
+
 EXAMPLE = Path(__file__).parents[2] / "datasets" / "example"
 
 
@@ -38,7 +40,7 @@ def multi_edges_of(graph, side="incoming"):
     if graph.multigraph is None:
         return None
     rows, edges = np.asarray(graph.input_rows), getattr(graph.multigraph, side).rows(0, graph.nodes)
-    ends = [rows[edges.neighbours].tolist(), rows[edges.owners()].tolist()]
+    ends = [rows[edges.neighbours].tolist(), rows[owners_of(edges)].tolist()]
     names = [(graph.relations or (None,))[number] for number in edges.relations]
     weights = [1] * len(names) if edges.weights is None else edges.weights.tolist()
     columns = [*(ends if side == "incoming" else ends[::-1]), names, weights]

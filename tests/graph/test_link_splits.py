@@ -8,6 +8,7 @@ import pytest
 import gnndask as gd
 from gnndask.graph.build import build_graph
 from gnndask.graph.graph import TEST, TRAIN, VAL
+from gnndask.graph.multigraph import owners_of
 from gnndask.graph.store import write_store
 from gnndask.link_options import LinkSplit
 from gnndask.readers.arrays import read_arrays
@@ -94,7 +95,7 @@ def test_one_relation_of_several():
     train, val, test = map(unordered, splits_of(graph))
     assert train | val | test == unordered(bought.T.tolist())
     lists = graph.multigraph.incoming
-    typed = in_input_rows(graph, np.column_stack([lists.neighbours, lists.owners()]))
+    typed = in_input_rows(graph, np.column_stack([lists.neighbours, owners_of(lists)]))
     assert unordered(typed) == unordered(edges_of(graph)) == train | unordered([(0, 1), (1, 2)])
     assert (len(graph.links.sources), len(graph.links.candidates)) == (20, 40)
     with pytest.raises(gd.InputError, match="Name the links to predict with --relation"):

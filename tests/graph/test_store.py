@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from gnndask.errors import InputError
+from gnndask.graph.multigraph import owners_of
 from gnndask.graph.store import MANIFEST, is_store, open_store, verify_store, write_store
 from gnndask.readers.arrays import from_arrays
 from gnndask.readers.load import load
@@ -141,7 +142,7 @@ def test_an_altered_store_is_refused_or_still_safe_to_index_with(tmp_path):
                 assert np.all(np.diff(side.offsets) >= 0)
                 assert (side.offsets[0], side.offsets[-1]) == (0, len(side.neighbours))
             for side in (graph.multigraph.incoming, graph.multigraph.outgoing):
-                assert len(side.owners()) == len(side.neighbours) == len(side.features)
+                assert len(owners_of(side)) == len(side.neighbours) == len(side.features)
                 assert 0 <= side.neighbours.min() <= side.neighbours.max() < 30
                 assert side.relations.max() < len(graph.relations)
             graph.features.check_format(full_check=True)

@@ -1,17 +1,21 @@
 """Models of relations and edge features, against PyG and against a row for every edge."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from safetensors import safe_open
 
 import gnndask as gd
 from gnndask import nn
-from gnndask.plan.request import Scheme
+from gnndask.plan.request import Rewrite, Scheme
+from tests.cli.commands import gnndask
 from tests.cluster.processes import running_cluster
-from tests.harness import Runner, assert_close, make_job, moved_weights
+from tests.harness import Runner, assert_close, make_job, moved_weights, with_request
 from tests.histories import difference, losses
 from tests.manual import run_example
+from tests.plan.test_budget import choose_at_random
 from tests.reference import dense
 from tests.reference.pyg import train_in_pyg
 from tests.samples import Written, random_arrays
@@ -124,6 +128,41 @@ def test_every_layout_agrees_with_the_reference(width, workers, scheme):
     job = make_job(every_op(width), graph, scheme=scheme)
     loss, gradients = Runner(job, graph, 5, workers).gradients(moved_weights(job))
     assert_exact(job, arrays, gradients, loss)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_offloading_and_recomputing_change_nothing(seed, monkeypatch):
+    arrays = random_arrays(seed, 200, 1.2, train=0.03, weighted=True, relations=4, edge_features=2)
+    graph = gd.from_arrays(**arrays)
+    job = make_job(every_op(72), graph, members=1 + seed % 2)
+    assert len(job.request.graph.subset_sizes) > 2
+    _, expected = Runner(with_request(job, rewrites=Rewrite(0)), graph).gradients(
+        moved_weights(job)
+    )
+    choose_at_random(monkeypatch, seed)
+    runner = Runner(with_request(job, sliced=True), graph, 3, 1 + seed // 2)
+    assert_close(runner.gradients(moved_weights(job))[1], expected, 1e-9)
+
+
+@pytest.mark.parametrize("model", ["rgcn", "hgn", "gine", "gat --edge-attention"])
+def test_plan_and_check(model, tmp_path):
+    np.savez(data := tmp_path / "graph.npz", **ARRAYS)
+    given = data, "--hidden", 8, "--model", *model.split()
+    for place in (["--workers", 2, "--device", "cpu"], ["--gpu", "h100", "--workers", 2]):
+        planned = gnndask("plan", *given, *place, "--json")
+        assert planned.returncode == 0, planned.stderr
+        assert json.loads(planned.stdout)["epoch_seconds"] > 0
+    checked = gnndask("check", *given)
+    assert checked.returncode == 0, checked.stdout + checked.stderr
+    size = "--nodes=9", "--edges=9", "--features=2", "--classes=2"
+    by_size = gnndask("plan", *size, *given[1:])
+    assert by_size.returncode == 2 and "Give DATA" in by_size.stderr
+
+
+def test_a_saved_model_is_of_a_version_that_the_release_knows_to_be_newer(tmp_path):
+    gd.train(gd.RGCN([4]), gd.from_arrays(**ARRAYS), epochs=1, out=tmp_path)
+    with safe_open(tmp_path / "model.safetensors", "numpy") as file:
+        assert json.loads(file.metadata()["gnndask"])["version"] == 3
 
 
 def test_hubs_that_threads_share():

@@ -29,6 +29,8 @@ CASES = {
     "gat": (gd.GAT([32], heads=2, attention_dropout=0.2), {}, {}),
     "sparse": (gd.GCN([32], dropout=0.5), {"sparse": True}, {}),
     "ensemble": (gd.GraphSAGE([32, 32]), {}, {"members": 2}),
+    "rgcn": (gd.RGCN([32, 32, 32]), {"relations": 3}, {}),
+    "gine": (gd.GINE([32, 32]), {"relations": 3, "edge_features": 2}, {}),
     "learned rows": (gd.GCN([32, 32], node_embedding=8), {}, {}),
 }
 
