@@ -12,7 +12,7 @@ from gnndask.backends.cpu.pointwise import CpuEpilogue, Table, finish, prefetch_
 from gnndask.backends.cpu.processor import REGISTER_BYTES, SECOND_CACHE_BYTES
 from gnndask.backends.cpu.recording import run_batches, run_kernels
 from gnndask.backends.cpu.rows import CACHE_LINE, prefetch_row, read_stored, write_stored
-from gnndask.backends.cpu.source_blocks import FEWEST_READS, ROW_BYTES, block_bounds
+from gnndask.backends.cpu.source_blocks import FEWEST_READS, ROW_BYTES, CarriedSums, block_bounds
 from gnndask.backends.cpu.threads import ThreadPool
 from gnndask.backends.cpu.vector import (
     LANES,
@@ -139,7 +139,7 @@ def aggregate_rows(
     """Write some columns (the first, and how many) for a range of the rows of `out`.
 
     `like` has the slab's type. A row's edges go from its offset to its entry in `ends`. `earlier`
-    may hold the sums of hubs' segments, and the rows' sums over earlier blocks of sources.
+    may hold the sums of hubs' segments, and this slab's sums over earlier blocks of sources.
     """
     (begins, sources, _, edges), (segment_sums, carried), (column, count) = lists, earlier, columns
     width, gaps = slab[1] // slab[2], ends != begins + 8
@@ -149,6 +149,8 @@ def aggregate_rows(
         prefetch_row(out, row + PREFETCH_ROWS, column, count)
         prefetch_operands(table, start + row + PREFETCH_ROWS, column, count)
         if gaps:  # the next row's edges do not follow, so their first sources are asked for here
+            if carried[0] and carried[0] != out[0]:
+                prefetch_row(carried, row + PREFETCH_ROWS, 0, count)
             later = start + min(row + PREFETCH_ROWS, rows[1] - 1)
             listed = peek(np.int64, begins, later)
             prefetch_row((sources, 0, 4), 0, listed, peek(np.int64, ends, later) - listed + 16)
@@ -172,13 +174,14 @@ def aggregate_rows(
                 part = _sum16(zero, like, slab[0], lists, summed)
             total, first = total + part, last
         if carried[0]:
-            total = total + read_stored(zero, carried, row, column, count)
+            total = total + read_stored(zero, carried, row, 0, count)
         total = finish(zero, total, table, salt, start, row, column, count)
         write_stored(total, out, row, column, count)
 
 
 def aggregate(
     pool: ThreadPool,
+    carried: CarriedSums,
     zero: np.floating,
     edges: CpuEdges,
     slabs: np.ndarray,
@@ -193,21 +196,20 @@ def aggregate(
     def call(each: _Pass, column: int, first: int, last: int, *_: int) -> None:
         read = zero, like, (address(each.begins), *edges.lists[1:]), address(each.ends)
         slab, earlier = matrix(slabs[column // slab_width]), tuple(map(matrix, each.earlier))
-        part = matrix(each.out), (first, last), (column, min(slab_width, width - column))
+        span = (0, slab_width) if each.carries else (column, min(slab_width, width - column))
+        part = matrix(each.out), (first, last), span
         aggregate_rows(*read, slab, earlier, *part, each.table, salt, each.start)
 
     offsets, pieces = edges.adjacency.offsets, PIECES_PER_THREAD * pool.count
     passes = []
-    operands = (op.operand for op in epilogue.ops if op.operand is not None)
-    holds_sums = out.dtype == zero.dtype and not any(np.may_share_memory(out, x) for x in operands)
     reads_again = offsets[start + rows] - offsets[start] >= FEWEST_READS * slabs.shape[1]
-    if holds_sums and reads_again and (bounds := edges.block_bounds()) is not None:
+    if reads_again and (bounds := edges.block_bounds()) is not None:
         together = max(1, ROW_BYTES // slabs.strides[1])
+        so_far = carried.rows(rows, slab_width, zero.dtype)
         for first, last in pairwise([*range(0, len(bounds) - 1, together), len(bounds) - 1]):
-            table = epilogue.table if last == len(bounds) - 1 else (0, 0)
-            each = _Pass(
-                bounds[first], bounds[last], (None, out if first else None), out, table, start
-            )
+            earlier, carries = (None, so_far if first else None), last < len(bounds) - 1
+            into, table = (so_far, (0, 0)) if carries else (out, epilogue.table)
+            each = _Pass(bounds[first], bounds[last], earlier, into, table, start, carries)
             counts = (each.ends - each.begins)[start : start + rows]
             passes.append((each, balanced_cuts(np.append(0, counts).cumsum(), pieces)))
     if len(passes) < 2:
@@ -237,6 +239,7 @@ class _Pass(NamedTuple):
     out: np.ndarray
     table: Table
     start: int
+    carries: bool = False  # whether `out` holds one slab's sums for the next pass
 
 
 def balanced_cuts(offsets: np.ndarray, pieces: int) -> list[int]:

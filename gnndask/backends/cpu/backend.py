@@ -67,6 +67,7 @@ class CpuBackend(CpuCompressor, PairKernels, RelationalKernels):
         self.threads = threads
         self.chunks = max(32, 4 * threads)
         self._pool = ThreadPool(threads)
+        self._carried = source_blocks.CarriedSums()
         self._zero: Any = self.dtype.type(0)
         self._pass_salt = np.zeros(1, np.uint64)
         self._salt = address(self._pass_salt)
@@ -190,7 +191,8 @@ class CpuBackend(CpuCompressor, PairKernels, RelationalKernels):
     def aggregate(
         self, edges: CpuEdges, slabs: np.ndarray, out: np.ndarray, epilogue: CpuEpilogue, start: int
     ) -> None:
-        aggregate.aggregate(self._pool, self._zero, edges, slabs, out, epilogue, self._salt, start)
+        given = edges, slabs, out, epilogue, self._salt, start
+        aggregate.aggregate(self._pool, self._carried, self._zero, *given)
 
     def matmul(
         self,

@@ -6,7 +6,7 @@ Aggregating block by block costs one more reading and writing of each sum per bl
 
 import numpy as np
 
-from gnndask.backends.cpu.jit import address, compiled
+from gnndask.backends.cpu.jit import address, aligned_bytes, compiled
 from gnndask.backends.cpu.processor import LAST_CACHE_BYTES
 from gnndask.backends.cpu.vector import peek, poke
 from gnndask.graph.graph import Adjacency
@@ -18,10 +18,23 @@ FEWEST_READS = 8  # of each source by the rows of one call
 FEWEST_FAR_EDGES = 8  # for each row and block, outside the block where the row has most
 
 
+class CarriedSums:
+    """The memory in which a backend's aggregations take a slab's sums from block to block."""
+
+    def __init__(self) -> None:
+        self._memory = aligned_bytes(0)
+
+    def rows(self, count: int, width: int, dtype: np.dtype) -> np.ndarray:
+        nbytes = count * width * dtype.itemsize
+        if nbytes > len(self._memory):  # pages that no slab touches cost nothing
+            self._memory = aligned_bytes(max(nbytes, count * ROW_BYTES))
+        return self._memory[:nbytes].view(dtype).reshape(count, width)
+
+
 def most_bytes(rows: int, edges: int) -> int:
-    """The size of `block_bounds`, for a graph with as many sources as rows."""
+    """The size of `block_bounds` and `CarriedSums`, for a graph with as many sources as rows."""
     blocks = _blocks(rows, rows, edges)
-    return 8 * rows * (blocks + 1) if blocks else 0
+    return rows * (8 * (blocks + 1) + ROW_BYTES) if blocks else 0
 
 
 def _blocks(rows: int, sources: int, edges: int) -> int:

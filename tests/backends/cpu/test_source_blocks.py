@@ -46,6 +46,17 @@ def test_blocks_add_up(rng, width, in_place, shuffled):
         assert_close(out, np.maximum(dense @ x + added, 0)[start:stop], scale=60)
 
 
+def test_sums_in_16_bits_are_rounded_once(rng):
+    backend = CpuBackend(2)
+    adjacency, dense = adjacency_of(rng.random((NODES, NODES)) < 0.5, rng)
+    edges, x = backend.edges(adjacency, NODES), rng.normal(size=(NODES, 70)).astype(np.float32)
+    assert len(edges.block_bounds()) > NODES // BLOCK
+    out = np.zeros(x.shape, np.uint16)
+    backend.aggregate(edges, writable(backend, as_slabs("cpu", x)), out, backend.epilogue([]), 0)
+    found = (out.astype(np.uint32) << 16).view(np.float32)
+    np.testing.assert_allclose(found, dense @ x, rtol=2**-8, atol=1e-4)
+
+
 def test_edges_that_stay_near_or_are_few_are_not_blocked(rng):
     blocks = np.arange(NODES) // BLOCK
     for present in (blocks[:, None] == blocks, rng.random((NODES, NODES)) < 0.05):
