@@ -16,7 +16,7 @@ UNKNOWN = -1
 class NodeIds:
     """Each node's id and type, in the order of the input."""
 
-    ids: np.ndarray | Texts | None  # with none, a node's id is its place among those of its type
+    ids: np.ndarray | Texts | None  # None means row numbers
     types: np.ndarray  # uint8: an index into `type_names`, or zeros
     type_names: tuple[str, ...] = ()
 
@@ -43,6 +43,7 @@ class NodeIds:
         """For each of the other nodes, the input row of the same node here, or UNKNOWN.
 
         Ids are matched as text, so 7 and "7" are the same. Types count only if both have them.
+        If neither has ids, a node is known by its place among those of its type.
         """
         pairs: list[tuple[int | None, int | None]] = [(None, None)]
         if self.type_names and others.type_names:
@@ -52,10 +53,9 @@ class NodeIds:
         ids = [None if each.ids is None else np.asarray(each.ids) for each in (self, others)]
         for own, other in pairs:
             rows = self.rows_of(own), others.rows_of(other)
-            keys = [
-                np.arange(len(at)) if each is None else each[at]
-                for each, at in zip(ids, rows, strict=True)
-            ]
+            keys = [at if each is None else each[at] for each, at in zip(ids, rows, strict=True)]
+            if self.ids is None and others.ids is None:  # new nodes of one type move no others
+                keys = [np.arange(len(at)) for at in rows]
             if keys[0].dtype != keys[1].dtype:
                 keys = [np.fromiter(map(str, each), object, len(each)) for each in keys]
             if np.array_equal(keys[0], keys[1]):

@@ -226,3 +226,12 @@ def test_a_model_whose_rows_and_nodes_differ_is_refused(change, tmp_path):
     write_tensors(path, tensors, {"gnndask": json.dumps(description)})
     with pytest.raises(gd.InputError, match="are not those of its"):
         read_model(path)
+
+
+def test_a_graph_may_lack_a_type_that_has_rows(device):
+    arrays = random_arrays(3, degree=0, types=2) | {"ids": NAMES[:60]}
+    run = gd.train(MODEL, gd.from_arrays(**arrays), epochs=2)
+    rows = np.flatnonzero(arrays["node_type"] == 1)
+    graph = gd.from_arrays(**reordered(arrays, rows))
+    found = run.predict(graph, device=device).probabilities
+    np.testing.assert_allclose(found, run.predict().probabilities[rows], atol=1e-5)
