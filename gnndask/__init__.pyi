@@ -9,6 +9,7 @@ from .nn.models import GIN as GIN
 from .nn.models import GINE as GINE
 from .nn.models import RGCN as RGCN
 from .nn.models import GraphSAGE as GraphSAGE
+from .nn.models import LightGCN as LightGCN
 from .nn.models import SimpleHGN as SimpleHGN
 from .preparing.tables import from_networkx as from_networkx
 from .preparing.tables import from_tables as from_tables

@@ -45,7 +45,7 @@ __all__ = [
 ]
 
 Initialiser = Literal["glorot", "he", "normal", "uniform", "zeros", "ones"]
-Aggregation = Literal["sum", "mean", "gcn", "max", "min"]
+Aggregation = Literal["sum", "mean", "gcn", "symmetric", "max", "min"]
 MOST_WEIGHT_ROWS = 1 << 24  # that a model file may hold
 Rows = TypeVar("Rows", Value, EdgeValue)
 
@@ -116,12 +116,12 @@ def aggregate(
     """Combine the rows of each node's in-neighbours. With none, the result is zero.
 
     `relation` names one relation or several, whose edges then each count, parallel ones too.
-    `weighted` multiplies a message by its edge's weight; by default, only "gcn" does.
+    `weighted` multiplies a message by its edge's weight; by default, "gcn" and "symmetric" do.
     With `edges`, a sum or mean is of x[u] + the edge's value, through ReLU if `rectify`.
     """
     _check_choice("kind", kind, Aggregation)
     x = _on_all_nodes(x, "aggregate")
-    which = which_edges(relation, weighted, edges, usually_weighted=kind == "gcn")
+    which = which_edges(relation, weighted, edges, usually_weighted=kind in ("gcn", "symmetric"))
     if edges is not None:
         _check_choice("With edges, kind", kind, Literal["sum", "mean"])
         if edges.width != x.width:

@@ -11,6 +11,7 @@ from gnndask.errors import InputError
 from gnndask.nn import functional as nn
 from gnndask.nn.edge_values import EdgeValue
 from gnndask.nn.network import Model
+from gnndask.nn.tracing import tracing
 from gnndask.nn.value import Value
 from gnndask.options import Options, option, refuse_unknown
 
@@ -18,10 +19,30 @@ MAX_WIDTH = 1 << 16
 MAX_LAYERS = 256
 MAX_HEADS = 256
 MAX_BASES = 1024
+LIGHTGCN_WIDTH = 64
 
 
 @dataclass(frozen=True)
-class Stack(Options, Model):
+class BuiltIn(Options, Model):
+    """The options that every built-in model has."""
+
+    _: KW_ONLY  # so that each model's own options keep their places
+    edge_weights: bool | None = option(
+        None,
+        "Model",
+        "Multiply messages by their edges' weights; by default, gcn, gcnii and lightgcn do.",
+    )
+    node_embedding: int | None = option(
+        None,
+        "Model",
+        "Learn a row this wide per node, beside any features.",
+        least=1,
+        most=MAX_WIDTH,
+    )
+
+
+@dataclass(frozen=True)
+class Stack(BuiltIn):
     """Hidden layers of convolution, norm, ReLU and dropout, and then a last convolution."""
 
     hidden: Sequence[int] = option(
@@ -37,19 +58,6 @@ class Stack(Options, Model):
     output_layer: bool = option(False, "Model", "End with a linear map, not a convolution.")
     init: Literal["glorot", "he", "normal", "uniform", "zeros"] | None = option(
         None, "Model", "How linear maps start; by default, as in PyG."
-    )
-    _: KW_ONLY  # so that each model's own options keep their places
-    edge_weights: bool | None = option(
-        None,
-        "Model",
-        "Multiply messages by their edges' weights; by default, only gcn and gcnii do.",
-    )
-    node_embedding: int | None = option(
-        None,
-        "Model",
-        "Learn a row this wide per node, beside any features.",
-        least=1,
-        most=MAX_WIDTH,
     )
 
     def __post_init__(self) -> None:
@@ -325,7 +333,26 @@ class GCNII(Stack):
         return self._linear(nn.dropout(nn.embedding(x), self.dropout), classes, "output")
 
 
-MODELS: dict[str, type[Stack]] = {
+@dataclass(frozen=True)
+class LightGCN(BuiltIn):
+    """He et al.'s mean of E, Â · E, Â² · E, …, for learned rows E and Â = D^-½ A D^-½.
+
+    It reads no features. Links are scored from that mean, and for nodes a linear map follows.
+    """
+
+    hops: int = option(3, "Model", "The layers of lightgcn.", least=0, most=MAX_LAYERS)
+
+    def forward(self, x: Value, classes: int) -> Value:
+        links = tracing().links
+        width = self.node_embedding or (classes if links else LIGHTGCN_WIDTH)
+        x = rows = nn.node_embedding(width, name="node_embedding")
+        for _ in range(self.hops):  # Horner's rule, which keeps no layer for later
+            x = nn.aggregate(x, "symmetric", weighted=self.edge_weights) + rows
+        x = nn.embedding(x / (self.hops + 1))
+        return x if links else nn.linear(x, classes, name="output")
+
+
+MODELS: dict[str, type[BuiltIn]] = {
     "gcn": GCN,
     "sage": GraphSAGE,
     "gat": GAT,
@@ -334,20 +361,21 @@ MODELS: dict[str, type[Stack]] = {
     "rgcn": RGCN,
     "hgn": SimpleHGN,
     "gine": GINE,
+    "lightgcn": LightGCN,
 }
 
 
-def models_with(name: str) -> dict[str, type[Stack]]:
+def models_with(name: str) -> dict[str, type[BuiltIn]]:
     """The built-in models that have an option of this name."""
     return {key: model for key, model in MODELS.items() if name in model.__dataclass_fields__}
 
 
-def _refusing_unknown(model: type[Stack]) -> Callable[..., None]:
+def _refusing_unknown(model: type[BuiltIn]) -> Callable[..., None]:
     """The model's `__init__`, with a clear error for a keyword that it lacks."""
     initialise = model.__init__
 
     @wraps(initialise)
-    def checked(self: Stack, *arguments: Any, **options: Any) -> None:
+    def checked(self: BuiltIn, *arguments: Any, **options: Any) -> None:
         for name in options:
             if (owners := models_with(name).values()) and model not in owners:
                 others = " or ".join(f"gd.{other.__name__}" for other in owners)

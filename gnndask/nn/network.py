@@ -47,14 +47,19 @@ class Network:
         member_columns: Sequence[tuple[int, ...] | None] = (None,),
         frozen: Sequence[str] = (),
         rescaled: bool = False,
+        links: bool = False,
     ) -> Network:
         """Run a model's `forward` for each member. `member_columns` of None are all features."""
         members = []
         for member, columns in enumerate(member_columns):
             x = ops.Features(features if columns is None else len(columns), columns)()
             own = member if len(member_columns) > 1 else None
-            with Tracing(node_types, own, frozen, node_counts, relations, edge_features).active():
+            with Tracing(
+                node_types, own, frozen, node_counts, relations, edge_features, links
+            ).active():
                 logits = model.forward(x, classes)
+            if links and isinstance(logits, Value) and logits.width > 1:  # any width scores pairs
+                classes = logits.width
             if not isinstance(logits, Value) or (logits.rows, logits.width) != (ALL_NODES, classes):
                 raise InputError(
                     f"The model's forward must return {classes} columns for each node."

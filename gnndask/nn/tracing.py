@@ -26,6 +26,7 @@ class Tracing:
     node_counts: Sequence[int] = ()  # of each type, or else of the whole graph
     relations: Sequence[str] = ()
     edge_features: int = 0
+    links: bool = False  # whether the model's rows will score pairs of nodes
     nodes: Nodes = ALL_NODES  # of one type, inside `by_type`
     numbers: dict[str, Iterator[int]] = field(default_factory=lambda: defaultdict(count))  # by kind
 

@@ -69,13 +69,13 @@ def lower(program: Program, request: Request) -> Program:
 
 def _aggregate(op: ops.Aggregate, value: Value, request: Request, once: bool) -> Value:
     """Lower an aggregation to `SpMM`s. Scaling rows before and after spares edge values."""
-    gcn, x = op.kind == "gcn", value.inputs[0]
+    both, x = op.scales_both_ends, value.inputs[0]
     if isinstance(op, MaskedAggregate):
         scheme = Scheme(1, "zeros", op.pieces)
     else:
         scheme = schemes.choose(schemes.edge_work(value)._replace(once=once), request)
     edges = _edge_set(op, op.transposed, x, scheme.group, request)
-    scaled = _scaled(x, op) if gcn or (op.kind == "mean" and op.transposed) else x
+    scaled = _scaled(x, op) if both or (op.kind == "mean" and op.transposed) else x
     packed = _packed(scaled, scheme.group, request)
     has_halo = scheme.group < request.workers
     local = SpMM(rows=targets_of(edges), width=packed.width, edges=edges)
@@ -85,7 +85,7 @@ def _aggregate(op: ops.Aggregate, value: Value, request: Request, once: bool) ->
         if isinstance(op, MaskedGradient):
             forward, kept = replace(edges.reversed(), transposed=False), value.inputs[1]
             masks = SendMasks(replace(route, edges=forward))(
-                Pack()(_scaled(kept, op) if gcn else kept)
+                Pack()(_scaled(kept, op) if both else kept)
             )
             route = Route(forward, "return", scheme.pieces)
             halo = SendNonZeros(route, schemes.density_of(kept))(packed, masks)
@@ -97,7 +97,7 @@ def _aggregate(op: ops.Aggregate, value: Value, request: Request, once: bool) ->
         finish = replace(local, route=route, compressed=scheme.halo == "zeros")
         total = replace(finish, epilogue=(ops.Add(),))(halo, total)
     total = _to_rows(total, (x.width,), scheme.group, request)
-    return _scaled(total, op) if gcn or (op.kind == "mean" and not op.transposed) else total
+    return _scaled(total, op) if both or (op.kind == "mean" and not op.transposed) else total
 
 
 def _reduce_neighbours(op: ops.OverEdges, value: Value, request: Request) -> Value:
@@ -157,6 +157,7 @@ def _pieces(x: Value, request: Request) -> int:
 
 def _scaled(x: Value, op: ops.ReadsEdges) -> Value:
     """x with the normaliser of GCN or of a mean, which counts edges whatever they weigh."""
-    counted = EdgeView(relations=op.relations)
-    scale = DegreeScale(op.view, -0.5)() if op.view.one_loop else DegreeScale(counted, -1.0)()
+    scale = DegreeScale(EdgeView(relations=op.relations), -1.0)()
+    if isinstance(op, ops.Aggregate) and op.scales_both_ends:
+        scale = DegreeScale(op.view, -0.5)()
     return ops.Multiply()(x, scale if x.rows == ALL_NODES else ops.Take(x.nodes)(scale))

@@ -30,7 +30,7 @@ NOT_IN_PYG = {
 def write_pyg(model: TrainedModel, path: Path) -> None:
     if model.kind is None:
         raise InputError("Only the built-in models have a counterpart in PyG.")
-    if name := {"gcnii": "GCNII", "hgn": "Simple-HGN"}.get(model.kind):
+    if name := {"gcnii": "GCNII", "hgn": "Simple-HGN", "lightgcn": "LightGCN"}.get(model.kind):
         raise InputError(f"PyG has no basic model for {name}. Read its weights from run.weights.")
     if model.kind != "gcn" and model.network.uses_edge_weights:
         raise InputError("Of PyG's basic models, only GCN has --edge-weights.")

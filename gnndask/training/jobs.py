@@ -116,6 +116,7 @@ def make_network(model: Model, graph: Graph, settings: Settings) -> Network:
         member_columns=_member_columns(graph, settings),
         frozen=settings.freeze,
         rescaled=TASKS[graph.task].continuous,
+        links=graph.links is not None,
     )
     if graph.links:
         network = settings.with_decoder(network, settings.loss or Links.loss, settings.freeze)

@@ -30,6 +30,7 @@ LAYERS = {
     "sum": lambda x: nn.aggregate(nn.sigmoid(x), "sum"),
     "mean": lambda x: nn.aggregate(nn.sigmoid(x), "mean"),
     "gcn": lambda x: nn.aggregate(nn.sigmoid(x), "gcn"),
+    "symmetric": lambda x: nn.aggregate(nn.sigmoid(x), "symmetric"),
     "a halo with no zeros": lambda x: nn.aggregate(nn.dropout(nn.relu(x), 0.3), "gcn"),
     "a skip over fewer nodes": lambda x: nn.aggregate(nn.sigmoid(x)) + nn.sigmoid(x),
     "max": lambda x: nn.aggregate(x, "max"),

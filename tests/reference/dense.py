@@ -20,7 +20,7 @@ def aggregation_matrix(arrays, kind):
     if "edge_weight" in arrays:
         weights[:] = 0
         np.add.at(weights, (target, source), arrays["edge_weight"])
-    weights += np.diag(1 - np.diag(linked))
+    weights += np.diag(1 - np.diag(linked)) * (kind == "gcn")
     degree = weights.sum(1)
     scale = np.where(degree > 0, np.maximum(degree, 1e-300) ** -0.5, 0)
     return scale[:, None] * weights * scale

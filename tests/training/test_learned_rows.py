@@ -235,3 +235,33 @@ def test_a_graph_may_lack_a_type_that_has_rows(device):
     graph = gd.from_arrays(**reordered(arrays, rows))
     found = run.predict(graph, device=device).probabilities
     np.testing.assert_allclose(found, run.predict().probabilities[rows], atol=1e-5)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_lightgcn_follows_pygs(weighted, device):
+    torch = pytest.importorskip("torch")
+    layers = pytest.importorskip("torch_geometric.nn")
+    edges = np.unique(ARRAYS["edge_index"], axis=1)
+    weights = np.random.default_rng(0).uniform(0.5, 2, edges.shape[1]).astype(np.float32)
+    graph = gd.from_arrays(**ARRAYS | {"edge_index": edges}, edge_weight=weights)
+    model = gd.LightGCN(hops=2, node_embedding=5, edge_weights=None if weighted else False)
+    start = gd.train(model, graph, epochs=0).weights
+    start = {name: torch.tensor(array, requires_grad=True) for name, array in start.items()}
+    run = gd.train(model, graph, epochs=8, lr=0.02, eval_every=0, device=device)
+
+    peer = layers.LightGCN(80, 5, 2)
+    peer.embedding.weight.data = start.pop("node_embedding").detach()
+    steps = torch.optim.Adam([*peer.parameters(), *start.values()], 0.02)
+    given = torch.tensor(edges), torch.tensor(weights) if weighted else None
+    y, rows = torch.tensor(ARRAYS["y"]), ARRAYS["train_mask"]
+    for line in run.history:
+        steps.zero_grad()
+        logits = peer.get_embedding(*given) @ start["output.weight"] + start["output.bias"]
+        (loss := torch.nn.functional.cross_entropy(logits[rows], y[rows])).backward()
+        steps.step()
+        assert line["loss"] == pytest.approx(loss.item(), 5e-6)
+    found = run.predict(embeddings=True)
+    np.testing.assert_allclose(found.embeddings, peer.get_embedding(*given).detach(), atol=2e-5)
+    for node in (0, 40):  # on their neighbourhoods
+        one = run.predict(ids=[node]).probabilities
+        np.testing.assert_allclose(one[0], found.probabilities[node], atol=1e-6)

@@ -14,7 +14,7 @@ class ReadsEdges(Op, kw_only=True):
     """An op that follows edges: those of the merged graph, or each edge of some `relations`."""
 
     relations: tuple[int, ...] | None = None
-    weighted: bool | None = None  # by default, only in GCN's aggregation
+    weighted: bool | None = None  # by default, only where both ends are scaled, as in GCN
 
     @property
     def view(self) -> EdgeView:
@@ -29,14 +29,14 @@ class ReadsEdges(Op, kw_only=True):
 class Aggregate(ReadsEdges, saved_as="aggregate"):
     """A · x or Aᵀ · x, on the nodes `rows`. Row v of A covers the edges u → v.
 
-    sum   A[v, u] = weight, and the user's self loops are edges
-    mean  the same, divided by v's number of in-edges
-    gcn   A[v, u] = weight / √(d(u)·d(v)), with exactly one self loop on each node, and d the
-          sum of a node's in-weights
+    sum        A[v, u] = weight, and the user's self loops are edges
+    mean       the same, divided by v's number of in-edges
+    symmetric  the same as sum, divided by √(d(u)·d(v)), with d the sum of a node's in-weights
+    gcn        the same as symmetric, with exactly one self loop on each node
     """
 
     through_edges: ClassVar[int] = 1
-    kind: Literal["sum", "mean", "gcn"]
+    kind: Literal["sum", "mean", "symmetric", "gcn"]
     rows: Nodes = ALL_NODES
     transposed: bool = False
 
@@ -46,8 +46,12 @@ class Aggregate(ReadsEdges, saved_as="aggregate"):
 
     @property
     def view(self) -> EdgeView:
-        gcn = self.kind == "gcn"
-        return EdgeView(gcn, gcn if self.weighted is None else self.weighted, self.relations)
+        weighted = self.scales_both_ends if self.weighted is None else self.weighted
+        return EdgeView(self.kind == "gcn", weighted, self.relations)
+
+    @property
+    def scales_both_ends(self) -> bool:
+        return self.kind in ("symmetric", "gcn")
 
     def shape(self, *inputs: Value) -> Shape:
         return Shape(self.rows, inputs[0].width)
