@@ -63,7 +63,9 @@ def prepare(
         str | None, table_option("Label cells that mean no label.", metavar="A,B,C")
     ] = None,
     type_column: TypeColumn = None,
-    split_column: Annotated[str | None, table_option("train, val, test or empty.")] = None,
+    split_column: Annotated[
+        str | None, table_option("train, val, test or empty; for links, of the edges.")
+    ] = None,
     time: Annotated[
         list[str] | None, table_option("Split by this column, in the tables that have it.")
     ] = None,
@@ -94,6 +96,9 @@ def prepare(
     source: Source = None,
     target: Target = None,
     weight: Weight = None,
+    bipartite: Annotated[
+        bool, table_option("Links join two types with their own ids.", "--bipartite", metavar=None)
+    ] = False,
     edge_type_column: EdgeTypeColumn = None,
     edge_features: Annotated[
         list[str] | None, table_option("The edges' numbers, dates and categories.", metavar="A,B,C")
@@ -102,7 +107,8 @@ def prepare(
     **resources: Any,
 ) -> None:
     """Write a graph as a store, from DATA or from --edges and --nodes."""
-    if [data is None] * 2 != [edges is not None, nodes is not None]:
+    has_nodes = nodes is not None or (edges is not None and (task == "links" or bipartite))
+    if [data is None] * 2 != [edges is not None, has_nodes]:
         raise InputError("Give either DATA, or both --edges and --nodes.")
 
     from gnndask.graph.summary import summarize
@@ -132,6 +138,7 @@ def prepare(
         edge_type_column=joined(edge_type_column),
         edge_features=split_listing(joined(edge_features) or ""),
         reverse_relations=reverse_relations,
+        bipartite=bipartite,
         drop_unknown_edges=drop_unknown_edges,
     )
     tables = named_tables(edges, "--edges"), named_tables(nodes, "--nodes")

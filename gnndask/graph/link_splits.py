@@ -11,8 +11,9 @@ import numpy as np
 from gnndask.errors import InputError
 from gnndask.graph.graph import SPLITS, TEST, TRAIN, VAL
 from gnndask.graph.kinds import TaskName
-from gnndask.graph.links import HeldOut, Links, hashed, pair_keys
+from gnndask.graph.links import HeldOut, Links, are_among, hashed, pair_keys
 from gnndask.graph.raw import RawGraph, counted, listed
+from gnndask.graph.spill import current_spill
 from gnndask.link_options import SHARES, LinkSplit
 from gnndask.options import flag, no_such, refuse_unknown
 
@@ -22,6 +23,13 @@ MOST_DRAWS = 8  # rounds of drawing negatives, which a nearly complete graph run
 def node_task(task: TaskName | None) -> TaskName | None:
     """The task to read the nodes' labels for, which a graph of links has no use for."""
     return None if task == "links" else task
+
+
+def refuse_spilling() -> None:
+    if current_spill():
+        raise InputError(
+            "--task links reads tables in memory: give no budget, workers or Dask frame."
+        )
 
 
 def for_task(raw: RawGraph, task: TaskName | None, options: Mapping[str, Any]) -> RawGraph:
@@ -42,7 +50,7 @@ def for_task(raw: RawGraph, task: TaskName | None, options: Mapping[str, Any]) -
 def hold_out_links(raw: RawGraph, options: LinkSplit, undirected: bool) -> RawGraph:
     """The graph with its `links`, and with no edge between the two ends of a held-out one."""
     if raw.edge_files:
-        raise InputError("--task links prepares in memory: give no budget, workers or Dask frames.")
+        refuse_spilling()
     if raw.earlier:
         raise InputError(f"{raw.origin} is split by time for its nodes, and not for links.")
     if raw.links:
@@ -54,16 +62,17 @@ def hold_out_links(raw: RawGraph, options: LinkSplit, undirected: bool) -> RawGr
         raise InputError(f"{raw.origin} has no edge between two nodes, and so no link to predict.")
     ends = _unordered(edges)
     joined, pair_of = np.unique(ends[rows], return_inverse=True)
-    both_ways = len(np.unique(pair_keys(edges[rows]))) == 2 * len(joined)
+    directed = 2 * pair_of + (edges[rows, 0] > edges[rows, 1])
+    both_ways = np.bincount(directed, minlength=2 * len(joined)).all()
     both_ways = (both_ways or undirected or raw.undirected) and np.array_equal(sources, candidates)
     splits = np.full(len(joined), TRAIN, np.uint8)
     notes: list[str] = []
     if raw.edge_splits is not None:
         kept, notes = _settle(raw, raw.edge_splits[rows], pair_of, splits)
-        rows, pair_of = rows[kept], pair_of[kept]
+        rows, pair_of, directed = rows[kept], pair_of[kept], directed[kept]
     notes += _draw_splits(raw, joined, splits, options)
 
-    _, firsts = np.unique(pair_of if both_ways else pair_keys(edges[rows]), return_index=True)
+    _, firsts = np.unique(pair_of if both_ways else directed, return_index=True)
     train, *others = (rows[firsts[splits[pair_of[firsts]] == at]] for at in range(len(SPLITS)))
     if not len(train):
         raise InputError(f"The split of {raw.origin} leaves no link for training.")
@@ -77,13 +86,13 @@ def hold_out_links(raw: RawGraph, options: LinkSplit, undirected: bool) -> RawGr
             negatives = _draw_negatives(
                 sources, candidates, taken, len(some), (options.split_seed, split)
             )
-            taken = np.concatenate([taken, _unordered(negatives)])
+            taken = np.sort(np.concatenate([taken, _unordered(negatives)]))
             if not len(negatives):
                 raise InputError(f"Every pair of nodes in {raw.origin} is linked: none is left.")
             notes.append(f"Drew {counted(len(negatives), 'negative')} for {SPLITS[split]}.")
         held_out.append(HeldOut(edges[some], negatives, own_negatives))
 
-    passing = ~np.isin(ends, joined[splits != TRAIN])
+    passing = ~are_among(ends, joined[splits != TRAIN])
     if count := int(np.count_nonzero(~passing & ~predicted)):
         notes.append(f"Left out {counted(count, 'other edge')} between a held-out link's ends.")
     if raw.edge_splits is not None:
@@ -183,7 +192,7 @@ def _draw_negatives(
     count: int,
     seed: tuple[int, int],
 ) -> np.ndarray:
-    """Up to so many distinct pairs, drawn evenly from those that are not `taken` either way."""
+    """Up to so many distinct pairs, drawn evenly from those whose key is not `taken`."""
     for doublings in range(MOST_DRAWS):
         numbers = np.arange((2 * count + 64) << doublings)
         ends = (
@@ -192,7 +201,7 @@ def _draw_negatives(
         )
         pairs = np.column_stack(list(ends))
         keys, firsts = np.unique(_unordered(pairs), return_index=True)
-        free = firsts[~np.isin(keys, taken) & (pairs[firsts, 0] != pairs[firsts, 1])]
+        free = firsts[~are_among(keys, taken) & (pairs[firsts, 0] != pairs[firsts, 1])]
         if len(free) >= count or len(numbers) > 16 * len(sources) * len(candidates):
             break
     return pairs[np.sort(free)[:count]]

@@ -107,6 +107,11 @@ def pair_keys(pairs: np.ndarray) -> np.ndarray:
     return pairs[:, 0].astype(np.int64) << 32 | pairs[:, 1]
 
 
+def are_among(keys: np.ndarray, ascending: np.ndarray) -> np.ndarray:
+    """As `np.isin`, which would sort both again."""
+    return ascending.searchsorted(keys, "left") < ascending.searchsorted(keys, "right")
+
+
 def hashed(*keys: Any) -> np.ndarray:
     """A uint64 hash of some arrays of whole numbers, which are broadcast against each other."""
     x = np.zeros(1, np.uint64)

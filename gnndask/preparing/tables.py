@@ -26,7 +26,7 @@ from gnndask.readers.tables.roles import Column, TableOptions, split_listing
 
 def from_tables(
     edges: Any,
-    nodes: Any,
+    nodes: Any = None,
     *,
     id: Column | None = None,
     label: Column | Sequence[Column] | None = None,
@@ -49,6 +49,7 @@ def from_tables(
     edge_type_column: Column | None = None,
     edge_features: Sequence[Column] = (),
     reverse_relations: bool = False,
+    bipartite: bool = False,
     drop_unknown_edges: bool = False,
     undirected: bool = False,
     undirected_weights: BothWays = "max",
@@ -72,7 +73,8 @@ def from_tables(
             nothing.
         label: the column to predict, or several.
         task: "classes", "multi-label" or "regression". By default the labels show it.
-            With "links", the edges are what is predicted, and some are held out.
+            With "links", the edges are what is predicted, and some are held out. `nodes` is
+            then optional, and `split_column` and `time` are of the edges.
         unlabelled: label cells that mean no label, such as ["unknown", -999].
         type_column: each node's type. A type's features are the columns that its nodes fill.
         features: by default, every other column of numbers, truth values, dates or lists.
@@ -85,6 +87,7 @@ def from_tables(
         edge_type_column: each edge's relation.
         edge_features: columns of the edge tables: numbers, dates, lists or categories.
         reverse_relations: give each relation a second one, of its edges reversed.
+        bipartite: for links, sources and targets are two node types with their own ids.
         drop_unknown_edges: drop, and do not refuse, edges to ids that the node table lacks.
         undirected: add the reverse of every edge.
         undirected_weights: whether an edge then weighs the "max" or "sum" of its directions.
@@ -116,6 +119,7 @@ def from_tables(
         edge_type_column=edge_type_column,
         edge_features=_as_list(edge_features),
         reverse_relations=reverse_relations,
+        bipartite=bipartite,
         drop_unknown_edges=drop_unknown_edges,
     )
     refuse_unknown(resources, Resources, LinkSplit)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gnndask.errors import InputError
 from gnndask.graph.kinds import TaskName
+from gnndask.graph.link_splits import node_task
 from gnndask.graph.raw import RawGraph, listed
 from gnndask.graph.recipe import Recipe
 from gnndask.readers.array_files import ArrayFiles
@@ -40,7 +41,7 @@ def read_path(
     form = path.name.lower().removesuffix(".gz").rpartition(".")[2]
     if form in FORMATS and path.is_file():
         return read_tables(*read_network(path, form), options, recipe, task)
-    raw = _read_arrays(path, task)
+    raw = _read_arrays(path, node_task(task))
     if raw is None:
         return read_tables(_table(path, "edge"), _table(path, "node"), options, recipe, task)
     if options != TableOptions():

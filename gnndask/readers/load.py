@@ -14,7 +14,7 @@ from gnndask.errors import InputError
 from gnndask.graph.build import build_graph, check_both_ways, unbuild_graph, without_multigraph
 from gnndask.graph.graph import Graph
 from gnndask.graph.kinds import BothWays, TaskName
-from gnndask.graph.link_splits import for_task, node_task
+from gnndask.graph.link_splits import for_task
 from gnndask.graph.node_types import given_types
 from gnndask.graph.raw import Labels, RawGraph
 from gnndask.graph.recipe import (
@@ -114,7 +114,7 @@ def read_raw(
     links: Mapping[str, Any] | None = None,
 ) -> RawGraph:
     check_task(task)
-    raw = _read_named(data, options or TableOptions(), recipe, node_task(task))
+    raw = _read_named(data, options or TableOptions(), recipe, task)
     if isinstance(raw.labels, Labels) and task != "links":
         _check_same_task(raw.labels.task, task, data)
     raw = for_task(raw, task, links or {})

@@ -19,6 +19,7 @@ from gnndask.readers.tables.edge_columns import (
     direction_column,
     ends_named_by_type,
 )
+from gnndask.readers.tables.edge_splits import edge_split
 from gnndask.readers.tables.edges import read_edges
 from gnndask.readers.tables.headers import edges_have_header
 from gnndask.readers.tables.named_tables import SharedOptions
@@ -36,7 +37,6 @@ from gnndask.readers.tables.roles import (
     usual,
 )
 from gnndask.readers.tables.table import End, Table
-from gnndask.readers.tables.times import TimeSplit
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class EdgeTable:
     def read(self, database: Database, nodes: RawGraph) -> RawGraph:
         """The graph of `nodes` with this table's edges, and no others."""
         options, nodes = self.options, replace(nodes, notes=self.notes)
-        drop, time = options.drop_unknown_edges, TimeSplit.of(options)
+        drop, time = options.drop_unknown_edges, edge_split(options)
         return read_edges(database, self.table, self.roles, nodes, drop, time, self.schema)
 
 
@@ -85,7 +85,7 @@ def open_edge_table(
     options, names = shared.of(relation, True, table), table.names
     features = _feature_columns(table, options, recipe)
     options = replace(options, edge_features=[names[column] for column in features])
-    time = TimeSplit.of(options)
+    time = edge_split(options)
     with reading(table.origin):
         roles = assign_roles(names, EDGE_ROLES, options, earlier, table.origin)
         roles |= time.role(table) if time else {}
@@ -102,8 +102,9 @@ def open_edge_table(
             f"{table.origin}: ignored {listed(others)}; --weight names a column of weights, and "
             "--edge-features any others to learn from."
         )
-    if time and "time" not in roles:
-        notes.append(f"{table.origin} has no time column, so an edge is as old as its later end.")
+    if options.val_from is not None and "time" not in roles:
+        age = "was always there" if options.links else "is as old as its later end"
+        notes.append(f"{table.origin} has no time column, so an edge {age}.")
     # A model whose edges had no such column goes on reading them as it did.
     directed = ("source" in earlier and "direction" not in earlier) or ends[0] is not ends[1]
     roles |= {} if directed else direction_column(table, roles)

@@ -22,8 +22,8 @@ from gnndask.readers.tables.edge_join import (
     joined,
     kept_cells,
 )
+from gnndask.readers.tables.edge_splits import EdgeSplit
 from gnndask.readers.tables.table import Part, Table
-from gnndask.readers.tables.times import TimeSplit
 
 BYTES_PER_NODE = 160  # two hash tables of ids, which must not spill for the join to stream
 DISK_BYTES_PER_EDGE = {False: 28, True: 56}  # at the most while sorting, by whether it is weighted
@@ -38,7 +38,7 @@ def read_edges(
     roles: dict[str, int],
     nodes: RawGraph,
     drop_unknown: bool,
-    time: TimeSplit | None = None,
+    time: EdgeSplit | None = None,
     schema: str | None = None,
 ) -> RawGraph:
     """The graph of `nodes` with the table's edges, joined with the database's `ids`.
@@ -46,8 +46,8 @@ def read_edges(
     With a `schema`, they are always arrays, and its table `nodes` has their carried cells in order.
     """
     table = replace(table, parts=[replace(part, number=at) for at, part in enumerate(table.parts)])
-    if time and "time" in roles:
-        table = replace(table, period=time.period(table, roles["time"]))
+    if time and time.role_name in roles:
+        table = replace(table, period=time.period(table, roles[time.role_name]))
     weighted, files = "weight" in roles, []
     if spill := current_spill():
         check_disk_for_edges(sum(part.rows for part in table.parts), weighted, table.origin, spill)
@@ -166,14 +166,14 @@ def _weight_column(database: Database, table: Table, roles: dict[str, int]) -> s
     return weight
 
 
-def _period_column(database: Database, table: Table, roles: dict[str, int], time: TimeSplit) -> str:
+def _period_column(database: Database, table: Table, roles: dict[str, int], time: EdgeSplit) -> str:
     """SQL for the edges' own periods. A cell that is no time is refused."""
-    if "time" not in roles:
+    if time.role_name not in roles:
         return f"CAST({TRAIN} AS UTINYINT)"
     if bad := _count(database, unusable := f"{KNOWN} AND period IS NULL"):
         part, row, _ = _first(database, table, roles, unusable)
-        where, written = _look_up(database, table, part, row, roles["time"])
-        raise time.refusal(where, table.names[roles["time"]], written, bad)
+        where, written = _look_up(database, table, part, row, roles[time.role_name])
+        raise time.refusal(where, table.names[roles[time.role_name]], written, bad)
     return "period"
 
 

@@ -35,6 +35,7 @@ def read_id_lists(
             raise InputError(f"Expected a {' and a '.join(ends)} in each row, not {array.shape}.")
         columns = array.reshape(-1, len(ends)).T
         return "The list", [np.fromiter(map(str, each), object, len(each)) for each in columns]
+    earlier = {end: earlier[end] for end in ends if not earlier.get(end, "0").isdecimal()}
     words = header_words(ends, TableOptions(), earlier) | {"id"}
     with open_database() as database:
         source = os.path.expanduser(given) if isinstance(given, str) else given  # noqa: PTH111

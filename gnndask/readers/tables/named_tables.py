@@ -169,7 +169,8 @@ class SharedOptions:
     def _shared(self, owner: Owner, of_edges: bool) -> tuple[str, ...]:
         """The options to share out. A table with no name is alone, and keeps its roles as given."""
         roles = () if owner is None else EDGE_ROLES if of_edges else (*NODE_ROLES, "features")
-        return (*roles, *["edge_features"] * of_edges, *_OF_FEATURES, "time")
+        own = (role for role in roles if role != "split_column" or not self.whole.links)
+        return (*own, *["edge_features"] * of_edges, *_OF_FEATURES, "time")
 
     def _entries(self, option: str) -> Sequence[Column]:
         given = getattr(self.whole, option)

@@ -13,7 +13,7 @@ import numpy as np
 from gnndask.errors import InputError
 from gnndask.graph.graph import TRAIN, VAL
 from gnndask.graph.kinds import TaskName
-from gnndask.graph.link_splits import for_task, node_task
+from gnndask.graph.link_splits import for_task, node_task, refuse_spilling
 from gnndask.graph.raw import RawGraph, listed
 from gnndask.graph.recipe import Recipe, check_recipe
 from gnndask.graph.spill import current_spill
@@ -21,6 +21,7 @@ from gnndask.readers.matrix_market import is_matrix_market, with_matrix_edges
 from gnndask.readers.tables.database import Database, open_database
 from gnndask.readers.tables.edge_features import with_relations
 from gnndask.readers.tables.edge_tables import EdgeTable, join_relations, open_edge_table
+from gnndask.readers.tables.implied_nodes import with_implied_nodes
 from gnndask.readers.tables.layout import has_text_above_numbers
 from gnndask.readers.tables.named_tables import SharedOptions, edge_sources, node_sources
 from gnndask.readers.tables.node_arrays import node_arrays
@@ -44,8 +45,15 @@ def read_tables(
 ) -> RawGraph:
     """Read two tables, or mappings to tables from relations and from node types."""
     check_task(task)
-    if task == "links" and options.split_column is not None:
-        raise InputError("--split-column is for nodes, and the task links draws its own split.")
+    if options.bipartite and task != "links":
+        raise InputError("--bipartite is for --task links.")
+    if task == "links":
+        refuse_spilling()
+        if options.bipartite or nodes is None:
+            edges, nodes, options = with_implied_nodes(edges, nodes, options)
+        options = replace(options, links=True)
+    elif nodes is None:
+        raise InputError("A graph needs a node table too, unless its task is links.")
     if recipe is not None:
         check_recipe(recipe)
     by_type = node_sources(nodes)
@@ -60,9 +68,10 @@ def read_tables(
             if not is_matrix_market(edges)
         ]
         shared.check_all_found()
-        if time:  # the edges come first, since they may give nodes their times
+        if time:
             database.use_utc()
-        else:
+        time = None if options.links else time
+        if not time:  # or the edges come first, since they may give nodes their times
             parts = [_untimed(each, node_task(task)) for each in types]
 
         none = np.empty(0, np.int32)
@@ -75,16 +84,38 @@ def read_tables(
             periods, parts = _timed(database, types, linked, time, node_task(task))
         raw = _with_edges(join_types(types, parts), linked, tables)
         if tables and tables[0].schema:
-            if raw.edge_periods is not None:
+            if options.links:
+                early = np.asarray(raw.edge_periods) == TRAIN
+            elif raw.edge_periods is not None:
                 ends = np.maximum(periods[raw.sources], periods[raw.targets])
                 early = np.maximum(raw.edge_periods, ends) == TRAIN
             raw = with_relations(raw, database, tables, counts, recipe, early)
         for each in types if tables else ():
             _check_first_row(database, each, raw)
     raw = for_task(replace(raw, reverse_relations=options.reverse_relations), task, links or {})
+    if options.links:
+        return _with_link_splits(raw, tables, options)
     if not time:
         return raw
     return replace(raw, earlier=tuple(partial(snapshot, raw, periods, p) for p in (TRAIN, VAL)))
+
+
+def _with_link_splits(
+    raw: RawGraph, tables: Sequence[EdgeTable], options: TableOptions
+) -> RawGraph:
+    """The graph with its edges' periods as their splits, if any table has a column for them."""
+    roles = {role for each in tables for role in each.roles} & {"time", "split_column"}
+    for option, column in (("--time", options.time), ("--split-column", options.split_column)):
+        if column is not None and not roles:
+            have = "; ".join(f"{t.table.origin} has {listed(t.table.names)}" for t in tables)
+            raise InputError(f"With --task links, {option} names a column of the edges: {have}.")
+    splits = raw.edge_periods if roles else None
+    raw = replace(raw, edge_periods=None, edge_splits=splits, edges_split_by_time="time" in roles)
+    if not options.bipartite:
+        return raw
+    if len(raw.relations) == 1 and raw.edge_features is None:  # the types say all that it would
+        raw = replace(raw, relations=(), edge_types=None)
+    return replace(raw, undirected=True)  # or no message would reach a source
 
 
 def _untimed(each: TypeTable, task: TaskName | None) -> RawGraph:

@@ -76,7 +76,9 @@ class TableOptions:
     edge_type_column: Column | None = None
     edge_features: Sequence[Column] = ()
     reverse_relations: bool = field(default=False, compare=False)  # other formats take it too
+    bipartite: bool = False
     labelled: bool = True  # False for the tables beside the one that has the labels
+    links: bool = False  # whether the split is of the edges, and not of the nodes
 
     def __post_init__(self) -> None:
         Rule("median or refuse", Missing).read(self.missing, "--missing")

@@ -32,6 +32,7 @@ class TimeSplit:
     written: tuple[str, ...]  # the two times, as the user gave them
     bounds: tuple[float, ...]  # the same as numbers; of dates, in microseconds since 1970
     dates: bool
+    role_name = "time"
 
     @classmethod
     def of(cls, options: TableOptions) -> TimeSplit | None:

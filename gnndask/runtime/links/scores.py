@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gnndask.graph.links import pair_keys
+from gnndask.graph.links import are_among, pair_keys
 from gnndask.nn.metrics import METRICS
 
 # A split's sums. The links are counted where a split's nodes are; see `backends/protocol.py`.
@@ -32,7 +32,7 @@ def link_terms(scores: np.ndarray, negatives: np.ndarray, top: int) -> np.ndarra
 def source_terms(sources: np.ndarray, best: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     """Each source's terms, from its best targets and a split's links, which start at `sources`."""
     listed = np.column_stack([np.repeat(sources, best.shape[1]), best.reshape(-1)])
-    found = np.isin(pair_keys(listed), pair_keys(pairs)).reshape(best.shape)
+    found = are_among(pair_keys(listed), np.sort(pair_keys(pairs))).reshape(best.shape)
     wanted = np.bincount(np.searchsorted(sources, pairs[:, 0]), minlength=len(sources))
     gains = 1 / np.log2(np.arange(best.shape[1]) + 2)
     terms, ideal = np.zeros((len(sources), SUMS)), gains.cumsum()[wanted.clip(1, len(gains)) - 1]

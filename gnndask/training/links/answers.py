@@ -109,7 +109,10 @@ class LinkPredictor(Predictor):
     def _find(self, given: Any, ends: tuple[str, ...]) -> list[np.ndarray]:
         """The nodes that a table or a list names for each end. Ids are matched as text."""
         links, found = self.graph.links, []
-        origin, columns = read_id_lists(given, ends, self.model.feature_recipe.get("roles", {}))
+        recipe = self.model.feature_recipe
+        by_relation = [*recipe.get("edge_roles", {}).values()]
+        named = by_relation[0] if len(by_relation) == 1 else recipe.get("roles", {})
+        origin, columns = read_id_lists(given, ends, named)
         allowed = (links.sources, links.candidates) if links else [np.arange(self.graph.nodes)] * 2
         for end, texts, among in zip(ends, columns, allowed, strict=False):
             node_of: dict[str, int] = {}
