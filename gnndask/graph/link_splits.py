@@ -63,7 +63,7 @@ def hold_out_links(raw: RawGraph, options: LinkSplit, undirected: bool) -> RawGr
     ends = _unordered(edges)
     joined, pair_of = np.unique(ends[rows], return_inverse=True)
     directed = 2 * pair_of + (edges[rows, 0] > edges[rows, 1])
-    both_ways = np.bincount(directed, minlength=2 * len(joined)).all()
+    both_ways = bool(np.bincount(directed, minlength=2 * len(joined)).all())
     both_ways = (both_ways or undirected or raw.undirected) and np.array_equal(sources, candidates)
     splits = np.full(len(joined), TRAIN, np.uint8)
     notes: list[str] = []
