@@ -86,9 +86,8 @@ def write_model(model: TrainedModel, path: Path, guard: Guard = unguarded) -> No
 
 def _is_newer(op: dict[str, Any]) -> bool:
     """Whether a saved op is one that the first two versions lack."""
-    return op["op"] in ("elu", "normalize", "reshape") or bool(
-        op.keys() & {"relations", "weighted"}
-    )
+    named = op["op"] in ("elu", "normalize", "reshape") or op.get("kind") == "symmetric"
+    return named or bool(op.keys() & {"relations", "weighted"})
 
 
 def read_model(path: Path) -> TrainedModel:

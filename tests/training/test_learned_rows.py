@@ -13,7 +13,8 @@ from gnndask.runs.tensors import write_tensors
 from gnndask.runtime import backups
 from gnndask.runtime.runner import LocalRunner
 from tests.histories import losses
-from tests.reference import dense
+from tests.link_samples import community_arrays
+from tests.reference import dense, links
 from tests.samples import Written, random_arrays
 
 ARRAYS = random_arrays(3, nodes=80, degree=1.5)
@@ -265,3 +266,23 @@ def test_lightgcn_follows_pygs(weighted, device):
     for node in (0, 40):  # on their neighbourhoods
         one = run.predict(ids=[node]).probabilities
         np.testing.assert_allclose(one[0], found.probabilities[node], atol=1e-6)
+
+
+@pytest.mark.parametrize(("width", "expected"), [(None, 8), (6, 6)])
+def test_lightgcn_scores_links_by_its_rows_as_they_are(width, expected, tmp_path):
+    arrays = community_arrays(0, bipartite=True) | {"ids": NAMES[:60]}
+    graph = gd.from_arrays(**arrays, task="links", undirected=True)
+    model, options = gd.LightGCN(node_embedding=width), {"dimensions": 8, "temperature": 0}
+    trained = gd.train(model, graph, epochs=3, out=tmp_path, **options)
+    assert {name: each.shape for name, each in trained.weights.items()} == {
+        "node_embedding": (60, expected)
+    }
+    run, nodes = gd.load_run(tmp_path), np.argsort(graph.input_rows)
+    z = links.rows_of(run._model.network, graph, arrays["x"], run.weights)[nodes]
+    found = run.recommend(graph=graph, top=3)
+    sources, targets = ([*map(list(NAMES).index, found[end])] for end in ("source", "target"))
+    np.testing.assert_allclose(found["score"], np.sum(z[sources] * z[targets], 1), atol=1e-6)
+
+    strangers = gd.from_arrays(**arrays | {"ids": np.arange(60)}, task="links", undirected=True)
+    with pytest.raises(gd.InputError, match="did not see 60 nodes here"):
+        run.recommend(graph=strangers)
