@@ -1,7 +1,9 @@
 """The manual's examples run as they are written."""
 
 import re
+import runpy
 import shlex
+import shutil
 from contextlib import nullcontext
 
 import numpy as np
@@ -34,6 +36,19 @@ def test_the_guides_commands_run(tmp_path, monkeypatch):
         assert gd.load_run(f"runs/{run}").summary["test"]["accuracy"] > 0.6
     nodes = (ROOT / "datasets/example/nodes.csv").read_text().splitlines()
     assert len((tmp_path / "runs/predictions.csv").read_text().splitlines()) == len(nodes)
+
+
+def test_the_shop_is_what_its_script_writes_and_its_guide_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "datasets/shop", "datasets/shop", ignore=shutil.ignore_patterns("*.csv"))
+    runpy.run_path("datasets/shop/make.py", run_name="__main__")
+    for table in (ROOT / "datasets/shop").glob("*.csv"):
+        assert (tmp_path / "datasets/shop" / table.name).read_text() == table.read_text()
+    for line in "".join(code_blocks("docs/relations.md", "sh")).replace("\\\n", "").splitlines():
+        done = gnndask(*shlex.split(line)[1:])
+        assert not done.returncode, f"{line}\n{done.stderr}"
+    for run in (gd.load_run("runs/shop"), run_example("docs/relations.md", "GINE")["run"]):
+        assert run.summary["test"]["accuracy"] > 0.8  # 0.7 of the users are honest
 
 
 def appnp_in_pyg(layers, x, edges, linear, _):

@@ -18,7 +18,9 @@ from gnndask.training.settings import Placement
 @with_flags(Placement)
 def explain(
     run: Annotated[Path, typer.Argument(help="A run folder.")],
-    node: Annotated[str, typer.Option(metavar="ID", help="The node whose prediction to explain.")],
+    node: Annotated[
+        str, typer.Option(metavar="ID", help="The node to explain: an id, or TYPE:ID.")
+    ],
     data: Annotated[
         str | None, typer.Argument(help="Another graph; by default, the one that was trained on.")
     ] = None,
@@ -42,7 +44,7 @@ def explain(
 
 
 def _lines(found: dict[str, Any]) -> Iterator[str]:
-    node, output, value = found["node"], found["output"], found["value"]
+    node, output, value = _name(found, "node"), found["output"], found["value"]
     if TASKS[found["task"]].continuous:
         shown = f"{value:,.2f}" if 1e4 <= abs(value) < 1e15 else f"{value:.6g}"
         yield f"Node {node}: {output} is predicted as {shown}."
@@ -56,7 +58,7 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
         ("Node", "Hops", "Effect", "Strongest feature", *["Through"] * related),
         [
             (
-                *(str(each["id"]), str(each["hops"]), f"{each['effect']:+.3g}", each["feature"]),
+                *(_name(each, "id"), str(each["hops"]), f"{each['effect']:+.3g}", each["feature"]),
                 *[", ".join(each.get("relations", ()))] * related,
             )
             for each in found["neighbours"]
@@ -69,6 +71,10 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
             for each in found["features"]
         ],
     )
+
+
+def _name(node: dict[str, Any], key: str) -> str:
+    return f"{node['type']}:{node[key]}" if "type" in node else str(node[key])
 
 
 def _table(headings: tuple[str, ...], rows: list[tuple[str, ...]]) -> Iterator[str]:

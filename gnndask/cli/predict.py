@@ -64,7 +64,7 @@ def predict(
     recipe, options = trained.feature_recipe, placement | {"threshold": threshold}
     id_column = joined(graph.id) or recipe.get("roles", {}).get("id")
     with showing_messages():
-        chosen = read_id_list(ids, id_column) if ids else node
+        chosen = read_id_list(ids, id_column, "node_roles" in recipe) if ids else node
         if out and not pairs and trained.summary["task"] == "links":
             raise InputError("This run's task is links. Name the pairs to score with --pairs.")
         other = graph.read(recipe)

@@ -66,6 +66,18 @@ class NodeIds:
         return found
 
 
+def id_type_names(graph: Graph) -> tuple[str, ...]:
+    """The names of the node types if each has ids of its own, as with a table for each."""
+    return tuple(kind.name for kind in graph.node_types if "node_roles" in graph.feature_recipe)
+
+
+def id_types(graph: Graph, nodes: np.ndarray | slice) -> np.ndarray | None:
+    """These nodes' types by name, where an id does not say enough without; otherwise None."""
+    if graph.types is None or not (names := id_type_names(graph)):
+        return None
+    return np.array(names, object)[graph.types[:][nodes]]
+
+
 def numbers_in(graph: Graph, other: Graph) -> np.ndarray:
     """For each node of the other graph, the number of the same node in this one, or UNKNOWN."""
     rows = NodeIds.of(graph).find(NodeIds.of(other))[other.input_rows[:]]

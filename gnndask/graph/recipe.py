@@ -17,8 +17,9 @@ A recipe is a JSON object:
     node_roles, edge_roles  (4) `roles` by the name of each table, where types or relations have one
     relations   (4) in the order of their numbers, the fields of each `Relation` that are not None
     reverse_relations  (4) present where the user asked for the reverse of each relation
-    edge_features  (4) their `kind`, `width`, `names`, and any `columns` and `shifts`, as for nodes;
-                   and `unasked` where they merely came with a PyG graph or a folder of arrays
+    edge_features  (4) their `kind`, `width`, `names`, and any `columns` and `shifts`, as for nodes
+    unasked     (4) present where those two merely came with a PyG graph or a folder of arrays
+    unread      (4) present where a model then read neither, so that other graphs' may differ
 
 A column's record has its `name`, and one of: nothing more (a number or a truth value), `length`
 (a list of numbers), `cycles` (3; a date) or `categories` (one-hot). It may add:
@@ -50,7 +51,7 @@ Recipe = dict[str, Any]
 Record = dict[str, Any]
 CONSTANT_NAME = "constant"
 _SINCE_3 = {"others", "cycles", "marked", "quantiles"}
-EDGE_KEYS = ("relations", "reverse_relations", "edge_features")
+EDGE_KEYS = ("relations", "reverse_relations", "edge_features", "unasked")
 _KINDS = {"given": "an array", "degrees": "node degrees", "columns": "a table's columns"}
 
 
@@ -90,7 +91,6 @@ class _EdgeFeatures(Struct):
     kind: Literal["given", "columns"]
     width: Annotated[int, Meta(gt=0)]
     names: tuple[str, ...]
-    unasked: bool = False
     columns: tuple[_Column, ...] = ()
     shifts: tuple[tuple[int, Finite], ...] = ()
 

@@ -33,14 +33,19 @@ def resolve_edges(raw: RawGraph, wanted: Recipe | None, both_ways: bool) -> tupl
 
     Its relations then include the reverse ones, which `with_reverses` fills.
     """
-    if wanted is not None:
-        raw = _fit(raw, wanted)
-    elif raw.reverse_relations or both_ways:
+    try:
+        raw = raw if wanted is None else _fit(raw, wanted)
+    except InputError:
+        if "unread" not in (wanted := wanted or {}):
+            raise
+        raw, wanted = replace(raw, reverse_relations="reverse_relations" in wanted), None
+    if wanted is None and (raw.reverse_relations or both_ways):
         raw = _with_reverse_relations(raw)
     own: Recipe = {"relations": relation_entries(raw.relations)} if raw.relations else {}
     own |= {"reverse_relations": True} if raw.reverse_relations else {}
     check_limit("relations", len(raw.relations), raw.origin)
     if raw.has_multigraph:
+        own |= {"unasked": True} if "unasked" in (wanted or raw.feature_recipe or {}) else {}
         width, count = len(raw.edge_feature_names), raw.edges
         check_limit("edge features", width, raw.origin)
         count *= 1 + (both_ways or raw.reverse_relations)
@@ -247,7 +252,7 @@ def _fit_features(
 def _features_recipe(raw: RawGraph) -> Recipe:
     read = (raw.feature_recipe or {}).get("edge_features", {})
     own = {"kind": "given", "width": len(raw.edge_feature_names)}
-    own |= {key: read[key] for key in ("kind", "columns", "unasked") if key in read}
+    own |= {key: read[key] for key in ("kind", "columns") if key in read}
     return own | {"names": list(raw.edge_feature_names)}
 
 

@@ -109,6 +109,11 @@ class Network:
         return {op.view for op in found if isinstance(op, ops.ReadsEdges)}
 
     @property
+    def reads_multigraph(self) -> bool:
+        """Whether it sees relations or edge features, and not just the merged edges."""
+        return any(view.relations is not None for view in self.edge_views)
+
+    @property
     def uses_edge_weights(self) -> bool:
         return any(view.weighted for view in self.edge_views)
 

@@ -56,10 +56,8 @@ def with_edge_attr(raw: RawGraph, edge_attr: Any, feature_names: Any = None) -> 
 
 
 def as_unasked(raw: RawGraph) -> RawGraph:
-    """Mark any edge features as found and not asked for, so that GAT goes on without them."""
-    if raw.edge_features is None:
-        return raw
-    return replace(raw, feature_recipe={"edge_features": {"unasked": True}})
+    """Mark relations and edge features as found and not asked for, so GAT goes on without them."""
+    return replace(raw, feature_recipe={"unasked": True})
 
 
 def edge_matrix(edge_attr: Any, edges: int, origin: str) -> np.ndarray:

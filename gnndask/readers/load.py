@@ -90,7 +90,8 @@ def fit_to_recipe(
         rebuild = recipe["kind"] == "degrees" != graph.feature_recipe["kind"]
         rebuild = rebuild or given_types(recipe) != given_types(graph.feature_recipe)
         rebuild = rebuild or recipe_shifts(recipe) != recipe_shifts(graph.feature_recipe)
-        rebuild = rebuild or any(recipe.get(k) != graph.feature_recipe.get(k) for k in EDGE_KEYS)
+        keys = ["reverse_relations"] if "unread" in recipe else EDGE_KEYS
+        rebuild = rebuild or any(recipe.get(key) != graph.feature_recipe.get(key) for key in keys)
         if not rebuild:
             check_same_features(graph.feature_recipe, recipe, origin)
     symmetric = all(each.symmetric for each in (graph, *graph.earlier))

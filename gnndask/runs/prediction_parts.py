@@ -40,9 +40,15 @@ class PartWriter:
     target_shifts: tuple[float, ...]
     thresholds: Mapping[str, float]
     members: int
+    type_names: Sequence[str] = ()  # where each type has ids of its own
 
     def write(
-        self, output: str, values: np.ndarray, rows: np.ndarray, ids: np.ndarray | Texts
+        self,
+        output: str,
+        values: np.ndarray,
+        rows: np.ndarray,
+        types: np.ndarray,
+        ids: np.ndarray | Texts,
     ) -> list[Path]:
         """Write some nodes' output, under names that no other attempt has."""
         if not (folder := self.folders[output]).is_dir():
@@ -53,6 +59,8 @@ class PartWriter:
         for start in range(0, len(rows), step):
             block, names = values[start : start + step], np.asarray(ids[start : start + step])
             columns = {"id": names, "row": rows[start : start + step].astype(np.int64)}
+            if self.type_names:
+                columns["type"] = np.array(self.type_names, object)[types[start : start + step]]
             paths.append(folder / f"{secrets.token_hex(8)}.parquet")
             if output == "embeddings":
                 by_member = block.reshape(len(block), self.members, -1)
@@ -73,13 +81,16 @@ def write_partition(
     weights: np.ndarray,
     writer: PartWriter,
     rows: np.ndarray,
+    types: np.ndarray,
     *ids: np.ndarray,
 ) -> Written:
     """Predict and write this worker's nodes, whose `ids` are integers or the arrays of `Texts`."""
     outputs = predict_partition(worker, exchange, weights)
     names = ids[0] if len(ids) == 1 else Texts(*ids)
     try:
-        return {name: writer.write(name, values, rows, names) for name, values in outputs.items()}
+        return {
+            name: writer.write(name, values, rows, types, names) for name, values in outputs.items()
+        }
     except InputError as error:  # no other worker would do better, so it is no failure of this one
         return error
 

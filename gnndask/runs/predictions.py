@@ -13,7 +13,7 @@ from gnndask.graph.rows import row_blocks
 from gnndask.nn.tasks import TASKS, Task
 from gnndask.runs.output_tables import OutputTable, matrix_columns
 
-_HEADER = "id(,prediction(,p_){}|(,prediction_)+)(,uncertainty(,std_)+)?"
+_HEADER = "id(,type)?(,prediction(,p_){}|(,prediction_)+)(,uncertainty(,std_)+)?"
 _PREFIXES = ("p_", "prediction_", "std_")
 PREDICTIONS = OutputTable("predictions", _HEADER.format("*"), _PREFIXES)
 # Many a tool writes just `id,prediction`, so only a model whose own output that is replaces it.
@@ -43,8 +43,9 @@ class Predictions(dict[str, np.ndarray]):
         embeddings: np.ndarray | None,
         task: TaskName = "classes",
         thresholds: Mapping[str, float] | None = None,
+        types: np.ndarray | None = None,
     ) -> None:
-        """`logits` and `embeddings` hold the members side by side."""
+        """`logits` and `embeddings` hold the members side by side. `types` are names."""
         self.task, self._task, self.classes = task, TASKS[task], _class_values(class_names)
         self.members = logits.shape[1] // len(class_names)
         self.embeddings = embeddings
@@ -52,7 +53,8 @@ class Predictions(dict[str, np.ndarray]):
         self._logits = logits.reshape(len(logits), self.members, len(class_names))
         self.mean, self.std = _mean_and_spread(self._logits, self._task)
 
-        super().__init__(id=ids)
+        self._naming = {"id": ids} | ({} if types is None else {"type": types})
+        super().__init__(self._naming)
         if not self._task.continuous:
             decided = decisions(self.mean, self._task, class_names, thresholds)
             exclusive = self._task.exclusive
@@ -94,7 +96,7 @@ class Predictions(dict[str, np.ndarray]):
 
     def write_embeddings(self, path: str | Path) -> None:
         """Write `id`, `embedding_0`, …, or an ensemble's `embedding_MEMBER_0`, …, likewise."""
-        EMBEDDINGS.write(Path(path), {"id": self._ids} | embedding_columns(self.member_embeddings))
+        EMBEDDINGS.write(Path(path), self._naming | embedding_columns(self.member_embeddings))
 
     def __repr__(self) -> str:
         return f"<Predictions for {len(self._ids):,} nodes, with the columns {list(self)}>"

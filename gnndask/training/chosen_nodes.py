@@ -1,5 +1,6 @@
 """The nodes that a user names, and the part of the graph that a model needs for them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
 from gnndask.graph.neighbourhood import hops_to, subgraph
+from gnndask.graph.node_ids import id_types
 from gnndask.graph.reach import LARGEST_SUBSET
 from gnndask.nn import ops
 from gnndask.nn.network import Network
@@ -37,9 +39,37 @@ class Neighbourhood(NamedTuple):
 
 
 def find_nodes(graph: Graph, ids: Sequence[Any]) -> np.ndarray:
-    """The node numbers of the user's ids. They are matched as text, so 7 and "7" are the same."""
-    texts = [str(each) for each in ids]
+    """The node numbers of the user's ids. They are matched as text, so 7 and "7" are the same.
+
+    Where each type has ids of its own, `user:7` or `("user", 7)` says which is meant.
+    """
+    texts = [":".join(map(str, each)) if isinstance(each, tuple) else str(each) for each in ids]
     known = np.arange(graph.nodes) if graph.ids is None else np.asarray(graph.ids)
+    nodes = np.empty(graph.nodes, np.int64)
+    nodes[np.asarray(graph.input_rows)] = np.arange(graph.nodes)
+    types = id_types(graph, nodes)
+
+    def name(row: int) -> str:
+        return str(known[row]) if types is None else f"{types[row]}:{known[row]}"
+
+    bare = [] if types is None else [text.partition(":")[2] for text in texts]
+    rows_by_id, rows_by_name = defaultdict(list), {}
+    for row in _rows_with(known, texts + bare):
+        rows_by_id[str(known[row])].append(row)
+        rows_by_name[name(row)] = [row]
+    found = [rows_by_name.get(text) or rows_by_id[text] for text in texts]
+    for text, rows in zip(texts, found, strict=True):
+        if not rows:
+            examples = ", ".join(repr(name(row)) for row in range(min(3, graph.nodes)))
+            raise InputError(f"The graph has no node {text!r}. Its first ids are {examples}.")
+        if len(rows) > 1:
+            choices = " or ".join(repr(name(row)) for row in rows)
+            raise InputError(f"Several types of node have the id {text!r}. Write {choices}.")
+    return nodes[[row for (row,) in found]]
+
+
+def _rows_with(known: np.ndarray, texts: Sequence[str]) -> np.ndarray:
+    """The rows whose id is among the texts."""
     if known.dtype.kind in "iu":
         wanted = [
             int(text) for text in texts if text.removeprefix("-").isdecimal() and len(text) < 21
@@ -48,17 +78,9 @@ def find_nodes(graph: Graph, ids: Sequence[Any]) -> np.ndarray:
         inside = np.array(
             [each for each in wanted if limits.min <= each <= limits.max], known.dtype
         )
-        rows = np.flatnonzero(np.isin(known, inside))
-    else:  # NumPy would compare each text with every id
-        rows = np.flatnonzero(np.fromiter(map(set(texts).__contains__, known), bool, len(known)))
-    row_of = {str(known[row]): row for row in rows}
-    for text in texts:
-        if text not in row_of:
-            examples = ", ".join(repr(str(each)) for each in known[:3])
-            raise InputError(f"The graph has no node {text!r}. Its first ids are {examples}.")
-    nodes = np.empty(graph.nodes, np.int64)
-    nodes[np.asarray(graph.input_rows)] = np.arange(graph.nodes)
-    return nodes[[row_of[text] for text in texts]]
+        return np.flatnonzero(np.isin(known, inside))
+    # NumPy would compare each text with every id.
+    return np.flatnonzero(np.fromiter(map(set(texts).__contains__, known), bool, len(known)))
 
 
 def _depth(network: Network) -> int:

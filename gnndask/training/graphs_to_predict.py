@@ -78,7 +78,8 @@ def label_options(
 ) -> dict[str, Any]:
     """What finds a model's labels in tables. A recipe names their column only if there is one."""
     tables = data is None or (not is_store(data) and Path(data).expanduser().is_dir())
-    several = "roles" in recipe and "label" not in recipe["roles"]
+    roles = recipe.get("node_roles", {}).values() or [recipe.get("roles")]
+    several = all(each and "label" not in each for each in roles)
     return {"label": tuple(names)} if tables and several else {}
 
 

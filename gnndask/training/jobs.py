@@ -102,7 +102,7 @@ def make_network(model: Model, graph: Graph, settings: Settings) -> Network:
     counts = [graph.nodes]
     if graph.types is not None:
         counts = np.bincount(graph.types[:], minlength=len(graph.node_types)).tolist()
-    unasked = graph.feature_recipe.get("edge_features", {}).get("unasked")
+    unasked = "unasked" in graph.feature_recipe
     if unasked and isinstance(model, GAT) and model.edge_attention is None:
         model = replace(model, edge_attention=False)
     network = Network.trace(
@@ -124,7 +124,7 @@ def make_network(model: Model, graph: Graph, settings: Settings) -> Network:
         parameters.named_by(network, pattern, "--freeze")
     if graph.weighted and not network.uses_edge_weights:
         log.warning("This model ignores the graph's edge weights. To use them, add --edge-weights.")
-    if graph.multigraph and all(view.relations is None for view in network.edge_views):
+    if graph.multigraph and not network.reads_multigraph:
         log.info(
             "This model ignores relations and edge features. --model rgcn and hgn read relations, "
             "and gine, hgn and gat --edge-attention read edge features."

@@ -12,6 +12,7 @@ import numpy as np
 from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
 from gnndask.graph.neighbourhood import take
+from gnndask.graph.node_ids import id_type_names, id_types
 from gnndask.graph.reach import FAR, hops_to_training
 from gnndask.graph.shifts import unshifted
 from gnndask.graph.store import check_free, check_unchanged
@@ -63,6 +64,8 @@ class Predictor:
         if ids is None:
             results = self._outputs(embeddings, np.asarray(graph.input_rows))
             found = np.arange(graph.nodes) if graph.ids is None else np.array(graph.ids)
+            types = id_types(graph, slice(None))
+            types = None if types is None else types[np.argsort(graph.input_rows[:])]
         else:
             part, model, chosen, *_ = Neighbourhood.of(graph, model, find_nodes(graph, ids))
             trained_with = self.trained_with if part is graph else None
@@ -70,10 +73,11 @@ class Predictor:
             results = {name: rows[chosen] for name, rows in around._outputs(embeddings).items()}
             rows, places = np.unique(np.asarray(part.input_rows)[chosen], return_inverse=True)
             found = (rows.astype(np.int64) if graph.ids is None else take(graph.ids, rows))[places]
+            types = id_types(part, chosen)
         refuse_overflow(results["logits"], found)
         logits = unshifted(results.pop("logits"), model.target_shifts)
-        hidden = results.get("embeddings")
-        return Predictions(found, model.class_names, logits, hidden, model.task, model.thresholds)
+        meaning = results.get("embeddings"), model.task, model.thresholds
+        return Predictions(found, model.class_names, logits, *meaning, types)
 
     def logits(self) -> np.ndarray:
         """Every node's logits or values, in the node order and with the members side by side."""
@@ -93,14 +97,19 @@ class Predictor:
         with ExitStack() as stack:
             folders = {n: stack.enter_context(whole_folder(paths[n], parts[n])) for n in paths}
             meaning = model.class_names, model.task, model.target_shifts, model.thresholds
-            writer = PartWriter(folders, *meaning, len(model.network.members))
+            writer = PartWriter(folders, *meaning, len(model.network.members), id_type_names(graph))
 
             def arguments(start: int, stop: int) -> tuple[Any, ...]:
                 rows = np.array(graph.input_rows[start:stop])
+                types = (
+                    np.zeros(len(rows), np.uint8)
+                    if graph.types is None
+                    else graph.types[start:stop]
+                )
                 if ids.dtype != object:
-                    return writer, rows, ids[rows]
+                    return writer, rows, np.array(types), ids[rows]
                 texts = Texts.of(ids[rows])
-                return writer, rows, texts.offsets, texts.utf8
+                return writer, rows, np.array(types), texts.offsets, texts.utf8
 
             for results in self._run(embeddings is not None, write_partition, arguments):
                 for written in results:

@@ -168,7 +168,7 @@ class Run:
         """The neighbours and features that most move a prediction, as in `gnndask explain --json`.
 
         Args:
-            node: its id.
+            node: its id; with a table for each type, like "user:7".
             output: the name of a class, label or target; by default the likeliest, or the first
                 target.
             top: how many neighbours, and how many features.

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import gnndask as gd
+from gnndask.graph.build import without_multigraph
 from tests.graph.content import edges_of, multi_edges_of
 
 torch, pyg = pytest.importorskip("torch"), pytest.importorskip("torch_geometric")
@@ -70,3 +71,14 @@ def test_unusable_arrays_are_left_out_with_a_note(unusable):
     graph = gd.from_pyg(pyg.data.Data(edge_index=torch.tensor([[0, 1], [1, 2]]), **arrays))
     assert graph.multigraph is None and edges_of(graph) == {(0, 1): 1, (1, 2): 1}
     assert "Left that array out" in graph.notes[0]
+
+
+def test_a_model_that_reads_merged_edges_takes_other_relations_and_features(tmp_path):
+    other = shop([BUYS, ("item", "like", "item")], widths=(3, 0))
+    run = gd.train(gd.GAT(), gd.from_pyg(shop()), epochs=1, out=tmp_path)
+    recipe = gd.load_run(tmp_path).feature_recipe
+    merged = run.predict(without_multigraph(gd.from_pyg(other))).mean
+    for graph in (gd.from_pyg(other), gd.from_pyg(other, recipe=recipe)):
+        assert np.array_equal(run.predict(graph).mean, merged)
+    with pytest.raises(gd.InputError, match="not trained on: 'item:like:item'"):
+        gd.train(gd.RGCN(), gd.from_pyg(shop()), epochs=1).predict(gd.from_pyg(other))

@@ -12,6 +12,7 @@ from gnndask.readers.tables.opening import open_table
 from gnndask.readers.tables.roles import (
     TableOptions,
     assign_roles,
+    find_column,
     header_words,
     is_row_number,
     usual,
@@ -20,8 +21,11 @@ from gnndask.readers.tables.roles import (
 log = logging.getLogger(__name__)
 
 
-def read_id_list(path: Path, column: str | None = None) -> list[str]:
-    """The ids in the file's order. `column` is a name for theirs, besides the usual ones."""
+def read_id_list(path: Path, column: str | None = None, typed: bool = False) -> list[str]:
+    """The ids in the file's order. `column` is a name for theirs, besides the usual ones.
+
+    If each type has its own ids, a column named `type` makes them such as `user:7`.
+    """
     earlier = {"id": column} if column and not column.isdecimal() else {}
     words = header_words(["id"], TableOptions(), earlier)
 
@@ -51,5 +55,7 @@ def read_id_list(path: Path, column: str | None = None) -> list[str]:
                 cause = cells.why_ragged(len(names), surplus, row == count)
                 raise InputError(f"{table.origin}, row {row:,}, {cause}")
             text = cells.text(f"c{places[0]}", table.types[places[0]])
+            if typed and (at := find_column(names, "type")) is not None:
+                text = f"{cells.text(f'c{at}', table.types[at])} || ':' || {text}"
             rows = database.run(f"SELECT {text} FROM nodes ORDER BY rowid").fetchall()
     return [each for (each,) in rows if each]

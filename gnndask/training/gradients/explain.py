@@ -47,9 +47,14 @@ def explain(
     effects, names = np.column_stack([effects, *learned.values()]), (*names, *learned)
     ids, own = probe.ids.tolist(), probe.hops.argmin()
     by_node, by_feature = (effects.sum(axis=axis, dtype=np.float64) for axis in (1, 0))
+
+    def typed(row: Any) -> dict[str, str]:
+        return {} if probe.types is None else {"type": probe.types[row]}
+
     return {
         "version": EXPLANATION_VERSION,
         "node": ids[own],
+        **typed(own),
         "task": model.task,
         "output": model.class_names[column],
         "value": float(means[column]),
@@ -57,6 +62,7 @@ def explain(
         "neighbours": [
             {
                 "id": ids[row],
+                **typed(row),
                 "hops": int(probe.hops[row]),
                 **({"relations": probe.relations(row)} if graph.relations else {}),
                 "effect": float(by_node[row]),

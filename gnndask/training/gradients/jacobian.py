@@ -30,6 +30,7 @@ class Jacobian:
     neighbours: np.ndarray  # the ids of all nodes that can matter, in the input's order
     features: np.ndarray | None  # […, neighbours, features]
     weights: dict[str, np.ndarray]  # […, the parameter's rows or neighbours, its columns]
+    types: np.ndarray | None = None  # of the neighbours, where each type has ids of its own
 
 
 def jacobian(
@@ -45,7 +46,7 @@ def jacobian(
     """The derivatives of some nodes' logits, by one backward pass for each.
 
     Args:
-        nodes: an id, or several.
+        nodes: an id, or several. With a table for each type, write them like "user:7".
         outputs: the name of a class, label or target, or several; by default, all.
         wrt: "features", a pattern of parameters such as "convs.0" or "*", or several of these.
         graph, client, options: as for `Run.predict`.
@@ -90,6 +91,7 @@ def jacobian(
         probe.ids,
         features[kept] if "features" in patterns else None,
         {name: array[kept] for name, array in weights.items()},
+        probe.types,
     )
 
 

@@ -12,7 +12,7 @@ from scipy.sparse import issparse
 from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
 from gnndask.graph.neighbourhood import take
-from gnndask.graph.node_ids import UNKNOWN, NodeIds
+from gnndask.graph.node_ids import UNKNOWN, NodeIds, id_types
 from gnndask.graph.reach import FAR, LARGEST_SUBSET, subset_sizes
 from gnndask.graph.shifts import unshifted
 from gnndask.graph.store import check_unchanged
@@ -50,7 +50,7 @@ class Probe:
         order = np.argsort(input_rows)
         rows = input_rows[order]
         self.ids: np.ndarray = rows.astype(np.int64) if graph.ids is None else take(graph.ids, rows)
-        self.hops = hops[order]
+        self.types, self.hops = id_types(graph, reached[order]), hops[order]
         self._tables: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         for op in model.network.tables:
             places = NodeIds.of(whole).places_in(op.node_type)[rows]

@@ -37,13 +37,14 @@ def as_saved(value: Any) -> Any:
 
 def best_model(job: Job, graph: Graph, state: State, kind: str | None) -> TrainedModel:
     weights = ParameterLayout(job.network.parameters).named(state.best_weights)
+    unread = "unasked" in graph.feature_recipe and not job.network.reads_multigraph
     return TrainedModel(
         job.network,
         weights,
         kind,
         state.best_epoch,
         graph.class_names,
-        graph.feature_recipe,
+        graph.feature_recipe | ({"unread": True} if unread else {}),
         job.normalize_features,
         graph.task,
         graph.target_shifts,
