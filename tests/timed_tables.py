@@ -62,3 +62,18 @@ def _interleaved(first, second, random):
 
 def timed_graph(edges, nodes, **options):
     return gd.from_tables(edges, nodes, **SPLIT | OPTIONS | options)
+
+
+def typed_graph(edges, users, **options):
+    """The same tables with items, which have no time, and with relations and edge features."""
+    items = pd.DataFrame({"id": ["pen", "n1", "ink"], "price": [1, 5, 2]})
+    key = edges.source.str[-1].astype(int)
+    edges = edges.assign(rating=key * edges.weight - 4, how=np.where(key % 2, "app", "web"))
+    follows = edges.assign(how=edges.how.where(edges.weight == 1, "new"))
+    orders = edges.assign(target=items.id.to_numpy()[key % 3]).drop(columns="how")
+    return timed_graph(
+        {("user", "follows", "user"): follows, ("user", "buys", "item"): orders},
+        {"user": users, "item": items},
+        edge_features=["rating", "how"],
+        **options,
+    )

@@ -79,9 +79,8 @@ class WorkerState:
         """Fit the plan to the memory budget and allocate it. Gives its fallbacks, if any."""
         backend, parts = self._backend, self._parts
         for at, graph in enumerate(self._graphs if sliced else ()):
-            parts[at] = parts[at]._replace(
-                plan=(plan := parts[at].job.sliced().plan(self._workers))
-            )
+            plan = parts[at].job.sliced().plan(self._workers)
+            parts[at] = parts[at]._replace(plan=plan)
             if not parts[at].local_graph.has_selected(plan):
                 parts[at] = parts[at]._replace(local_graph=LocalGraph(plan, *graph, self._worker))
                 parts[at].local_graph.select_edges()

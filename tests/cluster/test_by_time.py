@@ -9,7 +9,13 @@ from gnndask.graph.graph import SPLITS
 from tests.cluster import probes
 from tests.cluster.outcomes import assert_undisturbed
 from tests.cluster.scripts import after_epoch, rounds_of_one_epoch, train  # noqa: F401
-from tests.timed_tables import TEST_FROM, timed_graph, timed_tables, with_another_future
+from tests.timed_tables import (
+    TEST_FROM,
+    timed_graph,
+    timed_tables,
+    typed_graph,
+    with_another_future,
+)
 
 TABLES = timed_tables(nodes=600)
 
@@ -28,6 +34,14 @@ def test_one_answer_that_the_future_cannot_change(cluster, layout, tmp_path):
     assert_same_scores(run, train(stored, metric="roc-auc"))
     sent = train(timed_graph(*with_another_future(*TABLES, TEST_FROM)), **options)
     assert [each["val"] for each in sent.history] == [each["val"] for each in run.history]
+
+
+def test_relations_and_edge_features(cluster, tmp_path):
+    graph = typed_graph(*TABLES, out=tmp_path / "store", reverse_relations=True)
+    shared, alone = (
+        gd.train(gd.GINE([8]), graph, epochs=2, client=client) for client in (cluster.client, None)
+    )
+    assert_same_scores(shared, alone)
 
 
 @pytest.mark.parametrize("epoch", [3, 8])  # after the last, the worker dies in the test pass

@@ -196,6 +196,7 @@ def test_a_store_keeps_its_earlier_graphs(tmp_path):
     assert gnndask("prepare", tmp_path, *flags, "--out", tmp_path / "s").returncode == 0
     graph, wanted = gd.load(tmp_path / "s"), gd.from_tables(EDGES, NODES, **SPLIT)
     assert fingerprints(graph) == fingerprints(wanted)
+    assert fingerprints(gd.load(f"file://{tmp_path}/s")) == fingerprints(wanted)
     assert any("by time, and not by 'split'" in note for note in graph.notes)
     shown = json.loads(gnndask("info", tmp_path / "s", "--json").stdout)["time"]
     assert shown["val"].items() >= {"before": "75", "nodes": (NODES.day < 75).sum()}.items()

@@ -10,7 +10,14 @@ from gnndask.errors import InputError
 from gnndask.graph.graph import SPLITS
 from gnndask.training import train as training
 from tests.cli.commands import gnndask
-from tests.timed_tables import TEST_FROM, VAL_FROM, timed_graph, timed_tables, with_another_future
+from tests.timed_tables import (
+    TEST_FROM,
+    VAL_FROM,
+    timed_graph,
+    timed_tables,
+    typed_graph,
+    with_another_future,
+)
 
 metrics = pytest.importorskip("sklearn.metrics")
 EDGES, NODES = timed_tables()
@@ -43,6 +50,19 @@ def test_the_test_period_changes_no_weight_and_no_validation_score(graph, member
     assert first.summary["val"] == second.summary["val"]
     assert first.summary["test"] != second.summary["test"]
     assert column(first, "test") == [None] * 4
+
+
+@pytest.mark.parametrize("model", [gd.RGCN([8]), gd.GINE([8], norm="batch"), gd.SimpleHGN([8])])
+def test_several_tables_with_relations_and_edge_features(model):
+    futures = [with_another_future(EDGES, NODES, start) for start in (TEST_FROM, VAL_FROM)]
+    first, same_val, other = (
+        gd.train(model, typed_graph(*tables), epochs=3, undirected=True)
+        for tables in ((EDGES, NODES), *futures)
+    )
+    assert_same_weights(first, same_val)
+    assert column(first, "val") == column(same_val, "val") != column(other, "val")
+    assert column(first, "loss") == column(other, "loss")
+    assert first.evaluate()["test"] == pytest.approx(first.summary["test"], abs=1e-5)
 
 
 def test_training_is_that_on_the_training_period_alone(graph):

@@ -74,10 +74,11 @@ class TimeSplit:
 
     def refusal(self, place: str, column: str, written: str, rows: int) -> InputError:
         """The error for a cell that gives no period."""
-        kind = "a date like 2024-01-31" if self.dates else "a number like 1234.5"
-        cause, advice = f"holds {written[:60]!r}, not {kind}", "Write --val-from and it alike."
+        kind, other = ("a date like 2024-01-31", "numbers") if self.dates else ("a number", "dates")
+        cause = f"holds {written[:60]!r}, not {kind}"
+        advice = f"If it is a column of {other}, give {other} as --val-from and --test-from."
         if not written:
-            cause, advice = "is empty", "Give what was always there an early time."
+            cause, advice = "is empty", "If the row was always there, give it an early time."
         return InputError(
             f"{place}: the time column {column!r} {cause} ({counted(rows, 'such row')}). {advice}"
         )
