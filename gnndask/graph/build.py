@@ -257,6 +257,7 @@ def resolve_features(
         fitted = wanted or (read if "time" in read else None)  # to the training period
         shifts = find_feature_shifts(raw) if fitted is None else recipe_shifts(fitted)
         if shifts:
-            raw = replace(shifted(raw, shifts), notes=(*raw.notes, note_on_shifts(raw, shifts)))
+            notes = [] if wanted else [note_on_shifts(raw, shifts)]
+            raw = replace(shifted(raw, shifts), notes=(*raw.notes, *notes))
             own["shifts"] = [list(pair) for pair in shifts.items()]
     return raw, own | {"undirected": undirected}

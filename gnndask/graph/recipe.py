@@ -13,7 +13,8 @@ A recipe is a JSON object:
     time        where that graph was split by time: `--val-from` and `--test-from`, as text
     types       for typed nodes: each type's `name` and the numbers of its `columns` of features
     constant    present where the last feature is the 1 given to types that have no other
-    shifts      pairs of a feature's number and what is taken off it; see shifts.py
+    shifts      pairs of a feature's number and what is taken off it; see shifts.py. A warm start
+                adds those that centre the features as its model had them
     node_roles, edge_roles  (4) `roles` by the name of each table, where types or relations have one
     relations   (4) in the order of their numbers, the fields of each `Relation` that are not None
     reverse_relations  (4) present where the user asked for the reverse of each relation

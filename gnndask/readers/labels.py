@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from unicodedata import normalize
 
 import numpy as np
@@ -86,6 +86,12 @@ def name_classes(
             "class, write it as 0."
         )
     return Labels(labels, class_names, notes=tuple(notes))
+
+
+def has_placeholder_among_numbers(names: Sequence[str]) -> bool:
+    """Whether reading these classes again would, unless it is told, take one for no label."""
+    texts = dict(enumerate(names))
+    return _numbers(texts, ()) is None and bool(_numbers(texts, PLACEHOLDERS))
 
 
 def _numbers(names: dict[int, str], missing: tuple[str, ...]) -> dict[int, float] | None:

@@ -107,6 +107,13 @@ def fit_to_recipe(
     return graph
 
 
+def by_recipe(data: Graph | str | Path, recipe: Recipe) -> Graph:
+    """A graph, or whatever `load` takes, with its edges and features as a recipe has them."""
+    if isinstance(data, Graph):
+        return fit_to_recipe(data, recipe, "The graph")
+    return load(data, recipe=recipe)
+
+
 def read_raw(
     data: str | Path,
     options: TableOptions | None = None,

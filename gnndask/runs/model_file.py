@@ -20,6 +20,7 @@ from gnndask.graph.shifts import check_target_shifts
 from gnndask.graph.texts import Texts
 from gnndask.nn.network import Network
 from gnndask.nn.tasks import TASKS
+from gnndask.readers.labels import has_placeholder_among_numbers
 from gnndask.runs import model_checks as checks
 from gnndask.runs.files import Guard, refusing_damage, unguarded, whole_file
 from gnndask.runs.tensors import write_tensors
@@ -132,6 +133,8 @@ def _checked_model(description: dict[str, Any], weights: dict[str, np.ndarray]) 
     classes, recipe = read["class_names"], read["feature_recipe"]
     require(are_distinct(classes), "its classes do not have a name each")
     check_feature_recipe(recipe)
+    if "roles" in recipe and read["task"] == "classes" and has_placeholder_among_numbers(classes):
+        recipe.setdefault("unlabelled", [])  # older recipes do not say that `unknown` was a class
     network = Network.from_data(description["network"])
     outputs = network.classes if read["task"] == "links" else len(classes)
     checks.check_network(network, recipe["width"], len(recipe_types(recipe)), outputs)

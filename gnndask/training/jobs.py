@@ -19,12 +19,14 @@ from gnndask.nn.tasks import TASKS, Links
 from gnndask.options import flag, no_such
 from gnndask.plan.request import GraphFacts, Request
 from gnndask.readers.load import fit_to_recipe, load
+from gnndask.runs.model_file import TrainedModel
 from gnndask.runtime.job import Job, Schedule
 from gnndask.training import objective, parameters
 from gnndask.training.scoring import thresholds
 from gnndask.training.scoring.scorer import scorer_of
 from gnndask.training.scoring.threshold_rule import ThresholdRule
 from gnndask.training.settings import Settings
+from gnndask.training.warm_start.start import read_start, starting_weights
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +42,13 @@ def open_graph(graph: Graph | str | Path, undirected: bool) -> Graph:
     return fit_to_recipe(graph, None, "The graph", undirected)
 
 
-def make_job(model: Model, graph: Graph, settings: Settings) -> tuple[Job, np.ndarray]:
-    """The job, and the hops to a training node of each node of `graph.for_training`."""
+def make_job(
+    model: Model, graph: Graph, settings: Settings, saved: TrainedModel | None = None
+) -> tuple[Job, np.ndarray]:
+    """The job, and the hops to a training node of each node of `graph.for_training`.
+
+    `saved` is the model of `init_from`, if that has been read.
+    """
     check_model(model)
     if graph.links:
         raise InputError("This graph's task is links, and this works only with labels on nodes.")
@@ -80,7 +87,7 @@ def make_job(model: Model, graph: Graph, settings: Settings) -> tuple[Job, np.nd
         settings.seed,
         settings.split,
         settings.normalize_features,
-        start=objective.target_units(seen, settings) | parameters.saved(network, seen, settings),
+        start=starting_weights(saved, network, seen, settings),
     )
     if evaluate and seen is not graph:
         facts = GraphFacts.of(graph, settings.split, hops_to_training(graph, settings.split))

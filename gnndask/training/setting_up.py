@@ -11,7 +11,6 @@ import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
-from gnndask.graph.recipe import EDGE_KEYS
 from gnndask.nn.models import MODELS
 from gnndask.nn.network import Model
 from gnndask.options import pick, refuse_unknown
@@ -23,6 +22,8 @@ from gnndask.training.links.job import make_link_job
 from gnndask.training.recording.outcome import origin
 from gnndask.training.recording.resuming import as_first_trained
 from gnndask.training.settings import Placement, Settings
+from gnndask.training.warm_start.source import centred_like, without_run
+from gnndask.training.warm_start.start import read_start
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,7 @@ class Setup(NamedTuple):
 
 def set_up(model: Model, data: Graph | str | Path, options: Mapping[str, Any]) -> Setup:
     refuse_unknown(options, Settings, Placement)
+    options, saved = without_run(options)
     options = with_own_epochs(options)
     settings, placement = Settings.among(options), Placement.among(options)
     start, resumed = settings, None
@@ -49,25 +51,30 @@ def set_up(model: Model, data: Graph | str | Path, options: Mapping[str, Any]) -
         folder.check_free(settings.resume)
         if settings.resume and folder.has_checkpoint():  # which has all the weights
             start, resumed = replace(settings, init_from=None), folder
-    graph = open_graph(data, settings.undirected)
-    newer = graph.feature_recipe.keys() & {"shifts", "columns", *EDGE_KEYS}
-    if resumed and (graph.target_shifts or newer):
-        graph = as_first_trained(graph, data, resumed)
+    if resumed:
+        graph, saved = as_first_trained(data, settings.undirected, resumed), None
+    else:
+        saved, graph = (
+            saved or read_start(settings.init_from),
+            open_graph(data, settings.undirected),
+        )
+        graph = centred_like(saved, graph, data, settings, placement)
     for note in graph.notes:
         log.info("%s", note)
     if (budget := placement.budget_bytes) is not None:
         log.info("The memory budget is %s bytes for each worker.", f"{budget:,}")
-    job, hops = (make_link_job if graph.links else make_job)(model, graph, start)
+    job, hops = (make_link_job if graph.links else make_job)(model, graph, start, saved)
     return Setup(job, graph, hops, placement, describe_run(model, data, settings, placement))
 
 
 def with_own_epochs(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options, with a resumed run's saved `epochs` and `threshold` where they name none."""
+    """The options, with a resumed run's `epochs`, `threshold` and `init_from` unless given."""
     settings = Settings.among(options)
     if settings.resume and settings.out:
         with suppress(InputError, LookupError, TypeError):  # it starts afresh, or is refused later
             saved = RunFolder(settings.out).read_summary()["settings"]
-            return {"epochs": saved["epochs"], "threshold": saved.get("threshold"), **options}
+            kept = {name: saved.get(name) for name in ("threshold", "init_from")}
+            return {"epochs": saved["epochs"], **kept, **options}
     return dict(options)
 
 

@@ -87,7 +87,7 @@ class Settings(LinkOptions, LossOptions):
     member_features: Mapping[str, int] | None = option(
         None, "Model", "Feature columns that only one member sees, as in soil=0,rain*=1.", least=0
     )
-    init_from: Path | None = option(None, "Model", "Start from the weights of this run.")
+    init_from: Path | None = option(None, "Model", "Start from the weights of this run, by name.")
     freeze: Sequence[str] = option((), "Model", "Parameters not to train, as in convs.0,*.bias.")
     epochs: int = option(200, "Training", "0 saves the initial weights.", least=0, most=10**9)
     lr: float = option(0.01, "Training", "The learning rate.", least=0)

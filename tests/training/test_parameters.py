@@ -78,17 +78,18 @@ def test_every_member_starts_from_a_single_model(graph, saved):
 
 
 def test_layers_of_another_shape_start_anew_with_a_warning(saved, caplog):
-    other = gd.from_arrays(**random_arrays(1, classes=5))
+    other = gd.from_arrays(**random_arrays(1, classes=5), class_names=list("abcde"))
     found = gd.train(MODEL, other, epochs=0, init_from=saved.path).weights
     anew = gd.train(MODEL, other, epochs=0).weights
     np.testing.assert_equal(found, {n: (anew if ".2." in n else saved.weights)[n] for n in anew})
     assert "start anew: convs.2.lin.weight, convs.2.bias" in caplog.text
 
 
-def test_classes_in_another_order_get_a_warning(saved, caplog):
-    other = gd.from_arrays(**ARRAYS, class_names=["2", "1", "0"])
-    gd.train(MODEL, other, epochs=0, init_from=saved.path)
-    assert "has '0' where this graph has '2'" in caplog.text
+def test_classes_with_other_names_go_by_position_with_a_warning(saved, caplog):
+    other = gd.from_arrays(**ARRAYS, class_names=["a", "b", "c"])
+    found = gd.train(MODEL, other, epochs=0, init_from=saved.path).weights
+    np.testing.assert_equal(found, saved.weights)
+    assert "has '0' where this graph has 'a'" in caplog.text
 
 
 @pytest.mark.parametrize(

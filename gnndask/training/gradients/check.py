@@ -23,6 +23,7 @@ from gnndask.runtime.single_pass import differentiate_partition
 from gnndask.training.jobs import make_job, open_graph
 from gnndask.training.runners import load_job, open_runner
 from gnndask.training.settings import Placement, Settings
+from gnndask.training.warm_start.source import without_run
 
 Named = dict[str, np.ndarray]
 Pass = Callable[[Named], tuple[np.ndarray, Named]]  # to each member's loss, and the gradients
@@ -73,12 +74,13 @@ def check(
     The arguments are those of `gd.train`. Nothing is written.
     """
     refuse_unknown(options, Settings, Placement)
+    options, saved = without_run(options)
     settings, placement = Settings.among(options), Placement.among(options)
     if placement.precision != "float32":
         log.warning("Gradients are checked in float32: coarser rounding would hide mistakes.")
     placement = replace(placement, precision="float32")
     graph = open_graph(graph, settings.undirected).for_training
-    job, hops = make_job(model, graph, replace(settings, accumulate=1))
+    job, hops = make_job(model, graph, replace(settings, accumulate=1), saved)
     request = replace(job.request, evaluate=False, outputs=(), alternate=False)
     job = replace(job, request=request)
     trained = [op for op in job.network.parameters if op.trained]

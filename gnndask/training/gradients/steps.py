@@ -42,6 +42,8 @@ from gnndask.training.runners import load_job, open_runner
 from gnndask.training.scoring.assessor import Assessor
 from gnndask.training.setting_up import describe_run
 from gnndask.training.settings import Placement, Settings
+from gnndask.training.warm_start.source import centred_like, without_run
+from gnndask.training.warm_start.start import read_start
 
 # Settings of `train` that the caller's loop replaces, and how.
 _LEFT_TO_THE_CALLER = {
@@ -80,6 +82,7 @@ def steps(
     refuse_unknown(options, Settings, Placement)
     for name in options.keys() & _LEFT_TO_THE_CALLER:
         raise InputError(f"gd.steps has no setting {name!r}. {_LEFT_TO_THE_CALLER[name]}")
+    options, saved = without_run(options)
     settings, placement = Settings.among(options), Placement.among(options)
     data, graph = graph, open_graph(graph, settings.undirected)
     if graph.earlier:
@@ -87,10 +90,12 @@ def steps(
             "gd.steps runs every pass on one graph, so it cannot keep a split by time. Give it "
             "graph.for_training, and score with to_run().predict(graph)."
         )
+    saved = saved or read_start(settings.init_from)
+    graph = centred_like(saved, graph, data, settings, placement)
     for note in graph.notes:
         log.info("%s", note)
     modelled = graph if outputs is None else _with_plain_outputs(graph, outputs)
-    job, _ = make_job(model, modelled, settings)
+    job, _ = make_job(model, modelled, settings, saved)
     request = replace(
         job.request,
         # The loss may be of any node.

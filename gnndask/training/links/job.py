@@ -15,11 +15,13 @@ from gnndask.runtime.job import Job, Schedule
 from gnndask.training import objective, parameters
 from gnndask.training.jobs import check_model, make_network, type_row_batches
 from gnndask.training.settings import Settings
+from gnndask.training.warm_start.start import starting_weights
+from gnndask.runs.model_file import TrainedModel
 
 FOR_NODES = ("members", "member_features", "class_weights", "balance_classes", "split", "threshold")
 
 
-def make_link_job(model: Model, graph: Graph, settings: Settings) -> tuple[Job, np.ndarray]:
+def make_link_job(model: Model, graph: Graph, settings: Settings, saved: TrainedModel | None = None) -> tuple[Job, np.ndarray]:
     """As `make_job`. Any node may be a negative, so none is out of the loss's reach."""
     assert graph.links
     check_model(model)
@@ -50,7 +52,7 @@ def make_link_job(model: Model, graph: Graph, settings: Settings) -> tuple[Job, 
         replace(schedule, metric=metric.name, passes=settings.accumulate),
         settings.seed,
         normalize_features=settings.normalize_features,
-        start=parameters.saved(network, graph, settings),
+        start=starting_weights(saved, network, graph, settings),
         links=settings.objective(settings.loss or Links.loss),
     )
     return job, hops

@@ -13,11 +13,12 @@ from gnndask.graph.shifts import without_target_shifts
 from gnndask.nn.links import LinkOptions
 from gnndask.nn.losses import LossOptions
 from gnndask.options import declared_options, flag
-from gnndask.readers.load import fit_to_recipe, load
+from gnndask.readers.load import by_recipe
 from gnndask.runs.checkpoint import Checkpoint
 from gnndask.runs.folder import RunFolder
 from gnndask.runtime.job import WEIGHT_FIELDS, Job, Schedule, State
 from gnndask.training.invocation import as_typed
+from gnndask.training.jobs import open_graph
 from gnndask.training.recording.outcome import as_saved
 from gnndask.training.settings import Placement, Settings
 
@@ -50,23 +51,43 @@ def with_weights(checkpoint: Checkpoint, job: Job, resumed: RunFolder | None) ->
     )
 
 
-def as_first_trained(graph: Graph, data: Graph | str | Path, folder: RunFolder) -> Graph:
-    """The graph by the run's own recipe and with no new shifts, if it was begun on that."""
+def as_first_trained(data: Graph | str | Path, undirected: bool, folder: RunFolder) -> Graph:
+    """The graph that a run was begun on, which today's defaults may make otherwise."""
+    wanted = None
     with suppress(InputError):  # `continued` says what is wrong
         wanted = folder.read_summary().get("graph", {}).get("fingerprint")
-        if graph.fingerprint != wanted:
-            recipe = folder.read_model().feature_recipe
-            if isinstance(data, Graph):
-                plain = fit_to_recipe(graph, recipe, "The graph")
-            else:
-                plain = load(data, recipe=recipe)
-            if (plain := without_target_shifts(plain)).fingerprint == wanted:
-                log.warning(
-                    "This run goes on with its data as it first read them. A new run would use "
-                    "other columns, or keep digits that are rounded to float32 here."
-                )
-                return plain
+    try:
+        graph = open_graph(data, undirected)
+    except InputError:
+        if isinstance(data, Graph) or not (first := _by_own_recipe(data, folder, wanted)):
+            raise
+        return first
+    if graph.fingerprint == wanted:
+        return graph
+    if first := _by_own_recipe(data, folder, wanted):
+        return first
+    if wanted and isinstance(data, Graph) and not data.location and "roles" in data.feature_recipe:
+        raise InputError(
+            f"Cannot resume {folder.path}: it was trained on other data. If these are its tables, "
+            "read them as it did, with gd.from_tables(..., recipe=gd.load_run(out).feature_recipe)."
+        )
     return graph
+
+
+def _by_own_recipe(data: Graph | str | Path, folder: RunFolder, wanted: str | None) -> Graph | None:
+    """The graph by the run's recipe, with or without shifted targets, if that is the wanted one."""
+    with suppress(InputError):
+        graph = by_recipe(data, folder.read_model().feature_recipe)
+        graph = graph if graph.fingerprint == wanted else without_target_shifts(graph)
+        if graph.fingerprint != wanted:
+            return None
+        if not folder.read_summary()["settings"].get("init_from"):  # which may centre the features
+            log.warning(
+                "This run goes on with its data as it first read them. A new run would use other "
+                "columns or labels, or keep digits that are rounded to float32 here."
+            )
+        return graph
+    return None
 
 
 def epoch_before_extra_evaluation(schedule: Schedule) -> int | None:
