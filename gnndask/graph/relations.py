@@ -271,7 +271,7 @@ def _settle_features(raw: RawGraph, wanted: Recipe | None) -> tuple[RawGraph, Re
             own["shifts"] = [list(pair) for pair in shifts.items()]
     else:
         own = wanted["edge_features"]
-    if shifts := recipe_shifts(own):
+    if (shifts := recipe_shifts(own)) and wanted is None:
         notes.append(note_on_shifts(edges, shifts))
     edges = shifted(edges, shifts)
     features = np.asarray(edges.features, np.float32)

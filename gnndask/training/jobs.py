@@ -26,7 +26,7 @@ from gnndask.training.scoring import thresholds
 from gnndask.training.scoring.scorer import scorer_of
 from gnndask.training.scoring.threshold_rule import ThresholdRule
 from gnndask.training.settings import Settings
-from gnndask.training.warm_start.start import read_start, starting_weights
+from gnndask.training.warm_start.start import starting_weights
 
 log = logging.getLogger(__name__)
 

@@ -182,6 +182,46 @@ def test_a_loop_of_ones_own_and_the_check_take_a_run():
     assert gd.check(MODELS["gcn"], second, init_from=saved)
 
 
+def edge_table(seed, kinds):
+    random = np.random.default_rng(seed)
+    amounts, ways = random.normal(seed, 1 + seed, len(EDGES)), random.choice([*"xy"], len(EDGES))
+    return EDGES.assign(kind=random.choice(kinds, len(EDGES)), paid=amounts, way=ways)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        gd.RGCN([8]),
+        gd.RGCN([], bases=3),
+        gd.GINE([8], output_layer=True),
+        gd.GAT([8], heads=2),
+        gd.SimpleHGN([8], heads=2),
+    ],
+    ids=["rgcn", "bases", "gine", "gat", "hgn"],
+)
+def test_relations_and_edge_features_go_by_name_too(model, caplog):
+    options = {"edge_type_column": "kind", "standardize": True, "categorical": "channel"}
+    nodes = changed(table(1, classes="abcd").drop(columns="age"))
+    edges = edge_table(1, ["follows", "pays"]).assign(fee=np.arange(len(EDGES)) % 3)
+    first = edge_table(0, ["blocks", "follows", "pays"]), table(0).drop(columns="age")
+    saved = saved_run(model, gd.from_tables(*first, edge_features=["paid", "way"], **options))
+    graph = gd.from_tables(edges, nodes, edge_features=["way", "fee", "paid"], **options)
+    started = gd.train(model, graph, epochs=0, init_from=saved)
+    assert "start anew" not in caplog.text and "no weight can" not in caplog.text
+    assert_predicts_as(saved, started, nodes, edges)
+
+
+def test_a_model_of_links_scores_pairs_as_before():
+    options = {"task": "links", "standardize": True, "categorical": "channel"}
+    first, nodes = table(0).drop(columns="label"), changed(table(1).drop(columns="label"))
+    saved = saved_run(MODELS["gcn"], gd.from_tables(EDGES, first, **options))
+    graph = gd.from_tables(EDGES, nodes, **options)
+    started, pairs = gd.train(MODELS["gcn"], graph, epochs=0, init_from=saved), EDGES[:20]
+    as_saved = gd.from_tables(EDGES, nodes, task="links", recipe=saved.feature_recipe)
+    expected = saved.predict(as_saved, pairs=pairs)["score"]
+    np.testing.assert_allclose(started.predict(pairs=pairs)["score"], expected, 1e-4, 1e-4)
+
+
 BENT = Written(lambda x, classes: nn.linear(nn.sigmoid(x), classes))
 
 

@@ -11,17 +11,19 @@ from gnndask.nn.network import Model
 from gnndask.nn.tasks import Links
 from gnndask.options import flag
 from gnndask.plan.request import GraphFacts, Request
+from gnndask.runs.model_file import TrainedModel
 from gnndask.runtime.job import Job, Schedule
 from gnndask.training import objective, parameters
 from gnndask.training.jobs import check_model, make_network, type_row_batches
 from gnndask.training.settings import Settings
 from gnndask.training.warm_start.start import starting_weights
-from gnndask.runs.model_file import TrainedModel
 
 FOR_NODES = ("members", "member_features", "class_weights", "balance_classes", "split", "threshold")
 
 
-def make_link_job(model: Model, graph: Graph, settings: Settings, saved: TrainedModel | None = None) -> tuple[Job, np.ndarray]:
+def make_link_job(
+    model: Model, graph: Graph, settings: Settings, saved: TrainedModel | None = None
+) -> tuple[Job, np.ndarray]:
     """As `make_job`. Any node may be a negative, so none is out of the loss's reach."""
     assert graph.links
     check_model(model)

@@ -18,6 +18,8 @@ from gnndask.graph.recipe import (
     record_names,
     record_width,
 )
+from gnndask.nn.ops import ReadsEdgeValues
+from gnndask.nn.value import in_order
 from gnndask.readers.tables.scaling import ranked
 from gnndask.runs.model_file import TrainedModel
 
@@ -62,6 +64,7 @@ class FeatureMatch:
     always_zero: set[int] = field(default_factory=set)  # saved features that no node here has
     inexact: list[str] = field(default_factory=list)  # columns that no linear map carries over
     by_position: bool = False  # though the names differ
+    lost: set[int] = field(default_factory=set)  # saved ones that some layer no longer gets
 
     @property
     def is_identity(self) -> bool:
@@ -81,10 +84,26 @@ class FeatureMatch:
 
 def match_features(model: TrainedModel, graph: Graph) -> FeatureMatch:
     """Match by name or, where no name is shared and the widths are equal, by position."""
-    old, new = model.feature_recipe, graph.feature_recipe
-    then = model.feature_names or [*map(str, range(old["width"]))]
-    now = graph.feature_names or [*map(str, range(new["width"]))]
-    named = bool(model.feature_names and graph.feature_names)
+    recipes = model.feature_recipe, graph.feature_recipe
+    return _match(*recipes, model.feature_names, graph.feature_names)
+
+
+def match_edge_features(model: TrainedModel, graph: Graph) -> FeatureMatch:
+    """Likewise, if the saved model reads any."""
+    old, new = (each.feature_recipe.get("edge_features") for each in (model, graph))
+    values = in_order([model.network.logits])
+    read = any(isinstance(each.op, ReadsEdgeValues) and each.op.features for each in values)
+    if not (old and new and read):
+        return FeatureMatch((), (), {})
+    return _match(old, new, old["names"], new["names"])
+
+
+def _match(
+    old: Recipe, new: Recipe, then: Sequence[str] | None, now: Sequence[str] | None
+) -> FeatureMatch:
+    named = bool(then and now)
+    then = then or [*map(str, range(old["width"]))]
+    now = now or [*map(str, range(new["width"]))]
     pairs = _pairs(then, _as_spelled(now, new, old)) if named else {}
     if not pairs and len(then) == len(now):
         in_place = FeatureMatch(then, now, dict(enumerate(range(len(now)))), by_position=named)

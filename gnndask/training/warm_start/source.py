@@ -9,11 +9,12 @@ from typing import Any
 from gnndask.errors import InputError
 from gnndask.graph.graph import Graph
 from gnndask.graph.raw import listed
+from gnndask.graph.recipe import Recipe
 from gnndask.readers.load import by_recipe
 from gnndask.runs.model_file import TrainedModel
 from gnndask.training.run import Run
 from gnndask.training.settings import Placement, Settings
-from gnndask.training.warm_start.features import match_features
+from gnndask.training.warm_start.features import FeatureMatch, match_edge_features, match_features
 
 IN_MEMORY = Path("RUN")  # stands for a run that has no folder, in messages and the summary
 
@@ -39,11 +40,16 @@ def centred_like(
     A weight can take up a feature's scale. No bias can take up its offset, since a sum over
     neighbours multiplies that by the degree. So the offset stays in the recipe, as a shift.
     """
-    if model is None or model.normalize_features or settings.normalize_features:
+    if model is None:
         return graph
-    if not (match := match_features(model, graph)).moved:
+    nodes, edges = match_features(model, graph), match_edge_features(model, graph)
+    recipe, moved = dict(graph.feature_recipe), [edges.now[at] for at in edges.moved]
+    if moved:
+        recipe["edge_features"] = _with_shifts(recipe["edge_features"], edges)
+    if nodes.moved and not (model.normalize_features or settings.normalize_features):
+        recipe, moved = _with_shifts(recipe, nodes), [nodes.now[at] for at in nodes.moved] + moved
+    if not moved:
         return graph
-    recipe = graph.feature_recipe | {"shifts": [list(pair) for pair in match.shifts.items()]}
     cause = "It would be rebuilt in memory, beyond --memory-budget."
     if placement.budget_bytes is None or not graph.location:
         try:
@@ -53,8 +59,13 @@ def centred_like(
     log.warning(
         "This graph centres %s otherwise than %s did, so predictions will change. %s "
         "gd.from_tables(..., recipe=run.feature_recipe) scales the features alike.",
-        listed([match.now[at] for at in match.moved]),
+        listed(moved),
         settings.init_from,
         cause,
     )
     return graph
+
+
+def _with_shifts(recipe: Recipe, match: FeatureMatch) -> Recipe:
+    others = {key: value for key, value in recipe.items() if key != "shifts"}
+    return others | ({"shifts": [*map(list, match.shifts.items())]} if match.shifts else {})

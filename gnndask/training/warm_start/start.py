@@ -12,6 +12,7 @@ from gnndask.graph.drift import note_on_drift, sample
 from gnndask.graph.graph import Graph
 from gnndask.graph.node_ids import UNKNOWN, NodeIds
 from gnndask.graph.raw import counted, listed
+from gnndask.graph.recipe import recipe_relations
 from gnndask.nn.network import TARGET_MEAN, TARGET_SCALE, Network
 from gnndask.nn.ops import Features
 from gnndask.nn.tasks import TASKS
@@ -22,8 +23,8 @@ from gnndask.training import objective
 from gnndask.training.learned_rows import rows_at
 from gnndask.training.parameters import named_by
 from gnndask.training.settings import Settings
-from gnndask.training.warm_start.features import FeatureMatch, match_features
-from gnndask.training.warm_start.weights import Transfer
+from gnndask.training.warm_start.features import FeatureMatch, match_edge_features, match_features
+from gnndask.training.warm_start.weights import Matches, Names, Transfer
 
 log = logging.getLogger(__name__)
 
@@ -40,12 +41,21 @@ def read_start(path: Path | None) -> TrainedModel | None:
 def starting_weights(
     model: TrainedModel | None, network: Network, graph: Graph, settings: Settings
 ) -> dict[str, np.ndarray]:
-    """The parameters that do not start at random: the targets' units, and the saved model's."""
+    """The parameters that do not start at random: the targets' units, and the saved model's.
+
+    `model` is that of `init_from`, if it has been read.
+    """
     units, path = objective.target_units(graph, settings), settings.init_from
-    if model is None:
+    if (model := model or read_start(path)) is None:
         return units
     features, task = match_features(model, graph), TASKS[graph.task]
-    classes = _match_classes(model.class_names, graph.class_names)
+    relations = [relation.name for relation in recipe_relations(model.feature_recipe)]
+    matches = Matches(
+        features,
+        match_edge_features(model, graph),
+        Names.match(_outputs(model, model.network), _outputs(graph, network)),
+        Names.match(relations, graph.relations),
+    )
     if model.normalize_features or settings.normalize_features:  # a row's sum depends on them all
         scaled, features.factors, features.extras = features.factors or features.moved, {}, {}
         if (
@@ -59,7 +69,7 @@ def starting_weights(
                 path,
             )
     model = replace(model, weights=model.weights | _tables_by_id(model, network, graph, path))
-    transfer = Transfer(model, network, features, classes, task, settings.seed)
+    transfer = Transfer(model, network, matches, task, settings.seed)
     if not (found := transfer.weights):
         raise InputError(
             f"No weights of {path} have the name and shape of one of this model's. {_origin(model)}"
@@ -79,21 +89,24 @@ def starting_weights(
             "The members start with the same weights and have no dropout, so they will not "
             "differ, and their uncertainty will be zero."
         )
-    _tell_of_classes(path, task.output, model.class_names, graph.class_names, classes, transfer)
-    _tell_of_features(path, features, transfer)
+    _tell_of_names(path, task.output, matches.classes)
+    if transfer.reads_relations:
+        _tell_of_names(path, "relation", matches.relations)
+    _tell_of_features(path, "feature", features, transfer.unscaled)
+    _tell_of_features(path, "edge feature", matches.edge_features, unscaled=False)
+    if transfer.resized:
+        log.warning("A layer is as wide as the outputs are many, so the others change with them.")
     _warn_of_drift(model, graph, features)
     return found | _target_units(model, graph, units)
 
 
+def _outputs(owner: TrainedModel | Graph, network: Network) -> Sequence[str]:
+    """The classes' names. The columns that score links have none, and match only as a whole."""
+    return owner.class_names or [f"{at + 1} of {network.classes}" for at in range(network.classes)]
+
+
 def _has_others(match: FeatureMatch) -> bool:
     return 0 < len(match.pairs) < len(match.now)
-
-
-def _match_classes(then: Sequence[str], now: Sequence[str]) -> dict[int, int]:
-    """By name or, where no name is shared and they are equally many, by position."""
-    places = {name: at for at, name in enumerate(then)}
-    pairs = {at: places[name] for at, name in enumerate(now) if name in places}
-    return pairs or (dict(enumerate(range(len(now)))) if len(then) == len(now) else {})
 
 
 def _target_units(
@@ -140,36 +153,27 @@ def _tables_by_id(
     return tables
 
 
-def _tell_of_classes(
-    path: Path | None,
-    kind: str,
-    then: Sequence[str],
-    now: Sequence[str],
-    pairs: Mapping[int, int],
-    transfer: Transfer,
-) -> None:
+def _tell_of_names(path: Path | None, kind: str, names: Names) -> None:
+    then, now, pairs = names
     if pairs and not set(then) & set(now):
-        _warn_of_positions("outputs", path, then, now)
+        _warn_of_positions(kind, path, then, now)
     elif pairs:
         if added := [name for at, name in enumerate(now) if at not in pairs]:
             log.warning("New since %s, and learned afresh: the %s %s.", path, kind, listed(added))
         if lost := sorted(set(then) - set(now)):
-            log.warning("This graph lacks the %s %s, which %s predicts.", kind, listed(lost), path)
-    if transfer.resized:
-        log.warning("A hidden layer is as wide as the outputs, so the others' change with them.")
+            log.warning("This graph lacks the %s %s, which %s had.", kind, listed(lost), path)
 
 
-def _tell_of_features(path: Path | None, match: FeatureMatch, transfer: Transfer) -> None:
+def _tell_of_features(path: Path | None, kind: str, match: FeatureMatch, unscaled: bool) -> None:
     if match.by_position:
-        _warn_of_positions("features", path, match.then, match.now)
+        _warn_of_positions(kind, path, match.then, match.now)
     known = match.pairs.keys() | {at for at, _ in match.extras}
     if match.pairs and (added := [name for at, name in enumerate(match.now) if at not in known]):
-        log.warning(
-            "New since %s, and with no effect at first: the feature %s.", path, listed(added)
-        )
-    if lost := [match.then[at] for at in sorted(transfer.lost)]:
-        message = "%s used the feature %s, which this graph lacks, so its predictions will change."
-        log.warning(message, path, listed(lost))
+        message = "New since %s, and with no effect at first: the %s %s."
+        log.warning(message, path, kind, listed(added))
+    if lost := [match.then[at] for at in sorted(match.lost)]:
+        message = "%s used the %s %s, which this graph lacks, so its predictions will change."
+        log.warning(message, path, kind, listed(lost))
     if match.inexact:
         log.warning(
             "The column %s has other quantiles or rare categories than for %s, which no weight can "
@@ -177,7 +181,7 @@ def _tell_of_features(path: Path | None, match: FeatureMatch, transfer: Transfer
             listed(list(dict.fromkeys(match.inexact))),
             path,
         )
-    if transfer.unscaled:
+    if unscaled:
         log.warning(
             "The features have changed since %s, and this model reads them in a way that no weight "
             "can make up for exactly. gd.from_tables(..., recipe=run.feature_recipe) keeps them.",
@@ -190,7 +194,7 @@ def _tell_of_features(path: Path | None, match: FeatureMatch, transfer: Transfer
 def _warn_of_positions(
     kind: str, path: Path | None, then: Sequence[str], now: Sequence[str]
 ) -> None:
-    message = "Among its %s, %s has %r where this graph has %r. Weights go by position."
+    message = "No %s has a saved name: %s has %r where this graph has %r. Weights go by position."
     log.warning(message, kind, path, then[0], now[0])
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import block_diag, csr_array, diags_array, eye_array, kron
@@ -12,30 +13,63 @@ from gnndask.nn.tasks import Task
 from gnndask.nn.value import in_order
 from gnndask.plan.parameters import ParameterLayout
 from gnndask.runs.model_file import TrainedModel
-from gnndask.training.warm_start.axes import Axes, Axis, Classes, Span
+from gnndask.training.warm_start.axes import (
+    Axes,
+    Axis,
+    Classes,
+    EdgeFeatures,
+    Relations,
+    Span,
+    Stacked,
+)
 from gnndask.training.warm_start.features import FeatureMatch
 
 UNLIKELY = -4.0  # a new class's logit beside the mean of the others', and a new label's own
+
+
+class Names(NamedTuple):
+    """The saved classes or relations, these, and the saved one that each of these is, if any."""
+
+    then: Sequence[str]
+    now: Sequence[str]
+    pairs: Mapping[int, int]
+
+    @classmethod
+    def match(cls, then: Sequence[str], now: Sequence[str]) -> "Names":
+        """By name or, where no name is shared and they are equally many, by position."""
+        places = {name: at for at, name in enumerate(then)}
+        pairs = {at: places[name] for at, name in enumerate(now) if name in places}
+        in_place = range(len(now) if len(then) == len(now) else 0)
+        return cls(then, now, pairs or dict(enumerate(in_place)))
+
+    def matrix(self) -> csr_array | None:
+        places, shape = (
+            (list(self.pairs), list(self.pairs.values())),
+            (len(self.now), len(self.then)),
+        )
+        return csr_array((np.ones(len(self.pairs)), places), shape) if self.pairs else None
+
+
+class Matches(NamedTuple):
+    """How all that has a name in a graph follows from that of the saved model's."""
+
+    features: FeatureMatch
+    edge_features: FeatureMatch
+    classes: Names
+    relations: Names
 
 
 class Transfer:
     """Carries each parameter over, and notes where the result cannot be exact."""
 
     def __init__(
-        self,
-        model: TrainedModel,
-        network: Network,
-        features: FeatureMatch,
-        classes: Mapping[int, int],
-        task: Task,
-        seed: int,
+        self, model: TrainedModel, network: Network, matches: Matches, task: Task, seed: int
     ) -> None:
-        """`classes` gives the saved class that each of the network's is, if any."""
         self._model, self._network, self._task, self._seed = model, network, task, seed
-        self._features, self._classes = features, classes
+        self._matches, self._features = matches, matches.features
         self._old, self._new = Axes(model.network), Axes(network)
         self._normed: dict[str, csr_array] = {}
-        self.lost: set[int] = set()  # saved features that some layer no longer gets
+        self.reads_relations = False
         self.unscaled = False  # whether some layer could not take the features' change of scale
         self.resized = False  # whether a hidden layer has changed in a way that moves the others
         self.weights: dict[str, np.ndarray] = {}
@@ -59,10 +93,11 @@ class Transfer:
 
     def _carried(self, op: ops.Parameter, saved: str) -> np.ndarray | None:
         array, old, new = self._model.weights[saved], self._old, self._new
-        then, now = old.columns.get(saved), new.columns.get(op.name)
-        sizes = array.shape[0], op.rows
-        rows = self._map(old.rows.get(saved), new.rows.get(op.name), *sizes, are_inputs=True)
-        columns = self._map(then, now, array.shape[1], op.width, are_inputs=False)
+        height, width = map(int, array.shape)
+        then, now = old.columns.get(saved, width), new.columns.get(op.name, op.width)
+        inputs = old.rows.get(saved, height), new.rows.get(op.name, op.rows)
+        rows = self._whole_map(*inputs, (op.rows, height), are_inputs=True)
+        columns = self._whole_map(then, now, (op.width, width), are_inputs=False)
         if rows is None or columns is None:
             return None
         if _is_identity(rows) and _is_identity(columns):
@@ -74,50 +109,69 @@ class Transfer:
             return carried
         if self._task.exclusive:  # so that a new class never wins, whatever the others' level
             by_head = carried.reshape(op.rows, now.heads, -1)
-            means = by_head[:, :, list(self._classes)].mean(axis=2)
+            means = by_head[:, :, list(self._matches.classes.pairs)].mean(axis=2)
             carried = np.where(added, np.repeat(means, by_head.shape[2], axis=1), carried)
         if op.name in new.biases and not self._task.continuous:
             carried[:, added] += UNLIKELY
+        self.resized |= bool(added.any()) and len(added) in self._normalised_widths
         return carried
 
-    def _map(
-        self, then: Axis | None, now: Axis | None, before: int, size: int, are_inputs: bool
+    def _whole_map(
+        self, then: Axis, now: Axis, shape: tuple[int, int], are_inputs: bool
     ) -> csr_array | None:
-        """The [size, before] matrix that takes a saved axis to this one, or None if none does."""
-        counts = self._model.network.classes, self._network.classes
-        if isinstance(then, Classes) and isinstance(now, Classes):
-            if then.heads != now.heads or not self._classes:
-                return None
-            places = list(self._classes), list(self._classes.values())
-            picks = csr_array((np.ones(len(self._classes)), places), counts[::-1])
-            return csr_array(kron(eye_array(now.heads), picks))
-        if then and now and not (isinstance(then, Classes) or isinstance(now, Classes)):
-            if len(then) != len(now):
-                return None
-            blocks = [self._map_span(*pair, are_inputs) for pair in zip(then, now, strict=True)]
-            return None if any(each is None for each in blocks) else csr_array(block_diag(blocks))
-        if before != size:
-            # As in GIN, a last hidden layer may be as wide as the classes are many.
-            if then or now or (before, size) != counts or not self._classes:
-                return None
-            self.resized |= size < before or size in self._standardized_widths
-        return csr_array(eye_array(size, before))
+        """As `_map`, but an axis with another meaning and the same size goes by position."""
+        if type(then) is not type(now):
+            return csr_array(eye_array(shape[0])) if shape[0] == shape[1] else None
+        matrix = self._map(then, now, are_inputs)
+        return matrix if matrix is not None and matrix.shape == shape else None
 
-    def _map_span(self, then: Span | int, now: Span | int, are_inputs: bool) -> csr_array | None:
-        if isinstance(then, int) or isinstance(now, int):
-            return csr_array(eye_array(now)) if then == now and isinstance(now, int) else None
-        match, scaled = self._features, are_inputs and then.scales and now.scales
+    def _map(self, then: Axis, now: Axis, are_inputs: bool) -> csr_array | None:
+        """The [now, then] matrix that takes a saved axis to this one, or None if none does."""
+        matches = self._matches
+        match then, now:
+            case int(), int():
+                return self._map_hidden(then, now)
+            case Span(), Span():
+                return self._map_span(then, now, are_inputs)
+            case Classes(), Classes() if then == now:
+                return _stacked(csr_array(eye_array(now.heads)), matches.classes.matrix())
+            case Relations(), Relations():
+                self.reads_relations = True
+                return matches.relations.matrix()
+            case EdgeFeatures(), EdgeFeatures() if (edges := matches.edge_features).pairs:
+                edges.lost |= _unread(edges.matrix(), range(len(edges.then))) - edges.always_zero
+                return edges.matrix()
+            case Stacked(), Stacked():
+                pairs = (then.outer, now.outer), (then.inner, now.inner)
+                return _stacked(*(self._map(*pair, are_inputs) for pair in pairs))
+            case tuple(), tuple() if len(then) == len(now):
+                parts = [self._map(*pair, are_inputs) for pair in zip(then, now, strict=True)]
+                return None if any(each is None for each in parts) else csr_array(block_diag(parts))
+        return None
+
+    def _map_hidden(self, then: int, now: int) -> csr_array | None:
+        """As in GIN, a last hidden layer may be as wide as the classes are many."""
+        if then != now:
+            classes = self._matches.classes
+            if (then, now) != (len(classes.then), len(classes.now)) or not classes.pairs:
+                return None
+            self.resized |= now < then or now in self._normalised_widths
+        return csr_array(eye_array(now, then))
+
+    def _map_span(self, then: Span, now: Span, are_inputs: bool) -> csr_array | None:
+        match, scales = self._features, then.scales and now.scales
         if not match.pairs:
             return None
-        matrix = self._normed.get(now.norm or "", None) if scaled else None
-        matrix = match.matrix(scaled) if matrix is None else matrix
+        matrix = match.matrix(scaled=scales and are_inputs)
         if are_inputs:
-            linear = then.adds_up and now.adds_up
-            self.unscaled |= not scaled and not match.is_identity
-            self.unscaled |= bool(match.extras) and not linear
+            matrix = self._normed.get(now.norm or "", matrix) if scales else matrix
+            self.unscaled |= not scales and not match.is_identity
+            self.unscaled |= bool(match.extras) and not (then.adds_up and now.adds_up)
+        elif scales and now.offset and not now.norm:  # what is added to a feature takes its scale
+            factors = [match.factors.get(at, 1) for at in range(len(match.now))]
+            matrix = csr_array(diags_array(1 / np.array(factors)) @ matrix)
         block = matrix[list(now.features)][:, list(then.features)]
-        unread = np.array(then.features)[abs(block).sum(axis=0) == 0]
-        self.lost |= set(unread.tolist()) - match.always_zero
+        match.lost |= _unread(block, then.features) - (set() if then.offset else match.always_zero)
         return block
 
     def _carry_norm(self, name: str) -> dict[str, np.ndarray]:
@@ -149,9 +203,18 @@ class Transfer:
         return {op.name: values[None, after] for op, values in zip(own, new, strict=True)}
 
     @cached_property
-    def _standardized_widths(self) -> set[int]:
+    def _normalised_widths(self) -> set[int]:
+        """Those at which each column depends on all the others."""
         values = in_order([self._network.logits])
-        return {value.width for value in values if isinstance(value.op, ops.Standardize)}
+        return {value.width for value in values if isinstance(value.op, ops.RowWise)}
+
+
+def _stacked(outer: csr_array | None, inner: csr_array | None) -> csr_array | None:
+    return None if outer is None or inner is None else csr_array(kron(outer, inner))
+
+
+def _unread(matrix: csr_array, saved: Sequence[int]) -> set[int]:
+    return set(np.array(saved)[abs(matrix).sum(axis=0) == 0].tolist())
 
 
 def _columns_of(features: object) -> list[int]:
