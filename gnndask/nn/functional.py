@@ -7,7 +7,7 @@ and calls with the same name share them. Without one, they are numbered in order
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
+from functools import cache, reduce
 from numbers import Integral
 from typing import Literal, TypeVar, get_args
 
@@ -206,10 +206,14 @@ def attend(
         raise InputError(f"slope is from 0 to 1, not {slope}.")
     name, heads, width = _named(name, "attention"), int(heads), x.width // int(heads)
 
+    @cache  # one for both ends, or the network would differ from a saved one that is resumed
+    def by_head(columns: int) -> Value:
+        return ops.Selector(columns, heads, columns // heads)()
+
     def scores(rows: Rows, end: str) -> Rows:
         each = rows.width // heads
         vector = ops.Parameter(f"{name}.{end}", rows.width, 1, 0.0, math.sqrt(6 / (heads + each)))
-        return matmul(rows, tracing().parameter(vector) * ops.Selector(rows.width, heads, each)())
+        return matmul(rows, tracing().parameter(vector) * by_head(rows.width))
 
     s, t, projection = scores(x, "att_src"), scores(x, "att_dst"), []
     if edges is not None:
