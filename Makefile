@@ -12,8 +12,8 @@ CUDA ?= cuda13
 # it. They are the packages that an image with CuPy, PyTorch, PyG, Numba, pytest and the usual
 # scientific Python lacks, and take 40 MiB. Keep DuckDB's 24, or some tests cannot be collected.
 # For Cora's figures, copy its folder along too, and name it: ARGS="--cora wheels/cora".
-WHEELS ?= bokeh cffi cryptography dask distributed duckdb locket msgspec partd \
-	platformdirs pooch pycparser pymetis tblib tornado xyzservices zict
+WHEELS ?= alembic bokeh cffi colorlog cryptography dask distributed duckdb locket mako msgspec \
+	optuna partd platformdirs pooch pycparser pymetis tblib tornado xyzservices zict
 WHEEL_PYTHON ?= 3.12
 WHEEL_PLATFORMS ?= manylinux_2_28_x86_64 manylinux_2_27_x86_64 manylinux_2_17_x86_64 \
 	manylinux2014_x86_64

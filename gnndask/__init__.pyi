@@ -23,4 +23,5 @@ from .training.gradients.steps import steps as steps
 from .training.run import Run as Run
 from .training.run import load_run as load_run
 from .training.train import train as train
+from .tuning.tune import tune as tune
 from .version import __version__ as __version__

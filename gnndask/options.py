@@ -40,7 +40,7 @@ class Options:
 
     def __post_init__(self) -> None:
         for declared in declared_options(type(self)):
-            value = _checked(declared, getattr(self, declared.name))
+            value = checked_value(declared, getattr(self, declared.name))
             object.__setattr__(self, declared.name, value)
 
     @classmethod
@@ -89,7 +89,7 @@ def no_such(flag: str, kind: str, name: str, known: Sequence[str]) -> str:
     return f"{flag} names {name!r}, and there is no such {kind}. {advice}"
 
 
-def _checked(declared: Field[Any], value: Any) -> Any:
+def checked_value(declared: Field[Any], value: Any) -> Any:
     """Converts an option's value, as given by flag, file or keyword, to its declared type."""
     kind, name = value_type(declared), flag(declared.name)
     if value is None and NoneType in get_args(declared.type):

@@ -1,5 +1,6 @@
 """The manual's examples run as they are written."""
 
+import csv
 import re
 import runpy
 import shlex
@@ -32,10 +33,15 @@ def test_the_guides_commands_run(tmp_path, monkeypatch):
         with emulated_cupy() if "--device cuda" in line else nullcontext():
             done = gnndask(*shlex.split(line)[1:])
         assert not done.returncode, f"{line}\n{done.stderr}"
-    for run in ("first", "two", "gpu", "budget", "mine"):
-        assert gd.load_run(f"runs/{run}").summary["test"]["accuracy"] > 0.6
-    nodes = (ROOT / "datasets/example/nodes.csv").read_text().splitlines()
-    assert len((tmp_path / "runs/predictions.csv").read_text().splitlines()) == len(nodes)
+    tuned, again = gd.load_run("runs/fraud"), gd.load_run("runs/again")
+    assert tuned.summary["test"]["pr_auc"] > 4 * tuned.summary["trivial"]["test"]["pr_auc"]
+    assert again.summary["test"] == tuned.summary["test"] and not tuned.summary["warning"]
+    for run in ("two", "gpu", "budget", "mine"):
+        assert gd.load_run(f"runs/{run}").summary["test"]["accuracy"] > 0.8
+    with (tmp_path / "runs/tomorrow.csv").open() as file:
+        scores = {row["id"]: float(row["p_yes"]) for row in csv.DictReader(file)}
+    assert list(scores) == [f"a{number}" for number in range(1001, 1013)]
+    assert max(scores, key=scores.get) in ("a1004", "a1009")  # the two that were made as frauds
 
 
 def test_the_shop_is_what_its_script_writes_and_its_guide_runs(tmp_path, monkeypatch):

@@ -10,11 +10,10 @@ import typer
 
 from gnndask.cli.own_model import load_model
 from gnndask.errors import InputError
-from gnndask.nn.models import MODELS, models_with
+from gnndask.nn.models import MODELS
 from gnndask.nn.network import Model
 from gnndask.options import (
     Options,
-    choice,
     declared_options,
     flag,
     option,
@@ -24,19 +23,13 @@ from gnndask.options import (
 )
 from gnndask.place_options import CLUSTER_OPTIONS
 from gnndask.toml_files import read_toml
+from gnndask.training.model_choice import ModelChoice, built_in_model
 from gnndask.training.settings import Placement, Settings
 
 WIDEST_CHOICES = 12  # characters; more would crowd the flags out of a narrow terminal
 
 Command = Callable[..., None]
 Data = Annotated[str, typer.Argument(help="demo, a public data set, a store, or a file or folder.")]
-
-
-@dataclass(frozen=True)
-class ModelChoice(Options):
-    """The `--model` option."""
-
-    model: choice(MODELS) = option("gcn", "Model", "A built-in model.")  # type: ignore[valid-type]
 
 
 @dataclass(frozen=True)
@@ -88,12 +81,7 @@ def split_model(options: dict[str, Any]) -> tuple[Model, dict[str, Any]]:
         for name in options.keys() - others.keys() - {"module"}:
             raise InputError(f"{flag(name)} is for the built-in models, and not for --module.")
         return load_model(options["module"]), others
-    kind = MODELS[ModelChoice.among(options).model]
-    own = pick(options, kind)
-    for name in options.keys() - own.keys():
-        if owners := models_with(name):
-            raise InputError(f"{flag(name)} is for --model {' or '.join(owners)}.")
-    return kind(**own), others
+    return built_in_model(options), others
 
 
 def _parameter(declared: Field[Any]) -> inspect.Parameter:
@@ -126,6 +114,6 @@ def read_config(path: Path, owners: Sequence[type]) -> dict[str, Any]:
     tables = [
         each.name for each in declared_options(*owners) if get_origin(value_type(each)) is Mapping
     ]
-    values = read_toml(path, "config", tables, 'model = "gat"')
+    values = read_toml(path, "config", lambda name, _: name in tables, 'model = "gat"')
     refuse_unknown(values, *owners, where=f" in {path}")
     return values

@@ -17,6 +17,7 @@ from gnndask.version import __version__
 # A command is the function NAME in the module cli/NAME.py. --help lists these first, in order.
 ORDER = (
     "train",
+    "tune",
     "submit",
     "prepare",
     "info",
@@ -28,7 +29,7 @@ ORDER = (
     "explain",
     "report",
 )
-TAKE_A_GRAPH = ("train", "submit", "info", "plan", "check")
+TAKE_A_GRAPH = ("train", "tune", "submit", "info", "plan", "check")
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 modules = {module.name for module in pkgutil.iter_modules(cli.__path__)} - {"main"}

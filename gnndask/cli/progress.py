@@ -30,7 +30,15 @@ def showing_messages() -> Iterator[None]:
             print(message, file=sys.stderr if warns else sys.stdout, flush=True)
 
     handler = Printer()
-    packages = ("training", "cluster", "readers", "runtime", "runs.folder", "graph.integrity")
+    packages = (
+        "training",
+        "tuning",
+        "cluster",
+        "readers",
+        "runtime",
+        "runs.folder",
+        "graph.integrity",
+    )
     loggers = [logging.getLogger(f"gnndask.{name}") for name in packages]
     for logger in loggers:
         logger.addHandler(handler)

@@ -12,6 +12,7 @@ import typer
 from gnndask.cli.flags import TRAIN_OPTIONS, Config, Data, split_model, with_flags
 from gnndask.cli.progress import showing_messages
 from gnndask.cli.train import run_training
+from gnndask.cli.tune import request_of, run_search
 from gnndask.cluster.launch.profile import (
     Cuda,
     Kubernetes,
@@ -24,9 +25,10 @@ from gnndask.cluster.launch.profile import (
 from gnndask.errors import InputError
 from gnndask.options import flag, pick, refuse_unknown
 from gnndask.training.settings import Placement, Settings
+from gnndask.tuning.settings import SearchOptions
 
 
-@with_flags(*TRAIN_OPTIONS)
+@with_flags(*TRAIN_OPTIONS, SearchOptions)
 def submit(
     profile: Annotated[Path, typer.Argument(help="A TOML file, such as those in launch/.")],
     data: Data,
@@ -35,14 +37,18 @@ def submit(
     ] = False,
     **options: Any,
 ) -> None:
-    """Start the cluster that a profile describes, train on it, and shut it down."""
+    """Start the cluster that a profile describes, train on it, and shut it down.
+
+    With --trials, --time-limit or --space, it searches as gnndask tune does.
+    """
     cluster, options = combine(profile, options)
+    command = "tune" if pick(options, SearchOptions) else "train"
     if isinstance(cluster, Local):
         if dry_run:
             flags = (f"{flag(name)}={value}" for name, value in pick(options, Placement).items())
-            print(f"No job script: it runs as gnndask train does with {shlex.join(flags)}")
+            print(f"No job script: it runs as gnndask {command} does with {shlex.join(flags)}")
         else:
-            run_training(data, options)
+            (run_search if command == "tune" else run_training)(data, options)
         return
 
     from gnndask.cluster.launch.launchers import describe, launched
@@ -53,11 +59,14 @@ def submit(
     if dry_run:
         print(described)
         return
+    wait = Placement.among(options).worker_wait
+    if command == "tune":
+        run_search(data, options, lambda: launched(cluster, wait))
+        return
     with ExitStack() as stack:
         client = None
         if _has_work(data, options, cluster):
             with showing_messages():
-                wait = Placement.among(options).worker_wait
                 client = stack.enter_context(launched(cluster, wait))
         run_training(data, options, client)
 
@@ -65,14 +74,17 @@ def submit(
 def combine(path: Path, given: dict[str, Any]) -> tuple[Profile, dict[str, Any]]:
     """The profile with what the options change in it, and the options to train with."""
     profile = read_profile(path)
-    owners = (owner for owner in TRAIN_OPTIONS if owner is not Config)
+    owners = (owner for owner in (*TRAIN_OPTIONS, SearchOptions) if owner is not Config)
     refuse_unknown(profile.train, *owners, where=f" under [train] in {path}")
     options = profile.train | given
     for name in ("scheduler", "scheduler_file"):
         if name in options:
             raise InputError(f"submit starts its own cluster. For {flag(name)}, use gnndask train.")
-    split_model(options)
-    Settings.among(options)
+    if pick(options, SearchOptions):
+        request_of(options)
+    else:
+        split_model(options)
+        Settings.among(options)
     placement = Placement.among(options)
 
     changes: dict[str, Any] = {"threads": placement.threads or profile.threads}

@@ -32,12 +32,17 @@ def run_training(data: str, options: dict[str, Any], client: object | None = Non
     settings = Settings.among(with_own_epochs(options))
     saved_before = _time_saved(settings.out)
     with (
-        nullcontext(settings.out) if settings.out else _new_folder(data) as out,
+        nullcontext(settings.out) if settings.out else new_folder(data) as out,
         showing_messages(),
         showing_epochs(settings.epochs) as on_epoch,
     ):
         run = run_job(set_up(model, data, options | {"out": out}), client, on_epoch)
-    summary = run.summary
+    print_result(run.summary)
+    if _time_saved(run.path) != saved_before:
+        print(f"Wrote {printable(str(run.path))}")
+
+
+def print_result(summary: dict[str, Any]) -> None:
     if summary["ending"] == "patience":
         waited = summary["epochs"] - summary["best_epoch"]
         print(f"Stopped after epoch {summary['epochs']}: no better score in the last {waited}.")
@@ -56,8 +61,6 @@ def run_training(data: str, options: dict[str, Any], client: object | None = Non
     if warning := summary.get("warning"):
         sys.stdout.flush()
         print(f"Warning: {printable(warning)}", file=sys.stderr)
-    if _time_saved(run.path) != saved_before:
-        print(f"Wrote {printable(str(run.path))}")
 
 
 def _time_saved(folder: Path | None) -> int | None:
@@ -69,7 +72,7 @@ def _time_saved(folder: Path | None) -> int | None:
 
 
 @contextmanager
-def _new_folder(data: str) -> Iterator[Path]:
+def new_folder(data: str) -> Iterator[Path]:
     """Create a unique folder under runs/, and remove it afterwards if it is still empty."""
     name = Path(os.path.abspath(data)).stem.lstrip(".")[:100] or "run"  # noqa: PTH100
     for number in itertools.count(1):

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import distributed.comm
+from dask.typing import Key
 from distributed import Client, Worker, WorkerPlugin
 from distributed.comm import Comm
 from distributed.comm.tcp import TCP
@@ -89,6 +90,12 @@ def members(client: Client, timeout: float) -> dict[str, dict[str, Any]]:
 
 def threads_of(worker: Worker) -> int:
     return worker.state.nthreads
+
+
+def is_cancelled(worker: Worker, key: Key) -> bool:
+    """Whether a task that is running has been released. Dask cannot stop its thread."""
+    task = worker.state.tasks.get(key)
+    return task is None or task.state == "cancelled"
 
 
 def memory_limit_of(worker: Worker) -> int | None:

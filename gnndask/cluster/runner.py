@@ -237,6 +237,10 @@ class ClusterRunner:
             self._backups.forget_workers()
 
     def _emit(self, kind: str, message: str) -> None:
-        log.log(logging.WARNING if kind in WARNINGS else logging.INFO, "%s", message)
+        log_event(kind, message)
         if self._on_event:
             self._on_event(kind, message)
+
+
+def log_event(kind: str, message: str) -> None:
+    log.log(logging.WARNING if kind in WARNINGS else logging.INFO, "%s", message)

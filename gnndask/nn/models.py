@@ -59,6 +59,8 @@ class Stack(BuiltIn):
     init: Literal["glorot", "he", "normal", "uniform", "zeros"] | None = option(
         None, "Model", "How linear maps start; by default, as in PyG."
     )
+    _: KW_ONLY  # so that each model's own options keep their places
+    input_norm: bool = option(False, "Model", "Standardise the features, by a batch norm.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -69,6 +71,7 @@ class Stack(BuiltIn):
     def convolve(self, x: Value, width: int, name: str, last: bool) -> Value: ...
 
     def forward(self, x: Value, classes: int) -> Value:
+        x = self._standardized(x)
         if self.input_layer or nn.node_types():
             x = nn.by_type(
                 x, lambda rows, kind: self._enter(rows, kind, (*self.hidden, classes)[0])
@@ -84,6 +87,9 @@ class Stack(BuiltIn):
         if self.output_layer:
             return self._linear(x, classes, "output")
         return self.convolve(x, classes, f"convs.{len(self.hidden)}", last=True)
+
+    def _standardized(self, x: Value) -> Value:
+        return nn.batch_norm(x, name="input_norm") if self.input_norm else x
 
     def _enter(self, x: Value, node_type: str, width: int) -> Value:
         name = f"input.{node_type}" if node_type else "input"
@@ -276,7 +282,7 @@ class SimpleHGN(Attending):
         return self._attend(x, width, name, last, edges, self.slope)
 
     def forward(self, x: Value, classes: int) -> Value:
-        first = self.hidden[0] // self.heads
+        x, first = self._standardized(x), self.hidden[0] // self.heads
         x = nn.by_type(x, lambda rows, kind: self._enter(rows, kind, first))
         for layer, width in enumerate(self.hidden):
             x = nn.dropout(x, self.dropout)
@@ -321,6 +327,7 @@ class GCNII(Stack):
         return self._linear(x, width, name, bias=False, init="glorot")
 
     def forward(self, x: Value, classes: int) -> Value:
+        x = self._standardized(x)
         x = first = nn.relu(
             nn.by_type(x, lambda rows, kind: self._enter(rows, kind, self.hidden[0]))
         )

@@ -19,6 +19,7 @@ from gnndask.runtime.records import Record
 RUN_VERSION = 1
 METRICS, SUMMARY, MODEL = "metrics.jsonl", "summary.json", "model.safetensors"
 EVENTS, CHECKPOINT, LOCK = "events.jsonl", "checkpoint.safetensors", ".lock"
+SEARCH = "search.json"  # of `tune`, whose winner is trained beside it
 
 Event = dict[str, Any]
 
@@ -39,11 +40,12 @@ class RunFolder:
     def check_free(self, resume: bool = False) -> None:
         """Raise unless a run can be written here. A missing or empty folder is free.
 
-        For `resume`, so is one with a checkpoint, or with what a try left before its first.
+        For `resume`, so is one with a checkpoint or a search, or with what a try left before its
+        first checkpoint.
         """
         path = self.path
         try:
-            resumable = self.has_checkpoint()
+            resumable = self.has_checkpoint() or self.has_search()
             taken = os.path.lexists(path) and not (path.is_dir() and self._is_blank(resume))
             nearest = next(at for at in (path, *path.absolute().parents) if at.exists())
         except (OSError, ValueError) as error:
@@ -62,6 +64,9 @@ class RunFolder:
 
     def has_checkpoint(self) -> bool:
         return (self.path / CHECKPOINT).is_file()
+
+    def has_search(self) -> bool:
+        return (self.path / SEARCH).is_file()
 
     def claim(self, resume: bool = False) -> None:
         """Makes the folder if need be, and takes a lock that ends with this process."""
@@ -154,6 +159,11 @@ class RunFolder:
         if not self.path.exists():
             raise InputError(f"{self.path} is not a run folder: it does not exist.")
         if not (self.path / SUMMARY).is_file():
+            if self.has_search():
+                raise InputError(
+                    f"{self.path} is a search that has no winner yet. Its trials are in "
+                    "report.html, and gnndask tune --resume goes on with it."
+                )
             started = (self.path / METRICS).is_file()
             problem = "has saved nothing yet" if started else "is not a run folder"
             raise InputError(f"{self.path} {problem}: it has no {SUMMARY}.")

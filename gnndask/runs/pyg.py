@@ -21,6 +21,7 @@ NOT_IN_PYG = {
     "members": "ensembles",
     "residuals": "--residual",
     "input": "input layer or typed nodes",
+    "input_norm": "--input-norm",
     "output": "--output-layer",
     "node_embedding": "--node-embedding",
     "targets": "scaling of regression targets",

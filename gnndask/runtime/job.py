@@ -74,6 +74,7 @@ class Job:
     seed: int = 0
     split: int = 0
     normalize_features: bool = False
+    test_labels: bool = True  # without, a worker drops them from whatever store it has opened
     threads: int | None = None  # None leaves it to the worker
     memory_budget: int | None = None  # bytes for each worker; by default, what is free
     scratch: Path | None = None

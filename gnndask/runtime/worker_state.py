@@ -7,6 +7,7 @@ import numpy as np
 
 from gnndask.backends import host_memory
 from gnndask.backends.protocol import Backend
+from gnndask.graph.held_out import without_test_labels
 from gnndask.graph.partition import Partitioning
 from gnndask.graph.shard import Shard
 from gnndask.runtime.executor import Executor
@@ -55,10 +56,7 @@ class WorkerState:
         self._job, self._backend, self._memory_limit = job, backend, memory_limit
         self._worker, self._workers, self._origins = worker, partitioning.workers, origins
         given = filter(None, [WorkerGraph(shard, hops, partitioning), validation])
-        self._graphs = [
-            graph._replace(shard=graph.shard.normalized()) if job.normalize_features else graph
-            for graph in given
-        ]
+        self._graphs = [graph._replace(shard=_as_read(graph.shard, job)) for graph in given]
         parts: list[Part] = []
         self._parts = parts
         for own, graph in zip(job.parts, self._graphs, strict=True):
@@ -109,3 +107,8 @@ class WorkerState:
             if validation and self._origins is not None:
                 relay = Relay(self.executor.space, validation.space, self._origins)
             return Trainer(job, self.executor, held, validation, relay)
+
+
+def _as_read(shard: Shard, job: Job) -> Shard:
+    shard = shard.normalized() if job.normalize_features else shard
+    return shard if job.test_labels else without_test_labels(shard, job.split)

@@ -56,7 +56,7 @@ def make_job(
         if value != getattr(LinkOptions, name):
             raise InputError(f"{flag(name)} is for a graph that was prepared with --task links.")
     seen, graph = graph.for_training, graph.for_validation
-    _check_split(graph, settings)
+    check_split(graph, settings)
     objective.warn_of_rounded_targets(graph, settings)
     network = make_network(model, seen, settings)
     hops = hops_to_training(seen, settings.split)
@@ -177,7 +177,7 @@ def type_row_batches(graph: Graph, settings: Settings) -> tuple[tuple[int, int],
     return tuple((names.index(name), rows) for name, rows in given.items())
 
 
-def _check_split(graph: Graph, settings: Settings) -> None:
+def check_split(graph: Graph, settings: Settings) -> None:
     if len(graph.class_names) < (2 if TASKS[graph.task].exclusive else 1):
         found = f"only the class {graph.class_names[0]!r}" if graph.class_names else "no labels"
         raise InputError(

@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,27 +18,49 @@ from gnndask.runtime.job import Job
 from gnndask.runtime.runner import LoadedJob, LocalRunner, OnEvent, Runner, gpus_here, usable_cores
 from gnndask.training.settings import Placement
 
+if TYPE_CHECKING:
+    from gnndask.cluster.runner import RunnerConfig
+
 log = logging.getLogger(__name__)
+
+
+class Cluster(NamedTuple):
+    """An open cluster, and how runs use it. It can stand in for a client, in several runs."""
+
+    client: Any
+    config: "RunnerConfig"
 
 
 @contextmanager
 def open_runner(
     placement: Placement, client: object | None, on_event: OnEvent | None = None
 ) -> Iterator[Runner]:
-    if client is None and not placement.cluster_flags:
-        yield LocalRunner()
+    with open_cluster(placement, client) as cluster:
+        if cluster is None:
+            yield LocalRunner()
+            return
+
+        from gnndask.cluster.runner import ClusterRunner
+
+        config = replace(cluster.config, partitions=placement.partitions)
+        with closing(ClusterRunner(cluster.client, config, on_event)) as runner:
+            yield runner
+
+
+@contextmanager
+def open_cluster(placement: Placement, client: object | None) -> Iterator[Cluster | None]:
+    """The cluster of the client, or the one that the placement names, or else None."""
+    if isinstance(client, Cluster) or (client is None and not placement.cluster_flags):
+        yield client
         return
 
     from gnndask.cluster import connect
     from gnndask.cluster.local import START_SECONDS, local_cluster
-    from gnndask.cluster.runner import ClusterRunner, RunnerConfig
+    from gnndask.cluster.runner import RunnerConfig
 
     with ExitStack() as stack:
         config = RunnerConfig(
-            placement.worker_timeout,
-            placement.worker_wait,
-            placement.partitions,
-            transport=placement.transport,
+            placement.worker_timeout, placement.worker_wait, transport=placement.transport
         )
         if client is not None:
             if placement.cluster_flags:
@@ -56,9 +79,7 @@ def open_runner(
             client = stack.enter_context(
                 connect.existing_cluster(placement.scheduler, placement.scheduler_file)
             )
-        runner = ClusterRunner(connect.check_client(client), config, on_event)
-        stack.callback(runner.close)
-        yield runner
+        yield Cluster(connect.check_client(client), config)
 
 
 def threads_each(placement: Placement) -> int:

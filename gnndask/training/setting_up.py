@@ -38,7 +38,9 @@ class Setup(NamedTuple):
     settings: dict[str, Any]  # as `summary.json` has them
 
 
-def set_up(model: Model, data: Graph | str | Path, options: Mapping[str, Any]) -> Setup:
+def set_up(
+    model: Model, data: Graph | str | Path, options: Mapping[str, Any], notes: bool = True
+) -> Setup:
     refuse_unknown(options, Settings, Placement)
     options, saved = without_run(options)
     options = with_own_epochs(options)
@@ -59,7 +61,7 @@ def set_up(model: Model, data: Graph | str | Path, options: Mapping[str, Any]) -
             open_graph(data, settings.undirected),
         )
         graph = centred_like(saved, graph, data, settings, placement)
-    for note in graph.notes:
+    for note in graph.notes if notes else ():
         log.info("%s", note)
     if (budget := placement.budget_bytes) is not None:
         log.info("The memory budget is %s bytes for each worker.", f"{budget:,}")

@@ -50,14 +50,22 @@ def train(
     return run
 
 
-def run_job(setup: Setup, client: object | None, on_epoch: Callable[[Record], None] | None) -> Run:
-    """Train a job. Whatever stops it, its folder keeps the best weights, ready to resume."""
+def run_job(
+    setup: Setup,
+    client: object | None,
+    on_epoch: Callable[[Record], None] | None,
+    entries: Record | None = None,
+) -> Run:
+    """Train a job. Whatever stops it, its folder keeps the best weights, ready to resume.
+
+    `entries` are added to its summary.
+    """
     job, graph, hops, placement, settings = setup
     folder = RunFolder(settings["out"]) if settings["out"] else None
     with stoppable() as check_signals, ExitStack() as stack:
         if folder:
             stack.callback(folder.close)
-        recorder = Recorder(job, graph, settings, folder)
+        recorder = Recorder(job, graph, settings, folder, entries)
         if not awaits_test(graph, recorder.state) and recorder.ended_before():
             log.info("This run ended after epoch %d. Nothing is left to do.", recorder.state.epoch)
         else:

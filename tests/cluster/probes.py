@@ -13,11 +13,13 @@ import psutil
 
 from gnndask.cluster import connections, internals, plugin, tasks
 from gnndask.errors import InputError
+from gnndask.graph.graph import NO_LABEL, VAL
 from gnndask.runtime.communicator import AllToAll
 from gnndask.runtime.exchange import all_reduce
 from gnndask.runtime.trainer import Trainer
 from gnndask.runtime.worker_state import WorkerState
 from gnndask.runtime.workspace import Workspace
+from gnndask.tuning import side_by_side
 
 
 def runs_held(dask_worker):
@@ -176,3 +178,41 @@ def break_nccl(fault):
 
 def mend():
     patch.stopall()
+
+
+def watch_loads(dask_worker):
+    """From now on, note each graph that is loaded for trials, and each shard's test labels."""
+    seen = dask_worker.seen = {"graphs": 0, "test labels": []}
+    patch.stopall()
+
+    def held_out(*arguments, real=side_by_side.held_out):
+        seen["graphs"] += 1
+        return real(*arguments)
+
+    def set_up(state, *arguments, real=WorkerState.set_up):
+        shard = state._graphs[-1].shard
+        seen["test labels"].append(int((shard.labels[shard.splits > VAL] != NO_LABEL).sum()))
+        return real(state, *arguments)
+
+    patch.object(side_by_side, "held_out", held_out).start()
+    patch.object(WorkerState, "set_up", set_up).start()
+
+
+def loads_seen(dask_worker):
+    patch.stopall()
+    return dask_worker.seen
+
+
+def signal_in_trial(number):
+    """Die or freeze on starting the next trial."""
+
+    def run_trial(*arguments, real=side_by_side.run_trial):
+        side_by_side.run_trial = real
+        os.kill(os.getpid(), number)
+        return real(*arguments)
+
+    side_by_side.run_trial = run_trial
+
+
+def tasks_running(dask_worker):
+    return len(dask_worker.state.executing)

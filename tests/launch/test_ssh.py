@@ -9,6 +9,7 @@ import urllib.request
 import psutil
 import pytest
 
+import gnndask as gd
 from tests.cli.commands import PATIENCE, ROOT, wait_until
 from tests.launch.sshd import running_sshd
 from tests.launch.submitting import (
@@ -58,6 +59,17 @@ def test_two_workers_train_and_leave(submit, tmp_path):
         assert run.status() == 0, run.output
     assert run.said("Scheduler").startswith("tls://127.0.0.1:")
     assert_trained_as_in_one_process(tmp_path / "run", workers=2)
+
+
+def test_two_workers_search_and_an_ended_search_starts_no_cluster(submit, tmp_path):
+    (tmp_path / "space.toml").write_text("lr = [0.01, 0.02, 0.03]")
+    flags = "--epochs=5", "--eval-every=1", "--space=space.toml", "--trials=3", "--resume"
+    for said in ("Trials run side by side, on 2 workers", "Nothing is left to do"):
+        with submit(*flags, workers_per_host=2) as run:
+            assert run.status() == 0 and said in run.output, run.output
+    assert "Scheduler" not in run.output
+    trials = gd.load_run(tmp_path / "run").summary["search"]["trials"]
+    assert len(trials) == 3 and len({trial["worker"] for trial in trials}) == 2
 
 
 def test_a_cluster_is_private_and_ends_with_a_killed_client(submit, sshd, tmp_path):

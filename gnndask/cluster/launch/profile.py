@@ -135,7 +135,7 @@ LAUNCHERS: dict[str, type[Profile]] = {
 
 def read_profile(path: Path) -> Profile:
     """Reads a profile. Keys may be in any case, with - or _, at the top or under any heading."""
-    given = read_toml(path, "profile", TABLES, 'launcher = "slurm"')
+    given = read_toml(path, "profile", lambda name, _: name in TABLES, 'launcher = "slurm"')
     if (version := given.pop("version", VERSION)) != VERSION:
         raise InputError(f"{path} has version {version!r}, and this gnndask reads {VERSION}.")
     launcher = str(given.pop("launcher", "")).strip().lower().replace("_", "-")

@@ -7,11 +7,11 @@ from typing import Annotated, Any
 
 from msgspec import Meta, convert
 
+from gnndask.durations import duration_seconds
 from gnndask.sizes import size_bytes
 from gnndask.validation import Rule, Text, are_distinct
 
 WORD = re.compile(r"[\w.,:@+/=][\w.,:@+/=-]*")  # the same to a shell and to a queue's directives
-SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 SWITCHES = {"true": True, "yes": True, "on": True, "1": True}
 SWITCHES |= {"false": False, "no": False, "off": False, "0": False}
 
@@ -43,15 +43,8 @@ def _address(value: Any) -> str | None:
 
 
 def _seconds(value: Any) -> int | None:
-    """Parses a time limit. "04:00" is minutes to SLURM and hours to LSF, so it is refused."""
     text = value.strftime("%H:%M:%S") if isinstance(value, datetime.time) else str(value)
-    text, seconds = text.strip().lower(), 0.0
-    part = r"([0-9]{1,7}(?:\.[0-9]+)?) *(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s) *"
-    if clock := re.fullmatch(r"(?:([0-9]{1,3})-)?([0-9]{1,4}):([0-5][0-9]):([0-5][0-9])", text):
-        parts = zip(clock.groups("0"), "dhms", strict=True)
-        seconds = sum(int(number) * SECONDS[unit] for number, unit in parts)
-    elif re.fullmatch(f"(?:{part})+", text):
-        seconds = sum(float(number) * SECONDS[unit[0]] for number, unit in re.findall(part, text))
+    seconds = duration_seconds(text) or 0
     return round(seconds) if seconds >= 60 else None
 
 

@@ -15,6 +15,7 @@ from gnndask.runs.report.partition_scores import PartitionHistory, PartitionScor
 from gnndask.runs.report.probabilities import ProbabilityPlots, probability_plots
 from gnndask.runs.report.scores import EpochScores, Scores, merit, scores_in
 from gnndask.runs.report.time_left import TimeLeft
+from gnndask.runs.report.trials import Trials, trials_in
 from gnndask.runs.report.units import threshold_span
 from gnndask.runtime.records import Record
 
@@ -67,6 +68,7 @@ class Digest:
     events: list[dict[str, Any]]  # the last ones
     earlier_events: int
     classes: dict[str, ClassScores]
+    trials: Trials | None = None  # of the search that it is, or that it won
 
     @property
     def folder(self) -> str | None:
@@ -198,6 +200,7 @@ class Digester:
             events=list(self._events),
             earlier_events=self._event_count - len(self._events),
             classes=self._classes,
+            trials=trials_in(summary),
         )
 
     def _state(self) -> tuple[str, str | None]:

@@ -37,6 +37,7 @@ class Monitors(AbstractContextManager["Monitors"]):
         history: Sequence[Record],
         events: Sequence[dict[str, Any]],
         guard: Guard = unguarded,
+        report: bool = True,
     ) -> None:
         settings, self._guard = summary["settings"], guard
         location = str(folder.resolve()) if folder else settings.get("model") or "run"
@@ -49,7 +50,7 @@ class Monitors(AbstractContextManager["Monitors"]):
         self.epochs(history)
         for event in events:
             self.event(event)
-        self._start(client, folder)
+        self._start(client, folder, report)
 
     def epochs(self, records: Sequence[Record]) -> None:
         """Add a round's records."""
@@ -68,8 +69,8 @@ class Monitors(AbstractContextManager["Monitors"]):
         with self._updating(self._each_change):
             self._digester.saved(summary)
 
-    def _start(self, client: Any, folder: Path | None) -> None:
-        if folder:
+    def _start(self, client: Any, folder: Path | None, report: bool) -> None:
+        if folder and report:
             path = folder / REPORT
             with suppress(OSError):
                 for partial in folder.glob(f"{PARTIAL}*-{REPORT}"):  # of a try that was killed

@@ -42,8 +42,15 @@ class Recorder:
     """Records a run. It writes nothing until `recording`, so a failed start changes no file."""
 
     def __init__(
-        self, job: Job, graph: Graph, settings: dict[str, Any], folder: RunFolder | None
+        self,
+        job: Job,
+        graph: Graph,
+        settings: dict[str, Any],
+        folder: RunFolder | None,
+        entries: Record | None = None,
     ) -> None:
+        """`entries` are added to the summary."""
+        self._entries = entries or {}
         self._job, self._graph, self._settings, self._folder = job, graph, settings, folder
         self._checkpoint = first_checkpoint(job, graph, settings)
         self.pause_after = epoch_before_extra_evaluation(job.schedule)
@@ -73,6 +80,9 @@ class Recorder:
                 self.model, self.summary = self._folder.read_model(), self._folder.read_summary()
                 saved = self.summary.get("ending"), self.summary.get("epochs")
                 if saved == (self.state.ending, self.state.epoch) and self._has_threshold():
+                    if (whole := self.summary | self._entries) != self.summary:
+                        self.summary = whole
+                        self._folder.save_result(self.model, whole)
                     refresh_report(self._folder.path)
                     return True
         return False
@@ -260,7 +270,7 @@ class Recorder:
         workers, recoveries = self._runner.workers, self._checkpoint.recoveries
         model = best_model(job, graph, state, settings.get("model"))
         summary = summarise(job, graph, state, self.history.records, settings, workers, recoveries)
-        summary |= {"ending": state.ending or unless_ended, "error": self._error}
+        summary |= {"ending": state.ending or unless_ended, "error": self._error, **self._entries}
         self.model, self.summary = self._assessor.completed(model, summary)
 
 

@@ -120,6 +120,7 @@ def continued(saved: Checkpoint, first: Checkpoint, epochs: int, path: Path) -> 
 def _differences(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
     newer = declared_options(LossOptions, LinkOptions)  # which an earlier run may not have had
     defaults = as_saved({each.name: each.default for each in newer})
+    defaults |= {"input_norm": False} if "input_norm" in now["settings"] else {}
     settings = (
         (name, (defaults | then["settings"]).get(name), now["settings"].get(name))
         for name in then["settings"] | now["settings"]

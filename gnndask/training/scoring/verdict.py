@@ -40,7 +40,7 @@ def warning(scorer: Scorer, summary: Mapping[str, Any], recipe: Recipe) -> str |
     if not (found := shortfall(scorer, summary)):
         return None
     advice = " ".join(_advice(scorer, summary, recipe))
-    return f"{found} {advice} gnndask tune searches such settings."
+    return f"{found} {advice}" + " gnndask tune searches such settings." * ("search" not in summary)
 
 
 def warn(text: str | None) -> None:

@@ -1,0 +1,1 @@
+"""`gd.tune`: a search for the settings that validate best."""
