@@ -39,6 +39,7 @@ def check_op_and_loss(device):
     errors = (predicted - VALUES)[~TRAIN] / deviation
     expected = np.maximum(0.1 * errors, -0.9 * errors).mean()
     assert run.summary["val"]["loss"] == pytest.approx(expected, rel=1e-4)
+    assert run.evaluate(graph, device=device)["val"]["loss"] == pytest.approx(expected, rel=1e-4)
 
 
 def check_metric():

@@ -1,5 +1,6 @@
 """The nodes that a user names, and the part of the graph that a model needs for them."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -52,12 +53,16 @@ def find_nodes(graph: Graph, ids: Sequence[Any]) -> np.ndarray:
     def name(row: int) -> str:
         return str(known[row]) if types is None else f"{types[row]}:{known[row]}"
 
-    bare = [] if types is None else [text.partition(":")[2] for text in texts]
+    whole = [re.sub(r"(?<=\d)\.0+$", "", text) for text in texts]  # as pandas writes 7 among gaps
+    bare = [] if types is None else [text.partition(":")[2] for text in texts + whole]
     rows_by_id, rows_by_name = defaultdict(list), {}
-    for row in _rows_with(known, texts + bare):
+    for row in _rows_with(known, texts + whole + bare):
         rows_by_id[str(known[row])].append(row)
         rows_by_name[name(row)] = [row]
-    found = [rows_by_name.get(text) or rows_by_id[text] for text in texts]
+    found = [
+        rows_by_name.get(text) or rows_by_id[text] or rows_by_name.get(other) or rows_by_id[other]
+        for text, other in zip(texts, whole, strict=True)
+    ]
     for text, rows in zip(texts, found, strict=True):
         if not rows:
             examples = ", ".join(repr(name(row)) for row in range(min(3, graph.nodes)))

@@ -172,6 +172,10 @@ FAULTS = {
     "a category fewer": lambda d, w: column(d, "region")["categories"].pop(),
     "no deviation": lambda d, w: column(d, "km_per_week").update(deviation=[0.0]),
     "two means": lambda d, w: column(d, "km_per_week").update(mean=[0.0, 1.0]),
+    "a threshold of no class": lambda d, w: d.update(thresholds={"nobody": 0.5}),
+    "a threshold as text": lambda d, w: d.update(thresholds={d["class_names"][0]: "0.5"}),
+    "a range past the last feature": lambda d, w: d["feature_ranges"][0].__setitem__(0, 99),
+    "too few names of features": lambda d, w: d.update(given_names=["x"]),
     "a role as a number": lambda d, w: d["feature_recipe"]["roles"].update(id=3),
 }
 

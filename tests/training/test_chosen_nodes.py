@@ -54,6 +54,10 @@ def run(tmp_path_factory):
     return gd.train(gd.GCN([8]), graph, epochs=2, out=folder / "run")
 
 
+def test_whole_numbers_may_be_written_with_a_point(run):
+    assert run.predict(ids=[7.0, "30.00", 100])["id"].tolist() == [7, 30, 100]
+
+
 def test_a_lone_node_is_predicted_on_more_partitions_than_it_fills():
     run = gd.train(gd.GCN([], output_layer=True), gd.from_arrays(**random_arrays(0)), epochs=1)
     found = run.predict(ids=[7], partitions=3).mean

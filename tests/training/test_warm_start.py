@@ -222,6 +222,20 @@ def test_a_model_of_links_scores_pairs_as_before():
     np.testing.assert_allclose(started.predict(pairs=pairs)["score"], expected, 1e-4, 1e-4)
 
 
+def test_tables_of_several_types_go_by_name_in_any_order():
+    def shop(seed, order, **options):
+        users, items = table(seed), table(seed + 1)[["id", "amount"]]
+        nodes = dict([("user", users[users.columns[::order]]), ("item", items)][::order])
+        return gd.from_tables({("item", "suits", "user"): EDGES}, nodes, **options)
+
+    options = {"label": "user.label", "categorical": "user.channel", "standardize": True}
+    saved = saved_run(gd.RGCN([8]), shop(0, 1, **options))
+    found = gd.train(gd.RGCN([8]), shop(1, -1, **options), epochs=0, init_from=saved).predict()
+    expected = saved.predict(shop(1, -1, recipe=saved.feature_recipe))
+    found, expected = (each.mean[each["type"] == "user"] for each in (found, expected))
+    np.testing.assert_allclose(found, expected, 1e-4, 1e-4)
+
+
 BENT = Written(lambda x, classes: nn.linear(nn.sigmoid(x), classes))
 
 

@@ -65,7 +65,9 @@ def test_missed_probability_and_confusion(gpu, rng, rows):
 
 
 @pytest.mark.parametrize("members", [1, 2])
-def test_a_run_reads_nothing_per_node_and_scores_as_the_cpu_does(cuda_device, members, monkeypatch):
+def test_no_epoch_reads_a_value_per_node_and_scores_as_the_cpu_does(
+    cuda_device, members, monkeypatch
+):
     graph = gd.from_arrays(**random_arrays(0, nodes=700, degree=2, features=4, classes=3))
     options = {"epochs": 2, "metric": "roc-auc", "members": members, "partitions": 2}
     expected = gd.train(gd.GCN([4]), graph, device="cpu", **options)
@@ -74,7 +76,7 @@ def test_a_run_reads_nothing_per_node_and_scores_as_the_cpu_does(cuda_device, me
         Gpu, "read", lambda gpu, array: sizes.append(array.size) or read(gpu, array)
     )
     found = gd.train(gd.GCN([4]), graph, device=cuda_device, **options)
-    assert max(sizes) < graph.nodes
+    assert max(sizes[:-1]) < graph.nodes  # the last is of the logits, for the curves
     for split in ("train", "val", "test"):
         assert found.summary[split] == pytest.approx(expected.summary[split], abs=1e-4)
     assert found.summary["confusion"] == expected.summary["confusion"]

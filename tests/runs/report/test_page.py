@@ -7,6 +7,7 @@ import pytest
 from tests.browser import browser, drag_across, drawn_curves, epochs_in_view, visiting  # noqa: F401
 from tests.cli.commands import gnndask, wait_until
 from tests.made_up_runs import event, record, write_run
+from tests.training.scoring.rare import rare_arrays, trained
 
 pytestmark = pytest.mark.usefixtures("browser")
 CUT_TEXTS = """() => [...document.querySelectorAll(".name, .name *, .matrix td")].filter(each =>
@@ -178,3 +179,31 @@ def test_runs_of_every_shape_go_side_by_side_on_a_phone(report_of, tmp_path):
         assert [text[:3] for text in legends] == ["$$x", "<b>", "no "]
         assert "Validation RMSE by epoch" in texts(page, "figcaption b")
         assert page.evaluate("document.documentElement.scrollWidth") == 420
+
+
+def test_a_rare_class_has_its_plots_threshold_and_trivial_scores(report_of, tmp_path):
+    arrays = rare_arrays() | {"class_names": ["ok", "<b>"]}
+    run = trained(arrays, threshold="f1", metric="pr-auc", out=tmp_path / "run")
+    summary, share = run.summary, arrays["y"][arrays["test_mask"]].mean()
+    with report_of(run.path) as page:
+        assert texts(page, "#tile-test .trivial") == [f"trivial: {share:.4f}"]
+        assert texts(page, "#tile-threshold b") == [f"{summary['threshold']:.4g}"]
+        assert len(texts(page, ".scores tr.trivial")) == 3 and not texts(page, ".notice")
+        assert texts(page, "#probabilities h2 small") == ["of the class <b>"] * 2
+        assert texts(page, ".precision-recall output")[1].endswith(
+            f"{summary['test']['pr_auc']:.4f}"
+        )
+        axis = page.locator(".precision-recall .rule").first.evaluate(
+            "line => line.getBBox().width"
+        )
+        chosen = page.locator(".chosen").last.evaluate("dot => dot.cx.baseVal.value - 52")
+        assert chosen / axis == pytest.approx(summary["per_class"]["test"][1]["recall"], abs=1e-3)
+        assert page.locator(".calibration circle").count() == 20
+
+
+def test_a_model_that_is_no_good_has_a_notice(report_of, tmp_path):
+    arrays = rare_arrays("multi-label")
+    run = trained(arrays | {"x": 0 * arrays["x"]}, metric="roc-auc", out=tmp_path / "run")
+    with report_of(run.path, width=400) as page:
+        assert texts(page, ".notice") == [run.summary["warning"]]
+        assert page.locator(".precision-recall path").count() == 3
