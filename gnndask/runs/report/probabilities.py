@@ -51,14 +51,17 @@ def probability_plots(summary: dict[str, Any]) -> ProbabilityPlots | None:
 
 
 def _trace(summary: dict[str, Any], split: str, curve: dict[str, Any], label: str) -> Trace:
-    own = summary["per_class"][split][summary["classes"].index(curve["name"])]
+    at_threshold = None
+    if "threshold" in summary:
+        own = summary["per_class"][split][summary["classes"].index(curve["name"])]
+        at_threshold = own["recall"], own["precision"]
     return Trace(
         label,
         split,
         curve["pr_auc"],
         curve["share"],
         list(zip(curve["recall"], curve["precision"], strict=True)),
-        (own["recall"], own["precision"]) if "threshold" in summary else None,
+        at_threshold,
         list(zip(curve["predicted"], curve["observed"], strict=True)),
         curve["nodes"],
     )

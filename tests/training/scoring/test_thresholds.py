@@ -132,6 +132,12 @@ def test_predict_takes_another_and_chooses_one_for_a_run_that_was_stopped(tmp_pa
         run.predict(unlabelled)
 
 
+@pytest.mark.parametrize("threshold", [None, "f1"])
+def test_the_initial_weights_are_plotted_too(threshold, tmp_path, caplog):
+    trained(ARRAYS, epochs=0, threshold=threshold, out=tmp_path)
+    assert "Precision and recall" in (tmp_path / "report.html").read_text() and not caplog.text
+
+
 def test_a_number_needs_no_evaluation():
     found = trained(ARRAYS, threshold=0.1, eval_every=0).predict()
     assert np.array_equal(found["prediction"], found["p_1"] >= 0.1)
