@@ -122,6 +122,7 @@ def build_graph(
     notes += labels.notes
     notes += [] if edges.symmetric else raw.notes_if_directed
     notes += note_on_case([kind.name for kind in raw.node_types], "node types")
+    notes += note_on_case([each.name for each in raw.relations], "relations")
     if recipe is None:
         notes += notes_on_targets(labels)
         if features is not None and "columns" not in own_recipe:  # a table's reader has told

@@ -22,7 +22,7 @@ from gnndask.graph.recipe import (
     relation_entries,
 )
 from gnndask.graph.shifts import find_feature_shifts, note_on_shifts, shifted
-from gnndask.graph.spill import blocks_of
+from gnndask.graph.spill import BYTES_PER_NODE, PROCESS_BYTES, blocks_of, current_spill
 
 ONLY_RELATION = Relation("edges")  # of edges that have none, once their reverses get one
 BYTES_PER_EDGE, BYTES_PER_VALUE = 80, 12  # what building a multigraph holds at once
@@ -41,21 +41,28 @@ def resolve_edges(raw: RawGraph, wanted: Recipe | None, both_ways: bool) -> tupl
         raw, wanted = replace(raw, reverse_relations="reverse_relations" in wanted), None
     if wanted is None and (raw.reverse_relations or both_ways):
         raw = _with_reverse_relations(raw)
+    if wanted is None and not both_ways:
+        raw = replace(raw, notes=(*raw.notes, *_note_on_unreached(raw.relations)))
     own: Recipe = {"relations": relation_entries(raw.relations)} if raw.relations else {}
     own |= {"reverse_relations": True} if raw.reverse_relations else {}
     check_limit("relations", len(raw.relations), raw.origin)
     if raw.has_multigraph:
         own |= {"unasked": True} if "unasked" in (wanted or raw.feature_recipe or {}) else {}
-        width, count = len(raw.edge_feature_names), raw.edges
-        check_limit("edge features", width, raw.origin)
-        count *= 1 + (both_ways or raw.reverse_relations)
-        check_memory(
-            (BYTES_PER_EDGE + BYTES_PER_VALUE * width) * count,
-            f"Sorting the {count:,} edges of {raw.origin} with their relations and features",
-        )
+        check_limit("edge features", width := len(raw.edge_feature_names), raw.origin)
+        doubled = both_ways or raw.reverse_relations
+        check_multigraph_memory(raw.nodes, raw.edges * (1 + doubled), width, raw.origin)
     if raw.edge_features is not None:
         raw, own["edge_features"] = _settle_features(raw, wanted)
     return raw, own
+
+
+def check_multigraph_memory(nodes: int, edges: int, width: int, origin: str) -> None:
+    """Refuse more edges than can be sorted in memory, which is done even while spilling."""
+    size, advice = (BYTES_PER_EDGE + BYTES_PER_VALUE * width) * edges, ""
+    if current_spill():
+        size += PROCESS_BYTES + BYTES_PER_NODE * nodes
+        advice = "Edges with relations or features are not kept on disk: allow more memory."
+    check_memory(size, f"Sorting the {edges:,} edges of {origin} by relation", advice)
 
 
 def given_relations(recipe: Recipe) -> tuple[Relation, ...]:
@@ -170,6 +177,15 @@ def _with_reverse_relations(raw: RawGraph) -> RawGraph:
         return raw
     note = f"Added the reverse relations {listed([each.name for each in added])}."
     return replace(raw, relations=(*raw.relations, *added), notes=(*raw.notes, note))
+
+
+def _note_on_unreached(relations: Sequence[Relation]) -> list[str]:
+    unreached = sorted({str(r.source) for r in relations} - {str(r.target) for r in relations})
+    note = (
+        f"No relation leads to the type {listed(unreached)}, whose nodes so get no messages. "
+        "prepare --reverse-relations adds the way back."
+    )
+    return [note] if unreached else []
 
 
 def _in_one_relation(raw: RawGraph) -> RawGraph:

@@ -39,6 +39,19 @@ def test_each_type_has_its_own_ids_and_columns():
     check_feature_recipe(graph.feature_recipe)
 
 
+def test_a_type_that_gets_no_messages_earns_a_note():
+    edges, nodes = shop_tables()
+    for reverse in (False, True):
+        graph = gd.from_tables({BUYS: edges[BUYS]}, nodes, label="fraud", reverse_relations=reverse)
+        assert any("No relation leads to the type 'user'" in n for n in graph.notes) != reverse
+
+
+def test_too_many_edges_for_the_budget_are_refused(monkeypatch):
+    monkeypatch.setattr("gnndask.graph.relations.BYTES_PER_EDGE", 1 << 24)
+    with pytest.raises(InputError, match=r"in --memory-budget\. Edges with relations or features"):
+        gd.from_tables(*shop_tables(), **OPTIONS, memory_budget="1GB")
+
+
 def test_a_table_is_read_as_it_would_be_alone():
     edges, nodes = shop_tables()
     nodes["user"] = nodes["user"].assign(joined=pd.date_range("2024-01-01", periods=40))
@@ -193,6 +206,7 @@ def test_mistakes_in_the_options_are_named(changes, message):
         ("a,b,1\nb,c,2\nc,a,inf\n", {"edge_features": "n"}, "data row 3: feature column 'n' holds"),
         ("a,b,1\nb,c,\n", {"edge_features": "n", "missing": "refuse"}, "row 2: .* --edge-features"),
         ("a,b,01/02/2024\n", {"edge_features": "n"}, "write dates as 2024-01-31"),
+        ("a,b,2 Jan 2024\n", {"edge_features": "n"}, "row 1: .* holds '2 Jan 2024'"),
         ("a,b,x\nb,c,\n", {"edge_type_column": "n"}, "data row 2 .* needs a relation"),
         ("a,b,x\nb,c\n", {"edge_type_column": "n"}, "data row 2 does not have"),
     ],

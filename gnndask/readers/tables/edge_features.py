@@ -12,10 +12,10 @@ import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.graph.kinds import NodeType, Relation
-from gnndask.graph.limits import check_limit, check_memory
+from gnndask.graph.limits import check_limit
 from gnndask.graph.raw import RawGraph, listed
 from gnndask.graph.recipe import Recipe, recipe_part, record_names, record_width
-from gnndask.graph.relations import given_relations, model_relation_indices
+from gnndask.graph.relations import check_multigraph_memory, given_relations, model_relation_indices
 from gnndask.graph.shifts import find_feature_shifts
 from gnndask.readers.tables import cells
 from gnndask.readers.tables.database import Database, reading
@@ -26,6 +26,8 @@ from gnndask.readers.tables.nodes import NodeTable, only_rows
 from gnndask.readers.tables.numbers import take_census
 from gnndask.readers.tables.roles import TableOptions, find_column
 from gnndask.readers.type_names import name_relations
+
+_MONTH = re.compile(r"(?i)\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b.*\b\d\d")
 
 
 @dataclass(frozen=True)
@@ -183,16 +185,18 @@ def _fitted(edges: NodeTable, types: TableTypes, options: TableOptions) -> Table
         options, features=options.edge_features, categorical=[*options.categorical, *words]
     )
     chosen = choose_features(edges, types, [], options)
+    if words:
+        chosen.notes.append(f"{edges.table.origin}: took {listed(words)} for categories.")
     width = sum(record_width(each.record) for each in chosen.columns)
     check_limit("edge features", width, edges.table.origin, "--max-categories gives fewer.")
     return make_features(edges, types, chosen, np.ones(edges.count, bool))
 
 
 def _has_days(edges: NodeTable, column: int) -> bool:
-    """Whether a column holds dates such as 01/02/2024, which are to be refused as they are."""
+    """Whether a column holds dates such as 01/02/2024 or 2 Jan 2024, which are to be refused."""
     text = edges.text(column)
     first = edges.database.first(f"SELECT {text} FROM nodes WHERE {text} != '' ORDER BY rowid")
-    return first is not None and re.match(cells.DAY_OR_MONTH_FIRST, first[0]) is not None
+    return bool(first and (re.match(cells.DAY_OR_MONTH_FIRST, first[0]) or _MONTH.search(first[0])))
 
 
 def _joined(
@@ -202,7 +206,7 @@ def _joined(
     check_limit("edge features", shape[1], origin)
     filled = [block for block in blocks if block[2] is not None]
     dtype = np.result_type(*(values.dtype for *_, values in filled))
-    check_memory(dtype.itemsize * shape[0] * shape[1], f"Holding the edge features of {origin}")
+    check_multigraph_memory(0, *shape, origin)
     joined = np.zeros(shape, dtype)
     for rows, columns, values in filled:
         joined[rows, columns] = values.toarray() if hasattr(values, "toarray") else values

@@ -11,6 +11,7 @@ from gnndask.errors import InputError
 from gnndask.graph.graph import TRAIN
 from gnndask.graph.limits import TO_SPILL, check_limit, check_memory
 from gnndask.graph.raw import EdgeFiles, RawGraph, counted
+from gnndask.graph.relations import check_multigraph_memory
 from gnndask.graph.spill import Spill, check_disk, current_spill
 from gnndask.readers.tables import cells
 from gnndask.readers.tables.database import Database, reading
@@ -84,6 +85,8 @@ def read_edges(
         query = f"WITH edges AS NOT MATERIALIZED ({scan}) {query}"
         return replace(raw, edge_files=EdgeFiles(files, query, count, weighted))
     rows = "main.edges"
+    if schema:
+        check_multigraph_memory(nodes.nodes, count, 0, table.origin)
     # Repeats are then added up, and parallel edges kept, in one order whichever thread came first.
     if weighted or schema:
         rows = f"{schema}.nodes" if schema else "main.sorted"
@@ -99,7 +102,7 @@ def read_edges(
     types |= {"weight": np.float64} if weighted else {}
     types |= {"period": np.uint8} if time else {}
     size = count * sum(np.dtype(kind).itemsize for kind in types.values())
-    check_memory(size, f"Holding the {count:,} edges of {table.origin}", TO_SPILL * (not schema))
+    check_memory(size, f"Holding the {count:,} edges of {table.origin}", TO_SPILL)
     found = _fetch(database, rows, query, count, types)
     raw = replace(raw, sources=found["source"], targets=found["target"])
     return replace(raw, weights=found.get("weight"), edge_periods=found.get("period"))
