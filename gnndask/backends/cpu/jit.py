@@ -123,8 +123,7 @@ def _plain(kind: Any) -> Any:
 
 
 def _jit(function: Callable[..., Any], **options: Any) -> Any:
-    # Wrappers take time to compile, and so do Numba's rewrites, which are for arrays.
-    options |= {"no_cfunc_wrapper": True, "no_rewrites": True}
+    options["no_cfunc_wrapper"] = True  # wrappers take time to compile
     dispatcher: Any = numba.njit(error_model="numpy", **options)(function)
     dispatcher.__class__ = _Function
     return dispatcher
