@@ -27,7 +27,7 @@ from gnndask.runs.tensors import write_tensors
 from gnndask.validation import are_distinct, checked, require
 
 # A model has the first version that can hold it: 2 has `target_shifts`, 3 learned rows,
-# `thresholds` or newer ops.
+# `thresholds`, newer ops or the task links.
 MODEL_VERSIONS = (1, 2, 3)
 _TYPES, _IDS, _OFFSETS = "graph/types", "graph/ids", "graph/id_offsets"  # tensors of version 3
 
@@ -75,7 +75,7 @@ def write_model(model: TrainedModel, path: Path, guard: Guard = unguarded) -> No
     if model.target_shifts:
         description |= {"version": 2, "target_shifts": model.target_shifts}
     description |= {name: value for name in _OPTIONAL if (value := getattr(model, name))}
-    if model.thresholds or any(map(_is_newer, description["network"])):
+    if model.thresholds or model.task == "links" or any(map(_is_newer, description["network"])):
         description["version"] = 3
     tensors = model.weights
     if model.nodes is not None:

@@ -42,6 +42,15 @@ def test_the_manuals_commands(folder):
     assert summary["test"]["total"] == links["test"] and summary["test"]["roc_auc"] > 0.6
 
 
+def test_the_manuals_recommendations_beat_popularity(folder):
+    summary, top = (
+        json.loads((folder / "films/summary.json").read_text()),
+        rows_of(folder / "films.csv"),
+    )
+    assert summary["test"]["recall@20"] > 2 * summary["rivals"]["popularity"]["test"]["recall@20"]
+    assert len(top) == 300 * 20 and {(r["source"][0], r["target"][0]) for r in top} == {("u", "f")}
+
+
 def test_the_manuals_python():
     found = run_example("docs/links.md", '"demo"')
     assert found["run"].summary["test"]["roc_auc"] > 0.6
@@ -54,6 +63,7 @@ def test_the_report_has_the_partitions_scores(folder, tmp_path):
     assert "val hits@20" in done.stdout and not done.stderr
     page = (tmp_path / "report.html").read_text()
     assert "Val hits@20<th" in page and "<th>MRR<th>Links" in page
+    assert page.count(">popularity<td>") == page.count(">common neighbours<td>") == 2
 
 
 @pytest.mark.parametrize(

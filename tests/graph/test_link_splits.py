@@ -111,6 +111,7 @@ def test_a_store_keeps_the_links_and_checks_them(tmp_path):
         splits_of(stored) == splits_of(graph) == splits_of(gd.load(tmp_path / "s", undirected=True))
     )
     assert gd.load(tmp_path / "s", task="links").fingerprint == graph.fingerprint
+    assert splits_of(gd.load(f"file://{tmp_path}/s")) == splits_of(graph)
     with pytest.raises(gd.InputError, match="held out already"):
         gd.load(tmp_path / "s", task="links", split_seed=1)
     np.save(tmp_path / "s/links.test.pairs.npy", graph.links.held_out[1].pairs + graph.nodes)

@@ -54,7 +54,8 @@ class Digest:
     latest: EpochScores | None
     best: EpochScores | None  # ahead of `saved` only while the run is under way
     saved: EpochScores | None  # of the weights in the model file
-    trivial: Scores  # of predicting the majority, or the mean
+    trivial: Scores  # of predicting the majority, or the mean; for links, the better rival's
+    rivals: dict[str, Scores]  # by name: the trivial model alone, or the rules for links
     warning: str | None  # that the model is no better than that
     threshold: str | None  # its value, or the labels' least and most
     probabilities: ProbabilityPlots | None
@@ -186,7 +187,9 @@ class Digester:
             latest=self._latest,
             best=self._best if ahead else saved,
             saved=saved,
-            trivial=scores_in(summary.get("trivial", {})),
+            trivial=(trivial := scores_in(summary.get("trivial", {}))),
+            rivals={name: scores_in(each) for name, each in summary.get("rivals", {}).items()}
+            or {"trivial": trivial},
             warning=summary.get("warning"),
             threshold=threshold_span(summary),
             probabilities=probability_plots(summary),

@@ -10,7 +10,7 @@ from gnndask.graph.limits import check_memory
 from gnndask.graph.links import Links, starting_in
 from gnndask.graph.raw import counted
 from gnndask.link_options import Recommending
-from gnndask.readers.tables.id_lists import read_id_lists
+from gnndask.readers.tables.link_ends import read_link_ends
 from gnndask.runs.link_tables import PairScores, Recommendations
 from gnndask.runtime.links.answers import best_targets, score_pairs
 from gnndask.training.predict import Predictor
@@ -112,7 +112,7 @@ class LinkPredictor(Predictor):
         recipe = self.model.feature_recipe
         by_relation = [*recipe.get("edge_roles", {}).values()]
         named = by_relation[0] if len(by_relation) == 1 else recipe.get("roles", {})
-        origin, columns = read_id_lists(given, ends, named)
+        origin, columns = read_link_ends(given, ends, named)
         allowed = (links.sources, links.candidates) if links else [np.arange(self.graph.nodes)] * 2
         for end, texts, among in zip(ends, columns, allowed, strict=False):
             node_of: dict[str, int] = {}

@@ -117,6 +117,14 @@ def test_a_resumed_run_is_the_same(graph, tmp_path):
     assert json.loads((tmp_path / "summary.json").read_text())["test"] == whole.summary["test"]
 
 
+def test_rows_in_16_bits(device, graph, run):
+    options = {"epochs": 3, "dimensions": 8, "device": device, "precision": "bfloat16"}
+    found = gd.train(MODEL, graph, **options)
+    assert found.history[-1]["loss"] == pytest.approx(run.history[-1]["loss"], rel=0.02)
+    scores = (each.recommend(top=1, device=device)["score"] for each in (found, run))
+    np.testing.assert_allclose(*scores, atol=0.5)
+
+
 def test_a_frozen_decoder_and_no_evaluation(graph):
     options = {"dimensions": 8, "decoder": "mlp", "eval_every": 0, "freeze": ["decoder.0"]}
     start, end = (gd.train(MODEL, graph, epochs=n, **options).weights for n in (0, 2))

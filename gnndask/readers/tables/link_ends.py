@@ -22,7 +22,7 @@ from gnndask.readers.tables.roles import (
 )
 
 
-def read_id_lists(
+def read_link_ends(
     given: Any, ends: Sequence[str], earlier: Mapping[str, str]
 ) -> tuple[str, list[np.ndarray]]:
     """How messages name the input, and the ids of each of the `ends` as text, in its order.
