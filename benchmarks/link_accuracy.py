@@ -54,7 +54,7 @@ def main():
         parser.error("--data must have gowalla/pairs.parquet, with user, item and split")
     rows = []
     for name in args.graphs:
-        config = args.config or RECIPES / f"{name}-links.toml"
+        config = args.config or RECIPES / f"{name.replace('citeseer', 'cora')}-links.toml"
         rows.append(measure(name, args.data, config, args.runs, args.validation, args.threads))
     print_table(rows)
 

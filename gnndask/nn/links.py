@@ -42,6 +42,9 @@ class LinkOptions(Options):
         f"{TEMPERATURE} for softmax with the dot decoder, and otherwise 0.",
         least=0,
     )
+    keep_lengths: bool = option(
+        False, "Links", "Apply --temperature in the loss alone, and rank by the rows as they are."
+    )
     negatives: int | None = option(
         None,
         "Links",
@@ -69,6 +72,10 @@ class LinkOptions(Options):
             temperature = TEMPERATURE * self.objective(loss).pooled
         if temperature:
             rows = ops.Standardize(EPSILON)(rows) * (rows.width * temperature) ** -0.5
+        if self.keep_lengths:
+            if not temperature or self.decoder != "dot":
+                raise InputError("--keep-lengths is for the dot decoder with a --temperature.")
+            rows = ops.InTraining()(rows, network.logits)
         if self.decoder == "dot":
             return Network(rows)
         parameters = decoder_parameters((rows.width, *self.decoder_hidden, 1))
