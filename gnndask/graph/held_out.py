@@ -33,4 +33,5 @@ def without_test_labels(whole: Labelled, split: int) -> Labelled:
     if targets is not None:
         targets = np.array(targets[:])
         targets[~known] = 0
-    return replace(whole, labels=labels, splits=splits, targets=targets)
+    links = whole.links and whole.links.without_test()
+    return replace(whole, labels=labels, splits=splits, targets=targets, links=links)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,11 @@ class Links:
         held_out = (HeldOut(*(new[part] for part in vars(each).values())) for each in self.held_out)
         ends = np.sort(new[self.sources]), np.sort(new[self.candidates])
         return Links(new[self.train], tuple(held_out), ends[0], ends[1], self.undirected)
+
+    def without_test(self) -> Links:
+        val, test = self.held_out
+        none = HeldOut(test.pairs[:0], test.negatives[:0], test.own_negatives[:0])
+        return replace(self, held_out=(val, none))
 
     def counts(self) -> dict[str, int]:
         """The links of each split, their negatives, and the nodes that they may join."""

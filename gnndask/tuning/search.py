@@ -19,6 +19,7 @@ from gnndask.nn.metrics import METRICS
 from gnndask.nn.network import Model
 from gnndask.runs.model_file import TrainedModel
 from gnndask.training.jobs import make_job, open_graph
+from gnndask.training.links.job import make_link_job
 from gnndask.training.model_choice import built_in_model
 from gnndask.training.recording.outcome import as_saved
 from gnndask.training.settings import Placement, Settings
@@ -168,7 +169,9 @@ class Search:
         settings = Settings.among(proposal.options)
         with _quietly():  # the winner's run gives its own warnings, once
             graph = self._inputs.graph_for(settings)
-            job, hops = make_job(model_of(proposal.options), graph, settings, self._inputs.saved)
+            job, hops = (make_link_job if graph.links else make_job)(
+                model_of(proposal.options), graph, settings, self._inputs.saved
+            )
         return Work(number, graph, TrialJob(replace(job, test_labels=False), hops, bars))
 
     def _end(self, number: int, outcome: Outcome) -> Trial:

@@ -18,6 +18,7 @@ from gnndask.graph.held_out import held_out, periods_of
 from gnndask.graph.raw import counted
 from gnndask.nn.models import MODELS
 from gnndask.nn.network import Model
+from gnndask.nn.tasks import Links
 from gnndask.options import pick
 from gnndask.runs import tensorboard
 from gnndask.runs.report import units
@@ -34,6 +35,7 @@ from gnndask.training.warm_start.source import without_run
 from gnndask.training.warm_start.start import read_start
 from gnndask.tuning.built_in import built_in_space, own_space, suitable_metric
 from gnndask.tuning.folder import SearchFolder
+from gnndask.tuning.link_space import link_space
 from gnndask.tuning.progress import described, summary_of, watched
 from gnndask.tuning.request import Request, read_request, refuse_unused
 from gnndask.tuning.search import Inputs, Search, model_of
@@ -103,9 +105,8 @@ class Tuning:
         if settings.tensorboard:
             tensorboard.check_installed()
         graph = open_graph(data, settings.undirected)
-        if graph.links:
-            raise InputError("tune cannot search for a model of links yet. Use gnndask train.")
-        check_split(graph.for_validation, settings)
+        if not graph.links:
+            check_split(graph.for_validation, settings)
         saved = without_run(self._start)[1] or read_start(settings.init_from)
         self._inputs = Inputs(data, graph, saved, Placement.among(request.of_run))
         self._graph = held_out(periods_of(graph), settings.split)
@@ -206,10 +207,15 @@ class Tuning:
 
 
 def _space_for(graph: Graph, request: Request, settings: Settings) -> Space:
-    if not np.any(graph.splits[:][:, settings.split] == VAL):
+    if graph.links:
+        if not len(graph.links.held_out[0].pairs):
+            raise InputError("A search needs validation links. Prepare the graph with --val-share.")
+        metric, space = settings.metric or Links.metric, link_space(graph)
+    elif np.any(graph.splits[:][:, settings.split] == VAL):
+        metric = settings.metric or suitable_metric(graph, settings.split)
+        space = built_in_space(graph, settings.split)
+    else:
         raise InputError("A search compares validation scores, and the graph has no such nodes.")
-    metric = settings.metric or suitable_metric(graph, settings.split)
-    space = built_in_space(graph, settings.split)
     if request.dimensions is not None:
         space = own_space(request.dimensions, space)
     elif metric == "loss":  # which weights would change

@@ -16,6 +16,7 @@ from gnndask.tuning import search as searching
 from gnndask.tuning import trial, tune
 from tests.browser import browser, visiting  # noqa: F401
 from tests.cli.commands import gnndask
+from tests.link_samples import link_graph
 from tests.samples import Written
 from tests.tuning.searches import (
     SPACE,
@@ -91,9 +92,16 @@ def test_trials_are_warm_started_as_train_is():
     assert scores == pytest.approx([start.summary["val"]["loss"]] * 3, rel=1e-4)
 
 
-def test_links_are_refused():
-    with pytest.raises(gd.InputError, match="cannot search for a model of links"):
-        search(gd.from_arrays(learnable_arrays()["edge_index"], task="links"))
+def test_links():
+    options = {"space": None, "trials": 3, "epochs": 4, "dimensions": 8, "metric": "recall@5"}
+    graph = link_graph()
+    run = search(graph, **options)
+    trials = trials_of(run)
+    assert {trial["state"] for trial in trials} <= {"finished", "pruned"}
+    assert max(trial["score"] for trial in trials) == run.summary["val"]["recall@5"]
+    assert run.summary["test"]["total"] == len(graph.links.held_out[1].pairs)
+    with pytest.raises(gd.InputError, match="needs validation links"):
+        search(link_graph(split={"val_share": 0}), **options)
 
 
 def test_the_same_seed_gives_the_same_search_and_another_does_not(whole, store):

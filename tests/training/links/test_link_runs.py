@@ -60,7 +60,9 @@ def test_recommendations_give_the_runs_own_scores(device, bipartite, monkeypatch
     np.testing.assert_allclose(found["score"], picked, atol=1e-4)
 
 
-@pytest.mark.parametrize("options", [{}, {"keep_lengths": True}, {"decoder": "mlp", "loss": "bce"}, {"decoder": "mlp"}])
+@pytest.mark.parametrize(
+    "options", [{}, {"keep_lengths": True}, {"decoder": "mlp", "loss": "bce"}, {"decoder": "mlp"}]
+)
 def test_scores_of_pairs_give_the_runs_own_scores(device, graph, options, tmp_path):
     options = options | {"epochs": 2, "dimensions": 8, "metric": "hits@9", "device": device}
     gd.train(MODEL, graph, out=tmp_path, **options)
@@ -120,7 +122,9 @@ def test_a_resumed_run_is_the_same(graph, tmp_path):
 def test_kept_lengths_change_the_answers_and_not_the_loss(graph, run):
     kept = gd.train(MODEL, graph, epochs=3, dimensions=8, device="cpu", keep_lengths=True)
     assert kept.history[-1]["loss"] == pytest.approx(run.history[-1]["loss"], rel=1e-5)
-    free, fixed = (np.linalg.norm(r.predict(embeddings=True).embeddings, axis=1) for r in (kept, run))
+    free, fixed = (
+        np.linalg.norm(r.predict(embeddings=True).embeddings, axis=1) for r in (kept, run)
+    )
     assert fixed == pytest.approx(10**0.5, rel=1e-3) and np.ptp(free) > 0.1 * free.mean()
 
 
