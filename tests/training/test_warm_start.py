@@ -22,7 +22,7 @@ MODELS = {
     "gat of one layer": gd.GAT([], heads=2),
     "gin": gd.GIN([8], norm="batch"),
     "gcnii": gd.GCNII([8, 8]),
-    "standardised": Written(lambda x, k: gd.GraphSAGE([8]).forward(nn.batch_norm(x), k)),
+    "standardised": gd.GraphSAGE([8], input_norm=True),
 }
 
 
@@ -111,6 +111,7 @@ def test_node_types_and_a_maximum_take_a_new_scaling():
     nodes = changed(typed(1))
     for model, options in (
         (gd.GCN([8]), {"type_column": "kind"}),
+        (gd.GCN([8], input_norm=True), {"type_column": "kind"}),
         (gd.GraphSAGE([8], aggregation="min"), {"features": ["sizes", "joined"]}),
     ):
         saved = saved_run(model, graph_of(typed(0), standardize=True, **options))
