@@ -40,7 +40,8 @@ def test_an_address_a_scheduler_file_and_a_client_give_the_same_bits(cluster, tm
     assert [part["worker"] for part in expected[0]["partitions"]] == ["a", "b"]
     for flag, value in [("--scheduler", cluster.address), ("--scheduler-file", cluster.file)]:
         result = gnndask("train", "demo", "--epochs=3", flag, value, "--out", tmp_path / flag)
-        assert (result.returncode, result.stderr) == (0, "")
+        weak = gd.load_run(tmp_path / flag).summary["warning"]  # after so few epochs
+        assert (result.returncode, result.stderr) == (0, f"Warning: {weak}\n" if weak else "")
         assert without_times(read_metrics(tmp_path / flag)) == expected
 
 
