@@ -146,6 +146,10 @@ class Network:
         unread = (value for at, value in enumerate(values[:-1]) if at not in read)
         return cls(values[-1], tuple(each for each in unread if isinstance(each.op, ops.Parameter)))
 
+    def __dask_tokenize__(self) -> str:
+        # Dask would recurse through the values to name a task, and overflow the stack.
+        return repr(self.to_data())
+
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickle would recurse through the values, and a deep model overflows the stack.
         return Network.from_data, (self.to_data(),)

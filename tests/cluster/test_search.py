@@ -49,14 +49,23 @@ def test_each_worker_loads_the_graph_once_without_its_test_labels(kind, cluster,
     graph = timed_graph(*timed_tables(), out=tmp_path / "store") if kind == "timed" else graph
     cluster.client.run(probes.watch_loads)
     options = {"node_embedding": 2} if kind == "timed" else {}
-    run = search(graph, client=cluster.client, threads=None, **options)
-    seen = cluster.client.run(probes.loads_seen).values()
+    ended, seen = [], []
+
+    def before_the_winner(trial):
+        ended.append(trial)
+        if len(ended) == 10:
+            seen.extend(cluster.client.run(probes.loads_seen).values())
+
+    run = search(graph, client=cluster.client, threads=None, on_trial=before_the_winner, **options)
     assert_same_search(run, search(graph, threads=2, **options))
     assert workers_of(run) == {"a", "b"} and [each["graphs"] for each in seen] == [1, 1]
-    given = [[*map(bool, each["test labels"])] for each in seen]  # only to the winner, at the end
-    assert all(each == sorted(each) for each in given) and any(map(any, given))
-    assert sum(each.count(False) for each in given) >= 10
+    assert [count for each in seen for count in each["test labels"]] == [0] * 10
     assert_freed(cluster)
+
+
+def test_a_deep_winner_is_trained_on_the_cluster(cluster, small):
+    options = {"space": {"layers": 24, "width": 4, "residual": True, "epochs": 2}}
+    assert_same_search(search(small, client=cluster.client, **options), search(small, **options))
 
 
 def test_a_graph_too_large_for_one_worker_takes_them_all_in_turn(cluster, tmp_path):
