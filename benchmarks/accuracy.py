@@ -15,21 +15,26 @@ REPEATS = {
     "citeseer": ("seed", 10),
     "minesweeper": ("split", 5),
     "tolokers": ("split", 5),
+    "dblp": ("seed", 5),
+    "imdb": ("seed", 5),
 }
+# HGB's graphs have no download, and are scored by micro-F1, which for classes is accuracy.
+HGB = {"dblp": ("hgb/DBLP.zip", "accuracy"), "imdb": ("hgb/IMDB.zip", "micro_f1")}
 
 
 def measure(name, data, config, runs, splits, threads):
     """A row of the table. Only the scores of `splits` are read or shown."""
     varied, count = REPEATS[name]
     model, options = split_model(read_config(config, TRAIN_OPTIONS) | {"threads": threads})
-    graph = gd.load(next(data.glob(f"{name}*"), data / name) if data else name)
+    file, score = HGB.get(name, (f"{name}*", None))
+    graph = gd.load(next(data.glob(file), data / file.rstrip("*")) if data else name)
     scores, seconds = {split: [] for split in splits}, []
     for number in range(runs or count):
         started = time.process_time()
         summary = gd.train(model, graph, **options | {varied: number}).summary
         seconds.append(time.process_time() - started)
         for split in splits:
-            scores[split].append(100 * summary[split][summary["metric"]])
+            scores[split].append(100 * summary[split][score or summary["metric"]])
         found = "  ".join(f"{split} {scores[split][-1]:.2f}" for split in splits)
         print(f"{name}, {varied} {number}: epoch {summary['best_epoch']}  {found}", flush=True)
     return {
@@ -57,7 +62,7 @@ def main():
         parser.error(f"there is no recipe for {name}")
     splits = ("val",) if args.validation else ("val", "test")
     rows = []
-    for name in args.graphs or REPEATS:
+    for name in args.graphs or [name for name in REPEATS if args.data or name not in HGB]:
         config = args.config or RECIPES / f"{name}.toml"
         rows.append(measure(name, args.data, config, args.runs, splits, args.threads))
     print_table(rows)

@@ -13,7 +13,7 @@ from tests.samples import random_arrays
 
 @pytest.fixture
 def data(tmp_path):
-    np.savez(tmp_path / "cora.npz", **random_arrays(0, classes=2))
+    np.savez(tmp_path / "cora.npz", **random_arrays(0, classes=2, relations=3))
     return tmp_path / "cora.npz"
 
 
