@@ -4,7 +4,7 @@
 
 Half of the edges are listed, as Parquet parts with integer ids, and `--undirected` adds the others.
 70 % stay inside groups of 2,000 nodes. The full size takes about 45 GB of disk, and training maps
-9 GB of edges.
+9 GB of edges. The store is kept, and a second run only trains.
 """
 
 import argparse
@@ -49,18 +49,19 @@ def main() -> None:
     parser.add_argument("--memory-budget", default="8GB")
     parser.add_argument("--work", type=Path, default=Path(__file__).parent / "work")
     options = parser.parse_args()
+    store = options.work / f"huge-{options.edges}.store"
     options.work.mkdir(parents=True, exist_ok=True)
+    print("| Command | Time | CPU time | Peak memory |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory(dir=options.work) as name:
-        folder, store = Path(name), Path(name) / "store"
-        write_tables(folder, options.edges)
-        budget = "--memory-budget", options.memory_budget
-        print("| Command | Time | CPU time | Peak memory |\n|---|---|---|---|")
-        figures = timed("prepare", folder, "--undirected", *budget, "--out", store)
-        print(f"| prepare | {figures} |", flush=True)
-        figures = timed("train", store, "--hidden", 16, "--epochs", 1, "--out", folder / "run")
-        print(f"| train, one epoch with its setting up | {figures} |")
+        if not store.exists():
+            write_tables(Path(name), options.edges)
+            budget = "--memory-budget", options.memory_budget
+            figures = timed("prepare", name, "--undirected", *budget, "--out", store)
+            print(f"| prepare | {figures} |", flush=True)
         graph = gd.load(store)
         print(f"{graph.nodes:,} nodes, {graph.edges:,} edges: {graph.edges / 2**31:.2f} × 2³¹")
+        figures = timed("train", store, "--hidden", 16, "--epochs", 1, "--out", Path(name, "run"))
+        print(f"| train, one epoch with its setting up | {figures} |")
 
 
 if __name__ == "__main__":

@@ -39,6 +39,8 @@ def resolve_edges(raw: RawGraph, wanted: Recipe | None, both_ways: bool) -> tupl
         if "unread" not in (wanted := wanted or {}):
             raise
         raw, wanted = replace(raw, reverse_relations="reverse_relations" in wanted), None
+    if wanted is not None and both_ways and not wanted["undirected"] and not raw.undirected:
+        _refuse_unknown_reverses(raw, wanted)
     if wanted is None and (raw.reverse_relations or both_ways):
         raw = _with_reverse_relations(raw)
     if wanted is None and not both_ways:
@@ -186,6 +188,17 @@ def _note_on_unreached(relations: Sequence[Relation]) -> list[str]:
         "prepare --reverse-relations adds the way back."
     )
     return [note] if unreached else []
+
+
+def _refuse_unknown_reverses(raw: RawGraph, wanted: Recipe) -> None:
+    """Refuse to reverse edges into a relation that the model has no weights for."""
+    names = {each.name for each in raw.relations}
+    for each in () if "unread" in wanted else given_relations(wanted):
+        if each.source != each.target and each.reverse.name not in names:
+            raise InputError(
+                f"--undirected would add the relation {each.reverse.name!r}, which the model was "
+                "not trained on."
+            )
 
 
 def _in_one_relation(raw: RawGraph) -> RawGraph:

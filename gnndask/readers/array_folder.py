@@ -7,7 +7,7 @@ from gnndask.graph.kinds import TaskName
 from gnndask.graph.raw import RawGraph
 from gnndask.readers.array_files import ArrayFiles
 from gnndask.readers.arrays import read_arrays
-from gnndask.readers.edge_arrays import as_unasked, with_edge_attr, with_edge_type
+from gnndask.readers.edge_arrays import with_edge_attr, with_edge_type, with_unasked
 
 
 def read_array_folder(files: ArrayFiles, task: TaskName | None) -> RawGraph:
@@ -21,5 +21,8 @@ def read_array_folder(files: ArrayFiles, task: TaskName | None) -> RawGraph:
         masks=[files.get(f"{split}_mask") for split in SPLITS],
         edge_weight=files.get("edge_weight"),
     )
-    raw = with_edge_type(raw, files.get("edge_type"))
-    return as_unasked(with_edge_attr(raw, files.get("edge_attr")))
+    return with_unasked(
+        raw,
+        lambda raw: with_edge_type(raw, files.get("edge_type")),
+        lambda raw: with_edge_attr(raw, files.get("edge_attr")),
+    )

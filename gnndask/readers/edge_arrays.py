@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +12,7 @@ from gnndask.errors import InputError
 from gnndask.graph.kinds import Relation
 from gnndask.graph.limits import check_limit
 from gnndask.graph.raw import RawGraph, counted, listed
+from gnndask.graph.relations import check_edge_features, check_multigraph_memory
 from gnndask.readers.coercion import as_array, as_numbers, as_strings, distinct_texts, most_common
 from gnndask.readers.type_names import name_relations, type_name
 
@@ -55,8 +57,20 @@ def with_edge_attr(raw: RawGraph, edge_attr: Any, feature_names: Any = None) -> 
     return replace(raw, edge_features=values if width else None, edge_feature_names=tuple(names))
 
 
-def as_unasked(raw: RawGraph) -> RawGraph:
-    """Mark relations and edge features as found and not asked for, so GAT goes on without them."""
+def with_unasked(raw: RawGraph, *steps: Callable[[RawGraph], RawGraph]) -> RawGraph:
+    """The graph with the relations and edge features that came with it, as each step adds them.
+
+    Nobody asked for them and most models do without, so one that cannot be used is left out.
+    """
+    for step in steps:
+        try:
+            check_edge_features(more := step(raw))
+            if more.has_multigraph:  # twice, since the graph may yet be made undirected
+                width = len(more.edge_feature_names)
+                check_multigraph_memory(more.nodes, 2 * more.edges, width, more.origin)
+            raw = more
+        except InputError as error:
+            raw = replace(raw, notes=(*raw.notes, f"{error} Left that array out."))
     return replace(raw, feature_recipe={"unasked": True})
 
 

@@ -42,6 +42,7 @@ def load(
     undirected: bool = False,
     undirected_weights: BothWays = "max",
     recipe: Recipe | None = None,
+    reverse_relations: bool = False,
     **links: Any,
 ) -> Graph:
     """A graph from `demo`, a public data set's name, a store's path or URL, or a file or folder.
@@ -53,6 +54,7 @@ def load(
         undirected_weights: whether an edge then weighs the "max" or "sum" of its directions.
         recipe: a trained model's `feature_recipe`, to make the features as they were for it.
             A store is used as it is, and refused if its features were made in another way.
+        reverse_relations: give each relation a second one, of its edges reversed.
         links: `relation`, `val_share`, `test_share` and `split_seed`, as in `gnndask prepare`.
     """
     if not isinstance(data, str | os.PathLike):
@@ -61,8 +63,9 @@ def load(
             "memory, use gd.from_arrays, gd.from_networkx, gd.from_pyg, gd.from_scipy or "
             "gd.from_tables."
         )
-    if not is_store(data) or links or (task == "links" and not open_store(data).links):
-        raw = read_raw(data, recipe=recipe, task=task, links=links)
+    changed = links or reverse_relations
+    if not is_store(data) or changed or (task == "links" and not open_store(data).links):
+        raw = read_raw(data, TableOptions(reverse_relations=reverse_relations), recipe, task, links)
         return build_graph(
             raw, undirected=undirected, undirected_weights=undirected_weights, recipe=recipe
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -19,7 +20,7 @@ from gnndask.graph.recipe import Recipe
 from gnndask.graph.relations import check_edge_features
 from gnndask.readers.arrays import check_ends, edge_ends, read_arrays
 from gnndask.readers.coercion import as_array, as_numbers
-from gnndask.readers.edge_arrays import as_unasked, edge_matrix, with_edge_attr, with_edge_type
+from gnndask.readers.edge_arrays import edge_matrix, with_edge_attr, with_edge_type, with_unasked
 from gnndask.readers.targets import check_task
 from gnndask.readers.type_names import type_name
 
@@ -56,13 +57,9 @@ def from_pyg(
         )
     masks = [arrays.pop(name, None) for name in _MASKS]
     raw = read_arrays("The graph", **arrays, task=task, masks=masks, class_names=target_names)
-    for step in steps:
-        try:
-            raw = step(raw, data)
-        except InputError as error:  # they were not asked for, and most models do without them
-            notes.append(f"{error} Left that array out.")
+    raw = with_unasked(raw, *(partial(step, data=data) for step in steps))
     return build_graph(
-        replace(as_unasked(raw), notes=(*notes, *raw.notes), reverse_relations=reverse_relations),
+        replace(raw, notes=(*notes, *raw.notes), reverse_relations=reverse_relations),
         undirected=undirected,
         undirected_weights=undirected_weights,
         recipe=recipe,
@@ -93,7 +90,7 @@ def _named(raw: RawGraph, numbers: Any, kinds: Sequence[tuple[str, str, str]]) -
 
 
 def _attr(raw: RawGraph, data: Any) -> RawGraph:
-    return _with_finite(raw, data["edge_attr"]) if "edge_attr" in data else raw
+    return with_edge_attr(raw, data["edge_attr"]) if "edge_attr" in data else raw
 
 
 def _typed_attr(raw: RawGraph, data: Any) -> RawGraph:
@@ -117,12 +114,7 @@ def _typed_attr(raw: RawGraph, data: Any) -> RawGraph:
         joined[ends[index] - counts[index] : ends[index], start : columns.stop] = values
         own = None if len(columns) == sum(widths) else tuple(columns)
         relations[index] = replace(relations[index], columns=own)
-    return replace(_with_finite(raw, joined), relations=tuple(relations))
-
-
-def _with_finite(raw: RawGraph, edge_attr: Any) -> RawGraph:
-    check_edge_features(raw := with_edge_attr(raw, edge_attr))
-    return raw
+    return replace(with_edge_attr(raw, joined), relations=tuple(relations))
 
 
 def _arrays(data: Any) -> dict[str, Any]:

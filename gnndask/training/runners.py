@@ -14,12 +14,16 @@ from gnndask.graph.graph import Graph
 from gnndask.graph.node_ids import numbers_in
 from gnndask.graph.partition import partition
 from gnndask.graph.reach import hops_to_training
+from gnndask.plan.request import Rewrite
 from gnndask.runtime.job import Job
 from gnndask.runtime.runner import LoadedJob, LocalRunner, OnEvent, Runner, gpus_here, usable_cores
 from gnndask.training.settings import Placement
 
 if TYPE_CHECKING:
     from gnndask.cluster.runner import RunnerConfig
+
+EDGES_SHARE = 0.6  # of the free memory; the store's pages and the rows need the rest
+MOST_EDGE_SETS = 64  # so many hardly occur, so smaller graphs are not planned twice
 
 log = logging.getLogger(__name__)
 
@@ -124,6 +128,24 @@ def load_job(runner: Runner, job: Job, graph: Graph, hops: np.ndarray, placement
                 "number must share a factor with the heads.",
                 workers,
             )
+    elif job.memory_budget is None and not job.request.handed_gradient:
+        job = _with_edges_that_fit(job, graph.edges, host_memory.available_bytes())
     cuts = partition(graph, placement.partitions or runner.workers, runner.workers)
     runner.load(LoadedJob(job, graph, hops, validation, origins), cuts)
     return job
+
+
+def _with_edges_that_fit(job: Job, edges: int, free: int) -> Job:
+    """The job, computing every row if the edges of its subsets of nodes would fill the memory.
+
+    Each subset has lists of its own, and the process would be killed while it selects them.
+    """
+    facts, room = job.request.graph, EDGES_SHARE * free
+    if 4 * edges * MOST_EDGE_SETS <= room:
+        return job
+    ends = ((each.source_hops, each.target_hops) for each in job.plan(1).edge_sets)
+    if 4 * edges * sum(min(map(facts.count, pair)) for pair in ends) / facts.nodes <= room:
+        return job
+    log.info("To spare memory for edges, every row is computed, needed or not.")
+    rewrites = job.request.rewrites & ~Rewrite.RESTRICT
+    return replace(job, request=replace(job.request, rewrites=rewrites))

@@ -183,3 +183,27 @@ def test_bad_arrays_are_refused(options, message):
 def test_a_damaged_recipe_is_found(change):
     with pytest.raises(ValueError, match=r"relation|edge features"):
         check_feature_recipe(from_arrays(**arrays(0)).feature_recipe | change)
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {"edge_attr": np.zeros((3, 2, 2))},
+        {"edge_attr": np.zeros(7)},
+        {"edge_attr": np.array([1, np.nan, 2])},
+        {"edge_attr": np.array([{}, {}, {}], object)},
+        {"edge_type": np.array([0, -1, 2])},
+    ],
+)
+def test_an_array_that_nobody_asked_for_is_left_out_if_it_is_unusable(odd, tmp_path):
+    arrays = {"edge_index": np.array([[0, 1, 2], [1, 2, 0]]), "y": np.array([0, 1, 0])}
+    np.savez(tmp_path / "graph.npz", **arrays, **odd)
+    graph = load(tmp_path / "graph.npz")
+    assert graph.fingerprint == from_arrays(**arrays).fingerprint
+    assert any(note.endswith("Left that array out.") for note in graph.notes)
+
+
+def test_load_adds_reverse_relations(tmp_path):
+    np.savez(tmp_path / "graph.npz", edge_index=[[0, 1], [1, 2]], y=[0, 1, 0], edge_type=[0, 1])
+    graph = load(tmp_path / "graph.npz", reverse_relations=True)
+    assert (graph.relations, graph.multigraph.edges) == (("0", "1", "rev_0", "rev_1"), 4)

@@ -246,3 +246,17 @@ def test_a_relation_that_begins_after_training_is_refused():
     edges["kind"] = np.where(edges.day < VAL_FROM, "old", "new")
     with pytest.raises(InputError, match="no edge of the relation 'new' before --val-from"):
         gd.from_tables(edges, nodes, **SPLIT, edge_type_column="kind")
+
+
+def test_a_split_column_of_a_table_without_labels_is_refused():
+    edges, nodes = shop_tables()
+    nodes["item"] = nodes["item"].assign(part="train")
+    with pytest.raises(InputError, match="--split-column names a column of .* has no labels"):
+        gd.from_tables(edges, nodes, **OPTIONS | {"split_column": "item.part"})
+
+
+def test_edges_are_not_reversed_into_a_relation_that_the_model_lacks():
+    edges, nodes = shop_tables()
+    recipe = gd.from_tables(edges, nodes, **OPTIONS).feature_recipe
+    with pytest.raises(InputError, match="would add the relation 'item:rev_buys:user'"):
+        gd.from_tables(edges, nodes, recipe=recipe, undirected=True)

@@ -152,3 +152,14 @@ def test_a_run_of_more_values_than_memory_is_refused_before_it_allocates(monkeyp
     graph = gd.from_arrays(**random_arrays(0, nodes=2**15 + 1), reorder=False)
     with pytest.raises(gd.InputError, match=r"needs at least [\d,.]+ .iB .* 128 MiB is free"):
         gd.train(gd.GCN(hidden=[2**16], norm="batch"), graph, device="cpu")
+
+
+def test_subsets_are_given_up_where_their_edges_would_not_fit(monkeypatch, caplog):
+    graph = gd.from_arrays(**random_arrays(0, nodes=400, train=0.6))
+    expected = gd.train(gd.GCN(), graph, epochs=3, device="cpu")
+    share = 1.5 * 4 * graph.edges / host_memory.available_bytes()
+    monkeypatch.setattr("gnndask.training.runners.EDGES_SHARE", share)
+    with caplog.at_level("INFO", "gnndask"):
+        found = gd.train(gd.GCN(), graph, epochs=3, device="cpu")
+    assert "every row is computed" in caplog.text
+    assert found.history[-1]["loss"] == pytest.approx(expected.history[-1]["loss"], 1e-5)

@@ -72,6 +72,12 @@ def open_node_tables(
         tables[name] = open_table(database, source, "node", words, nodes_have_header(words), name)
         options[name] = shared.of(name, False, tables[name])
     labelled = _labelled(tables, options, recipes)
+    splitting = [name for name in tables if options[name].split_column and not options[name].links]
+    if splitting and not set(splitting) & set(labelled):
+        raise InputError(
+            f"--split-column names a column of {tables[splitting[0]].origin}, which has no labels. "
+            "The split comes from the table that has them."
+        )
 
     found, views, start = [], [], 0
     for index, (name, table) in enumerate(tables.items()):
