@@ -10,7 +10,13 @@ import typer
 
 from gnndask.cli.flags import with_flags
 from gnndask.cli.info import printable
-from gnndask.cli.other_graph import OtherGraph, PredictionPlacement, Threshold, with_other_graph
+from gnndask.cli.other_graph import (
+    Ids,
+    OtherGraph,
+    PredictionPlacement,
+    Threshold,
+    with_other_graph,
+)
 from gnndask.cli.progress import showing_messages, threshold_text
 from gnndask.cli.table_flags import table_option
 from gnndask.nn.metrics import METRICS
@@ -26,6 +32,7 @@ def evaluate(
     metric: Annotated[
         str | None, typer.Option(metavar="NAME", help="In place of the run's; as in gnndask train.")
     ] = None,
+    ids: Ids = None,
     threshold: Threshold = None,
     split: Annotated[
         int | None,
@@ -39,17 +46,14 @@ def evaluate(
     graph.refuse_unless_given(*["label"] * (label is not None))
     Placement(**placement)
 
-    from gnndask.training.graphs_to_predict import label_options
     from gnndask.training.run import load_run
 
     trained = load_run(run)
     recipe, summary = trained.feature_recipe, trained.summary
-    labels = label_options(recipe, summary["classes"], graph.data) | (
-        {"label": label} if label else {}
-    )
-    other = graph.read(recipe, summary["task"], **labels)
     with nullcontext() if as_json else showing_messages():
         asked: dict[str, Any] = {"split": split, "metric": metric, "threshold": threshold}
+        asked["ids"] = graph.chosen_ids(ids, recipe) if ids else None
+        other = graph.read_labelled(recipe, summary["task"], summary["classes"], label)
         found = trained.evaluate(other, **asked, **placement)
     print(json.dumps(found, indent=2) if as_json else "\n".join(map(printable, _lines(found))))
 

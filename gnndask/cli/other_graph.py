@@ -1,9 +1,10 @@
 """The graph that `predict` and `evaluate` run a saved model on, and where they do it."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import wraps
+from functools import partial, wraps
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -29,6 +30,10 @@ if TYPE_CHECKING:
     from gnndask.graph.graph import Graph
     from gnndask.graph.kinds import TaskName
 
+Ids = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Only these nodes: an id to a line, or a table's ids."),
+]
 Threshold = Annotated[
     str | None,
     typer.Option(metavar="TEXT", help="In place of the model's own; as in gnndask train."),
@@ -89,25 +94,46 @@ class OtherGraph:
                 f"{flag(names[0])} is for another graph: DATA, or --edges and --nodes."
             )
 
-    def read(
-        self, recipe: dict[str, Any], task: "TaskName | None" = None, **labels: Any
+    def read(self, recipe: dict[str, Any]) -> "Graph | str | None":
+        """The graph, or its name if no flag changes how it is read."""
+        return self._read(recipe) if self.tables or self._columns or self.undirected else self.data
+
+    def read_labelled(
+        self, recipe: dict[str, Any], task: "TaskName", names: Sequence[str], label: str | None
     ) -> "Graph | str | None":
-        """The graph, or its name if no flag changes how it is read. `labels` are table options."""
+        """As `read`, with the labels and the split by time of a model that predicts `names`."""
+        from gnndask.graph.store import is_store
+        from gnndask.training.graphs_to_predict import label_options, split_as_trained
+
+        labels = {"label": label} if label else label_options(recipe, names, self.data)
+        read = partial(self._read, recipe, task, **labels)
+        if self.tables or (self.data is not None and not is_store(self.data)):
+            return split_as_trained(read, recipe, task, names)
+        return read() if label or self._columns or self.undirected else self.data
+
+    def chosen_ids(self, file: Path, recipe: dict[str, Any]) -> list[str]:
+        """The ids in the file of `--ids`."""
+        from gnndask.readers.tables.id_list import read_id_list
+
+        column = joined(self.id) or recipe.get("roles", {}).get("id")
+        return read_id_list(file, column, "node_roles" in recipe)
+
+    def _read(
+        self, recipe: dict[str, Any], task: "TaskName | None" = None, **options: Any
+    ) -> "Graph":
         from gnndask.graph.build import build_graph
         from gnndask.preparing.tables import from_tables
         from gnndask.readers.load import load, read_raw
         from gnndask.readers.tables.roles import TableOptions
 
         how: dict[str, Any] = {"undirected": self.undirected, "recipe": recipe}
-        columns = self._columns | labels
-        if self.tables:
+        columns = self._columns | options
+        if self.data is None:
             edges, nodes = self._named_tables
             return from_tables(edges, nodes, **columns, **how, task=task)
-        if self.data is not None and columns:
+        if columns:
             return build_graph(read_raw(self.data, TableOptions(**columns), recipe, task), **how)
-        if self.data is not None and self.undirected:
-            return load(self.data, **how, task=task)
-        return self.data
+        return load(self.data, **how, task=task)
 
     @property
     def _named_tables(self) -> tuple[str | dict[str, str] | None, ...]:

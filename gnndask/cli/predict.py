@@ -7,9 +7,14 @@ import typer
 
 from gnndask.cli.flags import with_flags
 from gnndask.cli.info import printable
-from gnndask.cli.other_graph import OtherGraph, PredictionPlacement, Threshold, with_other_graph
+from gnndask.cli.other_graph import (
+    Ids,
+    OtherGraph,
+    PredictionPlacement,
+    Threshold,
+    with_other_graph,
+)
 from gnndask.cli.progress import showing_messages
-from gnndask.cli.table_flags import joined
 from gnndask.errors import InputError
 from gnndask.training.settings import Placement
 
@@ -26,10 +31,7 @@ def predict(
         str | None,
         typer.Option(metavar="FILE", help="For links: the sources and targets to score."),
     ] = None,
-    ids: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Only these nodes: an id to a line, or a table's ids."),
-    ] = None,
+    ids: Ids = None,
     node: Annotated[
         list[str] | None, typer.Option(metavar="ID", help="Only this node. It may be repeated.")
     ] = None,
@@ -48,7 +50,6 @@ def predict(
         raise InputError("Give at most one of --ids, --node and --parts, which is for all nodes.")
     Placement(**placement)
 
-    from gnndask.readers.tables.id_list import read_id_list
     from gnndask.training.predict import check_part_folders
     from gnndask.training.run import load_run
 
@@ -62,9 +63,8 @@ def predict(
         _check_outputs(out, embeddings, graph.tables + [str(ids)] * bool(ids), pairs)
     trained = load_run(run)
     recipe, options = trained.feature_recipe, placement | {"threshold": threshold}
-    id_column = joined(graph.id) or recipe.get("roles", {}).get("id")
     with showing_messages():
-        chosen = read_id_list(ids, id_column, "node_roles" in recipe) if ids else node
+        chosen = graph.chosen_ids(ids, recipe) if ids else node
         if out and not pairs and trained.summary["task"] == "links":
             raise InputError("This run's task is links. Name the pairs to score with --pairs.")
         other = graph.read(recipe)

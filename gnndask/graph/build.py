@@ -41,7 +41,7 @@ from gnndask.graph.relations import build_multigraph, resolve_edges, with_given_
 from gnndask.graph.rows import ReorderedRows
 from gnndask.graph.shifts import find_feature_shifts, note_on_shifts, settle_targets, shifted
 from gnndask.graph.spill import current_spill
-from gnndask.graph.splits import resolve_labels
+from gnndask.graph.splits import notes_on_drawing, resolve_labels
 
 BYTES_PER_NODE, BYTES_PER_EDGE = 100, 15  # the least that building holds at once
 
@@ -191,6 +191,7 @@ def unbuild_graph(graph: Graph, origin: str) -> RawGraph:
         ids=graph.ids,
         feature_names=graph.feature_names and graph.feature_names[:width],
         feature_recipe=recipe,
+        notes=notes_on_drawing(graph.notes),
         earlier=tuple(partial(unbuild_graph, each, origin) for each in graph.earlier),
         links=graph.links and graph.links.renumbered(rows),
     )

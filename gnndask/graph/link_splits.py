@@ -48,7 +48,10 @@ def for_task(raw: RawGraph, task: TaskName | None, options: Mapping[str, Any]) -
 
 
 def hold_out_links(raw: RawGraph, options: LinkSplit, undirected: bool) -> RawGraph:
-    """The graph with its `links`, and with no edge between the two ends of a held-out one."""
+    """The graph with its `links`, and with no edge between the two ends of a held-out one.
+
+    In a split by time, another relation's edge that is earlier than the link stays.
+    """
     if raw.edge_files:
         refuse_spilling()
     if raw.earlier:
@@ -63,13 +66,17 @@ def hold_out_links(raw: RawGraph, options: LinkSplit, undirected: bool) -> RawGr
     ends = _unordered(edges)
     joined, pair_of = np.unique(ends[rows], return_inverse=True)
     directed = 2 * pair_of + (edges[rows, 0] > edges[rows, 1])
-    both_ways = bool(np.bincount(directed, minlength=2 * len(joined)).all())
+    times = raw.edge_splits if raw.edges_split_by_time else None
+    early = directed if times is None else directed[times[rows] == TRAIN]
+    ways = np.bincount(early, minlength=2 * len(joined)).reshape(-1, 2) > 0
+    both_ways = np.array_equal(ways[:, 0], ways[:, 1])
     both_ways = (both_ways or undirected or raw.undirected) and np.array_equal(sources, candidates)
     splits = np.full(len(joined), TRAIN, np.uint8)
     notes: list[str] = []
     if raw.edge_splits is not None:
         kept, notes = _settle(raw, raw.edge_splits[rows], pair_of, splits)
         rows, pair_of, directed = rows[kept], pair_of[kept], directed[kept]
+    periods = np.full_like(splits, TRAIN) if times is None else splits.copy()
     notes += _draw_splits(raw, joined, splits, options)
 
     _, firsts = np.unique(pair_of if both_ways else directed, return_index=True)
@@ -79,20 +86,24 @@ def hold_out_links(raw: RawGraph, options: LinkSplit, undirected: bool) -> RawGr
     if both_ways and not raw.negatives:  # or the order of the rows would show
         edges = np.sort(edges, axis=1)
 
-    held_out, taken = [], joined
+    held_out, drawn = [], joined[:0]
     for split, some in enumerate(others, VAL):
         negatives, own_negatives = _given_negatives(raw, split, some)
         if len(some) and not (len(negatives) or own_negatives.size):
+            taken = np.sort(np.concatenate([joined[periods <= split], drawn]))
             negatives = _draw_negatives(
                 sources, candidates, taken, len(some), (options.split_seed, split)
             )
-            taken = np.sort(np.concatenate([taken, _unordered(negatives)]))
+            drawn = _unordered(negatives)
             if not len(negatives):
                 raise InputError(f"Every pair of nodes in {raw.origin} is linked: none is left.")
             notes.append(f"Drew {counted(len(negatives), 'negative')} for {SPLITS[split]}.")
         held_out.append(HeldOut(edges[some], negatives, own_negatives))
 
-    passing = ~are_among(ends, joined[splits != TRAIN])
+    # A table with no times may hold the later links again, as one of their reverses would.
+    tables = (raw.feature_recipe or {}).get("edge_roles", {}).values()
+    all_timed = all("time" in roles for roles in tables)
+    passing = ~are_among(ends, joined[splits != (periods if all_timed else TRAIN)])
     if count := int(np.count_nonzero(~passing & ~predicted)):
         notes.append(f"Left out {counted(count, 'other edge')} between a held-out link's ends.")
     if raw.edge_splits is not None:

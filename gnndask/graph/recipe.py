@@ -9,7 +9,8 @@ A recipe is a JSON object:
     undirected_weights  (3) "sum" where an edge's two directions were added up
     unlabelled  (3) the label cells that the user said mean no label
     columns     for "columns": each one's name, encoding and fitted values
-    roles       for a graph from tables: which columns were the id, the label and so on
+    roles       for a graph from tables: which columns were the id, the label and so on.
+                `edge_time` is the edge table's `time`
     time        where that graph was split by time: `--val-from` and `--test-from`, as text
     types       for typed nodes: each type's `name` and the numbers of its `columns` of features
     constant    present where the last feature is the 1 given to types that have no other

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from gnndask.graph.raw import Labels, RawGraph, counted, note_on_case
 
 HELD_OUT = 0.2  # of each class, for validation and again for test
 SEED = 0
+_DRAWN = "There is no split: drew"
 
 
 def resolve_labels(raw: RawGraph, optional: bool) -> tuple[Labels, np.ndarray]:
@@ -61,10 +63,15 @@ def drawn_split(labels: Labels) -> tuple[np.ndarray, list[str]]:
     """A split as a `Graph` holds it, and the note that says how it was drawn."""
     whole = "each class" if labels.task == "classes" else "the labelled nodes"
     note = (
-        f"There is no split: drew {1 - 2 * HELD_OUT:.0%} of {whole} for training, "
+        f"{_DRAWN} {1 - 2 * HELD_OUT:.0%} of {whole} for training, "
         f"{HELD_OUT:.0%} for validation and {HELD_OUT:.0%} for test, with seed {SEED}."
     )
     return stratified_split(labels.codes)[:, None], [note]
+
+
+def notes_on_drawing(notes: Iterable[str]) -> tuple[str, ...]:
+    """Those of a graph's notes that say that its split was drawn, and not given."""
+    return tuple(note for note in notes if note.startswith(_DRAWN))
 
 
 def stratified_split(labels: np.ndarray) -> np.ndarray:

@@ -80,6 +80,7 @@ class Job:
     scratch: Path | None = None
     dtype: type = np.float32  # float64 is for checking gradients on a CPU
     start: Mapping[str, np.ndarray] = field(default_factory=dict)  # in place of random weights
+    keeps_statistics: bool = False  # whether batch norms' running statistics stay as they start
     validation: GraphFacts | None = None  # of another graph, on which the evaluations run
     links: LinkObjective | None = None  # of a run on links, which hands the plan its gradient
 

@@ -114,7 +114,7 @@ class Trainer:
         executor.readings.clear()
         for number in range(passes):
             if number:
-                self.updater.move_running_statistics()
+                self._move_running_statistics()
             self.backend.begin_pass(pass_salt(self.job.seed, steps_done * passes + number))
             if not self._shared_is_fresh:
                 executor.run(Phase.SHARED, exchange)
@@ -125,6 +125,10 @@ class Trainer:
             executor.run(Phase.TRAIN, exchange)
             executor.meter.start()
             self.updater.collect(number)
+
+    def _move_running_statistics(self) -> None:
+        if not self.job.keeps_statistics:
+            self.updater.move_running_statistics()
 
     def _read(self) -> EpochSums:
         self.executor.meter.stop()
@@ -145,7 +149,7 @@ class Trainer:
         return bool(np.isfinite(loss))
 
     def _step(self, number: int, epoch: int, exchange: Exchange) -> None:
-        self.updater.move_running_statistics()
+        self._move_running_statistics()
         self.updater.step(number, self.job.schedule.lr_factor(epoch), exchange)
 
     def _epoch(self, before: State, exchange: Exchange) -> tuple[State, Report | None]:

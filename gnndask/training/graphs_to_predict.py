@@ -1,7 +1,7 @@
 """The graph to predict on, with its features made as they were for the model."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,8 +10,12 @@ from gnndask.errors import InputError
 from gnndask.graph.build import build_graph
 from gnndask.graph.drift import note_on_drift, sample
 from gnndask.graph.graph import Graph
+from gnndask.graph.kinds import TaskName
+from gnndask.graph.raw import listed
+from gnndask.graph.relations import ONLY_RELATION
 from gnndask.graph.shifts import without_target_shifts
 from gnndask.graph.store import is_store
+from gnndask.nn.tasks import TASKS
 from gnndask.readers.load import fit_to_recipe, load, read_raw
 from gnndask.readers.roc import load_roc
 from gnndask.readers.tables.roles import TableOptions
@@ -83,15 +87,54 @@ def label_options(
     return {"label": tuple(names)} if tables and several else {}
 
 
+def split_as_trained(
+    read: Callable[..., Graph], recipe: dict[str, Any], task: TaskName, names: Sequence[str]
+) -> Graph:
+    """Read tables with the run's split by time, if it has one and they allow it.
+
+    `read` takes table options, and `names` are the model's classes, labels or targets.
+    """
+    if "time" not in recipe:
+        return read()
+    val_from, test_from = recipe["time"]
+    try:
+        graph = read(time=_time_columns(recipe), val_from=val_from, test_from=test_from)
+    except InputError as error:
+        cause = str(error).partition(". ")[0].removesuffix(".")  # its advice is for `prepare`
+    else:
+        lacking = [name for name in names if name not in graph.class_names]
+        if not (lacking and graph.class_names) or TASKS[task].continuous:
+            return graph
+        cause = f"No node before {val_from} has {listed(lacking)}"
+    graph = read()  # which raises any error that the times did not cause
+    log.warning("The run's split by time does not apply to this graph. %s.", cause)
+    return graph
+
+
+def _time_columns(recipe: dict[str, Any]) -> list[str]:
+    """The `--time` of training, each after the name of its table if that has one."""
+    roles = recipe.get("roles", {})
+    tables = recipe.get("node_roles", {}) | recipe.get("edge_roles", {})
+    found = {f"{name}.": own.get("time") for name, own in tables.items()}
+    found |= {"": roles.get("time")}
+    if "edge_time" in roles:
+        found[f"{ONLY_RELATION.name}."] = roles["edge_time"]
+    return [prefix + column for prefix, column in found.items() if column is not None]
+
+
 def new_graph(model: TrainedModel, data: Graph | str | Path, labelled: bool = False) -> Graph:
     """Another graph. If it is to be `labelled`, tables are read for the model's task."""
     recipe = model.feature_recipe
     if isinstance(data, str | Path):
         origin = str(data)
         if labelled and not is_store(data):
-            options = label_options(recipe, model.class_names, data)
-            raw = read_raw(data, TableOptions(**options), recipe, model.task)
-            graph = build_graph(raw, recipe=recipe)
+            labels = label_options(recipe, model.class_names, data)
+
+            def read(**options: Any) -> Graph:
+                raw = read_raw(origin, TableOptions(**labels, **options), recipe, model.task)
+                return build_graph(raw, recipe=recipe)
+
+            graph = split_as_trained(read, recipe, model.task, model.class_names)
         else:
             graph = load(data, recipe=recipe)
     else:

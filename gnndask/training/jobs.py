@@ -88,6 +88,7 @@ def make_job(
         settings.split,
         settings.normalize_features,
         start=starting_weights(saved, network, seen, settings),
+        keeps_statistics=settings.keeps_start,
     )
     if evaluate and seen is not graph:
         facts = GraphFacts.of(graph, settings.split, hops_to_training(graph, settings.split))

@@ -87,10 +87,7 @@ class Run:
             if ids is not None or threshold is not None:
                 self._refuse_links("--threshold" if ids is None else "--ids")
             return predictor.score(pairs, embeddings)
-        if isinstance(ids, str | bytes | Mapping) or not isinstance(ids, Iterable | None):
-            raise InputError(f"ids is a list of ids, not {ids!r:.60}.")
-        if (chosen := None if ids is None else list(ids)) == []:
-            raise InputError("There are no ids to predict for.")
+        chosen = _id_list(ids)
         return self._predictor(graph, threshold, client, options).gather(embeddings, chosen)
 
     def evaluate(
@@ -99,6 +96,7 @@ class Run:
         *,
         split: int | None = None,
         metric: str | None = None,
+        ids: Iterable[Any] | None = None,
         threshold: str | float | None = None,
         client: object | None = None,
         **options: Any,
@@ -108,11 +106,13 @@ class Run:
         Args:
             split: which of several stored splits; by default, the run's.
             metric: a score to give in place of the run's `metric`.
+            ids: score only these nodes, as `all`.
             graph, threshold, client, options: as for `predict`.
         """
         self._refuse_links("evaluate")
+        chosen = _id_list(ids)
         predictor = self._predictor(graph, threshold, client, options, labelled=True)
-        return evaluate(predictor, self.summary, split, metric)
+        return evaluate(predictor, self.summary, split, metric, chosen)
 
     def recommend(
         self,
@@ -249,6 +249,14 @@ class Run:
         if self._graph:
             check_unchanged(self._graph)
         return self._graph or training_graph(self._model, TrainingInfo.of(self.summary))
+
+
+def _id_list(ids: Iterable[Any] | None) -> list[Any] | None:
+    if isinstance(ids, str | bytes | Mapping) or not isinstance(ids, Iterable | None):
+        raise InputError(f"ids is a list of ids, not {ids!r:.60}.")
+    if (chosen := None if ids is None else list(ids)) == []:
+        raise InputError("There are no ids to predict for.")
+    return chosen
 
 
 def load_run(path: str | Path) -> Run:

@@ -66,6 +66,8 @@ def set_up(
     if (budget := placement.budget_bytes) is not None:
         log.info("The memory budget is %s bytes for each worker.", f"{budget:,}")
     job, hops = (make_link_job if graph.links else make_job)(model, graph, start, saved)
+    if resumed:
+        job = replace(job, keeps_statistics=settings.keeps_start)
     return Setup(job, graph, hops, placement, describe_run(model, data, settings, placement))
 
 

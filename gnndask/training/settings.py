@@ -176,3 +176,8 @@ class Settings(LinkOptions, LossOptions):
             )
         if self.resume and not self.out:
             raise InputError("--resume needs --out, to name the run.")
+
+    @property
+    def keeps_start(self) -> bool:
+        """Whether this is a warm start in which every rate is 0."""
+        return bool(self.init_from) and not any([self.lr, *(self.group_lr or {}).values()])

@@ -12,6 +12,7 @@ from gnndask.options import flag
 from gnndask.runs.files import whole_file
 from gnndask.runs.folder import CHECKPOINT, EVENTS, METRICS, MODEL, SEARCH, SUMMARY, RunFolder
 from gnndask.runs.report.page import REPORT
+from gnndask.training.settings import Placement
 from gnndask.tuning.settings import SearchOptions
 from gnndask.tuning.trial import Trial
 
@@ -49,13 +50,17 @@ class SearchFolder(RunFolder):
         # If every one failed, the cause may have been mended since.
         return trials if any(trial.state != "failed" for trial in trials) else []
 
-    def read_changeable(self) -> tuple[SearchOptions, Any]:
-        """The limits and the threshold that the search was last given. A resumed one may differ."""
+    def read_defaults(self) -> tuple[SearchOptions, Any, str]:
+        """The limits, threshold and precision that a resumed search has, unless given others."""
         if not self.has_search():
-            return SearchOptions(), None
+            return SearchOptions(), None, Placement.precision
         with self.reading():
             saved = json.loads((self.path / SEARCH).read_bytes())
-            return SearchOptions.among(saved), saved["settings"].get("threshold")
+            return (
+                SearchOptions.among(saved),
+                saved["settings"].get("threshold"),
+                saved["precision"],
+            )
 
     def begin(self, identity: dict[str, Any], limits: SearchOptions) -> None:
         """Write what is searched, and cut off a trial that a kill left half written."""
@@ -90,7 +95,7 @@ class SearchFolder(RunFolder):
 
 
 def _differences(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    was, given = then["settings"], now["settings"]
+    was, given = (each["settings"] | {"precision": each["precision"]} for each in (then, now))
     found = [
         f"{flag(name)} was {was.get(name, 'not set')}, and is now {given.get(name, 'not set')}"
         for name in was | given
@@ -98,4 +103,5 @@ def _differences(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
     ]
     if then["graph"] != now["graph"]:
         found.append("it searched on other data")
-    return found or ["it had another space"] * (then["families"] != now["families"])
+    found = found or ["it had another space"] * (then["families"] != now["families"])
+    return found or ["it had another model"] * (then.get("network") != now.get("network"))

@@ -1,5 +1,6 @@
 """`gd.tune`."""
 
+import hashlib
 import json
 import logging
 import math
@@ -40,6 +41,7 @@ from gnndask.tuning.progress import described, summary_of, watched
 from gnndask.tuning.request import Request, read_request, refuse_unused
 from gnndask.tuning.search import Inputs, Search, model_of
 from gnndask.tuning.space import Space, Values
+from gnndask.tuning.trial import Work
 from gnndask.tuning.trial_runners import InTurn, open_trial_runner
 
 SHARED = (
@@ -89,7 +91,7 @@ class Tuning:
     ) -> None:
         """`start` is the run to warm-start from, if it was given as such and not by its path."""
         self._start = {"init_from": start} if start else {}
-        self._started, self._data, self._request = time.monotonic(), data, request
+        self._started, self._data = time.monotonic(), data
         settings = Settings.among(
             {name: request.given[name] for name in SHARED if name in request.given} | request.of_run
         )
@@ -97,11 +99,14 @@ class Tuning:
         self._resume, self._limits = settings.resume, request.search
         if self._folder:
             self._folder.check_free(settings.resume)
-            limits, threshold = self._folder.read_changeable()
+            limits, threshold, precision = self._folder.read_defaults()
             if not (request.search.trials or request.search.time_limit):
                 self._limits = limits
             if threshold is not None:
                 request = request._replace(given={"threshold": threshold} | request.given)
+            if precision != Placement.precision:
+                request = request._replace(of_run={"precision": precision} | request.of_run)
+        self._request = request
         if settings.tensorboard:
             tensorboard.check_installed()
         graph = open_graph(data, settings.undirected)
@@ -113,10 +118,10 @@ class Tuning:
         for note in graph.notes:
             log.info("%s", note)
         self._space = _space_for(self._graph, request, settings)
-        self._identity = _identity(self._graph, self._space)
+        self._first = Search(self._space, self._inputs, []).first_trials()
+        self._identity = _identity(graph, self._space, request, self._first[0])
         self._search = self._saved_search()
         self.metric, self.planned = self._search.metric, self._limits.planned
-        self._first = self._search.first_trials()
 
     def has_ended(self) -> bool:
         """Whether the folder has all the trials that are asked for, and their winner's run."""
@@ -226,8 +231,8 @@ def _space_for(graph: Graph, request: Request, settings: Settings) -> Space:
     return space
 
 
-def _identity(graph: Graph, space: Space) -> dict[str, Any]:
-    """What a search must still have to be resumed."""
+def _identity(graph: Graph, space: Space, request: Request, first: Work) -> dict[str, Any]:
+    """What a search must still have to be resumed. `graph` has its test nodes too."""
     given = {
         name: type(value).__name__ if isinstance(value, Model) else value
         for name, value in space.given.items()
@@ -236,7 +241,11 @@ def _identity(graph: Graph, space: Space) -> dict[str, Any]:
         family.name: {name: asdict(each) for name, each in family.dimensions.items()}
         for family in space.families
     }
-    return as_saved({"graph": graph.fingerprint, "settings": given, "families": families})
+    identity = {"graph": graph.fingerprint, "settings": given, "families": families}
+    if isinstance(space.given.get("model"), Model):
+        traced = json.dumps(first.trial.job.network.to_data())
+        identity["network"] = hashlib.sha256(traced.encode()).hexdigest()
+    return as_saved(identity | {"precision": Placement.among(request.of_run).precision})
 
 
 def _config(options: Values, number: int) -> str:

@@ -51,6 +51,26 @@ def test_split_by_time(tmp_path):
     assert sorted(graph.incoming.weights) == sorted([1, 2, 3, 4, 1] * 2) and not graph.earlier
 
 
+def test_the_test_period_changes_no_edge_no_direction_and_no_validation_negative():
+    pd = pytest.importorskip("pandas")
+    nodes = pd.DataFrame({"id": range(8), "x": np.arange(8) % 3, "day": np.arange(8) % 2})
+    ring = [(n, (n + 1) % 8, 1) for n in range(8)]
+    past = [*ring, *((b, a, day) for a, b, day in ring), (0, 2, 6), (2, 0, 6), (1, 3, 6), (3, 1, 6)]
+    future = [(a, b, 9) for a in range(8) for b in range(a + 2, 8)]
+    views = pd.DataFrame([(0, 4, 2)], columns=["source", "target", "day"])
+
+    def seen(links, views):
+        edges = {"knows": pd.DataFrame(links, columns=["source", "target", "day"]), "views": views}
+        when = {"time": "day", "val_from": 5, "test_from": 8}
+        graph = gd.from_tables(edges, nodes, task="links", relation="knows", **when)
+        assert graph.links.undirected and graph.feature_names == ("x",)
+        return graph.edges, splits_of(graph)[:2], graph.links.held_out[0].negatives.tolist()
+
+    later = past + future[:8]
+    assert seen(later, views) == seen(past, views)
+    assert (seen(later, views)[0], seen(later, views.drop(columns="day"))[0]) == (17, 16)
+
+
 def test_one_type_with_and_without_a_node_table(tmp_path):
     edges = table(tmp_path, "source,target,split")
     expected = [[(3, 10), (7, 10), (10, 7)], [(2, 7)], [(2, 5), (10, 5)]]

@@ -133,6 +133,17 @@ def test_a_class_that_training_lacks_is_left_out_with_a_note():
     assert any("'zelle'" in note for note in graph.notes)
 
 
+@pytest.mark.parametrize("first", ["1,5;0,5", "1,5;2", "1,500;0,5"])
+def test_later_targets_have_the_decimal_comma_of_the_training_period(first, tmp_path):
+    rows = ["id;day;price;size", f"0;1;{first}", "1;2;3;4", "2;60;1,250;3", "3;80;2,125;1"]
+    (tmp_path / "nodes.csv").write_text("\n".join(rows))
+    edges, when = pd.DataFrame({"source": [0], "target": [1]}), {"val_from": 50, "test_from": 75}
+    graph = gd.from_tables(
+        edges, tmp_path / "nodes.csv", label="price", task="regression", time="day", **when
+    )
+    assert graph.targets[np.argsort(graph.input_rows), 0].tolist() == [1.5, 3, 1.25, 2.125]
+
+
 def as_dates(days):
     return pd.Timestamp("2024-01-01", tz="UTC") + pd.to_timedelta(days, "D")
 

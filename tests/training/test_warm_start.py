@@ -95,6 +95,17 @@ def test_a_category_that_is_gone_shifts_no_other(device):
     assert_predicts_as(saved, started, nodes)
 
 
+def test_a_rate_of_0_leaves_the_running_statistics_even_if_resumed(tmp_path):
+    model, nodes = gd.GraphSAGE([8], norm="batch", input_norm=True), table(1)
+    saved, graph = saved_run(model, graph_of(table(0))), graph_of(nodes)
+    options = {"lr": 0, "accumulate": 2, "out": tmp_path, "resume": True}
+    assert_predicts_as(saved, gd.train(model, graph, epochs=1, init_from=saved, **options), nodes)
+    resumed = gd.train(model, graph, epochs=3, **options)
+    assert len({line["val"]["loss"] for line in resumed.history}) == 1
+    fresh = gd.train(model, graph, epochs=2, lr=0)
+    assert len({line["val"]["loss"] for line in fresh.history}) == 2
+
+
 def test_a_new_category_stands_where_the_rare_ones_did():
     first = graph_of(table(0, ("irc", "irc", "pos", "pos", "web")), max_categories=2)
     nodes, saved = table(1, ("atm", "pos", "web")), saved_run(MODELS["gcn"], first)

@@ -198,6 +198,7 @@ def test_a_search_is_extended_and_its_earlier_winner_is_kept(whole, store, tmp_p
     [
         ({"seed": 1}, "--seed was 0, and is now 1"),
         ({"dropout": 0.1}, "--dropout was not set, and is now 0.1"),
+        ({"precision": "bfloat16"}, "--precision was float32, and is now bfloat16"),
         ({"space": SPACE | {"epochs": 17}}, "it had another space"),
         ({"graph": gd.from_arrays(**learnable_arrays(1))}, "it searched on other data"),
     ],
@@ -207,6 +208,25 @@ def test_another_search_is_not_resumed(changes, message, whole, store):
     with pytest.raises(gd.InputError, match=message):
         search(**{"graph": store, "out": whole.path, "resume": True} | changes)
     assert {path: path.read_bytes() for path in whole.path.iterdir()} == before
+
+
+def test_a_resumed_search_keeps_its_model_and_its_precision(store, tmp_path):
+    options = {"space": {"lr": [0.01, 0.1]}, "epochs": 2, "out": tmp_path, "resume": True}
+    search(store, model=gd.GCN([4]), trials=1, precision="bfloat16", **options)
+    with pytest.raises(gd.InputError, match="it had another model"):
+        search(store, model=gd.GCN([8]), trials=2, **options)
+    run = search(store, model=gd.GCN([4]), trials=2, **options)
+    config = tomllib.loads((tmp_path / "best.toml").read_text())
+    assert config["precision"] == run.summary["settings"]["precision"] == "bfloat16"
+
+
+def test_a_search_by_time_is_not_resumed_on_another_test_period(tmp_path):
+    from tests.timed_tables import TEST_FROM, timed_graph, timed_tables, with_another_future
+
+    tables, options = timed_tables(), {"trials": 1, "out": tmp_path, "resume": True}
+    search(timed_graph(*tables), **options)
+    with pytest.raises(gd.InputError, match="it searched on other data"):
+        search(timed_graph(*with_another_future(*tables, TEST_FROM)), **options)
 
 
 def test_a_threshold_is_the_winners_alone_and_may_change(tmp_path):

@@ -36,6 +36,7 @@ from gnndask.readers.tables.nodes import (
     read_types,
     split_by_values,
 )
+from gnndask.readers.tables.numbers import take_census
 from gnndask.readers.tables.roles import (
     NODE_ROLES,
     TableOptions,
@@ -167,6 +168,15 @@ def node_arrays(opened: OpenNodes, recipe: Recipe | None, task: TaskName | None)
         | ({} if options.unlabelled is None else {"unlabelled": list(options.unlabelled)}),
         notes=(*notes, *found.notes),
     )
+
+
+def has_decimal_commas(opened: OpenNodes, recipe: Recipe) -> bool:
+    """Whether the labels, or the columns of the recipe's features, show a decimal comma."""
+    nodes = opened.nodes
+    types = _read_types(nodes, opened.roles.get("type_column"), recipe)
+    chosen = _choose_features(nodes, types, opened.taken, opened.options, recipe)
+    labels = take_census(nodes, opened.label).values()
+    return chosen.decimal_comma or any(each.decimal_commas for each in labels)
 
 
 def _choose_columns(

@@ -84,11 +84,12 @@ def open_node_tables(
         log.info("Reading %s", table.origin)
         schema, own = f"type{index}", options[name]
         own = own if name in labelled else replace(own, label=None, labelled=False)
+        time = TimeSplit.of(own)  # for links, only so that its column is no feature
         if own.links:
             own = replace(own, split_column=None, time=None, val_from=None, test_from=None)
             own = replace(own, labelled=bool(own.label) or own.type_column is not None)
         with database.within(schema), reading(table.origin):
-            opened = open_nodes(database, table, own, recipes[name], TimeSplit.of(own))
+            opened = open_nodes(database, table, own, recipes[name], time)
         rows = slice(start, start := start + opened.nodes.count)
         found.append(TypeTable(name, schema, opened, rows, recipes[name]))
         views.append(f"SELECT id, node + {rows.start} AS node FROM {schema}.ids")

@@ -14,7 +14,7 @@ from gnndask.graph.raw import Labels, RawGraph, counted, listed
 from gnndask.graph.recipe import Recipe
 from gnndask.graph.shifts import settle_targets
 from gnndask.readers.labels import BLANK_AMONG_NUMBERS
-from gnndask.readers.tables.node_arrays import OpenNodes, node_arrays
+from gnndask.readers.tables.node_arrays import OpenNodes, has_decimal_commas, node_arrays
 from gnndask.readers.tables.nodes import only_rows
 from gnndask.readers.tables.numbers import blank_cells
 from gnndask.readers.tables.snapshots import NO_TIME
@@ -37,8 +37,10 @@ def nodes_by_time(
     _refuse_later_types(opened, periods, time)
     with only_rows(nodes, periods == TRAIN, f"{origin} {time.describe(TRAIN)}") as early:
         fitted = node_arrays(replace(opened, nodes=early), recipe, task)
-    if recipe is None:
-        recipe = resolve_features(fitted, False, None)[1]
+        if recipe is None:
+            recipe = resolve_features(fitted, False, None)[1]
+        numbers = isinstance(fitted.labels, Labels) and fitted.labels.targets is not None
+        comma = numbers and has_decimal_commas(replace(opened, nodes=early), recipe)
     whole = node_arrays(replace(opened, label=[]), recipe, task)
 
     notes = [*fitted.notes, *_notes_on_times(own, periods)]
@@ -47,7 +49,7 @@ def nodes_by_time(
     if isinstance(labels, Labels):
         if np.all(labels.codes == NO_LABEL):
             raise InputError(f"{origin} has no labelled node {time.describe(TRAIN)}.")
-        labels = _with_later_labels(opened, labels, periods)
+        labels = _with_later_labels(opened, labels, periods, comma)
         unscored = (labels.codes == NO_LABEL) | (periods == NO_TIME)
         splits = np.where(unscored, NO_SPLIT, periods).astype(np.uint8)[:, None]
         notes += [
@@ -100,10 +102,13 @@ def _refuse_later_types(opened: OpenNodes, periods: np.ndarray, time: TimeSplit)
             )
 
 
-def _with_later_labels(opened: OpenNodes, first: Labels, periods: np.ndarray) -> Labels:
+def _with_later_labels(
+    opened: OpenNodes, first: Labels, periods: np.ndarray, comma: bool
+) -> Labels:
     """Every node's labels, among those that the training period has.
 
-    Each period is read by itself, since any cell may change how the others are read.
+    Each period is read by itself, since any cell may change how the others are read. `comma`
+    says that the training period has decimal commas.
     """
     nodes, columns, names = opened.nodes, opened.label, first.names
     codes = np.full(nodes.count, NO_LABEL, np.int32)
@@ -114,7 +119,7 @@ def _with_later_labels(opened: OpenNodes, first: Labels, periods: np.ndarray) ->
         kept, found = periods == period, first
         if period != TRAIN:
             with only_rows(nodes, kept, nodes.table.origin, [nodes.id_column, *columns]) as later:
-                found = read_labels(later, columns, first.task, False, opened.options.unlabelled)
+                found = read_labels(later, columns, first.task, comma, opened.options.unlabelled)
         places = np.array([known.get(name, NO_LABEL) for name in found.names], np.int32)
         if targets is None or found.targets is None:
             codes[kept] = np.append(places, NO_LABEL)[found.codes]

@@ -158,7 +158,8 @@ def _with_edges(nodes: RawGraph, edges: RawGraph, tables: Sequence[EdgeTable]) -
     recipe = dict(nodes.feature_recipe or {})
     for each in tables:
         if each.relation is None:
-            recipe["roles"] = recipe.get("roles", {}) | each.role_names
+            own = {"edge_time" if at == "time" else at: n for at, n in each.role_names.items()}
+            recipe["roles"] = recipe.get("roles", {}) | own
         else:
             recipe.setdefault("edge_roles", {})[each.relation.name] = each.role_names
     return replace(

@@ -1,5 +1,6 @@
 """Adds to the summary of a run on links what its rivals score."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -21,6 +22,7 @@ class LinkAssessor(Assessor):
     def completed(
         self, model: TrainedModel, summary: dict[str, Any]
     ) -> tuple[TrainedModel, dict[str, Any]]:
+        model = replace(model, feature_ranges=self._feature_ranges)
         if not (self._job.schedule.eval_every and self._trivial):
             return model, summary
         rivals = {"popularity": self._trivial} | self._measured

@@ -55,6 +55,7 @@ def make_link_job(
         settings.seed,
         normalize_features=settings.normalize_features,
         start=starting_weights(saved, network, graph, settings),
+        keeps_statistics=settings.keeps_start,
         links=settings.objective(settings.loss or Links.loss),
     )
     return job, hops

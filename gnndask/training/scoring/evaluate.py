@@ -1,7 +1,7 @@
 """Scores a saved model on a graph with labels."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,12 +10,14 @@ import numpy as np
 from gnndask.errors import InputError
 from gnndask.graph.graph import NO_LABEL, NO_SPLIT, TRAIN, Graph
 from gnndask.graph.raw import counted, listed
+from gnndask.graph.splits import notes_on_drawing
 from gnndask.nn.losses import LossOptions
 from gnndask.nn.tasks import TASKS
 from gnndask.options import pick
 from gnndask.runs.files import refusing_damage
 from gnndask.runs.model_file import TrainedModel
 from gnndask.training import objective
+from gnndask.training.chosen_nodes import find_nodes
 from gnndask.training.predict import Predictor
 from gnndask.training.scoring import thresholds, verdict
 from gnndask.training.scoring.assessor import described
@@ -30,10 +32,29 @@ log = logging.getLogger(__name__)
 
 
 def evaluate(
-    predictor: Predictor, summary: Mapping[str, Any], split: int | None, metric: str | None
+    predictor: Predictor,
+    summary: Mapping[str, Any],
+    split: int | None,
+    metric: str | None,
+    ids: Sequence[Any] | None = None,
 ) -> dict[str, Any]:
-    """The scores of `summary.json` and, on another graph than the run's, those of `all` nodes."""
-    scorer, graph = _scorer(predictor, summary, split, metric), predictor.graph
+    """The scores of `summary.json` and, on another graph than the run's, those of `all` nodes.
+
+    With `ids`, or where another graph's split was merely drawn, there is only `all`.
+    """
+    graph, only = predictor.graph, None
+    if ids is not None:
+        only = np.unique(find_nodes(graph, ids))
+        predictor = replace(predictor, graph=replace(graph, earlier=()), trained_with=None)
+    elif not predictor.trained_with and notes_on_drawing(graph.notes):
+        only = np.arange(graph.nodes)
+        log.info(
+            "A drawn split is not the run's, so all labelled nodes are scored together, with any "
+            "that were trained on. To leave those out, name the others with --ids."
+        )
+    scorer = _scorer(predictor, summary, split, metric, only)
+    if ids is not None and only is not None and (count := len(only) - len(scorer.splits["all"])):
+        log.warning("Left out %s with no label to score.", counted(count, "chosen node"))
     found = scorer.score(outputs_of(predictor)) | {"trivial": scorer.trivial()}
     judged = None if predictor.trained_with else ("test", "all")
     if warning := verdict.shortfall(scorer, found, judged):
@@ -71,8 +92,13 @@ def choose_thresholds(
 
 
 def _scorer(
-    predictor: Predictor, summary: Mapping[str, Any], split: int | None, metric: str | None
+    predictor: Predictor,
+    summary: Mapping[str, Any],
+    split: int | None,
+    metric: str | None,
+    only: np.ndarray | None = None,
 ) -> Scorer:
+    """`only` are nodes to score in place of the graph's splits."""
     model, graph = predictor.model, _with_model_outputs(predictor.graph, predictor.model)
     if graph.earlier and graph.class_names != predictor.graph.class_names:
         earlier = graph.for_training, _with_model_outputs(graph.for_validation, model)
@@ -85,7 +111,12 @@ def _scorer(
     asked: dict[str, Any] = {"split": split, "metric": metric}
     settings = Settings(**given | {name: each for name, each in asked.items() if each is not None})
     objective.check_split_exists(graph, settings.split)
-    labelled, fitted = np.flatnonzero(np.asarray(graph.labels) != NO_LABEL), graph
+    labelled = np.flatnonzero(np.asarray(graph.labels) != NO_LABEL)
+    if only is not None:
+        if not len(labelled := np.intersect1d(labelled, only)):
+            raise InputError("None of the chosen nodes has a label to score the model by.")
+        graph = replace(graph, splits=np.full(graph.splits.shape, NO_SPLIT, np.uint8))
+    fitted = graph
     if not np.any(graph.splits[:][:, settings.split] == TRAIN):
         splits = np.full(graph.splits.shape, NO_SPLIT, np.uint8)
         splits[labelled] = TRAIN

@@ -220,3 +220,12 @@ def test_learned_rows_with_a_decoder(graph, tmp_path):
     pairs = in_input_rows(graph, np.concatenate([test.pairs, test.negatives]))
     scores = gd.load_run(tmp_path).predict(graph, pairs=pairs)["score"]
     assert run.summary["test"]["hits@9"] == reference.hits(*np.split(scores, 2), 9)
+
+
+def test_a_feature_that_has_drifted_is_named(run, caplog):
+    arrays = community_arrays(0, nodes=90)
+    run.recommend(link_graph(nodes=90), top=1)
+    assert "drifted" not in caplog.text
+    arrays["x"][:, 1] *= 1000
+    run.recommend(gd.from_arrays(**arrays, task="links", undirected=True), top=1)
+    assert "The feature '1' has drifted far" in caplog.text

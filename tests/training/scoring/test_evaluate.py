@@ -115,3 +115,20 @@ def test_a_mistake_is_named(changes, options, message):
         trained(rare_arrays(), epochs=1).evaluate(
             gd.from_arrays(**rare_arrays() | changes), **options
         )
+
+
+def test_a_drawn_split_is_not_shown_even_if_the_graph_is_rebuilt():
+    new = {name: each for name, each in rare_arrays(seed=1).items() if "mask" not in name}
+    run, graph = trained(rare_arrays(), epochs=1, undirected=True), gd.from_arrays(**new)
+    found = run.evaluate(graph)
+    assert list(found["trivial"]) == ["all"] and found["all"]["total"] == graph.nodes
+
+
+def test_chosen_nodes_with_no_label_are_left_out(caplog):
+    arrays = rare_arrays()
+    run = trained(arrays, epochs=1)
+    graph = gd.from_arrays(arrays["edge_index"], x=arrays["x"], y=np.r_[-1, arrays["y"][1:]])
+    assert run.evaluate(graph, ids=[0, 5, 5, 9])["all"]["total"] == 2
+    assert "Left out 1 chosen node with no label" in caplog.text
+    with pytest.raises(gd.InputError, match="None of the chosen nodes has a label"):
+        run.evaluate(graph, ids=[0])
