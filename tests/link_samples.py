@@ -1,6 +1,7 @@
 """Seeded graphs whose links can be learnt."""
 
 import numpy as np
+import pandas as pd
 
 import gnndask as gd
 
@@ -27,3 +28,15 @@ def link_graph(seed=0, undirected=True, split=None, **sizes):
 
 def in_input_rows(graph, pairs):
     return [*map(tuple, np.asarray(graph.input_rows)[pairs].tolist())]
+
+
+def payment_tables(seed=0, accounts=60, rows=500):
+    """A payment is a fraud if it is large and its payer is risky. Its fee depends on both ends."""
+    random = np.random.default_rng(seed)
+    risk, amount = random.standard_normal(accounts), random.standard_normal(rows)
+    payer, payee = random.integers(accounts, size=(2, rows))
+    fraud = np.where((risk[payer] > 0) & (amount > 0), "yes", "no")
+    edges = {"source": payer, "target": payee, "amount": amount, "fraud": fraud}
+    edges |= {"fee": 50 + 10 * risk[payer] - 5 * risk[payee], "day": np.arange(rows) // 10}
+    edges["band"] = np.array(["low", "mid", "top"])[np.digitize(amount, [-0.5, 0.5])]
+    return pd.DataFrame(edges), pd.DataFrame({"id": np.arange(accounts), "risk": risk})

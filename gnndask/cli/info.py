@@ -56,16 +56,18 @@ def format_summary(summary: dict[str, Any]) -> str:
         shown = ", ".join(names[:MOST_CLASSES]) + ", ..." * (len(names) > MOST_CLASSES)
         rows.append(("On edges", f"{len(names):,} feature{'s' * (len(names) > 1)}: {shown}"))
     outputs, unlabelled = summary["classes"] or len(summary["targets"]), summary["unlabelled_nodes"]
-    task = TASKS[summary["task"]]
+    task, on_edges = TASKS[summary["task"]], summary.get("labelled_edges")
     named = "" if task.exclusive else f" ({task.name})"
     if links := summary.get("links"):
         rows.append((task.title, _LINKS.format_map(links)))
         rows.append(
             ("Negatives", "val {val_negatives:,}, test {test_negatives:,}".format_map(links))
         )
+    elif on_edges:
+        rows.append((task.title, f"{outputs:,}{named}; labelled edges: {on_edges:,}"))
     else:
         rows.append((task.title, f"{outputs:,}{named}; unlabelled nodes: {unlabelled:,}"))
-    lines = _class_lines(summary["class_sizes"], summary["nodes"] - unlabelled)
+    lines = _class_lines(summary["class_sizes"], on_edges or summary["nodes"] - unlabelled)
     rows += [("", line) for line in lines + _target_lines(summary["targets"])]
 
     splits = summary["splits"] if outputs else []

@@ -76,7 +76,7 @@ class OtherGraph:
     drop_unknown_edges: DropUnknown = False
 
     def __post_init__(self) -> None:
-        if bool(self.edges) != bool(self.nodes) or (self.tables and self.data is not None):
+        if (self.nodes and not self.edges) or (self.tables and self.data is not None):
             raise InputError("For another graph, give either DATA, or both --edges and --nodes.")
         self.refuse_unless_given(*self._columns, *["undirected"] * self.undirected)
 
@@ -105,7 +105,8 @@ class OtherGraph:
         from gnndask.graph.store import is_store
         from gnndask.training.graphs_to_predict import label_options, split_as_trained
 
-        labels = {"label": label} if label else label_options(recipe, names, self.data)
+        role = "edge_label" if "links" in recipe else "label"
+        labels = {role: label} if label else label_options(recipe, names, self.data)
         read = partial(self._read, recipe, task, **labels)
         if self.tables or (self.data is not None and not is_store(self.data)):
             return split_as_trained(read, recipe, task, names)
@@ -130,6 +131,10 @@ class OtherGraph:
         columns = self._columns | options
         if self.data is None:
             edges, nodes = self._named_tables
+            if nodes is None and "links" not in recipe:
+                raise InputError(
+                    "For another graph, give either DATA, or both --edges and --nodes."
+                )
             return from_tables(edges, nodes, **columns, **how, task=task)
         if columns:
             return build_graph(read_raw(self.data, TableOptions(**columns), recipe, task), **how)

@@ -65,8 +65,8 @@ def predict(
     recipe, options = trained.feature_recipe, placement | {"threshold": threshold}
     with showing_messages():
         chosen = graph.chosen_ids(ids, recipe) if ids else node
-        if out and not pairs and trained.summary["task"] == "links":
-            raise InputError("This run's task is links. Name the pairs to score with --pairs.")
+        if out and not pairs and trained.scores_pairs:
+            raise InputError("This run's model scores pairs of nodes. Name them with --pairs.")
         other = graph.read(recipe)
         if out and parts:
             rows = trained.predict_parts(out, other, embeddings=embeddings, **options).rows

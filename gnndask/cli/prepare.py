@@ -103,11 +103,15 @@ def prepare(
     edge_features: Annotated[
         list[str] | None, table_option("The edges' numbers, dates and categories.", metavar="A,B,C")
     ] = None,
+    edge_label: Annotated[
+        str | None, table_option("A class or a value to predict for each edge.")
+    ] = None,
     drop_unknown_edges: DropUnknown = False,
     **resources: Any,
 ) -> None:
     """Write a graph as a store, from DATA or from --edges and --nodes."""
-    has_nodes = nodes is not None or (edges is not None and (task == "links" or bipartite))
+    of_pairs = task == "links" or bipartite or edge_label is not None
+    has_nodes = nodes is not None or (edges is not None and of_pairs)
     if [data is None] * 2 != [edges is not None, has_nodes]:
         raise InputError("Give either DATA, or both --edges and --nodes.")
 
@@ -137,6 +141,7 @@ def prepare(
         weight=joined(weight),
         edge_type_column=joined(edge_type_column),
         edge_features=split_listing(joined(edge_features) or ""),
+        edge_label=edge_label,
         reverse_relations=reverse_relations,
         bipartite=bipartite,
         drop_unknown_edges=drop_unknown_edges,

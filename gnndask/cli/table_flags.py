@@ -19,7 +19,7 @@ TRIED_ELSEWHERE: tuple[str, ...] = (
     "--split-column",
 )
 TRIED_ELSEWHERE += ("--time", "--edge-features", "--edge-type-column", "--reverse-relations")
-TRIED_ELSEWHERE += ("--bipartite",)
+TRIED_ELSEWHERE += ("--bipartite", "--edge-label")
 
 
 class PointsToPrepare(TyperCommand):

@@ -11,6 +11,7 @@ from typing import cast, get_args
 import numpy as np
 
 from gnndask.errors import InputError
+from gnndask.graph.edge_label_splits import hold_out_labelled, with_label_features
 from gnndask.graph.features import (
     DEGREE_FEATURE_NAMES,
     checked_features,
@@ -61,7 +62,10 @@ def build_graph(
     """Prepare a raw graph. `lazy_features` leaves dense ones for `write_store` to stream."""
     _check_size(raw)
     check_both_ways(undirected, undirected_weights)
-    if raw.link_split:
+    labelled = None
+    if raw.link_split and raw.edge_labels:
+        raw, labelled = hold_out_labelled(raw, raw.link_split)
+    elif raw.link_split:
         log.info("Holding out links")
         raw = hold_out_links(
             raw, raw.link_split, undirected or bool(recipe and recipe["undirected"])
@@ -76,7 +80,6 @@ def build_graph(
         merge=merge,
     )
     earlier, raw = tuple(build(make()) for make in raw.earlier), replace(raw, earlier=())
-    labels, splits = resolve_labels(raw, optional=recipe is not None)
     if raw.has_multigraph and (read := raw.feature_recipe or {}).get("undirected"):
         # A multigraph gives its edges back as they were before, so that is done to them again.
         undirected = True
@@ -97,6 +100,8 @@ def build_graph(
     raw, edge_recipe = resolve_edges(raw, recipe, both_ways is not None)
     own_recipe |= edge_recipe
     own_recipe["version"] = recipe_version(own_recipe)
+    raw = with_label_features(raw, labelled, own_recipe)
+    labels, splits = resolve_labels(raw, optional=recipe is not None)
     features = None if own_recipe["kind"] == "degrees" else checked_features(raw)
 
     log.info("Merging %s edges", f"{raw.edges:,}")
@@ -177,6 +182,7 @@ def unbuild_graph(graph: Graph, origin: str) -> RawGraph:
     recipe, width = graph.feature_recipe, given_width(graph.feature_recipe)
     targets = None if graph.targets is None else graph.targets[nodes_by_row]
     labels = Labels(graph.labels[nodes_by_row], graph.class_names, graph.task, targets)
+    fitted = "time" in recipe or graph.links is not None
     raw = RawGraph(
         origin=origin,
         nodes=graph.nodes,
@@ -184,7 +190,7 @@ def unbuild_graph(graph: Graph, origin: str) -> RawGraph:
         targets=np.concatenate([np.repeat(rows, np.diff(incoming.offsets)), rows[looped]]),
         weights=None if weights is None else np.concatenate([weights, loops[looped]]),
         features=None if recipe["kind"] == "degrees" else graph.features[nodes_by_row][:, :width],
-        labels=replace(labels, shifts=graph.target_shifts) if "time" in recipe else labels,
+        labels=replace(labels, shifts=graph.target_shifts) if fitted else labels,
         types=None if graph.types is None else graph.types[nodes_by_row],
         node_types=given_types(recipe),
         splits=graph.splits[nodes_by_row],
@@ -240,7 +246,7 @@ def resolve_features(
         raw, undirected = fit_types(raw, wanted), undirected or wanted["undirected"]
     read = raw.feature_recipe or {}
     own: Recipe = {"version": 1, "kind": "given"}
-    kept = ("kind", "columns", "roles", "node_roles", "edge_roles", "unlabelled", "time")
+    kept = ("kind", "columns", "roles", "node_roles", "edge_roles", "unlabelled", "time", "links")
     own |= {key: read[key] for key in kept if key in read}
     if raw.features is None or (wanted is not None and wanted["kind"] == "degrees"):
         own.pop("columns", None)

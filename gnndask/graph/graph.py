@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from gnndask.graph.raw import counted
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+    from gnndask.graph.labelled_edges import LabelledEdges
     from gnndask.graph.links import Links
     from gnndask.graph.mapped_files import Stats
     from gnndask.graph.multigraph import Multigraph
@@ -73,12 +74,12 @@ class Graph:
     multigraph: Multigraph | None = None  # where edges have relations or features
     # Where it is split by time: the graph before validation begins, and the one before the test.
     earlier: tuple[Graph, ...] = ()
-    links: Links | None = None  # for the task "links", which has no labels
+    links: Links | None = None  # where pairs of nodes are scored, and no node has a label
 
     def __repr__(self) -> str:
         kind = ("symmetric" if self.symmetric else "directed") + ", weighted" * self.weighted
         outputs = {"classes": "classes", "multi-label": "labels", "regression": "targets"}
-        count = len(self.links.train if self.links else self.class_names)
+        count = len(self.links.train if self.links and self.task == "links" else self.class_names)
         return (
             f"<Graph: {self.nodes:,} nodes, {self.edges:,} edges ({kind}), "
             f"{counted(self.features.shape[1], 'feature')}, "
@@ -94,6 +95,23 @@ class Graph:
     def edges(self) -> int:
         """Directed edges after merging, self loops not counted."""
         return len(self.incoming.neighbours)
+
+    @property
+    def labelled(self) -> Graph | LabelledEdges:
+        """What has the `labels`, `targets` and `splits` to learn from: its nodes, or some edges."""
+        return (self.links and self.links.labelled) or self
+
+    @property
+    def unit(self) -> str:
+        """What messages call a row of `labelled`."""
+        return "node" if self.labelled is self else "edge"
+
+    def relabelled(self, **arrays: Any) -> Graph:
+        """The graph with other arrays in `labelled`."""
+        if not (self.links and self.links.labelled):
+            return replace(self, **arrays)
+        labelled = replace(self.links.labelled, **arrays)
+        return replace(self, links=replace(self.links, labelled=labelled))
 
     @property
     def for_training(self) -> Graph:

@@ -28,7 +28,8 @@ def node_task(task: TaskName | None) -> TaskName | None:
 def refuse_spilling() -> None:
     if current_spill():
         raise InputError(
-            "--task links reads tables in memory: give no budget, workers or Dask frame."
+            "--task links and --edge-label read tables in memory: give no budget, workers or "
+            "Dask frame."
         )
 
 
@@ -59,11 +60,11 @@ def hold_out_links(raw: RawGraph, options: LinkSplit, undirected: bool) -> RawGr
     if raw.links:
         raise InputError(f"{raw.origin} has its links held out already. Start from its input.")
     edges = np.column_stack([raw.sources, raw.targets]).astype(np.int32)
-    predicted, sources, candidates = _predicted(raw, edges, options)
+    predicted, sources, candidates = link_edges(raw, edges, options)
     rows = np.flatnonzero(predicted & (edges[:, 0] != edges[:, 1]))
     if not len(rows):
         raise InputError(f"{raw.origin} has no edge between two nodes, and so no link to predict.")
-    ends = _unordered(edges)
+    ends = unordered_keys(edges)
     joined, pair_of = np.unique(ends[rows], return_inverse=True)
     directed = 2 * pair_of + (edges[rows, 0] > edges[rows, 1])
     times = raw.edge_splits if raw.edges_split_by_time else None
@@ -77,7 +78,7 @@ def hold_out_links(raw: RawGraph, options: LinkSplit, undirected: bool) -> RawGr
         kept, notes = _settle(raw, raw.edge_splits[rows], pair_of, splits)
         rows, pair_of, directed = rows[kept], pair_of[kept], directed[kept]
     periods = np.full_like(splits, TRAIN) if times is None else splits.copy()
-    notes += _draw_splits(raw, joined, splits, options)
+    notes += draw_splits(raw, joined, splits, options)
 
     _, firsts = np.unique(pair_of if both_ways else directed, return_index=True)
     train, *others = (rows[firsts[splits[pair_of[firsts]] == at]] for at in range(len(SPLITS)))
@@ -94,7 +95,7 @@ def hold_out_links(raw: RawGraph, options: LinkSplit, undirected: bool) -> RawGr
             negatives = _draw_negatives(
                 sources, candidates, taken, len(some), (options.split_seed, split)
             )
-            drawn = _unordered(negatives)
+            drawn = unordered_keys(negatives)
             if not len(negatives):
                 raise InputError(f"Every pair of nodes in {raw.origin} is linked: none is left.")
             notes.append(f"Drew {counted(len(negatives), 'negative')} for {SPLITS[split]}.")
@@ -110,7 +111,7 @@ def hold_out_links(raw: RawGraph, options: LinkSplit, undirected: bool) -> RawGr
         passing &= raw.edge_splits == TRAIN
     links = Links(edges[train], tuple(held_out), sources, candidates, bool(both_ways))
     return replace(
-        raw.with_edges(passing),
+        with_link_relation(raw, options).with_edges(passing),
         links=links,
         link_split=None,
         labels=None,
@@ -119,7 +120,16 @@ def hold_out_links(raw: RawGraph, options: LinkSplit, undirected: bool) -> RawGr
     )
 
 
-def _predicted(
+def with_link_relation(raw: RawGraph, options: LinkSplit) -> RawGraph:
+    """The graph whose recipe, if it is one of tables, names the relation of its links."""
+    recipe = raw.feature_recipe or {}
+    if options.relation is None or "links" not in recipe:
+        return raw
+    named = {"relation": raw.relations[_relation(raw, options.relation)].name}
+    return replace(raw, feature_recipe=recipe | {"links": recipe["links"] | named})
+
+
+def link_edges(
     raw: RawGraph, edges: np.ndarray, options: LinkSplit
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Which edges are links, and all the nodes of the types that they start and end at."""
@@ -132,7 +142,7 @@ def _predicted(
     return predicted, sources, candidates
 
 
-def _unordered(pairs: np.ndarray) -> np.ndarray:
+def unordered_keys(pairs: np.ndarray) -> np.ndarray:
     """A key that a pair shares with its reverse."""
     return pair_keys(np.column_stack([np.minimum(*pairs.T), np.maximum(*pairs.T)]))
 
@@ -161,7 +171,7 @@ def _settle(
     return agree, [note] if count else []
 
 
-def _draw_splits(
+def draw_splits(
     raw: RawGraph, joined: np.ndarray, splits: np.ndarray, options: LinkSplit
 ) -> list[str]:
     """Move shares of the training pairs to the other `splits`. Gives notes on that."""
@@ -211,7 +221,7 @@ def _draw_negatives(
             for end, nodes in enumerate((sources, candidates))
         )
         pairs = np.column_stack(list(ends))
-        keys, firsts = np.unique(_unordered(pairs), return_index=True)
+        keys, firsts = np.unique(unordered_keys(pairs), return_index=True)
         free = firsts[~are_among(keys, taken) & (pairs[firsts, 0] != pairs[firsts, 1])]
         if len(free) >= count or len(numbers) > 16 * len(sources) * len(candidates):
             break

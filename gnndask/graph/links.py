@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from gnndask.graph.graph import TEST
+from gnndask.graph.labelled_edges import LabelledEdges
 from gnndask.graph.store_files import Shape, StoreFiles, Values
 from gnndask.validation import require
 
@@ -33,6 +35,8 @@ class Links:
     sources: np.ndarray  # int32, ascending: the nodes that a link may start at
     candidates: np.ndarray  # and those that it may end at
     undirected: bool  # whether each link stands for its reverse too
+    # Where their labels are predicted. `train` has the pairs of some, and `held_out` is empty.
+    labelled: LabelledEdges | None = None
 
     def directed(self, pairs: np.ndarray) -> np.ndarray:
         """Some of the links, with their reverses if they stand for them."""
@@ -43,12 +47,14 @@ class Links:
         new = np.asarray(numbers, np.int32)
         held_out = (HeldOut(*(new[part] for part in vars(each).values())) for each in self.held_out)
         ends = np.sort(new[self.sources]), np.sort(new[self.candidates])
-        return Links(new[self.train], tuple(held_out), ends[0], ends[1], self.undirected)
+        labelled = self.labelled and replace(self.labelled, pairs=new[self.labelled.pairs])
+        return Links(new[self.train], tuple(held_out), *ends, self.undirected, labelled)
 
     def without_test(self) -> Links:
         val, test = self.held_out
         none = HeldOut(test.pairs[:0], test.negatives[:0], test.own_negatives[:0])
-        return replace(self, held_out=(val, none))
+        labelled = self.labelled and self.labelled.rows(self.labelled.splits[:, 0] != TEST)
+        return replace(self, held_out=(val, none), labelled=labelled)
 
     def counts(self) -> dict[str, int]:
         """The links of each split, their negatives, and the nodes that they may join."""
@@ -64,7 +70,8 @@ class Links:
         arrays["undirected"] = np.array([self.undirected], np.uint8)
         for split, each in zip(_HELD_OUT, self.held_out, strict=True):
             arrays |= {f"{split}.{name}": array for name, array in vars(each).items()}
-        return {f"links.{name}": array for name, array in arrays.items()}
+        arrays = {f"links.{name}": array for name, array in arrays.items()}
+        return arrays | (self.labelled.to_arrays() if self.labelled else {})
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Links | None:
@@ -75,10 +82,14 @@ class Links:
             for split in _HELD_OUT
         )
         ends = arrays["links.sources"], arrays["links.candidates"]
-        return cls(arrays["links.train"], held_out, *ends, bool(arrays["links.undirected"][0]))
+        undirected, labelled = (
+            bool(arrays["links.undirected"][0]),
+            LabelledEdges.from_arrays(arrays),
+        )
+        return cls(arrays["links.train"], held_out, *ends, undirected, labelled)
 
 
-def open_links(files: StoreFiles, nodes: int) -> Links:
+def open_links(files: StoreFiles, nodes: int, labelled: LabelledEdges | None) -> Links:
     """A store's links. Every node number is checked, since kernels check no bounds."""
 
     def read(name: str, shape: Shape = (None, 2)) -> np.ndarray:
@@ -94,7 +105,7 @@ def open_links(files: StoreFiles, nodes: int) -> Links:
         read("candidates", (None,)),
     )
     undirected = bool(np.asarray(files.array("links.undirected", (1,), "u1"))[0])
-    links = Links(train, tuple(map(held_out, _HELD_OUT)), sources, candidates, undirected)
+    links = Links(train, tuple(map(held_out, _HELD_OUT)), sources, candidates, undirected, labelled)
     ascend = all(len(each) and np.all(each[:-1] < each[1:]) for each in (sources, candidates))
     sound = ascend and np.isin(links.directed(train)[:, 0], sources).all()
     require(bool(sound), "its links do not suit their sources and candidates")

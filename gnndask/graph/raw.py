@@ -75,6 +75,7 @@ class RawGraph:
     links: Links | None = None  # these, in the input's rows
     edge_splits: np.ndarray | None = None  # uint8 [edges]: TRAIN, VAL or TEST, if the data says
     edges_split_by_time: bool = False
+    edge_labels: Labels | None = None  # of every edge, until they are held out
     # By split, the data's own: [pairs, 2] for all its links, or [its edges, k, 1] targets for each
     negatives: dict[int, np.ndarray] = field(default_factory=dict)
 

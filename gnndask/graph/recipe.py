@@ -20,6 +20,8 @@ A recipe is a JSON object:
     relations   (4) in the order of their numbers, the fields of each `Relation` that are not None
     reverse_relations  (4) present where the user asked for the reverse of each relation
     edge_features  (4) their `kind`, `width`, `names`, and any `columns` and `shifts`, as for nodes
+    links       (4) for tables whose edges are predicted: whether they are `bipartite`, and any
+                `relation`
     unasked     (4) present where those two merely came with a PyG graph or a folder of arrays
     unread      (4) present where a model then read neither, so that other graphs' may differ
 
@@ -87,6 +89,12 @@ class _Recipe(Struct):
     relations: tuple[Relation, ...] = ()
     reverse_relations: bool = False
     edge_features: _EdgeFeatures | None = None
+    links: _Links | None = None
+
+
+class _Links(Struct):
+    bipartite: bool
+    relation: str | None = None
 
 
 class _EdgeFeatures(Struct):
@@ -157,7 +165,7 @@ def _check_edges(recipe: Recipe, read: _Recipe) -> None:
 
 
 def recipe_version(recipe: Recipe) -> int:
-    if recipe.keys() & {*EDGE_KEYS, "node_roles", "edge_roles"}:
+    if recipe.keys() & {*EDGE_KEYS, "node_roles", "edge_roles", "links"}:
         return 4
     newer = any(record.keys() & _SINCE_3 for record in recipe.get("columns", ()))
     if newer or recipe.keys() & {"undirected_weights", "unlabelled"}:
@@ -177,6 +185,21 @@ def recipe_types(recipe: Recipe) -> tuple[NodeType, ...]:
 def recipe_relations(recipe: Recipe) -> tuple[Relation, ...]:
     """The relations of every graph that is made by this recipe, in the order of their numbers."""
     return checked(recipe.get("relations", ()), tuple[Relation, ...], "list of relations")
+
+
+def link_roles(recipe: Recipe) -> dict[str, str]:
+    """The names that the columns of the table of links had, by their roles."""
+    tables = recipe.get("edge_roles") or {"": recipe.get("roles", {})}
+    relation = recipe.get("links", {}).get("relation")
+    labelled = (roles for roles in tables.values() if "edge_label" in roles or len(tables) == 1)
+    return tables.get(relation) or next(labelled, {})
+
+
+def link_feature_columns(recipe: Recipe) -> list[int]:
+    """The numbers of the edge features that the relation of the links has."""
+    width, name = recipe.get("edge_features", {}).get("width", 0), recipe["links"].get("relation")
+    own = (each.columns_among(width) for each in recipe_relations(recipe) if each.name == name)
+    return list(next(own, range(width)))
 
 
 def relation_entries(relations: Sequence[Relation]) -> list[dict[str, Any]]:

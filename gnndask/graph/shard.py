@@ -114,7 +114,7 @@ class Shard:
             np.ascontiguousarray(graph.splits[start:stop][:, split]),
             _targets(graph, slice(start, stop)),
             None if graph.types is None else graph.types[start:stop],
-            links=graph.links,
+            links=_links(graph),
         )
 
     @property
@@ -168,6 +168,13 @@ def _targets(graph: Graph, rows: slice) -> np.ndarray | None:
     targets = (graph.targets[rows] - graph.target_shifts).astype(np.float32)
     targets[graph.labels[rows] == NO_LABEL] = 0
     return targets
+
+
+def _links(graph: Graph) -> Links | None:
+    if not (graph.links and graph.target_shifts):
+        return graph.links
+    targets = np.asarray(graph.labelled.targets) - graph.target_shifts
+    return graph.relabelled(targets=targets).links
 
 
 def _scales(features: np.ndarray | csr_array) -> np.ndarray:

@@ -51,7 +51,7 @@ def may_be_far(values: np.ndarray) -> np.ndarray:
 def settle_targets(labels: Labels) -> tuple[np.ndarray | None, tuple[float, ...]]:
     """The targets and their shifts: float32 and none, unless some column is far from zero."""
     if labels.targets is None or labels.task != "regression":
-        return labels.targets, ()
+        return labels.targets, labels.shifts or ()
     labelled = labels.codes != NO_LABEL
     if (shifts := labels.shifts) is None:
         shifts = tuple(shift_of(column[labelled]) for column in labels.targets.T)

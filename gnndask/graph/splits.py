@@ -21,6 +21,9 @@ def resolve_labels(raw: RawGraph, optional: bool) -> tuple[Labels, np.ndarray]:
 
     Labels that are `optional`, as for prediction, are left out where they would be refused.
     """
+    unsplit = np.full((raw.nodes, 1), NO_SPLIT, np.uint8)
+    if raw.links and raw.links.labelled and isinstance(raw.labels, Labels):
+        return raw.labels, unsplit
     note = "There are no labels: this graph serves for prediction, not for training."
     try:
         if isinstance(raw.labels, InputError):
@@ -35,7 +38,7 @@ def resolve_labels(raw: RawGraph, optional: bool) -> tuple[Labels, np.ndarray]:
     none = Labels(np.full(raw.nodes, NO_LABEL, np.int32), (), notes=(note,))
     if raw.links:
         none = replace(none, task="links", notes=())
-    return none, np.full((raw.nodes, 1), NO_SPLIT, np.uint8)
+    return none, unsplit
 
 
 def _resolve_splits(raw: RawGraph, labels: Labels) -> tuple[np.ndarray, list[str]]:

@@ -22,10 +22,16 @@ from gnndask.graph.fingerprint import ids_digest, named_arrays
 from gnndask.graph.graph import NO_LABEL, NO_SPLIT, SPLITS, TEST, Adjacency, Graph
 from gnndask.graph.integrity import check_samples, describe_file, verify, verify_if_in_doubt
 from gnndask.graph.kinds import TaskName
+from gnndask.graph.labelled_edges import open_labelled_edges
 from gnndask.graph.links import open_links
 from gnndask.graph.mapped_files import changed_in_place
 from gnndask.graph.multigraph import EdgeLists, Multigraph
-from gnndask.graph.recipe import check_feature_recipe, recipe_relations, recipe_types
+from gnndask.graph.recipe import (
+    check_feature_recipe,
+    link_feature_columns,
+    recipe_relations,
+    recipe_types,
+)
 from gnndask.graph.shard import release_pages
 from gnndask.graph.shifts import check_target_shifts
 from gnndask.graph.spill import blocks_of, check_disk
@@ -78,9 +84,9 @@ def write_store(graph: Graph, path: str | Path) -> Graph:
 
 
 def _fill(folder: Path, graph: Graph) -> None:
-    arrays = named_arrays(graph)
+    arrays, newer = named_arrays(graph), graph.multigraph or graph.earlier or graph.links
     manifest: dict[str, Any] = {
-        "version": 3 if graph.multigraph or graph.links else 2 if graph.target_shifts else 1,
+        "version": 3 if newer else 2 if graph.target_shifts else 1,
         "nodes": graph.nodes,
         "edges": graph.edges,
         "features": int(graph.features.shape[1]),
@@ -96,7 +102,7 @@ def _fill(folder: Path, graph: Graph) -> None:
     if graph.multigraph:
         manifest["multigraph_edges"] = graph.multigraph.edges
     if graph.earlier:
-        manifest |= {"version": 3, "earlier": [each.fingerprint for each in graph.earlier]}
+        manifest["earlier"] = [each.fingerprint for each in graph.earlier]
     for name, array in arrays.items():
         with _durable(folder / f"{name}.npy") as file:
             _write_array(file, array)
@@ -180,9 +186,11 @@ def _open_graph(files: StoreFiles, manifest: dict[str, Any]) -> Graph:
     recipe = dict(manifest["feature_recipe"])
     check_feature_recipe(recipe)
     node_types = recipe_types(recipe)
-    has_targets = task not in ("classes", "links")
-    require(not has_targets or bool(class_names), "its targets have no names")
-    suits = ("node.targets" in names, "links.train" in names) == (has_targets, task == "links")
+    on_edges, of_numbers = "links.labelled.pairs" in names, task not in ("classes", "links")
+    has_targets, has_links = of_numbers and not on_edges, on_edges or task == "links"
+    require(not of_numbers or bool(class_names), "its targets have no names")
+    suits = ("node.targets" in names, "links.train" in names) == (has_targets, has_links)
+    suits = suits and not (on_edges and task not in ("classes", "regression"))
     require(suits, "its arrays do not suit its task")
     require(("node.types" in names) == bool(node_types), "its arrays do not suit its node types")
 
@@ -216,9 +224,12 @@ def _open_graph(files: StoreFiles, manifest: dict[str, Any]) -> Graph:
     shifts = tuple(manifest.get("target_shifts", ()))
     check_target_shifts(shifts, task, len(class_names))
     targets, types, last_label = None, None, len(class_names) - 1
+    dtype, labelled = "f8" if shifts else "f4", None
+    if on_edges:
+        sizes = nodes, len(link_feature_columns(recipe)), len(class_names)
+        labelled = open_labelled_edges(files, *sizes, dtype if of_numbers else None)
     if has_targets:
         allowed = Values(0, 1) if task == "multi-label" else Values(-LARGEST, LARGEST)
-        dtype = "f8" if shifts else "f4"
         targets = files.array("node.targets", (nodes, len(class_names)), dtype, allowed)
         last_label = 0
     if node_types:
@@ -247,7 +258,7 @@ def _open_graph(files: StoreFiles, manifest: dict[str, Any]) -> Graph:
         types=types,
         node_types=node_types,
         multigraph=_open_multigraph(files, manifest),
-        links=open_links(files, nodes) if task == "links" else None,
+        links=open_links(files, nodes, labelled) if has_links else None,
     )
 
 

@@ -14,8 +14,8 @@ def summarize(graph: Graph) -> dict[str, Any]:
     """A graph's statistics as JSON values. It reads no feature, and of edges only relations."""
     in_degrees = np.diff(np.asarray(graph.incoming.offsets))
     out_degrees = np.diff(np.asarray(graph.outgoing.offsets))
-    labels = np.asarray(graph.labels)
-    split_sizes = [np.bincount(split, minlength=NO_SPLIT) for split in np.asarray(graph.splits).T]
+    labels, splits = np.asarray(graph.labelled.labels), np.asarray(graph.labelled.splits)
+    split_sizes = [np.bincount(split, minlength=NO_SPLIT) for split in splits.T]
     return {
         "nodes": graph.nodes,
         "edges": graph.edges,
@@ -36,10 +36,11 @@ def summarize(graph: Graph) -> dict[str, Any]:
         "relations": _relations(graph),
         "edge_features": len(graph.edge_feature_names),
         "edge_feature_names": list(graph.edge_feature_names),
-        "unlabelled_nodes": int(np.count_nonzero(labels == NO_LABEL)),
+        "unlabelled_nodes": int(np.count_nonzero(graph.labels[:] == NO_LABEL)),
         "splits": [dict(zip(SPLITS, sizes.tolist(), strict=False)) for sizes in split_sizes],
         "time": _periods(graph),
-        **({"links": graph.links.counts()} if graph.links else {}),
+        **({"links": graph.links.counts()} if graph.links and graph.task == "links" else {}),
+        **({"labelled_edges": len(labels)} if graph.unit == "edge" else {}),
         "fingerprint": graph.fingerprint,
         "notes": list(graph.notes),
     }
@@ -69,7 +70,7 @@ def _target_spreads(graph: Graph, labels: np.ndarray) -> dict[str, dict[str, flo
     if graph.task != "regression":
         return {}
     labelled, spreads = labels != NO_LABEL, {}
-    for name, column in zip(graph.class_names, np.asarray(graph.targets).T, strict=True):
+    for name, column in zip(graph.class_names, np.asarray(graph.labelled.targets).T, strict=True):
         values = column[labelled].astype(np.float64)
         spreads[name] = _spread(values) | {"std": float(values.std())} if len(values) else None
     return spreads

@@ -8,9 +8,9 @@ from typing import Literal, NamedTuple
 from gnndask.errors import InputError
 from gnndask.nn import ops
 from gnndask.nn.models import MAX_WIDTH
-from gnndask.nn.network import Network
+from gnndask.nn.network import Network, target_units
 from gnndask.nn.tracing import Tracing
-from gnndask.options import Options, option
+from gnndask.options import Options, flag, option
 
 POOL, TEMPERATURE = 1024, 0.1  # the defaults of softmax with the dot decoder
 EPSILON = 1e-9  # far below the variance of a row, and still a bound on a zero row's gradient
@@ -31,7 +31,9 @@ class LinkOptions(Options):
     dimensions: int = option(
         64, "Links", "The width of the model's rows, which score a pair.", least=2, most=MAX_WIDTH
     )
-    decoder: Literal["dot", "mlp"] = option("dot", "Links", "How two rows give a score.")
+    decoder: Literal["dot", "mlp"] | None = option(
+        None, "Links", "How two rows give a score; by default dot, and mlp for labels on edges."
+    )
     decoder_hidden: Sequence[int] = option(
         (64,), "Links", "The widths of the mlp decoder's hidden layers.", least=1, most=MAX_WIDTH
     )
@@ -56,13 +58,8 @@ class LinkOptions(Options):
         1, "Links", "Steps in an epoch, each on a share of the links.", least=1, most=10**4
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.decoder != "mlp" and self.decoder_hidden != LinkOptions.decoder_hidden:
-            raise InputError("--decoder-hidden is for --decoder mlp.")
-
     def objective(self, loss: str) -> LinkObjective:
-        pooled = loss == "softmax" and self.decoder == "dot"
+        pooled = loss == "softmax" and self.decoder != "mlp"
         return LinkObjective(loss, self.negatives or (POOL if pooled else 1), pooled)
 
     def with_decoder(self, network: Network, loss: str, frozen: Sequence[str]) -> Network:
@@ -73,15 +70,33 @@ class LinkOptions(Options):
         if temperature:
             rows = ops.Standardize(EPSILON)(rows) * (rows.width * temperature) ** -0.5
         if self.keep_lengths:
-            if not temperature or self.decoder != "dot":
+            if not temperature or self.decoder == "mlp":
                 raise InputError("--keep-lengths is for the dot decoder with a --temperature.")
             rows = ops.InTraining()(rows, network.logits)
-        if self.decoder == "dot":
+        hidden = self._hidden(self.decoder == "mlp")
+        if self.decoder != "mlp":
             return Network(rows)
-        parameters = decoder_parameters((rows.width, *self.decoder_hidden, 1))
+        parameters = decoder_parameters((rows.width, *hidden, 1))
         # A loss that only compares scores gives the last bias a gradient of pure rounding.
         kept = parameters if loss == "bce" else parameters[:-1]
         return Network(rows, tuple(map(Tracing(frozen=frozen).parameter, kept)))
+
+    def with_label_decoder(
+        self, network: Network, features: int, outputs: int, rescaled: bool, frozen: Sequence[str]
+    ) -> Network:
+        """The network with an MLP, or for `dot` one layer, from an edge to its outputs."""
+        for name in ("temperature", "keep_lengths", "negatives"):
+            if getattr(self, name) != getattr(LinkOptions, name):
+                raise InputError(f"{flag(name)} is for links, and not for labels on edges.")
+        widths = (3 * network.classes + features, *self._hidden(self.decoder != "dot"), outputs)
+        layers = map(Tracing(frozen=frozen).parameter, decoder_parameters(widths))
+        units = (each() for each in target_units(outputs) if rescaled)
+        return Network(network.logits, (*layers, *units))
+
+    def _hidden(self, wanted: bool) -> Sequence[int]:
+        if not wanted and self.decoder_hidden != LinkOptions.decoder_hidden:
+            raise InputError("--decoder-hidden is for --decoder mlp.")
+        return self.decoder_hidden if wanted else ()
 
 
 def decoder_parameters(widths: Sequence[int]) -> list[ops.Parameter]:

@@ -18,6 +18,13 @@ from gnndask.nn.value import ALL_NODES, SAVED, Nodes, Value, in_order
 TARGET_SCALE, TARGET_MEAN = "targets.scale", "targets.mean"
 
 
+def target_units(targets: int) -> list[ops.Parameter]:
+    return [
+        ops.Parameter(TARGET_SCALE, 1, targets, 1.0, trained=False),
+        ops.Parameter(TARGET_MEAN, 1, targets, trained=False),
+    ]
+
+
 class Model(ABC):
     """Subclass this and write `forward` with the functions of `gd.nn`."""
 
@@ -65,8 +72,8 @@ class Network:
                     f"The model's forward must return {classes} columns for each node."
                 )
             if rescaled:
-                logits *= ops.Parameter(TARGET_SCALE, 1, classes, 1.0, trained=False)()
-                logits += ops.Parameter(TARGET_MEAN, 1, classes, trained=False)()
+                scale, mean = target_units(classes)
+                logits = logits * scale() + mean()
             members.append(logits)
         network = cls(ops.Ensemble()(*members) if len(members) > 1 else members[0])
         names = Counter(parameter.name for parameter in network.parameters)
@@ -87,6 +94,11 @@ class Network:
     @property
     def classes(self) -> int:
         return self.members[0].width
+
+    @property
+    def outputs(self) -> int:
+        """How many numbers it predicts for a node or, with a decoder, for a pair."""
+        return self.decoder[-1].width if self.decoder else self.classes
 
     @property
     def parameters(self) -> list[ops.Parameter]:

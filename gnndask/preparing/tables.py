@@ -48,6 +48,7 @@ def from_tables(
     weight: Column | None = None,
     edge_type_column: Column | None = None,
     edge_features: Sequence[Column] = (),
+    edge_label: Column | None = None,
     reverse_relations: bool = False,
     bipartite: bool = False,
     drop_unknown_edges: bool = False,
@@ -86,6 +87,8 @@ def from_tables(
         source, target, weight: columns of the edge table.
         edge_type_column: each edge's relation.
         edge_features: columns of the edge tables: numbers, dates, lists or categories.
+        edge_label: a column of the edges to predict, in place of `label`. As for links, `nodes`
+            is then optional, and the split is of the edges.
         reverse_relations: give each relation a second one, of its edges reversed.
         bipartite: for links, sources and targets are two node types with their own ids.
         drop_unknown_edges: drop, and do not refuse, edges to ids that the node table lacks.
@@ -118,6 +121,7 @@ def from_tables(
         weight=weight,
         edge_type_column=edge_type_column,
         edge_features=_as_list(edge_features),
+        edge_label=edge_label,
         reverse_relations=reverse_relations,
         bipartite=bipartite,
         drop_unknown_edges=drop_unknown_edges,

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from gnndask.errors import InputError
 from gnndask.graph.kinds import TaskName
@@ -36,14 +38,18 @@ def is_input(path: Path) -> bool:
 
 
 def read_path(
-    path: Path, options: TableOptions, recipe: Recipe | None, task: TaskName | None
+    path: Path,
+    options: TableOptions,
+    recipe: Recipe | None,
+    task: TaskName | None,
+    links: Mapping[str, Any] | None = None,
 ) -> RawGraph:
     form = path.name.lower().removesuffix(".gz").rpartition(".")[2]
     if form in FORMATS and path.is_file():
-        return read_tables(*read_network(path, form), options, recipe, task)
+        return read_tables(*read_network(path, form), options, recipe, task, links)
     raw = _read_arrays(path, node_task(task))
     if raw is None:
-        return read_tables(_table(path, "edge"), _table(path, "node"), options, recipe, task)
+        return read_tables(_table(path, "edge"), _table(path, "node"), options, recipe, task, links)
     if options != TableOptions():
         raise InputError(f"{path} is not a pair of tables, so options on columns do not apply.")
     return raw

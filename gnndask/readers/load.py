@@ -70,7 +70,7 @@ def load(
             raw, undirected=undirected, undirected_weights=undirected_weights, recipe=recipe
         )
     graph = open_store(data, "if in doubt")
-    _check_same_task(graph.task, task, data)
+    _check_same_task("links" if graph.links and task == "links" else graph.task, task, data)
     return fit_to_recipe(graph, recipe, str(data), undirected, undirected_weights)
 
 
@@ -125,10 +125,11 @@ def read_raw(
     links: Mapping[str, Any] | None = None,
 ) -> RawGraph:
     check_task(task)
-    raw = _read_named(data, options or TableOptions(), recipe, task)
+    raw = _read_named(data, options or TableOptions(), recipe, task, links)
     if isinstance(raw.labels, Labels) and task != "links":
         _check_same_task(raw.labels.task, task, data)
-    raw = for_task(raw, task, links or {})
+    if not (raw.link_split and "links" in (raw.feature_recipe or {})):  # tables have seen to it
+        raw = for_task(raw, task, links or {})
     return _to_reverse(raw) if options and options.reverse_relations else raw
 
 
@@ -145,7 +146,11 @@ def _check_same_task(found: TaskName, asked: TaskName | None, data: str | Path) 
 
 
 def _read_named(
-    data: str | Path, options: TableOptions, recipe: Recipe | None, task: TaskName | None
+    data: str | Path,
+    options: TableOptions,
+    recipe: Recipe | None,
+    task: TaskName | None,
+    links: Mapping[str, Any] | None,
 ) -> RawGraph:
     """Read a path or, if there is no such path, the demo or the public data set of that name."""
     path, name = Path(data).expanduser(), str(data).lower()
@@ -166,7 +171,7 @@ def _read_named(
                 )
             path = fetch(name.replace("_", "-"))
         log.info("Reading %s", path)
-        return read_path(path, options, recipe, task)
+        return read_path(path, options, recipe, task, links)
     except OSError as error:
         raise InputError(
             f"Cannot read {error.filename or data}: {error.strerror or error}."

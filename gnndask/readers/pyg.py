@@ -17,7 +17,6 @@ from gnndask.graph.kinds import BothWays, Relation, TaskName
 from gnndask.graph.limits import check_limit
 from gnndask.graph.raw import RawGraph, listed
 from gnndask.graph.recipe import Recipe
-from gnndask.graph.relations import check_edge_features
 from gnndask.readers.arrays import check_ends, edge_ends, read_arrays
 from gnndask.readers.coercion import as_array, as_numbers
 from gnndask.readers.edge_arrays import edge_matrix, with_edge_attr, with_edge_type, with_unasked

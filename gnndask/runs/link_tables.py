@@ -10,7 +10,7 @@ from gnndask.runs.output_tables import OutputTable
 from gnndask.runs.predictions import EMBEDDINGS, embedding_columns
 
 RECOMMENDATIONS = OutputTable("recommendations", "source,rank,target,score", ())
-PAIR_SCORES = OutputTable("scores of pairs", "source,target,score", ())
+PAIR_SCORES = OutputTable("scores of pairs", "source,target,score(,prediction(,p_)*)?", ("p_",))
 
 
 class Recommendations(dict[str, np.ndarray]):
@@ -23,6 +23,8 @@ class Recommendations(dict[str, np.ndarray]):
 
 class PairScores(dict[str, np.ndarray]):
     """The columns `source`, `target` and `score`, as `pd.DataFrame` takes them.
+
+    For labels on edges, `prediction` and each class's probability follow, as for nodes.
 
     Attributes:
         nodes: the columns `id`, and `type` if nodes have one, in the order of the input.

@@ -12,10 +12,11 @@ import numpy as np
 
 from gnndask.graph.limits import LIMITS
 from gnndask.graph.node_ids import NodeIds
+from gnndask.graph.recipe import Recipe, link_feature_columns
 from gnndask.graph.texts import Texts
 from gnndask.nn import ops
 from gnndask.nn.links import decoder_parameters
-from gnndask.nn.network import Network
+from gnndask.nn.network import Network, target_units
 from gnndask.nn.value import ALL_NODES, Nodes, Value, in_order
 from gnndask.validation import checked, require
 
@@ -40,16 +41,22 @@ def check_network(network: Network, features: int, types: int, classes: int) -> 
     require(shapes == {(ALL_NODES, classes)}, "its last layer does not give its classes")
 
 
-def check_decoder(network: Network, task: str) -> None:
-    """A decoder is an MLP from the model's rows to one score, whose last bias may be missing."""
-    found = network.decoder_parameters
-    if task == "links":
-        require(len(network.members) == 1, "it is an ensemble for links")
-    if found:
-        widths = [op.width for op in found[:-1:2]][: (len(found) - 1) // 2]
-        wanted = decoder_parameters((network.classes, *widths, 1))[: len(found)]
-        same = [replace(op, trained=True) for op in found] == wanted
-        require(task == "links" and same and min(widths, default=1) > 0, "its decoder is no MLP")
+def check_decoder(network: Network, task: str, classes: int, recipe: Recipe) -> None:
+    """A decoder is an MLP from a pair to its outputs. For links, its last bias may be missing."""
+    found = [replace(op, trained=True) for op in network.decoder_parameters]
+    if task == "links" or found:
+        require(len(network.members) == 1, "it is an ensemble for pairs")
+    if not found:
+        return
+    inputs, outputs, units = network.classes, 1, []
+    if task != "links":
+        require("links" in recipe and task != "multi-label", "its decoder is no MLP")
+        inputs, outputs = 3 * inputs + len(link_feature_columns(recipe)), classes
+        units = [replace(op, trained=True) for op in target_units(classes) if task == "regression"]
+    layers = len(found) - len(units)
+    widths = [op.width for op in found[::2]][: (layers - 1) // 2]
+    wanted = decoder_parameters((inputs, *widths, outputs))[:layers] + units
+    require(found == wanted and layers > 0 and min(widths, default=1) > 0, "its decoder is no MLP")
 
 
 def check_weights(network: Network, weights: Mapping[str, np.ndarray]) -> None:

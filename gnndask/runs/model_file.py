@@ -27,7 +27,7 @@ from gnndask.runs.tensors import write_tensors
 from gnndask.validation import are_distinct, checked, require
 
 # A model has the first version that can hold it: 2 has `target_shifts`, 3 learned rows,
-# `thresholds`, newer ops or the task links.
+# `thresholds`, newer ops, links or labels on edges.
 MODEL_VERSIONS = (1, 2, 3)
 _TYPES, _IDS, _OFFSETS = "graph/types", "graph/ids", "graph/id_offsets"  # tensors of version 3
 
@@ -48,6 +48,11 @@ class TrainedModel:
     thresholds: dict[str, float] = field(default_factory=dict)
     feature_ranges: tuple[FeatureRange, ...] = ()  # in training
     given_names: tuple[str, ...] = ()  # of features that came as an array, if they had any
+
+    @property
+    def scores_pairs(self) -> bool:
+        """Whether it predicts links or labels on edges, and nothing for a node."""
+        return self.task == "links" or bool(self.network.decoder)
 
     @property
     def feature_names(self) -> Sequence[str] | None:
@@ -75,7 +80,7 @@ def write_model(model: TrainedModel, path: Path, guard: Guard = unguarded) -> No
     if model.target_shifts:
         description |= {"version": 2, "target_shifts": model.target_shifts}
     description |= {name: value for name in _OPTIONAL if (value := getattr(model, name))}
-    if model.thresholds or model.task == "links" or any(map(_is_newer, description["network"])):
+    if model.thresholds or model.scores_pairs or any(map(_is_newer, description["network"])):
         description["version"] = 3
     tensors = model.weights
     if model.nodes is not None:
@@ -136,9 +141,9 @@ def _checked_model(description: dict[str, Any], weights: dict[str, np.ndarray]) 
     if "roles" in recipe and read["task"] == "classes" and has_placeholder_among_numbers(classes):
         recipe.setdefault("unlabelled", [])  # older recipes do not say that `unknown` was a class
     network = Network.from_data(description["network"])
-    outputs = network.classes if read["task"] == "links" else len(classes)
+    outputs = network.classes if read["task"] == "links" or network.decoder else len(classes)
     checks.check_network(network, recipe["width"], len(recipe_types(recipe)), outputs)
-    checks.check_decoder(network, read["task"])
+    checks.check_decoder(network, read["task"], len(classes), recipe)
     if network.tables:
         read["nodes"] = _pop_nodes(weights, tuple(kind.name for kind in recipe_types(recipe)))
         checks.check_nodes(network, read["nodes"])

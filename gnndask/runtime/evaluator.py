@@ -74,7 +74,7 @@ class Evaluator:
             (totals,) = all_reduce(exchange, sums.evaluation.sum(axis=0))
         ranked = np.full(totals.shape[:2], np.nan)
         if self._metric.of_ranking and np.isfinite(totals).all():
-            ranked[:] = self._scores.ranked(sums, exchange)
+            ranked[:] = self._ranking(sums, exchange)
         return Evaluation(sums.evaluation, totals, ranked, self._scores.missed_probability(sums))
 
     def update_best(self, state: State, evaluation: Evaluation) -> State:
@@ -119,6 +119,9 @@ class Evaluator:
         cells, counts = self._scores.confusion(self._best_predicted)
         cells, counts = added_up(*all_gather(exchange, cells, counts))
         return state._replace(confusion=np.column_stack([*np.unravel_index(cells, shape), counts]))
+
+    def _ranking(self, sums: EpochSums, exchange: Exchange) -> np.ndarray:
+        return self._scores.ranked(sums, exchange)
 
     def _with_scores(self, state: State, evaluation: Evaluation) -> State:
         if self._best_predicted is not None:

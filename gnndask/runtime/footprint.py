@@ -10,6 +10,7 @@ from scipy.sparse import issparse
 from gnndask.backends.protocol import Backend
 from gnndask.graph.shard import Shard, mapping_of
 from gnndask.nn import ops
+from gnndask.nn.value import ALL_NODES
 from gnndask.plan.kernel_ops import NeighbourReduce
 from gnndask.plan.memory import Extent, bytes_of, map_memory, relation_scratch_shapes
 from gnndask.plan.plan import Phase, Plan
@@ -51,7 +52,14 @@ def footprint(job: Job, plan: Plan, local_graph: LocalGraph, backend: Backend) -
     other = state_bytes(job, plan, extent) + memory.batch_bytes * backend.threads
     other += NODE_BYTES * len(shard.labels)
     if job.links and shard.links:
-        other += link_bytes(job, shard, plan.request.graph.nodes, plan.request.workers, backend)
+        other += link_bytes(
+            job,
+            shard,
+            plan.request.graph.nodes,
+            plan.request.workers,
+            backend,
+            len(extent.cuts[ALL_NODES]) - 1,
+        )
     if shard.targets is not None:
         other += 2 * shard.targets.nbytes  # all, and the training nodes'
     for result, buffer in plan.results.items():

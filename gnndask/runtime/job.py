@@ -82,7 +82,7 @@ class Job:
     start: Mapping[str, np.ndarray] = field(default_factory=dict)  # in place of random weights
     keeps_statistics: bool = False  # whether batch norms' running statistics stay as they start
     validation: GraphFacts | None = None  # of another graph, on which the evaluations run
-    links: LinkObjective | None = None  # of a run on links, which hands the plan its gradient
+    links: LinkObjective | None = None  # of a run on pairs, which hands the plan its gradient
 
     def plan(self, workers: int) -> Plan:
         request = self.sharing_edges_within(self.memory_budget).request
@@ -99,6 +99,11 @@ class Job:
     def trains(self) -> bool:
         """Whether it computes gradients to learn from, and not to explain a prediction."""
         return self.request.train and not (self.request.drop_training or self.request.probe)
+
+    @property
+    def evaluates(self) -> bool:
+        """Whether it scores its weights, in its plan or through a decoder."""
+        return self.request.evaluate or bool(self.links and self.schedule.eval_every)
 
     @property
     def parts(self) -> tuple["Job", ...]:
@@ -126,10 +131,10 @@ class Job:
     @property
     def ranked_classes(self) -> Sequence[int]:
         """The outputs that the metric ranks nodes by, if it does."""
-        if self.links or not METRICS[self.schedule.metric].of_ranking:
+        task, outputs = TASKS[self.request.graph.task], self.network.outputs
+        if task.name == "links" or not METRICS[self.schedule.metric].of_ranking:
             return ()
-        two = self.network.classes == 2 and TASKS[self.request.graph.task].exclusive
-        return (self.schedule.positive,) if two else range(self.network.classes)
+        return (self.schedule.positive,) if outputs == 2 and task.exclusive else range(outputs)
 
     def sliced(self) -> "Job":
         return replace(self, request=replace(self.request, sliced=True))

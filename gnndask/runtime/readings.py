@@ -23,7 +23,7 @@ class EpochSums(NamedTuple):
 
 
 def shapes_of_sums(job: Job, partitions: int) -> list[tuple[int, ...]]:
-    members, classes, task = len(job.network.members), job.network.classes, job.request.graph.task
+    members, classes, task = len(job.network.members), job.network.outputs, job.request.graph.task
     scored = members + (members > 1)
     sums = partitions, scored, len(SPLITS), metric_sums_width(task, classes)
     return [sums, sums, (scored, len(job.ranked_classes), 2, len(SPLITS)), (1,)]

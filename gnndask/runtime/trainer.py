@@ -14,6 +14,7 @@ from gnndask.runtime.exchange import Exchange, all_reduce
 from gnndask.runtime.executor import Executor
 from gnndask.runtime.job import WEIGHT_FIELDS, Job, Report, State
 from gnndask.runtime.links.evaluator import LinkEvaluator
+from gnndask.runtime.links.labels import LabelEvaluator, LabelLoss
 from gnndask.runtime.links.loss import LinkLoss
 from gnndask.runtime.readings import EpochSums
 from gnndask.runtime.relay import Relay
@@ -40,12 +41,16 @@ class Trainer:
         self._held_bytes = held_bytes
         self.job, self.executor, self.backend = job, executor, executor.backend
         self.updater = Updater(job.optimizer, executor, job.schedule.passes)
-        self._link_loss = LinkLoss(job, executor) if job.links else None
-        self.evaluator = (
-            LinkEvaluator(job, executor, self._link_loss)
-            if self._link_loss
-            else Evaluator(job, validation or executor, relay)
-        )
+        self._pair_loss: LinkLoss | LabelLoss | None = None
+        self.evaluator: Evaluator
+        if not job.links:
+            self.evaluator = Evaluator(job, validation or executor, relay)
+        elif job.request.graph.task == "links":
+            self._pair_loss = LinkLoss(job, executor)
+            self.evaluator = LinkEvaluator(job, executor, self._pair_loss)
+        else:
+            self._pair_loss = LabelLoss(job, executor)
+            self.evaluator = LabelEvaluator(job, executor, self._pair_loss)
         self._all_members = np.ones(len(job.network.members), bool)
         self._shared_is_fresh = False  # whether evaluation has left what training shares with it
         arrays = self.updater.weights, self.updater.moments, self.evaluator.best_weights
@@ -119,9 +124,9 @@ class Trainer:
             if not self._shared_is_fresh:
                 executor.run(Phase.SHARED, exchange)
             self._shared_is_fresh = False
-            if self._link_loss:
+            if self._pair_loss:
                 executor.run(Phase.FORWARD, exchange)
-                self._link_loss.run(steps_done, steps_done * passes + number, exchange)
+                self._pair_loss.run(steps_done, steps_done * passes + number, exchange)
             executor.run(Phase.TRAIN, exchange)
             executor.meter.start()
             self.updater.collect(number)

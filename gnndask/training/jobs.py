@@ -51,7 +51,8 @@ def make_job(
     """
     check_model(model)
     if graph.links:
-        raise InputError("This graph's task is links, and this works only with labels on nodes.")
+        what = "task is links" if graph.task == "links" else "labels are on edges"
+        raise InputError(f"This graph's {what}, and this works only with labels on nodes.")
     for name, value in settings.fields_of(LinkOptions).items():
         if value != getattr(LinkOptions, name):
             raise InputError(f"{flag(name)} is for a graph that was prepared with --task links.")
@@ -93,10 +94,14 @@ def make_job(
     if evaluate and seen is not graph:
         facts = GraphFacts.of(graph, settings.split, hops_to_training(graph, settings.split))
         job = replace(job, validation=facts)
+    check_threshold(job, graph, settings)
+    return job, hops
+
+
+def check_threshold(job: Job, graph: Graph, settings: Settings) -> None:
     if settings.threshold:
         thresholds.check_task(TASKS[graph.task], len(graph.class_names))
         thresholds.check_nodes(scorer_of(job, graph), ThresholdRule.read(settings.threshold))
-    return job, hops
 
 
 def check_model(model: Model) -> None:
@@ -123,16 +128,20 @@ def make_network(model: Model, graph: Graph, settings: Settings) -> Network:
         edge_features=len(graph.edge_feature_names),
         member_columns=_member_columns(graph, settings),
         frozen=settings.freeze,
-        rescaled=TASKS[graph.task].continuous,
+        rescaled=TASKS[graph.task].continuous and not graph.links,
         links=graph.links is not None,
     )
-    if graph.links:
+    if graph.links and (labelled := graph.links.labelled):
+        sizes = labelled.features.shape[1], len(graph.class_names)
+        rescaled = TASKS[graph.task].continuous
+        network = settings.with_label_decoder(network, *sizes, rescaled, settings.freeze)
+    elif graph.links:
         network = settings.with_decoder(network, settings.loss or Links.loss, settings.freeze)
     for pattern in settings.freeze:
         parameters.named_by(network, pattern, "--freeze")
     if graph.weighted and not network.uses_edge_weights:
         log.warning("This model ignores the graph's edge weights. To use them, add --edge-weights.")
-    if graph.multigraph and not network.reads_multigraph:
+    if graph.multigraph and not network.reads_multigraph and graph.unit == "node":
         log.info(
             "This model ignores relations and edge features. --model rgcn and hgn read relations, "
             "and gine, hgn and gat --edge-attention read edge features."
@@ -183,11 +192,12 @@ def check_split(graph: Graph, settings: Settings) -> None:
         found = f"only the class {graph.class_names[0]!r}" if graph.class_names else "no labels"
         raise InputError(
             f"Training needs at least two classes, and the graph has {found}. "
-            "For tables, name their column: gnndask prepare --label COLUMN, with a new --out."
+            "For tables, name their column: gnndask prepare "
+            f"--{'edge-' * (graph.unit == 'edge')}label COLUMN, with a new --out."
         )
     objective.check_split_exists(graph, settings.split)
-    split = graph.splits[:][:, settings.split]
+    split = graph.labelled.splits[:][:, settings.split]
     if not np.any(split == TRAIN):
         raise InputError(f"Split {settings.split} of the graph has no training nodes.")
     if settings.patience and not np.any(split == VAL):
-        raise InputError("--patience needs validation nodes, and the graph has none.")
+        raise InputError(f"--patience needs validation {graph.unit}s, and the graph has none.")

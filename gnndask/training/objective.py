@@ -29,7 +29,7 @@ def named_metric(graph: Graph, settings: Settings) -> Metric:
     chosen = METRICS[settings.metric or TASKS[graph.task].metric]
     if graph.task not in chosen.tasks:
         names = [name for name in SELECTING if graph.task in METRICS[name].tasks]
-        fitting = ", ".join([*names, *WITH_K * bool(graph.links)])
+        fitting = ", ".join([*names, *WITH_K * (graph.task == "links")])
         raise InputError(
             f"This graph's task is {graph.task}, so --metric is one of {fitting}, "
             f"not {chosen.name}."
@@ -41,7 +41,9 @@ def metric(graph: Graph, settings: Settings) -> Metric:
     """The metric, if the validation nodes can have such a score."""
     chosen = named_metric(graph, settings)
     if chosen.of_ranking and len(np.unique(_truth(graph, settings, VAL), axis=0)) == 1:
-        raise InputError(f"--metric {chosen.name} needs two classes among the validation nodes.")
+        raise InputError(
+            f"--metric {chosen.name} needs two classes among the validation {graph.unit}s."
+        )
     return chosen
 
 
@@ -120,5 +122,6 @@ def _training_units(graph: Graph, settings: Settings) -> tuple[np.ndarray, np.nd
 
 
 def _truth(graph: Graph, settings: Settings, split: int = TRAIN) -> np.ndarray:
-    truth = graph.labels if graph.targets is None else graph.targets
-    return truth[:][graph.splits[:][:, settings.split] == split]
+    rows = graph.labelled
+    truth = rows.labels if rows.targets is None else rows.targets
+    return truth[:][rows.splits[:][:, settings.split] == split]

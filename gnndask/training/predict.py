@@ -164,7 +164,8 @@ class Predictor:
             # which on the training graph is the one that gave the run's scores.
             passes = [(replace(plain, outputs=(name,)), far, 0) for name in outputs]
             # That pass scores the graph's own labels, which a loss of the user's may not have used.
-            if trained_with and (graph.task, graph.class_names) == (model.task, model.class_names):
+            same = (graph.task, graph.class_names) == (model.task, model.class_names)
+            if trained_with and same and not model.scores_pairs:
                 split, alternate = trained_with.split, trained_with.eval_every == 1
                 facts = GraphFacts.of(graph, split, hops := hops_to_training(graph, split))
                 request = Request(

@@ -6,7 +6,7 @@ from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -26,7 +26,12 @@ from gnndask.training.gradients.explain import explain
 from gnndask.training.graphs_to_predict import TrainingInfo, new_graph, training_graph
 from gnndask.training.links.answers import LinkPredictor
 from gnndask.training.predict import PredictionParts, Predictor
-from gnndask.training.scoring.evaluate import choose_thresholds, evaluate, fixed_thresholds
+from gnndask.training.scoring.evaluate import (
+    choose_thresholds,
+    evaluate,
+    fixed_thresholds,
+    positive_class,
+)
 from gnndask.training.scoring.threshold_rule import ThresholdRule
 from gnndask.training.scoring.thresholds import check_task
 from gnndask.training.settings import Placement
@@ -55,6 +60,11 @@ class Run:
         return deepcopy(self._model.feature_recipe)
 
     @property
+    def scores_pairs(self) -> bool:
+        """Whether the model predicts links or labels on edges, and so needs `pairs`."""
+        return self._model.scores_pairs
+
+    @property
     def weights(self) -> dict[str, np.ndarray]:
         """Copies of the best weights, by name. A linear map's is [inputs, outputs]."""
         return {name: array.copy() for name, array in self._model.weights.items()}
@@ -74,7 +84,8 @@ class Run:
 
         Args:
             graph: a graph, or anything that `gd.load` takes; by default, the one trained on.
-            pairs: for links, a table of sources and targets, or a list of such pairs of ids.
+            pairs: for links or edge labels, a table of sources and targets, or a list of
+                such pairs of ids.
             embeddings: keep the last hidden layer too; for links, the rows that are scored.
             ids: only these nodes, in this order. Only their neighbourhood is computed.
             threshold: in place of the model's own, and as in `gd.train`.
@@ -82,11 +93,14 @@ class Run:
             options: those of `gnndask train` in its Place group. `precision` is the run's own
                 by default.
         """
-        if pairs is not None or self._model.task == "links":
-            predictor = self._link_predictor("--pairs", graph, None, client, options)
-            if ids is not None or threshold is not None:
-                self._refuse_links("--threshold" if ids is None else "--ids")
-            return predictor.score(pairs, embeddings)
+        if pairs is not None or self.scores_pairs:
+            if ids is not None or (threshold is not None and self._model.task == "links"):
+                self._refuse_pairs("--threshold" if ids is None else "--ids")
+            predictor = self._link_predictor("--pairs", graph, threshold, client, options)
+            two = len(self._model.class_names) == 2
+            return predictor.score(
+                pairs, embeddings, two and positive_class(self._model, self.summary)
+            )
         chosen = _id_list(ids)
         return self._predictor(graph, threshold, client, options).gather(embeddings, chosen)
 
@@ -109,7 +123,8 @@ class Run:
             ids: score only these nodes, as `all`.
             graph, threshold, client, options: as for `predict`.
         """
-        self._refuse_links("evaluate")
+        if ids is not None or self._model.task == "links":
+            self._refuse_pairs("evaluate" if ids is None else "--ids")
         chosen = _id_list(ids)
         predictor = self._predictor(graph, threshold, client, options, labelled=True)
         return evaluate(predictor, self.summary, split, metric, chosen)
@@ -150,7 +165,7 @@ class Run:
             embeddings: another such folder, for the last hidden layer.
             graph, threshold, client, options: as for `predict`.
         """
-        self._refuse_links("--parts")
+        self._refuse_pairs("--parts")
         hidden = None if embeddings is None else Path(os.path.expanduser(embeddings))  # noqa: PTH111
         predictor = self._predictor(graph, threshold, client, options)
         return predictor.write_parts(Path(os.path.expanduser(out)), hidden)  # noqa: PTH111
@@ -174,7 +189,7 @@ class Run:
             top: how many neighbours, and how many features.
             graph, client, options: as for `predict`.
         """
-        self._refuse_links("explain")
+        self._refuse_pairs("explain")
         refuse_unknown(options, Placement)
         placement = Placement(**options)
         return explain(self._model, self._graph_for(graph), node, output, top, placement, client)
@@ -192,7 +207,7 @@ class Run:
 
     def export_pyg(self, path: str | Path) -> None:
         """Write the best weights as safetensors, named for PyG's model of the same name."""
-        self._refuse_links("export")
+        self._refuse_pairs("export")
         write_pyg(self._model, Path(path))
 
     def _predictor(
@@ -212,7 +227,8 @@ class Run:
         if rule := None if threshold is None else ThresholdRule.read(threshold):
             check_task(TASKS[model.task], len(model.class_names))
         graph = self._graph_for(given, labelled)
-        predictor = Predictor(model, graph, trained.settings_on(graph), placement, client)
+        kind = LinkPredictor if model.scores_pairs else Predictor
+        predictor = kind(model, graph, trained.settings_on(graph), placement, client)
         if not rule:
             return predictor
         chosen = fixed_thresholds(model, self.summary, rule)
@@ -220,14 +236,15 @@ class Run:
         return replace(predictor, model=replace(model, thresholds=chosen))
 
     def _link_predictor(self, what: str, *given: Any) -> LinkPredictor:
-        if (task := self._model.task) != "links":
+        if not self.scores_pairs:
+            task = self._model.task
             raise InputError(f"{what} is for the task links, and this run's task is {task}.")
-        same = self._predictor(*given)
-        return LinkPredictor(same.model, same.graph, None, same.placement, same.client)
+        return cast("LinkPredictor", self._predictor(*given))
 
-    def _refuse_links(self, what: str) -> None:
-        if self._model.task == "links":
-            raise InputError(f"{what} is for predictions on nodes, and this run's task is links.")
+    def _refuse_pairs(self, what: str) -> None:
+        if self.scores_pairs:
+            own = "task is links" if self._model.task == "links" else "labels are on edges"
+            raise InputError(f"{what} is for predictions on nodes, and this run's {own}.")
 
     def _as_trained(self, predictor: Predictor, rule: ThresholdRule) -> Predictor:
         """The predictor on the training graph, whose validation nodes choose a threshold."""

@@ -83,12 +83,13 @@ def own_space(dimensions: Mapping[str, Dimension], built_in: Space) -> Space:
 
 def _rarity(graph: Graph, split: int) -> float:
     """The rarest class's share of the training nodes, over an even share. For labels, the mean."""
-    task, train = TASKS[graph.task], graph.splits[:][:, split] == TRAIN
+    task, rows = TASKS[graph.task], graph.labelled
+    train = rows.splits[:][:, split] == TRAIN
     if task.continuous:
         return 1.0
-    if graph.targets is not None:
-        return 2 * float(graph.targets[:][train].mean())
-    counts = np.bincount(graph.labels[:][train])
+    if rows.targets is not None:
+        return 2 * float(rows.targets[:][train].mean())
+    counts = np.bincount(rows.labels[:][train])
     return float(counts[counts > 0].min() / counts[counts > 0].mean())
 
 

@@ -1,4 +1,4 @@
-"""The built-in space for a graph whose task is links."""
+"""The built-in space for links, and for labels on edges."""
 
 from gnndask.graph.graph import Graph
 from gnndask.tuning.space import Dimension, Family, Range, Space, Values, choices
@@ -34,6 +34,11 @@ def link_space(graph: Graph) -> Space:
     families.append(Family("features", features | scoring, _evaluated))
     known = {"model": "gcn", "layers": 0, "dropout": 0.0, "input_dropout": 0.0, "lr": 0.01}
     starts.insert(degrees, ("features", known | {"dimensions": 256, "temperature": 0.2}))
+    if graph.task != "links":
+        families = [family.without({"temperature"}) for family in families]
+        starts = [
+            (name, {k: v for k, v in own.items() if k != "temperature"}) for name, own in starts
+        ]
     return Space(tuple(families), tuple(starts))
 
 

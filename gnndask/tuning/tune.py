@@ -110,7 +110,7 @@ class Tuning:
         if settings.tensorboard:
             tensorboard.check_installed()
         graph = open_graph(data, settings.undirected)
-        if not graph.links:
+        if graph.task != "links":
             check_split(graph.for_validation, settings)
         saved = without_run(self._start)[1] or read_start(settings.init_from)
         self._inputs = Inputs(data, graph, saved, Placement.among(request.of_run))
@@ -212,15 +212,17 @@ class Tuning:
 
 
 def _space_for(graph: Graph, request: Request, settings: Settings) -> Space:
-    if graph.links:
+    if graph.links and graph.task == "links":
         if not len(graph.links.held_out[0].pairs):
             raise InputError("A search needs validation links. Prepare the graph with --val-share.")
         metric, space = settings.metric or Links.metric, link_space(graph)
-    elif np.any(graph.splits[:][:, settings.split] == VAL):
+    elif np.any(graph.labelled.splits[:][:, settings.split] == VAL):
         metric = settings.metric or suitable_metric(graph, settings.split)
-        space = built_in_space(graph, settings.split)
+        space = link_space(graph) if graph.links else built_in_space(graph, settings.split)
     else:
-        raise InputError("A search compares validation scores, and the graph has no such nodes.")
+        raise InputError(
+            f"A search compares validation scores, and the graph has no such {graph.unit}s."
+        )
     if request.dimensions is not None:
         space = own_space(request.dimensions, space)
     elif metric == "loss":  # which weights would change

@@ -51,6 +51,27 @@ def test_the_manuals_recommendations_beat_popularity(folder):
     assert len(top) == 300 * 20 and {(r["source"][0], r["target"][0]) for r in top} == {("u", "f")}
 
 
+def test_the_manuals_labels_on_edges(folder, tmp_path):
+    orders, found = rows_of(ROOT / "datasets/shop/orders.csv"), rows_of(folder / "orders.csv")
+    assert list(found[0]) == ["source", "target", "score", "prediction", "p_buys", "p_returns"]
+    assert [row["source"] for row in found] == [row["user_id"] for row in orders]
+    assert "labelled edges: 2,004" in gnndask("info", folder / "orders.store").stdout
+    done = gnndask(
+        "evaluate", folder / "orders", "--edges", ROOT / "datasets/shop/orders.csv", "--json"
+    )
+    assert json.loads(done.stdout)["all"]["total"] == len(orders)
+
+
+def test_recommendations_on_newer_tables(folder, tmp_path):
+    watched = (ROOT / "datasets/films/watched.csv").read_text()
+    (tmp_path / "new.csv").write_text(watched + "newcomer,f1\nnewcomer,f2\n")
+    flags = "--edges", tmp_path / "new.csv", "--top", 200, "--out", tmp_path / "top.csv"
+    assert not gnndask("recommend", folder / "films", *flags).returncode
+    listed = {(row["source"], row["target"]) for row in rows_of(tmp_path / "top.csv")}
+    known = {(row["user"], row["film"]) for row in rows_of(tmp_path / "new.csv")}
+    assert not listed & known and len(listed | known) == 301 * 160
+
+
 def test_the_manuals_python():
     found = run_example("docs/links.md", '"demo"')
     assert found["run"].summary["test"]["roc_auc"] > 0.6
@@ -83,7 +104,7 @@ def test_a_table_of_sources(folder, tmp_path, text):
         ("source,a,b\nm001,m002,m003\n", "out.csv", "needs a column named source and one named"),
         ("source,target\nm001,m002\nm001\n", "out.csv", "data row 2 does not have"),
         ("source,target,score\nm001,m002,1\n", "pairs.csv", "is an input, and is never"),
-        (None, "out.csv", "Name the pairs to score with --pairs"),
+        (None, "out.csv", "Name them with --pairs"),
     ],
 )
 def test_pairs_that_are_refused(folder, tmp_path, text, out, message):

@@ -8,7 +8,7 @@ from gnndask.graph.store import write_store
 from tests.cluster import probes
 from tests.cluster.scripts import after_epoch, rounds_of_one_epoch  # noqa: F401
 from tests.histories import ROUNDING
-from tests.link_samples import link_graph
+from tests.link_samples import link_graph, payment_tables
 
 MODEL = gd.GCN(hidden=[16], node_embedding=8)
 OPTIONS = {"epochs": 6, "lr": 0.001, "dimensions": 16, "negatives": 100, "metric": "ndcg@10"}
@@ -42,3 +42,13 @@ def test_a_killed_worker(cluster, tmp_path):
         run = gd.train(MODEL, graph, client=cluster.client, on_epoch=strike, **OPTIONS)
     assert run.summary["recoveries"] == 1
     assert_alike(run, gd.train(MODEL, graph, **OPTIONS))
+
+
+def test_labels_on_edges(cluster):
+    edges, nodes = payment_tables(accounts=300, rows=3000)
+    graph = gd.from_tables(edges, nodes, edge_label="fraud", edge_features=["amount"])
+    options = {"epochs": 4, "lr": 0.001, "dimensions": 16, "metric": "roc-auc"}
+    alone = gd.train(MODEL, graph, **options)
+    assert_alike(gd.train(MODEL, graph, client=cluster.client, partitions=5, **options), alone)
+    here, there = (alone.predict(pairs=edges, client=each) for each in (None, cluster.client))
+    np.testing.assert_allclose(there["score"], here["score"], atol=1e-5)

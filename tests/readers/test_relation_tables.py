@@ -251,7 +251,7 @@ def test_a_relation_that_begins_after_training_is_refused():
 def test_a_split_column_of_a_table_without_labels_is_refused():
     edges, nodes = shop_tables()
     nodes["item"] = nodes["item"].assign(part="train")
-    with pytest.raises(InputError, match="--split-column names a column of .* has no labels"):
+    with pytest.raises(InputError, match=r"--split-column names a column of .* has no labels"):
         gd.from_tables(edges, nodes, **OPTIONS | {"split_column": "item.part"})
 
 

@@ -75,3 +75,13 @@ def recall_and_ndcg(lists, pairs, k):
         ideal = sum(1 / np.log2(rank + 2) for rank in range(min(k, len(targets))))
         found.append((len(gains) / len(targets), sum(gains) / ideal))
     return np.mean(found, axis=0).tolist()
+
+
+def edge_outputs(z, weights, pairs, features):
+    """The logits or values of labelled edges."""
+    sources, targets = z[pairs[:, 0]], z[pairs[:, 1]]
+    x = np.hstack([sources * targets, sources, targets, features])
+    for layer in range(sum(name.startswith("decoder") for name in weights) // 2):
+        x = np.maximum(x, 0) if layer else x
+        x = x @ weights[f"decoder.{layer}.weight"] + weights[f"decoder.{layer}.bias"]
+    return x * weights.get("targets.scale", 1) + weights.get("targets.mean", 0)

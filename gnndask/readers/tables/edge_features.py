@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -14,7 +15,13 @@ from gnndask.errors import InputError
 from gnndask.graph.kinds import NodeType, Relation
 from gnndask.graph.limits import check_limit
 from gnndask.graph.raw import RawGraph, listed
-from gnndask.graph.recipe import Recipe, recipe_part, record_names, record_width
+from gnndask.graph.recipe import (
+    Recipe,
+    link_feature_columns,
+    recipe_part,
+    record_names,
+    record_width,
+)
 from gnndask.graph.relations import check_multigraph_memory, given_relations, model_relation_indices
 from gnndask.graph.shifts import find_feature_shifts
 from gnndask.readers.tables import cells
@@ -28,6 +35,8 @@ from gnndask.readers.tables.roles import TableOptions, find_column
 from gnndask.readers.type_names import name_relations
 
 _MONTH = re.compile(r"(?i)\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b.*\b\d\d")
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -90,6 +99,20 @@ def with_relations(
         feature_recipe={**(raw.feature_recipe or {}), "edge_features": made},
         notes=tuple(notes),
     )
+
+
+def read_pair_features(edges: EdgeCells, recipe: Recipe) -> np.ndarray:
+    """The features that a model's labelled edges have, of the rows of another table."""
+    wanted = recipe_part(recipe["edge_features"], link_feature_columns(recipe))
+    types = TableTypes(np.zeros(edges.count, np.uint8), ("",))
+    found, _ = _features(edges, types, TableOptions(), wanted, None)
+    for note in found.notes[1:]:
+        log.info("%s", note)
+    shifts = np.zeros(wanted["width"])
+    for at, by in wanted["shifts"]:
+        shifts[at] = by
+    values = found.values.toarray() if hasattr(found.values, "toarray") else found.values
+    return (values - shifts).astype(np.float32)
 
 
 def _read_relations(edges: EdgeCells, each: EdgeTable) -> tuple[np.ndarray, list[Relation]]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gnndask.errors import InputError
 from gnndask.graph.kinds import Relation
 from gnndask.graph.raw import RawGraph, listed
 from gnndask.graph.recipe import EDGE_KEYS, Recipe
@@ -91,6 +92,12 @@ def open_edge_table(
         roles |= time.role(table) if time else {}
         roles = ends_named_by_type(table, roles, spellings)
         roles = choose_ends(database, table, roles, features)
+    label = roles.get("edge_label")
+    if label in features or [*roles.values()].count(label) > 1:  # type: ignore[arg-type]
+        raise InputError(
+            f"{table.origin}: {names[label or 0]!r} cannot be both the edges' label and a feature, "
+            "a time or a split."
+        )
     if len(types) == 1:
         check_id_spaces(table, roles, types[0].id_name)
 
@@ -110,6 +117,7 @@ def open_edge_table(
     roles |= {} if directed else direction_column(table, roles)
 
     carried = {*features, *[roles[role] for role in roles.keys() & {"edge_type_column"}]}
+    carried |= set() if options.edge_label is None else {roles["edge_label"]}
     source_end, target_end = (End(e.table.origin, e.rows if types[1:] else None) for e in ends)
     table = replace(table, ends=(source_end, target_end), carried=tuple(sorted(carried)))
     unmerged = relation or carried or options.reverse_relations or recipe.keys() & {*EDGE_KEYS}

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gnndask.errors import InputError
 from gnndask.graph.raw import listed
+from gnndask.graph.recipe import Recipe, link_roles
 from gnndask.readers.tables import cells
 from gnndask.readers.tables.database import open_database, reading
+from gnndask.readers.tables.edge_features import EdgeCells, read_pair_features
+from gnndask.readers.tables.nodes import load_rows
 from gnndask.readers.tables.opening import open_table
 from gnndask.readers.tables.roles import (
     TableOptions,
@@ -22,19 +25,26 @@ from gnndask.readers.tables.roles import (
 )
 
 
-def read_link_ends(
-    given: Any, ends: Sequence[str], earlier: Mapping[str, str]
-) -> tuple[str, list[np.ndarray]]:
-    """How messages name the input, and the ids of each of the `ends` as text, in its order.
+class LinkEnds(NamedTuple):
+    origin: str  # how messages name the input
+    ids: list[np.ndarray]  # of each end, as text and in the input's order
+    features: np.ndarray | None = None  # as the model's labelled edges have them
 
-    It is a table, whose columns have the usual names or the `earlier` ones; or a list or an array.
-    """
+
+def read_link_ends(
+    given: Any, ends: Sequence[str], recipe: Recipe, with_features: bool = False
+) -> LinkEnds:
+    """Read a table, whose columns have the usual names or the recipe's; or a list or an array."""
     if isinstance(given, list | tuple | set | range) or hasattr(given, "dtype"):
+        if with_features:
+            names = listed(recipe["edge_features"]["names"])
+            raise InputError(f"The model reads an edge's {names}, so give the pairs as a table.")
         array = np.array(list(given) if isinstance(given, set) else given, object)
         if array.size and array.shape[1:] != (len(ends),) * (len(ends) > 1):
             raise InputError(f"Expected a {' and a '.join(ends)} in each row, not {array.shape}.")
         columns = array.reshape(-1, len(ends)).T
-        return "The list", [np.fromiter(map(str, each), object, len(each)) for each in columns]
+        return LinkEnds("The list", [np.fromiter(map(str, c), object, len(c)) for c in columns])
+    earlier, features = link_roles(recipe), None
     earlier = {end: earlier[end] for end in ends if not earlier.get(end, "0").isdecimal()}
     words = header_words(ends, TableOptions(), earlier) | {"id"}
     with open_database() as database:
@@ -64,4 +74,9 @@ def read_link_ends(
                     f"{part.origin}, data row {row + 1:,} does not have the table's "
                     f"{len(table.names)} cells."
                 )
-    return table.origin, [np.concatenate([part[end] for part in parts]) for end in ends]
+        if with_features:
+            rows = EdgeCells(database, table, 0, load_rows(database, table))
+            with reading(table.origin):
+                features = read_pair_features(rows, recipe)
+    ids = [np.concatenate([part[end] for part in parts]) for end in ends]
+    return LinkEnds(table.origin, ids, features)

@@ -15,11 +15,13 @@ from gnndask.graph.graph import TRAIN, VAL
 from gnndask.graph.kinds import TaskName
 from gnndask.graph.link_splits import for_task, node_task, refuse_spilling
 from gnndask.graph.raw import RawGraph, listed
-from gnndask.graph.recipe import Recipe, check_recipe
+from gnndask.graph.recipe import Recipe, check_recipe, link_roles
 from gnndask.graph.spill import current_spill
 from gnndask.readers.matrix_market import is_matrix_market, with_matrix_edges
 from gnndask.readers.tables.database import Database, open_database
+from gnndask.readers.tables.edge_columns import ENDS
 from gnndask.readers.tables.edge_features import with_relations
+from gnndask.readers.tables.edge_labels import read_edge_labels
 from gnndask.readers.tables.edge_tables import EdgeTable, join_relations, open_edge_table
 from gnndask.readers.tables.implied_nodes import with_implied_nodes
 from gnndask.readers.tables.layout import has_text_above_numbers
@@ -45,6 +47,25 @@ def read_tables(
 ) -> RawGraph:
     """Read two tables, or mappings to tables from relations and from node types."""
     check_task(task)
+    if recipe is not None:
+        check_recipe(recipe)
+    label_task, labels = node_task(task), None
+    # A model of links answers on a graph in which every edge is known.
+    whole = recipe is not None and "links" in recipe and task != "links"
+    whole = whole and not (options.time or options.split_column or links)
+    if recipe is not None and "links" in recipe:
+        options = _as_for_links(options, recipe, edges)
+        relation = {"relation": recipe["links"].get("relation")}
+        links = {
+            **relation,
+            **dict.fromkeys(("val_share", "test_share") * whole, 0),
+            **(links or {}),
+        }
+        task = "links"
+    if options.edge_label is not None:
+        if options.label is not None:
+            raise InputError("Give --label or --edge-label: a model predicts for nodes or edges.")
+        task = "links"
     if options.bipartite and task != "links":
         raise InputError("--bipartite is for --task links.")
     if task == "links":
@@ -54,8 +75,6 @@ def read_tables(
         options = replace(options, links=True)
     elif nodes is None:
         raise InputError("A graph needs a node table too, unless its task is links.")
-    if recipe is not None:
-        check_recipe(recipe)
     by_type = node_sources(nodes)
     by_relation = edge_sources(edges, list(by_type))
     shared = SharedOptions(options, by_type, by_relation)
@@ -89,15 +108,27 @@ def read_tables(
             elif raw.edge_periods is not None:
                 ends = np.maximum(periods[raw.sources], periods[raw.targets])
                 early = np.maximum(raw.edge_periods, ends) == TRAIN
+            if options.edge_label is not None:
+                labels = read_edge_labels(database, tables, counts, label_task)
             raw = with_relations(raw, database, tables, counts, recipe, early)
         for each in types if tables else ():
             _check_first_row(database, each, raw)
     raw = for_task(replace(raw, reverse_relations=options.reverse_relations), task, links or {})
     if options.links:
-        return _with_link_splits(raw, tables, options)
+        raw = replace(_with_link_splits(raw, tables, options), edge_labels=labels)
+        return replace(raw, edge_splits=None, edges_split_by_time=False) if whole else raw
     if not time:
         return raw
     return replace(raw, earlier=tuple(partial(snapshot, raw, periods, p) for p in (TRAIN, VAL)))
+
+
+def _as_for_links(options: TableOptions, recipe: Recipe, edges: Any) -> TableOptions:
+    """The options with the ends that a model's one table of links had, unless others are given."""
+    if isinstance(edges, Mapping):
+        return options
+    roles = link_roles(recipe)
+    ends: dict[str, Any] = {e: roles.get(e) for e in ENDS if getattr(options, e) is None}
+    return replace(options, bipartite=recipe["links"]["bipartite"], **ends)
 
 
 def _with_link_splits(
@@ -111,6 +142,8 @@ def _with_link_splits(
             raise InputError(f"With --task links, {option} names a column of the edges: {have}.")
     splits = raw.edge_periods if roles else None
     raw = replace(raw, edge_periods=None, edge_splits=splits, edges_split_by_time="time" in roles)
+    described = {"links": {"bipartite": options.bipartite}}
+    raw = replace(raw, feature_recipe={**(raw.feature_recipe or {}), **described})
     if not options.bipartite:
         return raw
     if len(raw.relations) == 1 and raw.edge_features is None:  # the types say all that it would

@@ -20,7 +20,7 @@ from gnndask.validation import Rule
 Column = str | int  # a name, or a number from 0 with -1 the last
 
 NODE_ROLES = ("id", "type_column", "label", "split_column")
-EDGE_ROLES = ("source", "target", "weight", "edge_type_column")
+EDGE_ROLES = ("source", "target", "weight", "edge_type_column", "edge_label")
 
 # Each role's usual names as `plain` spells them. A later group counts only if no earlier one does.
 USUAL_NAMES = {
@@ -38,6 +38,7 @@ USUAL_NAMES = {
     ),
     "weight": ("weight weights edgeweight",),
     "edge_type_column": (),
+    "edge_label": (),
 }
 MASK_NAMES = (
     "train trainmask istrain",
@@ -75,6 +76,7 @@ class TableOptions:
     test_from: object = None
     edge_type_column: Column | None = None
     edge_features: Sequence[Column] = ()
+    edge_label: Column | None = None
     reverse_relations: bool = field(default=False, compare=False)  # other formats take it too
     bipartite: bool = False
     labelled: bool = True  # False for the tables beside the one that has the labels

@@ -176,6 +176,7 @@ class Digester:
             time=time.time(),
             invocation=self._invocation,
             facts={key: summary[key] for key in facts}
+            | {"labelled": summary.get("labelled", "nodes")}
             | {"split": summary["settings"].get("split", 0)},
             metric=self._metric,
             epoch=self._epoch,

@@ -47,7 +47,7 @@ def probability_plots(summary: dict[str, Any]) -> ProbabilityPlots | None:
     split = list(curves)[-1]
     traces = [_trace(summary, split, curve, curve["name"]) for curve in curves[split]]
     rarest = "of the rarest, " * (len(traces) < len(summary["classes"]))
-    return ProbabilityPlots(f"{rarest}on the {split} nodes", traces)
+    return ProbabilityPlots(f"{rarest}on the {split} {summary.get('labelled', 'nodes')}", traces)
 
 
 def _trace(summary: dict[str, Any], split: str, curve: dict[str, Any], label: str) -> Trace:

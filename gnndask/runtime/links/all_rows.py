@@ -5,6 +5,7 @@ from functools import partial
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gnndask.backends.protocol import Array, Backend
 from gnndask.graph.partition import even_cuts
@@ -93,8 +94,8 @@ class AllRows:
         return run
 
 
-def on_device(space: Workspace, host: np.ndarray, dtype: type = np.int32) -> Array:
-    """A copy of whole numbers, which a dry run counts."""
+def on_device(space: Workspace, host: np.ndarray, dtype: DTypeLike = np.int32) -> Array:
+    """A copy, which a dry run counts."""
     array = space.zeros(host.shape, dtype)
     space.backend.write(array, np.ascontiguousarray(host, dtype))
     return array

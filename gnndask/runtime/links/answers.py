@@ -21,14 +21,18 @@ def score_pairs(
     weights: np.ndarray,
     decoder: Sequence[Parameter],
     pairs: np.ndarray,
+    features: np.ndarray | None,
     with_rows: bool,
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """The pairs' scores, and the rows of this worker's nodes if they are wanted."""
+    """The pairs' outputs, and the rows of this worker's nodes if they are wanted."""
     own = predict_partition(worker, exchange, weights)["logits"]
     with worker.executor.backend.active():
         rows = _all_rows(worker, exchange, own.shape[1], 0)
-        scores = rows.space.zeros((len(pairs),))
-        (MlpDecoder(rows, decoder) if decoder else DotDecoder(rows)).scoring(pairs, scores)()
+        scores = rows.space.zeros((len(pairs), decoder[-1].width if decoder else 1))
+        if decoder:
+            MlpDecoder(rows, decoder).scoring(pairs, scores, features)()
+        else:
+            DotDecoder(rows).scoring(pairs, scores.reshape(-1))()
         return rows.backend.read(scores), own if with_rows else None
 
 

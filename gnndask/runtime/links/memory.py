@@ -14,7 +14,9 @@ from gnndask.runtime.links.top_targets import BLOCKS
 PAIR_BYTES, HELD_OUT_BYTES, LISTED_BYTES = 128, 128, 128
 
 
-def link_bytes(job: Job, shard: Shard, nodes: int, workers: int, backend: Backend) -> int:
+def link_bytes(
+    job: Job, shard: Shard, nodes: int, workers: int, backend: Backend, partitions: int = 1
+) -> int:
     assert job.links and shard.links
     links, (_, negatives, pooled), own = shard.links, job.links, shard.own_edges
     table, rows, width = nodes + len(links.candidates), own.stop - own.start, job.network.classes
@@ -32,6 +34,12 @@ def link_bytes(job: Job, shard: Shard, nodes: int, workers: int, backend: Backen
     scored = sum(
         len(each.pairs) + len(each.negatives) + each.own_negatives.size for each in links.held_out
     )
+    if labelled := links.labelled:
+        held = sum(array.nbytes for array in labelled.to_arrays().values())
+        count = len(starting_in(labelled.pairs, own.start, own.stop))
+        other += held + count * (4 * held // len(labelled.pairs) + HELD_OUT_BYTES)
+        numbers += 2 * count * job.network.outputs
+        other += 16 * table * job.schedule.steps_per_epoch * partitions
     if (metric := METRICS[job.schedule.metric]).ranks_candidates:
         numbers += backend.threads * int(np.prod(BLOCKS["cpu"]))
         other += LISTED_BYTES * rows * min(metric.top, len(links.candidates))

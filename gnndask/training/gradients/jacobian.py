@@ -54,7 +54,7 @@ def jacobian(
     if not isinstance(run, Run):
         raise InputError(f"Expected a run from gd.train or gd.load_run, not {run!r}.")
     refuse_unknown(options, Placement)
-    run._refuse_links("jacobian")
+    run._refuse_pairs("jacobian")
     model, placement, patterns = run._model, Placement(**options), _listed(wrt, "wrt")
     columns = [
         find_output(model, name, "outputs")

@@ -9,9 +9,12 @@ from gnndask.errors import InputError
 from gnndask.graph.limits import check_memory
 from gnndask.graph.links import Links, starting_in
 from gnndask.graph.raw import counted
+from gnndask.graph.recipe import link_feature_columns
+from gnndask.graph.shifts import unshifted
 from gnndask.link_options import Recommending
-from gnndask.readers.tables.link_ends import read_link_ends
+from gnndask.readers.tables.link_ends import LinkEnds, read_link_ends
 from gnndask.runs.link_tables import PairScores, Recommendations
+from gnndask.runs.predictions import Predictions
 from gnndask.runtime.links.answers import best_targets, score_pairs
 from gnndask.training.predict import Predictor
 
@@ -21,46 +24,81 @@ _OVERFLOW = "The model's output is NaN or infinite. Are the features far larger 
 
 
 class LinkPredictor(Predictor):
-    """A model of links, and a graph with its features."""
+    """A model of links or of labels on edges, and a graph with its features."""
 
-    def score(self, pairs: Any, embeddings: bool) -> PairScores:
+    def score(self, pairs: Any, embeddings: bool, positive: int) -> PairScores:
+        """With two classes, a pair's score is the probability of the `positive` one."""
         if pairs is None and not embeddings:
             raise InputError(
-                "This run's task is links. Name the pairs to score with --pairs, ask for "
-                "--embeddings, or use recommend."
+                "This run's model scores pairs of nodes. Name them with --pairs, ask for "
+                "--embeddings, or for links use recommend."
             )
-        nodes = np.column_stack(self._find([] if pairs is None else pairs, ("source", "target")))
-        decoder = self.model.network.decoder_parameters
-
-        def arguments(start: int, stop: int) -> tuple[Any, ...]:
-            return decoder, nodes[starting_in(nodes, start, stop)], embeddings
-
-        (parts,) = self._run(False, score_pairs, arguments)
-        scores, rows = np.empty(len(nodes), np.float32), None
-        scores[starting_in(nodes, 0, self.graph.nodes)] = np.concatenate([s for s, _ in parts])
+        model, ends = self.model, ("source", "target")
+        given = [] if pairs is None else pairs
+        read = read_link_ends(
+            given, ends, model.feature_recipe, pairs is not None and self._width > 0
+        )
+        nodes = np.column_stack(self._find(read, ends))
+        outputs, rows = self._decode(nodes, read.features, embeddings)
         in_input_order = np.argsort(self.graph.input_rows[:])
-        if embeddings:
-            rows = np.concatenate([own for _, own in parts])[in_input_order]
-        if not all(np.isfinite(each).all() for each in (scores, rows) if each is not None):
-            raise InputError(_OVERFLOW)
         described = {"id": self._ids[in_input_order]}
         if self.graph.types is not None:
             names = np.array([kind.name for kind in self.graph.node_types], object)
             described["type"] = names[self.graph.types[:][in_input_order]]
         sources, targets = self._ids[nodes.T]
-        return PairScores({"source": sources, "target": targets, "score": scores}, described, rows)
+        columns = {"source": sources, "target": targets, "score": outputs[:, 0]}
+        if model.task != "links":
+            found = Predictions(
+                sources, model.class_names, outputs, None, model.task, model.thresholds
+            )
+            means = found.mean
+            columns["score"] = means[:, positive] if means.shape[1] == 2 else means.max(axis=1)
+            columns |= {name: column for name, column in found.items() if name != "id"}
+        return PairScores(columns, described, None if rows is None else rows[in_input_order])
+
+    def logits(self) -> np.ndarray:
+        """The logits or values of the graph's labelled edges."""
+        labelled = self.graph.links and self.graph.links.labelled
+        assert labelled
+        return self._decode(labelled.pairs, labelled.features, False)[0]
+
+    def _decode(
+        self, pairs: np.ndarray, features: np.ndarray | None, with_rows: bool
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """The pairs' outputs and, if they are wanted, all nodes' rows."""
+        network = self.model.network
+        held = np.empty((len(pairs), self._width)) if features is None else features
+
+        def arguments(start: int, stop: int) -> tuple[Any, ...]:
+            own = starting_in(pairs, start, stop)
+            return network.decoder_parameters, pairs[own], held[own], with_rows
+
+        (parts,) = self._run(False, score_pairs, arguments)
+        outputs = np.concatenate([own for own, _ in parts])
+        outputs[starting_in(pairs, 0, self.graph.nodes)] = outputs.copy()
+        rows = np.concatenate([own for _, own in parts]) if with_rows else None
+        if not all(np.isfinite(each).all() for each in (outputs, rows) if each is not None):
+            raise InputError(_OVERFLOW)
+        return unshifted(outputs, self.model.target_shifts), rows
+
+    @property
+    def _width(self) -> int:
+        """How many features of an edge the decoder reads."""
+        model = self.model
+        return 0 if model.task == "links" else len(link_feature_columns(model.feature_recipe))
 
     def recommend(self, sources: Any, options: Recommending) -> Recommendations:
         if self.model.network.decoder:
             raise InputError(
-                "recommend ranks all candidates, and needs --decoder dot. This run's decoder is "
-                "mlp: score the pairs that you choose with predict --pairs."
+                "recommend ranks all candidates, and needs a run on links with --decoder dot. "
+                "With this one, score the pairs that you choose with predict --pairs."
             )
         links = self._links
         if sources is None:
             asked = links.sources[np.argsort(self.graph.input_rows[:][links.sources])]
         else:
-            (asked,) = self._find(sources, ("source",))
+            read = read_link_ends(sources, ("source",), self.model.feature_recipe)
+            (asked,) = self._find(read, ("source",))
         top, ascending = min(options.top, len(links.candidates)), np.unique(asked)
         check_memory(BYTES_PER_ROW * len(asked) * top, f"Holding --top {top} of each source")
         held_out = [each.pairs for each in links.held_out] * (options.known == "all")
@@ -106,13 +144,9 @@ class LinkPredictor(Predictor):
         pairs = np.column_stack([np.repeat(nodes, np.diff(edges.offsets)), edges.neighbours[:]])
         return Links(pairs, (), nodes, nodes, False)
 
-    def _find(self, given: Any, ends: tuple[str, ...]) -> list[np.ndarray]:
+    def _find(self, read: LinkEnds, ends: tuple[str, ...]) -> list[np.ndarray]:
         """The nodes that a table or a list names for each end. Ids are matched as text."""
-        links, found = self.graph.links, []
-        recipe = self.model.feature_recipe
-        by_relation = [*recipe.get("edge_roles", {}).values()]
-        named = by_relation[0] if len(by_relation) == 1 else recipe.get("roles", {})
-        origin, columns = read_link_ends(given, ends, named)
+        links, found, (origin, columns, _) = self.graph.links, [], read
         allowed = (links.sources, links.candidates) if links else [np.arange(self.graph.nodes)] * 2
         for end, texts, among in zip(ends, columns, allowed, strict=False):
             node_of: dict[str, int] = {}

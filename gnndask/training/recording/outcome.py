@@ -74,6 +74,7 @@ def summarise(
         "device": job.request.device,
         "workers": workers,
         "task": graph.task,
+        **({"labelled": "edges"} if graph.unit == "edge" else {}),
         "classes": list(graph.class_names),
         "graph": {"nodes": graph.nodes, "edges": graph.edges, "fingerprint": graph.fingerprint},
         "settings": as_saved(settings),
@@ -113,7 +114,7 @@ def _best_scores(job: Job, graph: Graph, state: State, history: Sequence[Record]
     if not state.best_tally.size:
         return found
     found |= split_scores(state.best_tally, state.best_roc_aucs, graph.task, job.schedule.metric)
-    if graph.links:
+    if graph.task == "links":
         return found
     splits = {name: split for split, name in enumerate(SPLITS) if name in found}
     found["per_class"] = {

@@ -21,6 +21,7 @@ from gnndask.runtime.records import Record
 from gnndask.runtime.runner import Runner
 from gnndask.runtime.single_pass import score_best
 from gnndask.training.graphs_to_predict import TrainingInfo
+from gnndask.training.links.answers import LinkPredictor
 from gnndask.training.links.assessor import LinkAssessor
 from gnndask.training.predict import Predictor
 from gnndask.training.recording.monitors import Monitors
@@ -54,7 +55,7 @@ class Recorder:
         self._job, self._graph, self._settings, self._folder = job, graph, settings, folder
         self._checkpoint = first_checkpoint(job, graph, settings)
         self.pause_after = epoch_before_extra_evaluation(job.schedule)
-        assessor = LinkAssessor if job.links else Assessor
+        assessor = LinkAssessor if graph.task == "links" else Assessor
         self.history, self._assessor = History(), assessor(job, graph, settings.get("threshold"))
         self._events: list[Event] = []  # those before `recording`
         self._monitors: Monitors | None = None
@@ -167,9 +168,10 @@ class Recorder:
             return
         self._update_summary("running")
         graph, trained_with = self._graph, TrainingInfo.of(self.summary).settings
+        predictor = LinkPredictor if graph.links else Predictor
         try:
             self._assessor.measure(
-                Predictor(self.model, graph, trained_with, placement, None, self._runner)
+                predictor(self.model, graph, trained_with, placement, None, self._runner)
             )
         except (InputError, TrainingError) as failure:
             if self._settings.get("threshold"):

@@ -32,14 +32,18 @@ class Assessor:
     def measure(self, predictor: Predictor) -> None:
         """Run the best weights once more, if the run is to have a threshold or curves."""
         job, scorer = self._job, self._scorer
-        if not job.request.evaluate:
+        if not job.evaluates:
             if self._rule:
                 self._thresholds = thresholds.choose(scorer, np.empty(0), self._rule)
             return
-        if not (self._rule or scorer.is_binary or METRICS[scorer.metric].of_ranking):
+        ranked = self._rule or scorer.is_binary or METRICS[scorer.metric].of_ranking
+        uncounted = job.links and scorer.task.exclusive  # a decoder keeps no predictions
+        if not (ranked or uncounted):
             return
         outputs = outputs_of(predictor)
-        measured: dict[str, Any] = {"curves": curves(scorer, outputs)}
+        measured: dict[str, Any] = {"curves": curves(scorer, outputs)} if ranked else {}
+        if uncounted:
+            measured["confusion"] = scorer.score(outputs)["confusion"]
         if self._rule:
             scorer = replace(scorer, thresholds=thresholds.choose(scorer, outputs, self._rule))
             measured |= scorer.score(outputs) | {"trivial": scorer.trivial()}
@@ -50,7 +54,7 @@ class Assessor:
     ) -> tuple[TrainedModel, dict[str, Any]]:
         model = replace(model, thresholds=self._thresholds, feature_ranges=self._feature_ranges)
         scorer = replace(self._scorer, thresholds=self._thresholds)
-        if not self._job.request.evaluate:
+        if not self._job.evaluates:
             return model, summary | described(scorer)
         added = {"trivial": self._trivial} | described(scorer) | self._measured
         for split in scorer.splits.keys() & summary.keys() & added.keys():

@@ -46,6 +46,8 @@ def evaluate(
     if ids is not None:
         only = np.unique(find_nodes(graph, ids))
         predictor = replace(predictor, graph=replace(graph, earlier=()), trained_with=None)
+    elif not predictor.trained_with and graph.links and np.all(graph.labelled.splits == TRAIN):
+        only = np.arange(len(graph.labelled.labels))
     elif not predictor.trained_with and notes_on_drawing(graph.notes):
         only = np.arange(graph.nodes)
         log.info(
@@ -79,7 +81,7 @@ def fixed_thresholds(
         return None
     if not TASKS[model.task].exclusive:
         return dict.fromkeys(model.class_names, rule.value)
-    return {model.class_names[_positive(model, summary)]: rule.value}
+    return {model.class_names[positive_class(model, summary)]: rule.value}
 
 
 def choose_thresholds(
@@ -111,17 +113,18 @@ def _scorer(
     asked: dict[str, Any] = {"split": split, "metric": metric}
     settings = Settings(**given | {name: each for name, each in asked.items() if each is not None})
     objective.check_split_exists(graph, settings.split)
-    labelled = np.flatnonzero(np.asarray(graph.labels) != NO_LABEL)
+    labelled = np.flatnonzero(np.asarray(graph.labelled.labels) != NO_LABEL)
+    unsplit = np.full(graph.labelled.splits.shape, NO_SPLIT, np.uint8)
     if only is not None:
         if not len(labelled := np.intersect1d(labelled, only)):
             raise InputError("None of the chosen nodes has a label to score the model by.")
-        graph = replace(graph, splits=np.full(graph.splits.shape, NO_SPLIT, np.uint8))
+        graph = graph.relabelled(splits=unsplit)
     fitted = graph
-    if not np.any(graph.splits[:][:, settings.split] == TRAIN):
-        splits = np.full(graph.splits.shape, NO_SPLIT, np.uint8)
+    if not np.any(graph.labelled.splits[:][:, settings.split] == TRAIN):
+        splits = unsplit.copy()
         splits[labelled] = TRAIN
-        fitted = replace(graph, splits=splits)
-    name, positive = objective.named_metric(graph, settings).name, _positive(model, summary)
+        fitted = graph.relabelled(splits=splits)
+    name, positive = objective.named_metric(graph, settings).name, positive_class(model, summary)
     loss = settings.loss_form(graph.task), objective.loss_weights(fitted, settings)
     scorer = Scorer.of(graph, settings.split, name, positive, *loss, model.thresholds)
     if predictor.trained_with:
@@ -131,7 +134,7 @@ def _scorer(
     return replace(scorer, splits={**scorer.splits, "all": labelled})
 
 
-def _positive(model: TrainedModel, summary: Mapping[str, Any]) -> int:
+def positive_class(model: TrainedModel, summary: Mapping[str, Any]) -> int:
     """The positive one of two classes, as in training."""
     names = model.class_names
     if named := set(names) & {summary.get("positive"), *model.thresholds}:
@@ -147,6 +150,8 @@ def _with_model_outputs(graph: Graph, model: TrainedModel) -> Graph:
         causes = [note.partition("not need. ")[2] for note in graph.notes]
         cause = "".join(causes) or "For tables, name their column with --label."
         raise InputError(f"The graph has no labels to score the model by. {cause}")
+    if model.scores_pairs != (graph.unit == "edge"):
+        raise InputError(f"The graph's labels are on its {graph.unit}s, and the model's are not.")
     if graph.task != model.task:
         raise InputError(
             f"The model's task is {model.task}, and the graph's is {graph.task}. Prepare it with "
@@ -168,12 +173,13 @@ def _with_model_outputs(graph: Graph, model: TrainedModel) -> Graph:
         targets[:, [name in missing for name in known]] = 0
         return replace(graph, class_names=known, targets=targets, target_shifts=())
     numbers = np.array([*(known.index(n) if n in known else NO_LABEL for n in names), NO_LABEL])
-    labels = numbers[np.asarray(graph.labels)].astype(np.int32)
-    if left_out := int(np.count_nonzero((labels == NO_LABEL) & (graph.labels[:] != NO_LABEL))):
+    own = graph.labelled
+    labels = numbers[np.asarray(own.labels)].astype(np.int32)
+    if left_out := int(np.count_nonzero((labels == NO_LABEL) & (own.labels[:] != NO_LABEL))):
         log.warning(
             "The model has no class %s, so it gets %s wrong that these scores leave out.",
             new,
-            counted(left_out, "node"),
+            counted(left_out, graph.unit),
         )
-    splits = np.where(labels[:, None] == NO_LABEL, np.uint8(NO_SPLIT), graph.splits[:])
-    return replace(graph, class_names=known, labels=labels, splits=splits)
+    splits = np.where(labels[:, None] == NO_LABEL, np.uint8(NO_SPLIT), own.splits[:])
+    return replace(graph.relabelled(labels=labels, splits=splits), class_names=known)

@@ -38,6 +38,7 @@ class Scorer:
     form: Form
     loss_weights: tuple[float, ...] | None
     thresholds: Mapping[str, float] = field(default_factory=dict)
+    unit: str = "node"  # or "edge", where those have the labels
 
     @classmethod
     def of(cls, graph: Graph, split: int, *how: Any) -> "Scorer":
@@ -45,12 +46,13 @@ class Scorer:
         truths: list[np.ndarray] = []
         splits: dict[str, np.ndarray] = {}
         for part, names in periods(graph):
-            first, codes = sum(map(len, truths)), part.splits[:][:, split]
-            truths.append(np.asarray(part.labels if part.targets is None else part.targets))
+            own = part.labelled
+            first, codes = sum(map(len, truths)), own.splits[:][:, split]
+            truths.append(np.asarray(own.labels if own.targets is None else own.targets))
             nodes = {name: np.flatnonzero(codes == SPLITS.index(name)) for name in names}
             splits |= {name: first + rows for name, rows in nodes.items() if len(rows)}
         truth = np.concatenate(truths) if len(truths) > 1 else truths[0]
-        return cls(TASKS[graph.task], graph.class_names, truth, splits, *how)
+        return cls(TASKS[graph.task], graph.class_names, truth, splits, *how, unit=graph.unit)  # type: ignore[misc]
 
     @property
     def is_binary(self) -> bool:

@@ -63,7 +63,7 @@ def check_nodes(scorer: Scorer, rule: ThresholdRule) -> None:
     if not np.any(truth == scorer.positive if scorer.is_binary else truth):
         kind = f"of the class {scorer.names[scorer.positive]!r}" if scorer.is_binary else "labelled"
         raise InputError(
-            f"--threshold {rule} is chosen on the validation nodes, and none is {kind}. "
+            f"--threshold {rule} is chosen on the validation {scorer.unit}s, and none is {kind}. "
             "Give a number, or another split."
         )
 

@@ -81,7 +81,7 @@ def _bar(scores: Mapping[str, Any], split: str, metric: Metric) -> float:
 
 def _constant(scorer: Scorer) -> str:
     if scorer.task.exclusive:
-        return f"{scorer.names[int(scorer.means.argmax())]!r} for every node"
+        return f"{scorer.names[int(scorer.means.argmax())]!r} for every {scorer.unit}"
     return "the mean" if scorer.task.continuous else "the usual labels for every node"
 
 
@@ -97,13 +97,13 @@ def _advice(scorer: Scorer, summary: Mapping[str, Any], recipe: Recipe) -> Itera
         flags += ["--threshold f1"] * (decides and not scorer.thresholds)
         if flags:
             yield (
-                f"Only {shares[at]:.1%} of the training nodes have the {scorer.task.output} "
-                f"{scorer.names[at]!r}, so try {' '.join(flags)}."
+                f"Only {shares[at]:.1%} of the training {scorer.unit}s have the "
+                f"{scorer.task.output} {scorer.names[at]!r}, so try {' '.join(flags)}."
             )
     if _beats(summary, "train", metric):
         yield (
-            "It does fit the training nodes: try more --dropout or --weight-decay, and check that "
-            "the splits are alike."
+            f"It does fit the training {scorer.unit}s: try more --dropout or --weight-decay, and "
+            "check that the splits are alike."
         )
         return
     numbers = [column for column in recipe.get("columns", ()) if "categories" not in column]
@@ -113,4 +113,4 @@ def _advice(scorer: Scorer, summary: Mapping[str, Any], recipe: Recipe) -> Itera
     remedies += ["--norm batch"] * (settings.get("norm") == "none")
     remedies += ["more --epochs"] * (summary["best_epoch"] > 0.9 * summary["epochs"])
     others = f"{', '.join(remedies)} or " * bool(remedies)
-    yield f"It does not fit the training nodes either: try {others}another --lr."
+    yield f"It does not fit the training {scorer.unit}s either: try {others}another --lr."

@@ -70,7 +70,10 @@ def starting_weights(
             )
     model = replace(model, weights=model.weights | _tables_by_id(model, network, graph, path))
     transfer = Transfer(model, network, matches, task, settings.seed)
-    if not (found := transfer.weights):
+    found = transfer.weights
+    if graph.unit == "edge" and not _same_labelled_edges(model, graph):
+        found = {name: each for name, each in found.items() if not name.startswith("decoder.")}
+    if not found:
         raise InputError(
             f"No weights of {path} have the name and shape of one of this model's. {_origin(model)}"
         )
@@ -101,8 +104,18 @@ def starting_weights(
 
 
 def _outputs(owner: TrainedModel | Graph, network: Network) -> Sequence[str]:
-    """The classes' names. The columns that score links have none, and match only as a whole."""
-    return owner.class_names or [f"{at + 1} of {network.classes}" for at in range(network.classes)]
+    """The classes' names. The columns that score pairs have none, and match only as a whole."""
+    if owner.class_names and not network.decoder:
+        return owner.class_names
+    return [f"{at + 1} of {network.classes}" for at in range(network.classes)]
+
+
+def _same_labelled_edges(model: TrainedModel, graph: Graph) -> bool:
+    """Whether a decoder's inputs and outputs mean what they did."""
+    then, now = (
+        (each.class_names, each.feature_recipe.get("edge_features")) for each in (model, graph)
+    )
+    return then == now
 
 
 def _has_others(match: FeatureMatch) -> bool:

@@ -180,7 +180,7 @@ def test_the_tasks_refuse_each_others_tools(graph, run, tmp_path):
         lambda: gd.jacobian(run, [0]),
         lambda: gd.check(MODEL, graph),
     ):
-        with pytest.raises(gd.InputError, match="task is links"):
+        with pytest.raises(gd.InputError, match=r"task is links|scores pairs"):
             refused()
     with pytest.raises(gd.InputError, match="--negatives is for a graph that was prepared with"):
         gd.train(MODEL, "demo", negatives=5)
