@@ -10,11 +10,13 @@ from benchmarks.accuracy import RECIPES, mean_and_spread
 from benchmarks.workloads import print_table
 from gnndask.cli.flags import TRAIN_OPTIONS, read_config, split_model
 
-RUNS = {"cora": 5, "citeseer": 5, "gowalla": 1}
+RUNS = {"cora": 5, "citeseer": 5, "gowalla": 1, "ogbl-ddi": 3}
 
 
 def load(name, data, number, validation):
-    """Gowalla has a split with no validation links. The others' is drawn anew for each run."""
+    """Gowalla has a split with no validation links. Cora's and CiteSeer's is drawn for each run."""
+    if name == "ogbl-ddi":
+        return gd.load(data / name)
     if name != "gowalla":
         return gd.load(data / name if data else name, task="links", split_seed=number)
     ends = {"source": "user", "target": "item", "bipartite": True, "val_share": 0.1 * validation}
@@ -50,8 +52,8 @@ def main():
     parser.add_argument("--runs", type=int, help="how many splits or seeds")
     parser.add_argument("--threads", type=int)
     args = parser.parse_args()
-    if "gowalla" in args.graphs and not args.data:
-        parser.error("--data must have gowalla/pairs.parquet, with user, item and split")
+    if {"gowalla", "ogbl-ddi"} & {*args.graphs} and not args.data:
+        parser.error("--data must have ogbl-ddi/, or gowalla/pairs.parquet with user, item, split")
     rows = []
     for name in args.graphs:
         config = args.config or RECIPES / f"{name.replace('citeseer', 'cora')}-links.toml"

@@ -32,6 +32,7 @@ PARTS = {
     "budget": Part("Within a budget", speed.budget, tables.budget),
     "profile": Part("Where the time goes", speed.profile, tables.profile),
     "relations": Part("The same with relations and edge features", speed.relations, tables.profile),
+    "links": Part("The same for links", speed.links, tables.profile),
     "cora": Part("Kipf's GCN on Cora", checks.cora, tables.cora, needs_graphs=False),
     "checks": Part("Losses, memory errors and a killed worker", checks.checks, tables.statements),
     "aggregation": Part("Aggregation and attention", speed.aggregation, tables.verbatim),

@@ -8,7 +8,7 @@ from benchmarks.gpu_report.checks import PRECISIONS
 from benchmarks.gpu_report.graphs import arrays_of, make_if_missing, store_of
 from benchmarks.gpu_report.machine import CORES
 from benchmarks.gpu_report.runner import Failed, Skipped
-from benchmarks.workloads import HERE, TRAINING, WORKLOADS
+from benchmarks.workloads import GNNDASK, HERE, TRAINING, WORKLOADS
 
 WARM_UP = 2  # epochs that are not timed
 TIMED, TIMED_SLOW = 20, 6  # epochs, and those of runs whose epoch may take a second
@@ -75,6 +75,20 @@ def _kernel_times(runner, name, more=""):
 def relations(runner):
     names = "arxiv-rgcn", "arxiv-rgcn-200", "arxiv-gine", "arxiv-gat-edges"
     return {name: partial(_kernel_times, runner, name) for name in names}
+
+
+def links(runner):
+    def measure(options):
+        _require_real_gpu(runner)
+        make_if_missing("arxiv", runner)
+        store = store_of("arxiv", runner.options).with_name("links.store")
+        if not store.exists():
+            given = arrays_of("arxiv", runner.options), "--task", "links", "--out", store
+            runner.run(*GNNDASK, "prepare", *given, share=1)
+        return runner.run_module("kernel_times", store, "--model", "lightgcn", *options.split()).result()
+
+    runs = "--metric recall@20", "--decoder mlp --loss bce --uniform-negatives"
+    return {f"`{options}`": partial(measure, options) for options in runs}
 
 
 def profile(runner):

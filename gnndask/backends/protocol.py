@@ -419,6 +419,15 @@ class Backend(Protocol):
         `scores` become `scale` times their gradient.
         """
 
+    def leave_out_links(
+        self, scores: Array, pairs: Array, in_slots: Array, offsets: Array, known: Array
+    ) -> None:
+        """Give the score LEFT_OUT to each pair of a source and a slot whose node it knows.
+
+        There are len(offsets) − 1 nodes, and the rows after theirs are slots. A source's `known`
+        nodes ascend between its int64 `offsets`.
+        """
+
     def pool_loss(
         self,
         logits: Array,

@@ -22,6 +22,7 @@ class LinkObjective(NamedTuple):
     loss: str
     negatives: int
     pooled: bool  # whether many sources share their negatives, so that one product scores them
+    uniform: bool = False  # whether negatives have a source of their own, and are no links
 
 
 @dataclass(frozen=True)
@@ -54,13 +55,17 @@ class LinkOptions(Options):
         least=1,
         most=1 << 16,
     )
+    uniform_negatives: bool = option(
+        False, "Links", "Draw both ends of a negative, and leave out those that are links."
+    )
     steps_per_epoch: int = option(
         1, "Links", "Steps in an epoch, each on a share of the links.", least=1, most=10**4
     )
 
     def objective(self, loss: str) -> LinkObjective:
-        pooled = loss == "softmax" and self.decoder != "mlp"
-        return LinkObjective(loss, self.negatives or (POOL if pooled else 1), pooled)
+        pooled = loss == "softmax" and self.decoder != "mlp" and not self.uniform_negatives
+        negatives = self.negatives or (POOL if pooled else 1)
+        return LinkObjective(loss, negatives, pooled, self.uniform_negatives)
 
     def with_decoder(self, network: Network, loss: str, frozen: Sequence[str]) -> Network:
         """The network whose rows the decoder takes, with the decoder's parameters."""
@@ -85,7 +90,7 @@ class LinkOptions(Options):
         self, network: Network, features: int, outputs: int, rescaled: bool, frozen: Sequence[str]
     ) -> Network:
         """The network with an MLP, or for `dot` one layer, from an edge to its outputs."""
-        for name in ("temperature", "keep_lengths", "negatives"):
+        for name in ("temperature", "keep_lengths", "negatives", "uniform_negatives"):
             if getattr(self, name) != getattr(LinkOptions, name):
                 raise InputError(f"{flag(name)} is for links, and not for labels on edges.")
         widths = (3 * network.classes + features, *self._hidden(self.decoder != "dot"), outputs)

@@ -30,7 +30,7 @@ def decode(z, weights, sources, targets):
 
 def training_loss(job, links, z, weights, number=0, step=0):
     """The summed loss of one step's links in the pass `number`, over the number of all links."""
-    (loss, count, pooled), candidates = job.links, links.candidates
+    (loss, count, pooled, uniform), candidates = job.links, links.candidates
     slots = candidates[np.argsort(hashed(job.seed, number, candidates))]
     pools, total, pairs = -(-len(slots) // count), 0.0, links.directed(links.train).tolist()
     for source, target in pairs:
@@ -42,7 +42,15 @@ def training_loss(job, links, z, weights, number=0, step=0):
             negatives = negatives[negatives != source]
         else:
             negatives = slots[hashed(source, target, range(count)) % np.uint64(len(slots))]
-        own, *others = scores = decode(z, weights, source, [target, *negatives])
+        starts = np.full(len(negatives), source)
+        if uniform:
+            drawn = hashed(hashed(source, target, range(count)))
+            starts = links.sources[drawn % np.uint64(len(links.sources))]
+        scores = decode(z, weights, [source, *starts], [target, *negatives])
+        for at, pair in enumerate(zip(starts.tolist(), negatives.tolist(), strict=True), 1):
+            if uniform and (list(pair) in pairs or pair[0] == pair[1]):
+                scores[at] = -np.inf
+        own, *others = scores
         if loss == "softmax":
             total += logsumexp(scores) - own
         elif loss == "bpr":

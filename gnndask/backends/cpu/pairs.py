@@ -38,6 +38,17 @@ class PairKernels:
         given = address(scores), address(losses), PAIR_LOSSES.index(loss), float(scale)
         _pair_loss(scores.dtype.type(0), *given, *scores.shape)
 
+    def leave_out_links(
+        self,
+        scores: np.ndarray,
+        pairs: np.ndarray,
+        in_slots: np.ndarray,
+        offsets: np.ndarray,
+        known: np.ndarray,
+    ) -> None:
+        given = map(address, (scores, pairs, in_slots, offsets, known))
+        _leave_out_links(scores.dtype.type(0), *given, len(pairs), len(offsets) - 1)
+
     def pool_loss(
         self,
         logits: np.ndarray,
@@ -181,6 +192,25 @@ def _is_among(node: int, ascending: int, first: int, last: int) -> bool:
         else:
             last = middle
     return first < end and peek(np.int32, ascending, first) == node
+
+
+@kernel
+def _leave_out_links(
+    zero: float,
+    scores: int,
+    pairs: int,
+    in_slots: int,
+    offsets: int,
+    known: int,
+    count: int,
+    nodes: int,
+) -> None:
+    for pair in range(count):
+        source, slot = peek(np.int32, pairs, 2 * pair), peek(np.int32, pairs, 2 * pair + 1) - nodes
+        if slot >= 0:
+            first, last = peek(np.int64, offsets, source), peek(np.int64, offsets, source + 1)
+            if _is_among(peek(np.int32, in_slots, slot), known, first, last):
+                poke(cast(LEFT_OUT, zero), scores, pair)
 
 
 @kernel

@@ -11,6 +11,7 @@ from gnndask.backends.protocol import LEFT_OUT, PAIR_LOSSES, Array
 
 PAIR_PRODUCTS = Kernel("pairs.cu", "pair_products")
 PAIR_LOSS = Kernel("pairs.cu", "pair_loss")
+LEAVE_OUT_LINKS = Kernel("pairs.cu", "leave_out_links")
 POOL_LOSS = Kernel("pairs.cu", "pool_loss")
 TAKE_VALUES = Kernel("pairs.cu", "take_values")
 KEEP_BEST = Kernel("pairs.cu", "keep_best")
@@ -29,6 +30,14 @@ class PairKernels(Gpu):
         arrays = (contiguous(array, np.float32) for array in (scores, losses))
         given = *ints(PAIR_LOSSES.index(loss)), np.float32(scale), *ints(*scores.shape)
         self.launch_rows(PAIR_LOSS, len(scores), *arrays, *given)
+
+    def leave_out_links(
+        self, scores: Array, pairs: Array, in_slots: Array, offsets: Array, known: Array
+    ) -> None:
+        arrays = scores, pairs, in_slots, offsets, known
+        typed = map(contiguous, arrays, (np.float32, np.int32, np.int32, np.int64, np.int32))
+        sizes = ints(len(pairs), len(offsets) - 1)
+        self.launch_rows(LEAVE_OUT_LINKS, len(pairs), *typed, np.float32(LEFT_OUT), *sizes)
 
     def pool_loss(
         self,

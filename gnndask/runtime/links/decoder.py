@@ -19,8 +19,9 @@ class Examples(NamedTuple):
 
     pairs: np.ndarray  # [links, 1 + negatives, 2]: rows of the table, the link's own first
     losses: Array  # [links, 1], to be filled
-    loss: str
     scale: float  # of the gradient of a link's loss
+    # Given some links' rows of scores, and which they are: fills their losses, as `pair_loss` does.
+    compare: Callable[[Array, slice], None]
 
 
 class Decoder(Protocol):

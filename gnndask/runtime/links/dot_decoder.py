@@ -40,8 +40,7 @@ class DotDecoder:
         pair_of_edge = on_device(space, order % max(1, len(pairs)))
 
         def compare(some: slice) -> None:
-            own = scores.reshape(links, width)[some], examples.losses[some]
-            backend.pair_loss(*own, examples.loss, examples.scale)
+            examples.compare(scores.reshape(links, width)[some], some)
 
         def weigh(some: slice) -> None:
             backend.set_edge_weights(edges, scores, pair_of_edge[some], some.start)

@@ -4,9 +4,10 @@ Each pass deals the candidates out to the slots anew. A link's negatives are in 
 lists that gradients are summed over never change, and nothing is scattered. With `hashed` of
 `graph/links.py`, and the nodes' numbers in the graph:
 
-    the slots' order      that of hashed(seed, pass, candidate)
-    a link's negative j   the slot hashed(source, target, j) mod candidates
-    its step in an epoch  hashed(source, target) mod steps; with pools, hashed(source)
+    the slots' order        that of hashed(seed, pass, candidate)
+    a link's negative j     the slot hashed(source, target, j) mod candidates
+    if uniform, its source  the one numbered hashed(hashed(source, target, j)) mod sources
+    its step in an epoch    hashed(source, target) mod steps; with pools, hashed(source)
 """
 
 from collections.abc import Callable
@@ -15,14 +16,15 @@ from itertools import pairwise
 import numpy as np
 
 from gnndask.backends.epilogue import Code, EpilogueOp
+from gnndask.backends.protocol import Array
 from gnndask.graph.graph import TRAIN
 from gnndask.graph.links import hashed, starting_in
 from gnndask.plan.program import Result
 from gnndask.runtime.exchange import Exchange
 from gnndask.runtime.executor import Executor
 from gnndask.runtime.job import Job
-from gnndask.runtime.links.all_rows import AllRows, in_chunks
-from gnndask.runtime.links.decoder import Decoder, Examples
+from gnndask.runtime.links.all_rows import AllRows, in_chunks, on_device
+from gnndask.runtime.links.decoder import Decoder, Examples, lists_of
 from gnndask.runtime.links.dot_decoder import DotDecoder, Pools
 from gnndask.runtime.links.mlp_decoder import MlpDecoder
 from gnndask.runtime.scores import LOSS
@@ -43,7 +45,12 @@ class LinkLoss:
         handed = space.handed_gradient(executor.plan.results[Result("loss")])
         self._hand_over = rows.summing(self._gradient, handed)
 
-        _, negatives, pooled = job.links
+        _, negatives, pooled, uniform = job.links
+        self._known = None
+        if uniform:
+            loops = np.column_stack([links.sources, links.sources])
+            known, _ = lists_of(np.concatenate([links.directed(links.train), loops]), rows.nodes)
+            self._known = on_device(space, known.offsets, np.int64), on_device(space, known.neighbours)
         pools = Pools(rows, links, negatives, self._slot_of) if pooled else None
         self.decoder: Decoder = DotDecoder(rows, pools)
         if job.network.decoder:
@@ -67,13 +74,23 @@ class LinkLoss:
 
     def _bind(self, links: np.ndarray) -> Callable[[], object]:
         job, rows, gradient, sums = self._job, self.rows, self._gradient, self._sums
-        backend, (loss, negatives, pooled) = rows.backend, self._objective
+        backend, (loss, negatives, pooled, uniform) = rows.backend, self._objective
         pairs = np.repeat(links[:, None], 1 if pooled else 1 + negatives, axis=1)
         drawn = hashed(links[:, :1], links[:, 1:], np.arange(pairs.shape[1] - 1))
         pairs[:, 1:, 1] = drawn % np.uint64(len(rows.slots)) + np.uint64(rows.nodes)
+        if uniform:
+            sources = np.asarray(self.links.sources)
+            pairs[:, 1:, 0] = sources[hashed(drawn) % np.uint64(len(sources))]
+        known, held = self._known, on_device(rows.space, pairs if uniform else pairs[:0])
         losses = rows.space.zeros((len(links), 1))
         scale = job.schedule.steps_per_epoch / job.request.graph.training_nodes
-        decode = self.decoder.training(Examples(pairs, losses, loss, scale), gradient)
+
+        def compare(scores: Array, some: slice) -> None:
+            if known:
+                backend.leave_out_links(scores, held[some].reshape(-1, 2), rows.in_slots, *known)
+            backend.pair_loss(scores, losses[some], loss, scale)
+
+        decode = self.decoder.training(Examples(pairs, losses, scale, compare), gradient)
         of_slots = EpilogueOp(Code.ADD, gradient[rows.nodes :], index=self._slot_of)
         add_slots, nodes = backend.epilogue([of_slots]), rows.nodes
         spans = list(pairwise(np.searchsorted(links[:, 0], rows.cuts).tolist()))

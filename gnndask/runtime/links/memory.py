@@ -18,7 +18,7 @@ def link_bytes(
     job: Job, shard: Shard, nodes: int, workers: int, backend: Backend, partitions: int = 1
 ) -> int:
     assert job.links and shard.links
-    links, (_, negatives, pooled), own = shard.links, job.links, shard.own_edges
+    links, (_, negatives, pooled, uniform), own = shard.links, job.links, shard.own_edges
     table, rows, width = nodes + len(links.candidates), own.stop - own.start, job.network.classes
     examples = len(starting_in(links.directed(links.train), own.start, own.stop))
     pairs = examples * (1 if pooled else 1 + negatives)
@@ -31,6 +31,7 @@ def link_bytes(
         numbers += 2 * width * max(LEAST_PART, table)
         numbers += sum((2 * backend.chunks * op.width + 2 * batch) * op.rows for op in decoder)
     other = PAIR_BYTES * pairs + 16 * table * parts + 8 * links.train.size
+    other += uniform * (8 * pairs + PAIR_BYTES * len(links.train))
     scored = sum(
         len(each.pairs) + len(each.negatives) + each.own_negatives.size for each in links.held_out
     )

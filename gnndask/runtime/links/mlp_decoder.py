@@ -87,8 +87,7 @@ class MlpDecoder:
 
         def loss(scores: Array, of_scores: Array, some: slice, _: int) -> None:
             backend.map(scores, of_scores, copy, 0)
-            by_link = of_scores.reshape(-1, self._together)
-            backend.pair_loss(by_link, examples.losses[some], examples.loss, examples.scale)
+            examples.compare(of_scores.reshape(-1, self._together), some)
 
         group = Group(slice(0, len(examples.pairs)), loss)
         return self.learning(examples.pairs.reshape(-1, 2), None, [group], gradient)

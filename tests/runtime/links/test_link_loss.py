@@ -27,6 +27,8 @@ CASES = {
     "bce in steps": {"loss": "bce", "negatives": 2, "steps_per_epoch": 2},
     "mlp softmax": {"decoder": "mlp", "negatives": 4},
     "mlp bce": {"decoder": "mlp", "decoder_hidden": (7, 5), "loss": "bce", "dimensions": 70},
+    "uniform softmax": {"uniform_negatives": True, "negatives": 2},
+    "uniform mlp bpr": {"uniform_negatives": True, "decoder": "mlp", "loss": "bpr"},
 }
 GRAPHS = {"undirected": {}, "directed": {"undirected": False}, "bipartite": {"bipartite": True}}
 

@@ -91,6 +91,17 @@ __device__ __forceinline__ bool is_among(int node, const int* ascending, int64 f
     return first < end && ascending[first] == node;
 }
 
+__global__ void __launch_bounds__(MAX_THREADS) leave_out_links(
+    float* scores, const int* pairs, const int* in_slots, const int64* offsets, const int* known,
+    float left_out, int count, int nodes) {
+    const int64 pair = thread_in_grid();
+    if (pair >= count) return;
+    const int source = pairs[2 * pair], slot = pairs[2 * pair + 1] - nodes;
+    if (slot >= 0 && is_among(in_slots[slot], known, offsets[source], offsets[source + 1])) {
+        scores[pair] = left_out;
+    }
+}
+
 // A warp for each source. All lanes look for better scores, and the first alone keeps the list.
 __global__ void __launch_bounds__(MAX_THREADS) keep_best(
     const Floats scores, const int* candidates, const int64* offsets, const int* known,
