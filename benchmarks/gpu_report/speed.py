@@ -85,7 +85,9 @@ def links(runner):
         if not store.exists():
             given = arrays_of("arxiv", runner.options), "--task", "links", "--out", store
             runner.run(*GNNDASK, "prepare", *given, share=1)
-        return runner.run_module("kernel_times", store, "--model", "lightgcn", *options.split()).result()
+        return runner.run_module(
+            "kernel_times", store, "--model", "lightgcn", *options.split()
+        ).result()
 
     runs = "--metric recall@20", "--decoder mlp --loss bce --uniform-negatives"
     return {f"`{options}`": partial(measure, options) for options in runs}

@@ -61,7 +61,13 @@ def evaluate(
 def _lines(found: dict[str, Any]) -> Iterator[str]:
     splits = list(found["trivial"])
     shown = [each for each in METRICS.values() if any(each.key in found[at] for at in splits)]
-    rows = [["Split", "Nodes", *(f"{metric.title} (trivial)" for metric in shown)]]
+    rows = [
+        [
+            "Split",
+            found.get("labelled", "nodes").capitalize(),
+            *(f"{metric.title} (trivial)" for metric in shown),
+        ]
+    ]
     for split in splits:
         own, trivial = found[split], found["trivial"][split]
         cells = [

@@ -105,8 +105,7 @@ class OtherGraph:
         from gnndask.graph.store import is_store
         from gnndask.training.graphs_to_predict import label_options, split_as_trained
 
-        role = "edge_label" if "links" in recipe else "label"
-        labels = {role: label} if label else label_options(recipe, names, self.data)
+        labels = {"label": label} if label else label_options(recipe, names, self.data)
         read = partial(self._read, recipe, task, **labels)
         if self.tables or (self.data is not None and not is_store(self.data)):
             return split_as_trained(read, recipe, task, names)

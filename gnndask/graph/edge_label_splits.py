@@ -12,7 +12,7 @@ from gnndask.graph.labelled_edges import LabelledEdges
 from gnndask.graph.link_splits import draw_splits, link_edges, unordered_keys, with_link_relation
 from gnndask.graph.links import HeldOut, Links
 from gnndask.graph.raw import Labels, RawGraph, counted, note_on_case
-from gnndask.graph.recipe import Recipe, link_feature_columns
+from gnndask.graph.recipe import Recipe, have_same_columns, link_feature_columns, recipe_shifts
 from gnndask.graph.relations import resolve_edges
 from gnndask.graph.shifts import settle_targets
 from gnndask.link_options import LinkSplit
@@ -78,9 +78,14 @@ def with_label_features(raw: RawGraph, labelled: RawGraph | None, recipe: Recipe
     if labelled is not None and (columns := link_feature_columns(recipe)):
         features = np.asarray(resolve_edges(labelled, recipe, False)[0].edge_features)[:, columns]
         return replace(raw, links=replace(raw.links, labelled=replace(own, features=features)))
-    made = (raw.feature_recipe or {}).get("edge_features")
-    if labelled is not None or made == recipe.get("edge_features"):
+    made, wanted = (each.get("edge_features") for each in (raw.feature_recipe or {}, recipe))
+    if labelled is not None or not (made and wanted):
         return raw
+    if have_same_columns(made, wanted):
+        then, now = recipe_shifts(made), recipe_shifts(wanted)
+        moves = [then.get(at, 0) - now.get(at, 0) for at in link_feature_columns(recipe)]
+        own = replace(own, features=(own.features + moves).astype(np.float32))
+        return replace(raw, links=replace(raw.links, labelled=own))
     note = "Left out the edges' labels, whose features were made otherwise than the model's."
     links = replace(raw.links, labelled=None)
     return replace(raw, links=links, labels=None, notes=(*raw.notes, note))

@@ -286,6 +286,12 @@ def check_same_features(found: Recipe, wanted: Recipe, origin: str) -> None:
             )
 
 
+def have_same_columns(first: Recipe, second: Recipe) -> bool:
+    """Whether two recipes make the same features of a table, but for their shifts."""
+    ours, theirs = ([*map(_effect, each.get("columns", ()))] for each in (first, second))
+    return ours == theirs
+
+
 def _effect(record: Record) -> Record:
     """What of a record shows in the features that it was fitted to."""
     unused = {} if record.get("marked") else {"median": None}

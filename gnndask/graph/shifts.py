@@ -62,7 +62,7 @@ def settle_targets(labels: Labels) -> tuple[np.ndarray | None, tuple[float, ...]
 
 def without_target_shifts(graph: Graph) -> Graph:
     """The graph with unshifted float32 targets, as a model of version 1 was trained on."""
-    if not graph.target_shifts:
+    if not graph.target_shifts or graph.targets is None:
         return graph
     rounded = np.asarray(graph.targets, np.float32)
     graph = replace(graph, targets=rounded, target_shifts=(), location=None)

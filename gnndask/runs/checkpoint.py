@@ -10,11 +10,18 @@ import numpy as np
 from safetensors import safe_open
 
 from gnndask.errors import InputError
+from gnndask.runs.checkpoint_shards import (
+    SHARDS,
+    is_large,
+    read_shards,
+    remove_other_shards,
+    write_shards,
+)
 from gnndask.runs.files import Guard, refusing_damage, unguarded, whole_file
 from gnndask.runs.tensors import map_tensor, write_tensors
 from gnndask.runtime.job import WEIGHT_FIELDS, State
 
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION, WITH_SHARDS = 1, 2
 _STATES = ("state", "before_last")
 
 
@@ -37,10 +44,16 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path, guard: Guard = unguarde
                 f"{part}.{name}": np.asarray(fields.pop(name), order="C") for name in arrays
             }
             description[part] = fields
+    folder, shards, names = path.with_name(SHARDS), {}, set[str]()
+    for name in [name for name, array in tensors.items() if is_large(array)]:
+        files = write_shards(array := tensors.pop(name), folder, guard)
+        shards[name], names = {"files": files, "shape": array.shape}, names | {*files}
+    description |= {"version": WITH_SHARDS, "shards": shards} if shards else {}
     text = json.dumps(description, default=np.generic.item)
     metadata = {"gnndask-checkpoint": text, "checksum": _checksum(text, sorted(tensors.items()))}
     with whole_file(path, guard) as scratch:
         write_tensors(scratch, tensors, metadata)
+    remove_other_shards(names, folder, guard)
 
 
 def read_checkpoint(path: Path, weights: bool = True) -> Checkpoint:
@@ -58,13 +71,18 @@ def read_checkpoint(path: Path, weights: bool = True) -> Checkpoint:
             metadata, names = file.metadata() or {}, list(file.keys())
             text = metadata["gnndask-checkpoint"]
             description = json.loads(text)
-            if (version := description.pop("version")) != CHECKPOINT_VERSION:
+            if (version := description.pop("version")) not in (CHECKPOINT_VERSION, WITH_SHARDS):
                 raise InputError(
                     f"{path} is a checkpoint of version {version!r}, and this release reads "
-                    f"version {CHECKPOINT_VERSION}. Resume with the release that wrote it."
+                    "versions 1 and 2. Resume with the release that wrote it."
                 )
         if metadata["checksum"] != _checksum(text, map(read, sorted(names))):
             raise ValueError("it changed after it was saved")
+        for name, shards in description.pop("shards", {}).items():
+            part, field = name.split(".")
+            kept = weights or field not in WEIGHT_FIELDS
+            given = shards["files"], shards["shape"], path.with_name(SHARDS), kept
+            description[part][field] = read_shards(*given)
         states = {part: State(**fields) for part in _STATES if (fields := description[part])}
         return Checkpoint(**description | states)
 

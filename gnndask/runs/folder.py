@@ -12,6 +12,7 @@ from typing import IO, Any
 
 from gnndask.errors import InputError, TrainingError
 from gnndask.runs.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from gnndask.runs.checkpoint_shards import SHARDS
 from gnndask.runs.files import PARTIAL, refusing_damage, whole_file
 from gnndask.runs.model_file import TrainedModel, read_model, write_model
 from gnndask.runtime.records import Record
@@ -204,7 +205,7 @@ class RunFolder:
         def is_leftover(path: Path) -> bool:
             if path.name == METRICS:
                 return not path.stat().st_size
-            return path.name == EVENTS or path.name.startswith(PARTIAL)
+            return path.name in (EVENTS, SHARDS) or path.name.startswith(PARTIAL)
 
         return all(at.name == LOCK or (resume and is_leftover(at)) for at in self.path.iterdir())
 

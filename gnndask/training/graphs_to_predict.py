@@ -12,7 +12,6 @@ from gnndask.graph.drift import note_on_drift, sample
 from gnndask.graph.graph import Graph
 from gnndask.graph.kinds import TaskName
 from gnndask.graph.raw import listed
-from gnndask.graph.recipe import link_roles
 from gnndask.graph.relations import ONLY_RELATION
 from gnndask.graph.shifts import without_target_shifts
 from gnndask.graph.store import is_store
@@ -83,14 +82,9 @@ def label_options(
 ) -> dict[str, Any]:
     """What finds a model's labels in tables. A recipe names their column only if there is one."""
     tables = data is None or (not is_store(data) and Path(data).expanduser().is_dir())
-    if "links" in recipe:
-        relation, column = recipe["links"].get("relation"), link_roles(recipe).get("edge_label")
-        by_table = recipe.get("edge_roles", ())
-        named = f"{relation}.{column}" if len(by_table) > 1 and relation in by_table else column
-        return {"edge_label": named} if tables else {}
     roles = recipe.get("node_roles", {}).values() or [recipe.get("roles")]
     several = all(each and "label" not in each for each in roles)
-    return {"label": tuple(names)} if tables and several else {}
+    return {"label": tuple(names)} if tables and several and "links" not in recipe else {}
 
 
 def split_as_trained(

@@ -9,6 +9,7 @@ import msgspec
 
 from gnndask.errors import InputError
 from gnndask.options import flag
+from gnndask.runs.checkpoint_shards import SHARDS
 from gnndask.runs.files import whole_file
 from gnndask.runs.folder import CHECKPOINT, EVENTS, METRICS, MODEL, SEARCH, SUMMARY, RunFolder
 from gnndask.runs.report.page import REPORT
@@ -86,7 +87,7 @@ class SearchFolder(RunFolder):
                 free = (self.path / f"earlier-{number}" for number in itertools.count(1))
                 (aside := next(path for path in free if not path.exists())).mkdir()
                 # The checkpoint goes last: with it here, a resumed search finishes the move.
-                for name in (BEST, SUMMARY, MODEL, METRICS, EVENTS, REPORT, CHECKPOINT):
+                for name in (BEST, SUMMARY, MODEL, METRICS, EVENTS, REPORT, SHARDS, CHECKPOINT):
                     if (self.path / name).exists():
                         (self.path / name).rename(aside / name)
                 log.info("The earlier winner is now in %s.", aside)

@@ -70,6 +70,11 @@ def test_recommendations_on_newer_tables(folder, tmp_path):
     listed = {(row["source"], row["target"]) for row in rows_of(tmp_path / "top.csv")}
     known = {(row["user"], row["film"]) for row in rows_of(tmp_path / "new.csv")}
     assert not listed & known and len(listed | known) == 301 * 160
+    expected, renamed = (tmp_path / "top.csv").read_text(), tmp_path / "renamed.csv"
+    renamed.write_text((tmp_path / "new.csv").read_text().replace("user,film", "viewer,film"))
+    flags = "--edges", renamed, "--source", "viewer", *flags[2:]
+    assert not gnndask("recommend", folder / "films", *flags).returncode
+    assert (tmp_path / "top.csv").read_text() == expected
 
 
 def test_the_manuals_python():

@@ -143,8 +143,8 @@ def _refuse_later_relations(edges: EdgeCells, types: TableTypes, seen: np.ndarra
     if later := [types.names[code] for code in np.setdiff1d(types.codes, types.codes[seen])]:
         which = f" of the relation {listed(later)}" * any(later)
         raise InputError(
-            f"{edges.table.origin} has no edge{which} before --val-from, so nothing could be "
-            "learned from such edges. Give a later --val-from, or leave them out."
+            f"{edges.table.origin} has no edge{which} before --val-from or in the split train, so "
+            "nothing could be learned from such edges. Give another split, or leave them out."
         )
 
 

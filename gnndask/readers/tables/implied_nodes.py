@@ -30,11 +30,12 @@ VERB = "links"  # of the relation between the two types
 
 
 def with_implied_nodes(
-    edges: Any, nodes: Any, options: TableOptions
+    edges: Any, nodes: Any, options: TableOptions, known_types: Sequence[str] = ()
 ) -> tuple[Any, Any, TableOptions]:
     """The tables and options with a node table for all nodes or, if `bipartite`, for each end.
 
-    The two types are named after their columns. `nodes` may have the table of either.
+    The two types are named after their columns, unless a model's are known. `nodes` may have the
+    table of either.
     """
     if isinstance(edges, Mapping):
         raise InputError(
@@ -51,6 +52,7 @@ def with_implied_nodes(
         types = [table.names[at].replace(":", " ").strip() for at in ends]
         if not (table.has_header and all(types)):
             types = list(ENDS)
+        types = list(known_types) if len(known_types) == 2 else types
         if not isinstance(given := {} if nodes is None else nodes, Mapping) or given.keys() - types:
             raise InputError(
                 f"With --bipartite, a node table is named after its column, as in --nodes "

@@ -87,7 +87,8 @@ def open_node_tables(
         time = TimeSplit.of(own)  # for links, only so that its column is no feature
         if own.links:
             own = replace(own, split_column=None, time=None, val_from=None, test_from=None)
-            own = replace(own, labelled=bool(own.label) or own.type_column is not None)
+            typed = "type_column" in (recipes[name] or {}).get("roles", {})
+            own = replace(own, labelled=bool(own.label) or own.type_column is not None or typed)
         with database.within(schema), reading(table.origin):
             opened = open_nodes(database, table, own, recipes[name], time)
         rows = slice(start, start := start + opened.nodes.count)

@@ -13,18 +13,17 @@ import numpy as np
 from gnndask.errors import InputError
 from gnndask.graph.graph import TRAIN, VAL
 from gnndask.graph.kinds import TaskName
-from gnndask.graph.link_splits import for_task, node_task, refuse_spilling
+from gnndask.graph.link_splits import for_task, node_task
 from gnndask.graph.raw import RawGraph, listed
-from gnndask.graph.recipe import Recipe, check_recipe, link_roles
+from gnndask.graph.recipe import Recipe, check_recipe
 from gnndask.graph.spill import current_spill
 from gnndask.readers.matrix_market import is_matrix_market, with_matrix_edges
 from gnndask.readers.tables.database import Database, open_database
-from gnndask.readers.tables.edge_columns import ENDS
 from gnndask.readers.tables.edge_features import with_relations
 from gnndask.readers.tables.edge_labels import read_edge_labels
 from gnndask.readers.tables.edge_tables import EdgeTable, join_relations, open_edge_table
-from gnndask.readers.tables.implied_nodes import with_implied_nodes
 from gnndask.readers.tables.layout import has_text_above_numbers
+from gnndask.readers.tables.link_reading import LinkReading
 from gnndask.readers.tables.named_tables import SharedOptions, edge_sources, node_sources
 from gnndask.readers.tables.node_arrays import node_arrays
 from gnndask.readers.tables.node_tables import TypeTable, join_types, open_node_tables, origin_of
@@ -49,32 +48,9 @@ def read_tables(
     check_task(task)
     if recipe is not None:
         check_recipe(recipe)
-    label_task, labels = node_task(task), None
-    # A model of links answers on a graph in which every edge is known.
-    whole = recipe is not None and "links" in recipe and task != "links"
-    whole = whole and not (options.time or options.split_column or links)
-    if recipe is not None and "links" in recipe:
-        options = _as_for_links(options, recipe, edges)
-        relation = {"relation": recipe["links"].get("relation")}
-        links = {
-            **relation,
-            **dict.fromkeys(("val_share", "test_share") * whole, 0),
-            **(links or {}),
-        }
-        task = "links"
-    if options.edge_label is not None:
-        if options.label is not None:
-            raise InputError("Give --label or --edge-label: a model predicts for nodes or edges.")
-        task = "links"
-    if options.bipartite and task != "links":
-        raise InputError("--bipartite is for --task links.")
-    if task == "links":
-        refuse_spilling()
-        if options.bipartite or nodes is None:
-            edges, nodes, options = with_implied_nodes(edges, nodes, options)
-        options = replace(options, links=True)
-    elif nodes is None:
-        raise InputError("A graph needs a node table too, unless its task is links.")
+    if reading := LinkReading.of(edges, nodes, options, recipe or {}, task, links or {}):
+        edges, nodes, options, task = reading.edges, reading.nodes, reading.options, "links"
+    labels = None
     by_type = node_sources(nodes)
     by_relation = edge_sources(edges, list(by_type))
     shared = SharedOptions(options, by_type, by_relation)
@@ -103,52 +79,23 @@ def read_tables(
             periods, parts = _timed(database, types, linked, time, node_task(task))
         raw = _with_edges(join_types(types, parts), linked, tables)
         if tables and tables[0].schema:
-            if options.links:
-                early = np.asarray(raw.edge_periods) == TRAIN
+            if reading:
+                early = None if reading.whole else np.asarray(raw.edge_periods) == TRAIN
             elif raw.edge_periods is not None:
                 ends = np.maximum(periods[raw.sources], periods[raw.targets])
                 early = np.maximum(raw.edge_periods, ends) == TRAIN
-            if options.edge_label is not None:
-                labels = read_edge_labels(database, tables, counts, label_task)
+            if reading and options.edge_label is not None:
+                labels = read_edge_labels(database, tables, counts, reading.label_task)
             raw = with_relations(raw, database, tables, counts, recipe, early)
         for each in types if tables else ():
             _check_first_row(database, each, raw)
-    raw = for_task(replace(raw, reverse_relations=options.reverse_relations), task, links or {})
-    if options.links:
-        raw = replace(_with_link_splits(raw, tables, options), edge_labels=labels)
-        return replace(raw, edge_splits=None, edges_split_by_time=False) if whole else raw
+    raw = replace(raw, reverse_relations=options.reverse_relations, edge_labels=labels)
+    if reading:
+        return reading.finished(raw, tables)
+    raw = for_task(raw, task, links or {})
     if not time:
         return raw
     return replace(raw, earlier=tuple(partial(snapshot, raw, periods, p) for p in (TRAIN, VAL)))
-
-
-def _as_for_links(options: TableOptions, recipe: Recipe, edges: Any) -> TableOptions:
-    """The options with the ends that a model's one table of links had, unless others are given."""
-    if isinstance(edges, Mapping):
-        return options
-    roles = link_roles(recipe)
-    ends: dict[str, Any] = {e: roles.get(e) for e in ENDS if getattr(options, e) is None}
-    return replace(options, bipartite=recipe["links"]["bipartite"], **ends)
-
-
-def _with_link_splits(
-    raw: RawGraph, tables: Sequence[EdgeTable], options: TableOptions
-) -> RawGraph:
-    """The graph with its edges' periods as their splits, if any table has a column for them."""
-    roles = {role for each in tables for role in each.roles} & {"time", "split_column"}
-    for option, column in (("--time", options.time), ("--split-column", options.split_column)):
-        if column is not None and not roles:
-            have = "; ".join(f"{t.table.origin} has {listed(t.table.names)}" for t in tables)
-            raise InputError(f"With --task links, {option} names a column of the edges: {have}.")
-    splits = raw.edge_periods if roles else None
-    raw = replace(raw, edge_periods=None, edge_splits=splits, edges_split_by_time="time" in roles)
-    described = {"links": {"bipartite": options.bipartite}}
-    raw = replace(raw, feature_recipe={**(raw.feature_recipe or {}), **described})
-    if not options.bipartite:
-        return raw
-    if len(raw.relations) == 1 and raw.edge_features is None:  # the types say all that it would
-        raw = replace(raw, relations=(), edge_types=None)
-    return replace(raw, undirected=True)  # or no message would reach a source
 
 
 def _untimed(each: TypeTable, task: TaskName | None) -> RawGraph:

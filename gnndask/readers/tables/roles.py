@@ -195,7 +195,8 @@ def assign_roles(
         # A type may be a model's feature too, and only its name in that model's table finds it.
         used = {*taken, *found.values(), *(() if role == "type_column" else features)}
         if role == "weight" and role not in earlier:
-            used |= {find_column(names, column) for column in options.edge_features}
+            others = [*options.edge_features, *filter(None, [earlier.get("edge_label")])]
+            used |= {find_column(names, column) for column in others}
         free = [i for i in range(len(names)) if i not in used]
         for group in groups:
             matches = [i for i in free if usual(names[i]) in group]

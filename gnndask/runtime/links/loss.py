@@ -50,7 +50,10 @@ class LinkLoss:
         if uniform:
             loops = np.column_stack([links.sources, links.sources])
             known, _ = lists_of(np.concatenate([links.directed(links.train), loops]), rows.nodes)
-            self._known = on_device(space, known.offsets, np.int64), on_device(space, known.neighbours)
+            self._known = (
+                on_device(space, known.offsets, np.int64),
+                on_device(space, known.neighbours),
+            )
         pools = Pools(rows, links, negatives, self._slot_of) if pooled else None
         self.decoder: Decoder = DotDecoder(rows, pools)
         if job.network.decoder:

@@ -64,6 +64,7 @@ def evaluate(
     return {
         "version": EVALUATION_VERSION,
         "task": graph.task,
+        **({"labelled": "edges"} if graph.unit == "edge" else {}),
         "classes": list(scorer.names),
         "metric": scorer.metric.replace("-", "_"),
         "graph": {"nodes": graph.nodes, "edges": graph.edges, "fingerprint": graph.fingerprint},

@@ -12,7 +12,7 @@ from gnndask.graph.drift import note_on_drift, sample
 from gnndask.graph.graph import Graph
 from gnndask.graph.node_ids import UNKNOWN, NodeIds
 from gnndask.graph.raw import counted, listed
-from gnndask.graph.recipe import recipe_relations
+from gnndask.graph.recipe import have_same_columns, recipe_relations, recipe_shifts
 from gnndask.nn.network import TARGET_MEAN, TARGET_SCALE, Network
 from gnndask.nn.ops import Features
 from gnndask.nn.tasks import TASKS
@@ -112,10 +112,9 @@ def _outputs(owner: TrainedModel | Graph, network: Network) -> Sequence[str]:
 
 def _same_labelled_edges(model: TrainedModel, graph: Graph) -> bool:
     """Whether a decoder's inputs and outputs mean what they did."""
-    then, now = (
-        (each.class_names, each.feature_recipe.get("edge_features")) for each in (model, graph)
-    )
-    return then == now
+    then, now = (each.feature_recipe.get("edge_features", {}) for each in (model, graph))
+    alike = have_same_columns(then, now) and recipe_shifts(then) == recipe_shifts(now)
+    return alike and model.class_names == graph.class_names
 
 
 def _has_others(match: FeatureMatch) -> bool:

@@ -81,6 +81,29 @@ def test_held_out_labels_change_no_weight(split):
     assert all(np.array_equal(first.weights[name], second.weights[name]) for name in first.weights)
 
 
+def test_new_tables_keep_the_label_and_its_placeholder_apart(tmp_path):
+    edges, nodes = payment_tables()
+    edges = edges.assign(weight=edges.fee.mask(edges.day == 0, -999), split="test")
+    how = {"edge_label": "weight", "unlabelled": [-999]}
+    run = gd.train(gd.GCN(), gd.from_tables(edges.drop(columns="split"), nodes, **how), epochs=1)
+    assert not gd.from_tables(edges, nodes, recipe=run.feature_recipe).weighted
+    edges.to_csv(tmp_path / "edges.csv", index=False)
+    nodes.to_csv(tmp_path / "nodes.csv", index=False)
+    assert run.evaluate(tmp_path)["all"]["total"] == 490
+    again = gd.from_tables(edges.drop(columns="split"), nodes, recipe=run.feature_recipe, **how)
+    assert again.fingerprint == run.summary["graph"]["fingerprint"]
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_a_warm_start_on_later_edges(standardize, caplog):
+    model, how = gd.GINE(hidden=[]), FRAUD | {"standardize": standardize}
+    first, later = (gd.from_tables(*payment_tables(seed), **how) for seed in (0, 1))
+    start = gd.train(model, first, epochs=1, **QUICK)
+    warm = gd.train(model, later, epochs=1, init_from=start, **QUICK)
+    assert warm.summary["labelled"] == "edges" and warm.summary["test"]["total"]
+    assert ("start anew: decoder" in caplog.text) == standardize
+
+
 def test_a_drawn_split_keeps_a_pair_together_and_out_of_the_graph():
     edges, nodes = payment_tables(accounts=20)
     edges.loc[:9, "fraud"] = None

@@ -9,6 +9,7 @@ import pytest
 import gnndask as gd
 from gnndask.nn import ops
 from gnndask.nn.network import Network
+from gnndask.runs import checkpoint_shards
 from gnndask.runs.model_file import read_model, write_model
 from gnndask.runtime.links import top_targets
 from gnndask.training.links import rivals
@@ -117,6 +118,21 @@ def test_a_resumed_run_is_the_same(graph, tmp_path):
     resumed = gd.train(MODEL, graph, epochs=4, out=tmp_path, resume=True, **options)
     assert without_times(resumed.history) == without_times(whole.history)
     assert json.loads((tmp_path / "summary.json").read_text())["test"] == whole.summary["test"]
+
+
+def test_large_tables_are_checkpointed_in_shards(graph, tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoint_shards, "SHARD_BYTES", 1000)
+    model, options = gd.LightGCN(), {"dimensions": 8, "device": "cpu", "lr": 0.05}
+    whole = gd.train(model, graph, epochs=4, **options)
+    gd.train(model, graph, epochs=2, out=tmp_path, **options)
+    resumed = gd.train(model, graph, epochs=4, out=tmp_path, resume=True, **options)
+    assert without_times(resumed.history) == without_times(whole.history)
+    shards = [*(tmp_path / "checkpoint-shards").iterdir()]
+    assert 9 <= len(shards) <= 12 and max(each.stat().st_size for each in shards) < 1100
+    for damage in (lambda: shards[0].write_bytes(shards[1].read_bytes()), shards[0].unlink):
+        damage()
+        with pytest.raises(gd.InputError, match="is not a whole gnndask checkpoint"):
+            gd.train(model, graph, epochs=6, out=tmp_path, resume=True, **options)
 
 
 def test_kept_lengths_change_the_answers_and_not_the_loss(graph, run):
