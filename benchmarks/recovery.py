@@ -39,7 +39,9 @@ def kill_a_worker_and_then_the_client(cluster, data, victim, out, *flags):
         client.kill()
     epochs = len(gd.load_run(out).history) + 10
     with started(*command, f"--epochs={epochs}", "--resume") as client:
-        assert client.communicate(timeout=PATIENCE)[1] == "" and client.returncode == 0
+        _, errors = client.communicate(timeout=PATIENCE)
+    weak = gd.load_run(out).summary["warning"]  # after so few epochs
+    assert (client.returncode, errors) == (0, f"Warning: {weak}\n" if weak else "")
     return seconds, epochs
 
 

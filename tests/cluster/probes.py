@@ -1,5 +1,6 @@
 """Functions that tests run inside workers and schedulers, to look at them or to break them."""
 
+import ctypes
 import functools
 import gc
 import itertools
@@ -37,6 +38,7 @@ def memory():
         if type(each) is functools._lru_cache_wrapper and each.cache_info().maxsize:
             each.cache_clear()
     gc.collect()
+    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)  # glibc keeps freed pages for each thread
     process = psutil.Process()
     sizes = sys.getallocatedblocks(), process.memory_info().rss
     return *sizes, process.num_threads(), process.num_fds()

@@ -95,7 +95,7 @@ def test_moved_cuts_change_only_rounding_and_are_reported(cluster, monkeypatch, 
     graph = gd.from_arrays(**random_arrays(0, nodes=2000, degree=6))
     model, options = gd.GCN(norm="batch"), {"epochs": 10, "lr": 0.001}
 
-    def move_once(self, records):
+    def move_once(self, records, may_move):
         cut = self._runner.partitioning
         if not self._moves:
             bounds = [0, *(bound // 2 for bound in cut.bounds[1:-1]), graph.nodes]

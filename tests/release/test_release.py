@@ -1,6 +1,7 @@
 """Today's code opens what release 19777a2 stored, and runs what was written against it."""
 
 import csv
+import inspect
 import json
 import tarfile
 from pathlib import Path
@@ -36,7 +37,7 @@ def assert_keeps(found, expected, rounding=1e-4, at=""):
             assert_keeps(found[place], item, rounding, f"{at}/{place}")
     elif isinstance(expected, float):
         assert found == pytest.approx(expected, rel=rounding, abs=rounding / 10), at
-    else:
+    elif expected != repr(inspect.Parameter.empty):  # an argument may gain a default
         assert found == expected, at
 
 

@@ -16,6 +16,7 @@ from gnndask.runs.model_file import TrainedModel, checksum, read_model, write_mo
 from gnndask.training.predict import Predictor
 from gnndask.training.settings import Placement
 from tests.graph.content import EXAMPLE
+from tests.link_samples import link_graph
 from tests.reference import dense
 from tests.samples import RandomModel, random_arrays
 
@@ -45,6 +46,13 @@ def model_of(seed):
     return TrainedModel(network, weights, None, 4, ("a", "b", "c"), recipe, False)
 
 
+def models_of_edges():
+    graph = gd.from_arrays(**random_arrays(0, nodes=20, relations=2, edge_features=2))
+    for model in (gd.RGCN([4], bases=2), gd.GINE([4]), gd.SimpleHGN([4], heads=2, unit_logits=True)):
+        yield gd.train(model, graph, epochs=0)._model
+    yield gd.train(gd.GCN([]), link_graph(), epochs=0, keep_lengths=True)._model
+
+
 def parts_of(model, path):
     write_model(model, path)
     with safe_open(path, "numpy") as file:
@@ -66,10 +74,10 @@ def content(model):
 
 def test_every_model_that_can_be_written_is_read_back(tmp_path):
     seen = set()
-    for seed in range(150):
-        write_model(model_of(seed), tmp_path / "model")
+    for model in (*map(model_of, range(150)), *models_of_edges()):
+        write_model(model, tmp_path / "model")
         read = read_model(tmp_path / "model")
-        assert content(read) == content(model_of(seed))
+        assert content(read) == content(model)
         seen |= {entry["op"] for entry in read.network.to_data()}
     assert seen == set(SAVED)  # so that a new op cannot lack its check
 

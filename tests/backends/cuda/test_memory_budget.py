@@ -44,7 +44,8 @@ class Watch:
         allocate, open_offload = Gpu.allocate, CudaBackend.open_offload
 
         def counted_allocate(gpu, nbytes):
-            array, key, taken = allocate(gpu, nbytes), id(gpu), taken_by(max(1, nbytes))
+            array, taken = allocate(gpu, nbytes), taken_by(max(1, nbytes))
+            key = vars(gpu).setdefault("watched", object())  # a later backend may have its id
             self.live[key] += taken
             self.peaks[key] = max(self.peaks[key], self.live[key])
             # Of all that is allocated, only the scratch is given back before the run ends.

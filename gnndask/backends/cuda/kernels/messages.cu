@@ -60,7 +60,7 @@ struct MessageGradient : WithValues {
 
 // Each lane takes every 32nd column. It adds up a message in the order of `message`, so that both
 // gradients see the same signs.
-__global__ void __launch_bounds__(MAX_THREADS) message_projection_gradient(
+__global__ void __launch_bounds__(MAX_THREADS, 4) message_projection_gradient(
     const IN_CONSTANT_BANK Neighbourhoods job, const RowTask* tasks, int task_count,
     const RowTask* pieces, int projection_rows) {
     const ProjectionWarp warp{job};
