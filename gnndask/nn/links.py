@@ -63,15 +63,21 @@ class LinkOptions(Options):
     )
 
     def objective(self, loss: str) -> LinkObjective:
+        if loss == "mse":
+            if self.negatives or self.uniform_negatives:
+                raise InputError("--loss mse takes all pairs, so it has no negatives to choose.")
+            if self.decoder == "mlp" and self.decoder_hidden:
+                raise InputError("--loss mse needs --decoder dot, or mlp with --decoder-hidden ''.")
+            return LinkObjective(loss, 0, False)
         pooled = loss == "softmax" and self.decoder != "mlp" and not self.uniform_negatives
         negatives = self.negatives or (POOL if pooled else 1)
         return LinkObjective(loss, negatives, pooled, self.uniform_negatives)
 
     def with_decoder(self, network: Network, loss: str, frozen: Sequence[str]) -> Network:
         """The network whose rows the decoder takes, with the decoder's parameters."""
-        rows, temperature = network.logits, self.temperature
+        rows, temperature, pooled = network.logits, self.temperature, self.objective(loss).pooled
         if temperature is None:
-            temperature = TEMPERATURE * self.objective(loss).pooled
+            temperature = TEMPERATURE * pooled
         if temperature:
             rows = ops.Standardize(EPSILON)(rows) * (rows.width * temperature) ** -0.5
         if self.keep_lengths:

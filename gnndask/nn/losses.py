@@ -23,8 +23,8 @@ LOSSES = {
     "cross-entropy": LossFunction(CLASSIFICATION, "label_smoothing", lambda share: (0.0, share)),
     # Lin et al.'s −(1 − p)^γ · log p, in which nodes that are already right count for less
     "focal": LossFunction(CLASSIFICATION, "focal_gamma", lambda gamma: (gamma, 0.0)),
-    # e², with the error e in standard deviations of the training targets
-    "mse": LossFunction(REGRESSION, "", lambda _: (math.inf, 1.0)),
+    # e², with the error e in standard deviations of the training targets; for links, of every pair
+    "mse": LossFunction(REGRESSION + LINKS, "", lambda _: (math.inf, 1.0)),
     # e² / 2 up to |e| = δ, and linear from there on, so that outliers pull less
     "huber": LossFunction(REGRESSION, "huber_delta", lambda delta: (delta, 0.5)),
     # a link against its negatives; see `pair_loss` in `backends/protocol.py`

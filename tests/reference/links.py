@@ -32,9 +32,15 @@ def training_loss(job, links, z, weights, number=0, step=0):
     """The summed loss of one step's links in the pass `number`, over the number of all links."""
     (loss, count, pooled, uniform), candidates = job.links, links.candidates
     slots = candidates[np.argsort(hashed(job.seed, number, candidates))]
-    pools, total, pairs = -(-len(slots) // count), 0.0, links.directed(links.train).tolist()
+    pools, total, pairs = -(-len(slots) // max(1, count)), 0.0, links.directed(links.train).tolist()
     for source, target in pairs:
-        if int(hashed(*(source, target)[: 2 - pooled])[0]) % job.schedule.steps_per_epoch != step:
+        keys = (source,) if pooled or loss == "mse" else (source, target)
+        if int(hashed(*keys)[0]) % job.schedule.steps_per_epoch != step:
+            continue
+        if loss == "mse":  # a source's links share its errors
+            linked = [end for start, end in pairs if start == source]
+            errors = decode(z, weights, source, candidates) - np.isin(candidates, linked)
+            total += np.sum(errors**2) / len(linked)
             continue
         if pooled:
             pool = links.sources.tolist().index(source) % pools

@@ -7,7 +7,7 @@ lists that gradients are summed over never change, and nothing is scattered. Wit
     the slots' order        that of hashed(seed, pass, candidate)
     a link's negative j     the slot hashed(source, target, j) mod candidates
     if uniform, its source  the one numbered hashed(hashed(source, target, j)) mod sources
-    its step in an epoch    hashed(source, target) mod steps; with pools, hashed(source)
+    its step in an epoch    hashed(source, target) mod steps; with pools or mse, hashed(source)
 """
 
 from collections.abc import Callable
@@ -23,8 +23,9 @@ from gnndask.plan.program import Result
 from gnndask.runtime.exchange import Exchange
 from gnndask.runtime.executor import Executor
 from gnndask.runtime.job import Job
+from gnndask.runtime.links.all_pairs import AllPairs
 from gnndask.runtime.links.all_rows import AllRows, in_chunks, on_device
-from gnndask.runtime.links.decoder import Decoder, Examples, lists_of
+from gnndask.runtime.links.decoder import Decoder, Examples, Work, lists_of
 from gnndask.runtime.links.dot_decoder import DotDecoder, Pools
 from gnndask.runtime.links.mlp_decoder import MlpDecoder
 from gnndask.runtime.scores import LOSS
@@ -45,7 +46,8 @@ class LinkLoss:
         handed = space.handed_gradient(executor.plan.results[Result("loss")])
         self._hand_over = rows.summing(self._gradient, handed)
 
-        _, negatives, pooled, uniform = job.links
+        loss, negatives, pooled, uniform = job.links
+        self._all_pairs = AllPairs(rows, job.network.decoder_parameters) if loss == "mse" else None
         self._known = None
         if uniform:
             loops = np.column_stack([links.sources, links.sources])
@@ -60,7 +62,7 @@ class LinkLoss:
             self.decoder = MlpDecoder(rows, job.network.decoder_parameters, 1 + negatives)
         own, steps = links.directed(links.train), job.schedule.steps_per_epoch
         own = own[starting_in(own, rows.own.start, rows.own.stop)]
-        step_of = hashed(*own.T[: 1 if pooled else 2]) % np.uint64(steps)
+        step_of = hashed(*own.T[: 1 if pooled or self._all_pairs else 2]) % np.uint64(steps)
         self._steps = [self._bind(own[step_of == step]) for step in range(steps)]
 
     def run(self, step: int, number: int, exchange: Exchange) -> None:
@@ -75,9 +77,9 @@ class LinkLoss:
         self._steps[step % len(self._steps)]()
         self._hand_over(exchange)
 
-    def _bind(self, links: np.ndarray) -> Callable[[], object]:
-        job, rows, gradient, sums = self._job, self.rows, self._gradient, self._sums
-        backend, (loss, negatives, pooled, uniform) = rows.backend, self._objective
+    def _sampled(self, links: np.ndarray, losses: Array, scale: float) -> Work:
+        rows, (loss, negatives, pooled, uniform) = self.rows, self._objective
+        backend = rows.backend
         pairs = np.repeat(links[:, None], 1 if pooled else 1 + negatives, axis=1)
         drawn = hashed(links[:, :1], links[:, 1:], np.arange(pairs.shape[1] - 1))
         pairs[:, 1:, 1] = drawn % np.uint64(len(rows.slots)) + np.uint64(rows.nodes)
@@ -85,18 +87,26 @@ class LinkLoss:
             sources = np.asarray(self.links.sources)
             pairs[:, 1:, 0] = sources[hashed(drawn) % np.uint64(len(sources))]
         known, held = self._known, on_device(rows.space, pairs if uniform else pairs[:0])
-        losses = rows.space.zeros((len(links), 1))
-        scale = job.schedule.steps_per_epoch / job.request.graph.training_nodes
 
         def compare(scores: Array, some: slice) -> None:
             if known:
                 backend.leave_out_links(scores, held[some].reshape(-1, 2), rows.in_slots, *known)
             backend.pair_loss(scores, losses[some], loss, scale)
 
-        decode = self.decoder.training(Examples(pairs, losses, scale, compare), gradient)
+        return self.decoder.training(Examples(pairs, losses, scale, compare), self._gradient)
+
+    def _bind(self, links: np.ndarray) -> Callable[[], object]:
+        job, rows, gradient, sums = self._job, self.rows, self._gradient, self._sums
+        scale = job.schedule.steps_per_epoch / job.request.graph.training_nodes
+        owners = np.unique(links[:, 0]) if self._all_pairs else links[:, 0]  # of each loss
+        backend, losses = rows.backend, rows.space.zeros((len(owners), 1))
+        if self._all_pairs:
+            decode = self._all_pairs.training(links, losses, scale, gradient)
+        else:
+            decode = self._sampled(links, losses, scale)
         of_slots = EpilogueOp(Code.ADD, gradient[rows.nodes :], index=self._slot_of)
         add_slots, nodes = backend.epilogue([of_slots]), rows.nodes
-        spans = list(pairwise(np.searchsorted(links[:, 0], rows.cuts).tolist()))
+        spans = list(pairwise(np.searchsorted(owners, rows.cuts).tolist()))
 
         def return_slots(some: slice) -> None:
             backend.map(gradient[some], gradient[some], add_slots, some.start)

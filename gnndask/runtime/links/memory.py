@@ -24,6 +24,7 @@ def link_bytes(
     pairs = examples * (1 if pooled else 1 + negatives)
     numbers = width * (3 * table + rows * (workers + 1))  # the table, its slabs and its gradient
     numbers += backend.threads * backend.batch_rows * (width + negatives)
+    numbers += 5 * rows * width * (job.links.loss == "mse")
     parts = job.schedule.steps_per_epoch
     if decoder := job.network.decoder_parameters:
         parts += pairs // max(LEAST_PART, table)

@@ -27,6 +27,8 @@ CASES = {
     "bce in steps": {"loss": "bce", "negatives": 2, "steps_per_epoch": 2},
     "mlp softmax": {"decoder": "mlp", "negatives": 4},
     "mlp bce": {"decoder": "mlp", "decoder_hidden": (7, 5), "loss": "bce", "dimensions": 70},
+    "all pairs": {"loss": "mse", "steps_per_epoch": 2, "dimensions": 70},
+    "all pairs, weighted": {"loss": "mse", "decoder": "mlp", "decoder_hidden": ()},
     "uniform softmax": {"uniform_negatives": True, "negatives": 2},
     "uniform mlp bpr": {"uniform_negatives": True, "decoder": "mlp", "loss": "bpr"},
 }
@@ -44,7 +46,7 @@ def job_for(graph, options, model=None):
     return job.with_cut_sizes(graph, hops)
 
 
-@pytest.mark.parametrize(("case", "kind"), [*zip(CASES, [*GRAPHS] * 3, strict=False)])
+@pytest.mark.parametrize(("case", "kind"), [*zip(CASES, [*GRAPHS] * 4, strict=False)])
 def test_loss_and_gradient(case, kind):
     graph = link_graph(**GRAPHS[kind])
     job, x = job_for(graph, CASES[case]), community_arrays(0, bipartite=kind == "bipartite")["x"]
@@ -67,7 +69,7 @@ def test_loss_and_gradient(case, kind):
         assert_close(spread[1], gradients, 1e-11)
 
 
-@pytest.mark.parametrize(("case", "kind"), [*zip(CASES, [*GRAPHS][::-1] * 3, strict=False)])
+@pytest.mark.parametrize(("case", "kind"), [*zip(CASES, [*GRAPHS][::-1] * 4, strict=False)])
 def test_a_gpu_agrees_with_the_cpu(case, kind, cuda_device):
     graph = link_graph(**GRAPHS[kind])
     job = job_for(graph, CASES[case], gd.GCN(hidden=[]))
@@ -96,9 +98,10 @@ def test_epochs_are_the_steps_of_plain_descent(options):
     assert [each["loss"] for each in records] == pytest.approx(np.reshape(losses, (2, -1)).sum(1))
 
 
-def test_more_workers_than_nodes():
+@pytest.mark.parametrize("options", [{"negatives": 1}, {"loss": "mse"}])
+def test_more_workers_than_nodes(options):
     graph = gd.from_arrays([[0, 1, 2], [1, 2, 3]], np.eye(4), task="links", undirected=True)
-    job = job_for(graph, {"epochs": 2, "metric": "recall@2", "negatives": 1})
+    job = job_for(graph, {"epochs": 2, "metric": "recall@2"} | options)
     (_, alone), (_, spread) = (Runner(job, graph, n, n).train() for n in (1, 6))
     assert spread[-1]["test"] == pytest.approx(alone[-1]["test"])
     assert spread[-1]["loss"] == pytest.approx(alone[-1]["loss"])

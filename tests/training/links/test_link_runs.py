@@ -174,7 +174,9 @@ def test_a_model_file_whose_decoder_does_not_fit_is_refused(run, tmp_path):
     ("options", "message"),
     [
         ({"members": 2}, "--members is for node labels"),
-        ({"loss": "focal"}, "one of softmax, bpr, bce"),
+        ({"loss": "focal"}, "one of mse, softmax, bpr, bce"),
+        ({"loss": "mse", "decoder": "mlp"}, "or mlp with --decoder-hidden"),
+        ({"loss": "mse", "negatives": 2}, "no negatives to choose"),
         ({"metric": "accuracy"}, "one of roc-auc, mrr, hits@K"),
         ({"metric": "hits@0"}, "--metric is one of"),
         ({"metric": "ndcg@5", "decoder": "mlp"}, "needs --decoder dot"),
