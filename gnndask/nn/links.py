@@ -45,9 +45,6 @@ class LinkOptions(Options):
         f"{TEMPERATURE} for softmax with the dot decoder, and otherwise 0.",
         least=0,
     )
-    keep_lengths: bool = option(
-        False, "Links", "Apply --temperature in the loss alone, and rank by the rows as they are."
-    )
     negatives: int | None = option(
         None,
         "Links",
@@ -80,10 +77,6 @@ class LinkOptions(Options):
             temperature = TEMPERATURE * pooled
         if temperature:
             rows = ops.Standardize(EPSILON)(rows) * (rows.width * temperature) ** -0.5
-        if self.keep_lengths:
-            if not temperature or self.decoder == "mlp":
-                raise InputError("--keep-lengths is for the dot decoder with a --temperature.")
-            rows = ops.InTraining()(rows, network.logits)
         hidden = self._hidden(self.decoder == "mlp")
         if self.decoder != "mlp":
             return Network(rows)
@@ -96,7 +89,7 @@ class LinkOptions(Options):
         self, network: Network, features: int, outputs: int, rescaled: bool, frozen: Sequence[str]
     ) -> Network:
         """The network with an MLP, or for `dot` one layer, from an edge to its outputs."""
-        for name in ("temperature", "keep_lengths", "negatives", "uniform_negatives"):
+        for name in ("temperature", "negatives", "uniform_negatives"):
             if getattr(self, name) != getattr(LinkOptions, name):
                 raise InputError(f"{flag(name)} is for links, and not for labels on edges.")
         widths = (3 * network.classes + features, *self._hidden(self.decoder != "dot"), outputs)

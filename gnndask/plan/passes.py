@@ -101,14 +101,14 @@ def _loss(request: Request, scale: float | None) -> ops.Loss:
 
 
 def _unmarked(_: Value, value: Value) -> Value | None:
-    return value.inputs[0] if isinstance(value.op, ops.Embedding | ops.InTraining) else None
+    return value.inputs[0] if isinstance(value.op, ops.Embedding) else None
 
 
 def _as_evaluated(_: Value, value: Value) -> Value | None:
     """Rewrite an op for evaluation: no dropout, and batch norm by running statistics."""
     match value.op:
-        case ops.Dropout() | ops.Embedding() | ops.InTraining():
-            return value.inputs[-1]
+        case ops.Dropout() | ops.Embedding():
+            return value.inputs[0]
         case ops.Attend() as op:
             return replace(op, rate=0.0, numbers=(0,))(*value.inputs)
         case ops.BatchNorm() as op:

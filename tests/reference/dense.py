@@ -49,8 +49,6 @@ def forward(network, arrays, weights, seed=0, passes=None):
             case "selector":
                 blocks = np.kron(np.eye(entry["width"]), np.ones((entry["run"], 1)))
                 value = np.tile(blocks, (entry["rows"] // len(blocks), 1))
-            case "in_training":
-                value = others[0] if passes is None else x
             case "embedding":
                 value = x
             case "take":  # a type's rows are computed for every node, and cleared on the way out

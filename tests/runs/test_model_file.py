@@ -16,7 +16,6 @@ from gnndask.runs.model_file import TrainedModel, checksum, read_model, write_mo
 from gnndask.training.predict import Predictor
 from gnndask.training.settings import Placement
 from tests.graph.content import EXAMPLE
-from tests.link_samples import link_graph
 from tests.reference import dense
 from tests.samples import RandomModel, random_arrays
 
@@ -50,7 +49,6 @@ def models_of_edges():
     graph = gd.from_arrays(**random_arrays(0, nodes=20, relations=2, edge_features=2))
     for model in (gd.RGCN([4], bases=2), gd.GINE([4]), gd.SimpleHGN([4], heads=2, unit_logits=True)):
         yield gd.train(model, graph, epochs=0)._model
-    yield gd.train(gd.GCN([]), link_graph(), epochs=0, keep_lengths=True)._model
 
 
 def parts_of(model, path):

@@ -14,14 +14,6 @@ class Embedding(Op, saved_as="embedding"):
         return [x.rows for x in inputs] == [ALL_NODES]
 
 
-class InTraining(Op, saved_as="in_training"):
-    """Its first input in a training pass, and its second in evaluation."""
-
-    def accepts(self, *inputs: Value) -> bool:
-        first, second = inputs
-        return first.rows == second.rows == ALL_NODES and first.width == second.width
-
-
 class Take(Op, saved_as="take"):
     """The same values on another set of nodes, and zeros for those that the input lacks."""
 

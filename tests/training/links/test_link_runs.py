@@ -62,7 +62,7 @@ def test_recommendations_give_the_runs_own_scores(device, bipartite, monkeypatch
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"keep_lengths": True}, {"decoder": "mlp", "loss": "bce"}, {"decoder": "mlp"}]
+    "options", [{}, {"loss": "mse"}, {"decoder": "mlp", "loss": "bce"}, {"decoder": "mlp"}]
 )
 def test_scores_of_pairs_give_the_runs_own_scores(device, graph, options, tmp_path):
     options = options | {"epochs": 2, "dimensions": 8, "metric": "hits@9", "device": device}
@@ -133,15 +133,6 @@ def test_large_tables_are_checkpointed_in_shards(graph, tmp_path, monkeypatch):
         damage()
         with pytest.raises(gd.InputError, match="is not a whole gnndask checkpoint"):
             gd.train(model, graph, epochs=6, out=tmp_path, resume=True, **options)
-
-
-def test_kept_lengths_change_the_answers_and_not_the_loss(graph, run):
-    kept = gd.train(MODEL, graph, epochs=3, dimensions=8, device="cpu", keep_lengths=True)
-    assert kept.history[-1]["loss"] == pytest.approx(run.history[-1]["loss"], rel=1e-5)
-    free, fixed = (
-        np.linalg.norm(r.predict(embeddings=True).embeddings, axis=1) for r in (kept, run)
-    )
-    assert fixed == pytest.approx(10**0.5, rel=1e-3) and np.ptp(free) > 0.1 * free.mean()
 
 
 def test_rows_in_16_bits(device, graph, run):
