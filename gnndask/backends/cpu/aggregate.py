@@ -9,7 +9,7 @@ import numpy as np
 
 from gnndask.backends.cpu.jit import Matrix, address, inlined, kernel, matrix
 from gnndask.backends.cpu.pointwise import CpuEpilogue, Table, finish, prefetch_operands
-from gnndask.backends.cpu.processor import REGISTER_BYTES, SECOND_CACHE_BYTES
+from gnndask.backends.cpu.processor import PREFETCHES_FAR, REGISTER_BYTES
 from gnndask.backends.cpu.recording import run_batches, run_kernels
 from gnndask.backends.cpu.rows import CACHE_LINE, prefetch_row, read_stored, write_stored
 from gnndask.backends.cpu.source_blocks import FEWEST_READS, ROW_BYTES, CarriedSums, block_bounds
@@ -35,7 +35,8 @@ from gnndask.graph.graph import Adjacency
 # How far ahead to ask for a source row: the nearer of these. The bytes are what was best on Zen 3
 # and on Zen 4, whose cache is twice the size.
 PREFETCH_EDGES = 128
-PREFETCH_BYTES = 1 << (15 if SECOND_CACHE_BYTES > 512 << 10 else 13)
+PREFETCH_BYTES = 1 << (15 if PREFETCHES_FAR else 13)
+BLOCK_PREFETCH_BYTES = 1 << 13  # within a block of sources, which is in the last-level cache
 PREFETCH_ROWS = 8  # how far ahead to ask for what the epilogue reads and writes
 # The edge list is cut into segments of this length. One that lies within a single row is summed
 # beforehand, so that a hub is shared among the threads and its rounding stays small.
@@ -143,7 +144,7 @@ def aggregate_rows(
     """
     (begins, sources, _, edges), (segment_sums, carried), (column, count) = lists, earlier, columns
     width, gaps = slab[1] // slab[2], ends != begins + 8
-    distance = min(PREFETCH_EDGES, PREFETCH_BYTES // slab[1])
+    distance = min(PREFETCH_EDGES, (BLOCK_PREFETCH_BYTES if gaps else PREFETCH_BYTES) // slab[1])
     for row in range(rows[0], rows[1]):
         first, end = peek(np.int64, begins, start + row), peek(np.int64, ends, start + row)
         prefetch_row(out, row + PREFETCH_ROWS, column, count)

@@ -13,7 +13,7 @@ import numpy as np
 from gnndask.backends.cpu import sums
 from gnndask.backends.cpu.aggregate import PIECES_PER_THREAD, SEGMENT, balanced_cuts
 from gnndask.backends.cpu.jit import NO_MATRIX, Matrix, address, enqueue, inlined, matrix
-from gnndask.backends.cpu.processor import SECOND_CACHE_BYTES
+from gnndask.backends.cpu.processor import PREFETCHES_FAR
 from gnndask.backends.cpu.recording import run_kernels
 from gnndask.backends.cpu.threads import ThreadPool
 from gnndask.backends.cpu.vector import (
@@ -32,7 +32,7 @@ from gnndask.backends.protocol import Side
 
 BLOCK = 64
 PARTIALS_PER_THREAD, PARTIAL_BYTES = 8, 4 << 20
-PREFETCH_EDGES = 64 if SECOND_CACHE_BYTES > 512 << 10 else 32
+PREFETCH_EDGES = 64 if PREFETCHES_FAR else 32
 
 # A listed block has these int64 for each edge: the addresses of its rows in the side's first and
 # last matrix, the same for a later edge, and the address of its number in the input.

@@ -39,4 +39,5 @@ REGISTER_BYTES, REGISTERS = _registers()
 # What a multiply-add takes in one go. Zen 4 works on its registers half by half.
 UNIT_BYTES = min(REGISTER_BYTES, 32 if get_host_cpu_name() == "znver4" else 64)
 LAST_CACHE_BYTES = cache_bytes(3, usual=16 << 20)
-SECOND_CACHE_BYTES = cache_bytes(2, usual=512 << 10)
+# Whether the second-level cache has room to ask for rows far ahead, which hides most of a miss
+PREFETCHES_FAR = cache_bytes(2, usual=512 << 10) > 512 << 10

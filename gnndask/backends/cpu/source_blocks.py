@@ -7,7 +7,7 @@ Aggregating block by block costs one more reading and writing of each sum per bl
 import numpy as np
 
 from gnndask.backends.cpu.jit import address, aligned_bytes, compiled
-from gnndask.backends.cpu.processor import LAST_CACHE_BYTES
+from gnndask.backends.cpu.processor import LAST_CACHE_BYTES, PREFETCHES_FAR
 from gnndask.backends.cpu.vector import peek, poke
 from gnndask.graph.graph import Adjacency
 
@@ -15,7 +15,8 @@ BLOCK_BYTES = min(max(LAST_CACHE_BYTES // 4, 2 << 20), 16 << 20)
 ROW_BYTES = 256  # of a full slab
 FEWEST_BLOCKS = 3
 FEWEST_READS = 8  # of each source by the rows of one call
-FEWEST_FAR_EDGES = 8  # for each row and block, outside the block where the row has most
+# For each row and block, outside the block where the row has most. Measured on Zen 5 and Zen 3.
+FEWEST_FAR_EDGES = 32 if PREFETCHES_FAR else 8
 
 
 class CarriedSums:
