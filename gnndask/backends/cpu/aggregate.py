@@ -37,6 +37,7 @@ from gnndask.graph.graph import Adjacency
 PREFETCH_EDGES = 128
 PREFETCH_BYTES = 1 << (15 if PREFETCHES_FAR else 13)
 BLOCK_PREFETCH_BYTES = 1 << 13  # within a block of sources, which is in the last-level cache
+LIST_PREFETCH_BYTES = 1024  # beyond that, for the sources' numbers
 PREFETCH_ROWS = 8  # how far ahead to ask for what the epilogue reads and writes
 # The edge list is cut into segments of this length. One that lies within a single row is summed
 # beforehand, so that a hub is shared among the threads and its rounding stays small.
@@ -79,7 +80,6 @@ def _row_sum(lanes: int) -> Callable[..., Any]:
     kept = 1 << lanes.bit_length() - 1  # a power of two; 48 lanes have 16 more
     has_rest = kept < lanes
     alternates = lanes <= REGISTER_BYTES  # two sums, or each addition waits for the last
-    unrolled = alternates and lanes <= 32  # in a narrow slab, the loop itself would take a fifth
 
     def row_sum(zero: float, like: float, slab: int, lists: Lists, edges: Edges) -> Vector:
         _, sources, weights, _ = lists
@@ -87,14 +87,18 @@ def _row_sum(lanes: int) -> Callable[..., Any]:
         stored, stored_rest = splat(like, kept), splat(like, 16)
         row_bytes = vector_bytes(stored) * lanes // kept
         total, other, rest = splat(zero, kept), splat(zero, kept), splat(zero, 16)
-        while unrolled and not weights and first + 4 <= last:
+        # With so few loads for a row, the loop itself would take a fifth.
+        while alternates and not weights and first + 4 <= last:
             ahead = first + distance if first + distance + 3 < furthest else furthest - 3
+            prefetch(sources + 4 * ahead + LIST_PREFETCH_BYTES)
             for step in range(4):
                 upcoming = slab + peek(np.int32, sources, ahead + step) * row_bytes
                 for line in range(0, row_bytes, CACHE_LINE):
                     prefetch(upcoming + line)
                 at = slab + peek(np.int32, sources, first + step) * row_bytes
                 total, other = other, total + convert(load(stored, at), zero)
+                if has_rest:
+                    rest = rest + convert(load(stored_rest, at + vector_bytes(stored)), zero)
             first += 4
         for edge in range(first, last):
             keep_rolled()
