@@ -70,6 +70,7 @@ def compare_times(name, args):
         commands["earlier"] = [args.earlier, *own]
     if args.peer != "none":
         commands[args.peer] = [*peer_command(name, args), "--take-turns", "--epochs", 10**6]
+        commands[args.peer] += ["--stock-allocator"] * args.stock_allocator
     return times_row(name, take_turns(commands, args.rounds))
 
 
@@ -140,6 +141,7 @@ def main():
     )
     parser.add_argument("--peer", choices=["dgl", "pyg", "none"], default="dgl")
     parser.add_argument("--peer-python", help="a Python that already has the peer")
+    parser.add_argument("--stock-allocator", action="store_true", help="for a peer that runs out of memory")
     parser.add_argument("--earlier", help="a Python that has an earlier gnndask")
     parser.add_argument("--options", default="", help="more for gnndask, as '--eval-every 1'")
     parser.add_argument("--rounds", type=int, default=5)

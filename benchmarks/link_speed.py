@@ -1,7 +1,7 @@
 """On Gowalla: the time to a recall@20 beside PyG's LightGCN, and that of `recommend`.
 
-Each program first finds how many steps reach the recall. They then take turns to run so many, with
-no evaluation, from the pairs in memory to the trained rows.
+The programs take turns. Each is timed from the pairs in memory until its rows reach the recall, which
+is checked every few steps. The time of those checks is left out.
 """
 
 import argparse
@@ -20,9 +20,12 @@ from benchmarks.peer_epoch import KEEP_PAGES
 from benchmarks.workloads import GNNDASK, HERE, print_table, run
 from gnndask.graph.store import write_store
 
-RECALL, MOST_STEPS, EVERY, BLOCK = 0.17, 80, 5, 1024
-OURS = {"dimensions": 128, "negatives": 512, "temperature": 0, "lr": 0.1, "weight_decay": 7e-7}
-PEERS = "--dimensions 128 --loss softmax --lr 0.1 --weight-decay 7e-7"
+RECALL, MOST_STEPS, EVERY, BLOCK = 0.17, 80, 10, 1024
+OURS = {"dimensions": 128, "negatives": 512, "temperature": 0, "lr": 0.07, "weight_decay": 7e-7}
+OURS |= {"epochs": MOST_STEPS, "lr_schedule": "cosine"}
+PEERS = "--dimensions 128 --loss softmax --lr 0.07 --weight-decay 7e-7"
+# From a small process, since a child's peak begins at its parent's size.
+PEAK_OF = "import sys; from benchmarks.workloads import run; print(run(sys.argv[1:]).peak_bytes)"
 
 
 def write_pairs(graph, path):
@@ -51,21 +54,27 @@ def race(graph, folder, rounds):
     def train(**options):
         return gd.train(gd.LightGCN(), graph, **OURS, **options)
 
-    found = peer("--steps", MOST_STEPS, "--every", EVERY, "--until", RECALL)["recall"]
-    theirs = next(int(step) for step, recall in found.items() if recall >= RECALL)
-    history = train(epochs=MOST_STEPS, metric="recall@20", eval_every=EVERY).history
-    ours = next(h["epoch"] for h in history if "test" in h and h["test"]["recall@20"] >= RECALL)
+    def seconds_until(epoch):
+        ends, started = [], time.perf_counter()
+        train(eval_every=0, on_epoch=lambda _: ends.append(time.perf_counter()))
+        return ends[epoch - 1] - started
+
+    scored = (each for each in train(eval_every=EVERY, metric="recall@20").history if "test" in each)
+    steps = next(each["epoch"] for each in scored if each["test"]["recall@20"] >= RECALL)
     times = {"gnndask": [], "pyg": []}
     for _ in range(rounds):
-        times["gnndask"].append(seconds_of(lambda: train(epochs=ours, eval_every=0)))
-        times["pyg"].append(peer("--steps", theirs)["seconds"])
-    return times_row(f"To recall {RECALL}: {ours} steps, and PyG's {theirs}", times)
+        seconds = seconds_until(steps)
+        found = peer("--steps", MOST_STEPS, "--every", EVERY, "--until", RECALL)
+        times = {"gnndask": [*times["gnndask"], seconds], "pyg": [*times["pyg"], found["seconds"]]}
+        print(steps, seconds, found, file=sys.stderr, flush=True)
+    theirs, recall = found["recall"].popitem()
+    return times_row(f"{steps} steps to {RECALL}; PyG's {theirs} to {recall:.4f}", times)
 
 
 def recommend(graph, folder, rounds):
     """Against NumPy's product of the same rows, in blocks and with nothing selected."""
     store, links = write_store(graph, folder / "store"), graph.links
-    trained = gd.train(gd.LightGCN(), store, epochs=20, eval_every=0, out=folder / "run", **OURS)
+    trained = gd.train(gd.LightGCN(), store, epochs=20, eval_every=0, out=folder / "run")
     rows = trained.predict(embeddings=True).embeddings[graph.input_rows]
     users, items = rows[links.sources], np.ascontiguousarray(rows[links.candidates].T)
     out = np.empty((BLOCK, items.shape[1]), np.float32)
@@ -76,12 +85,13 @@ def recommend(graph, folder, rounds):
 
     works = product, lambda: trained.recommend(top=20)
     bare, ours = np.array([[*map(seconds_of, works)] for _ in range(rounds + 1)])[1:].T
-    whole = run([*GNNDASK, "recommend", folder / "run", "--top", 20, "--out", folder / "top.csv"])
+    command = *GNNDASK, "recommend", folder / "run", "--top", 20, "--out", folder / "top.csv"
+    whole = run([sys.executable, "-c", PEAK_OF, *command])
     return {
         "recommend": f"{np.median(ours):.2f} s",
         "The bare product": f"{np.median(bare):.2f} s",
         "Ratio": speed(ours, bare),
-        "The whole command": f"{whole.seconds:.1f} s, {whole.peak_bytes / 1e9:.2f} GB",
+        "The whole command": f"{whole.seconds:.1f} s, {int(whole.output) / 1e9:.2f} GB",
     }
 
 

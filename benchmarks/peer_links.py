@@ -1,4 +1,4 @@
-"""Trains PyG's LightGCN on pairs of users and items, and prints one JSON line.
+"""Trains PyG's LightGCN on pairs of users and items, and prints its seconds without scoring.
 
     peer_links.py PAIRS.npz --steps 20 [--every 2] [--loss softmax] [--lr 0.05] [--batches 1]
 
@@ -30,8 +30,9 @@ def adjacency(pairs, nodes):
 def softmax_loss(z, sources, targets, users):
     pools = (len(z) - users) // POOL
     negatives = z[users + torch.randperm(len(z) - users)[: pools * POOL]].view(pools, POOL, -1)
-    own = F.pad(z[:users], (0, 0, 0, -users % pools)).view(pools, -1, z.shape[1])
-    pooled = torch.bmm(own, negatives.mT).logsumexp(2).view(-1)
+    own = F.pad(z[:users], (0, 0, 0, -users % pools)).view(-1, pools, z.shape[1])
+    # Users take turns, since a pool that met only neighbours would give a noisy gradient.
+    pooled = torch.bmm(own.transpose(0, 1), negatives.mT).logsumexp(2).T.reshape(-1)
     scores = (z.index_select(0, sources) * z.index_select(0, targets)).sum(1)
     return F.softplus(pooled.index_select(0, sources) - scores).mean()
 
@@ -83,6 +84,7 @@ def main():
     model = LightGCN(nodes, args.dimensions, args.hops, normalize=False)
     torch.nn.init.normal_(model.embedding.weight, std=0.1)  # as LightGCN's authors do
     optimizer = torch.optim.Adam(model.parameters(), args.lr, weight_decay=args.weight_decay, fused=True)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, args.steps)
 
     def rows():
         z, width = model.get_embedding(graph), args.dimensions
@@ -99,9 +101,12 @@ def main():
         else:
             bpr_loss(model, z, *batch, users, args.lambda_reg).backward()
         optimizer.step()
+        schedule.step()
         if args.every and step % args.every == 0:
+            paused = time.perf_counter()
             with torch.no_grad():
                 scores[step] = recall(rows(), train, held_out, users)
+            started += time.perf_counter() - paused
             if scores[step] >= args.until:
                 break
     print(json.dumps({"seconds": time.perf_counter() - started, "recall": scores}))
