@@ -141,7 +141,9 @@ def main():
     )
     parser.add_argument("--peer", choices=["dgl", "pyg", "none"], default="dgl")
     parser.add_argument("--peer-python", help="a Python that already has the peer")
-    parser.add_argument("--stock-allocator", action="store_true", help="for a peer that runs out of memory")
+    parser.add_argument(
+        "--stock-allocator", action="store_true", help="for a peer that runs out of memory"
+    )
     parser.add_argument("--earlier", help="a Python that has an earlier gnndask")
     parser.add_argument("--options", default="", help="more for gnndask, as '--eval-every 1'")
     parser.add_argument("--rounds", type=int, default=5)

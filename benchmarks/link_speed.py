@@ -59,7 +59,9 @@ def race(graph, folder, rounds):
         train(eval_every=0, on_epoch=lambda _: ends.append(time.perf_counter()))
         return ends[epoch - 1] - started
 
-    scored = (each for each in train(eval_every=EVERY, metric="recall@20").history if "test" in each)
+    scored = (
+        each for each in train(eval_every=EVERY, metric="recall@20").history if "test" in each
+    )
     steps = next(each["epoch"] for each in scored if each["test"]["recall@20"] >= RECALL)
     times = {"gnndask": [], "pyg": []}
     for _ in range(rounds):

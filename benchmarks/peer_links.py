@@ -83,7 +83,9 @@ def main():
     graph, links = adjacency(train, nodes), torch.from_numpy(train).long().T.contiguous()
     model = LightGCN(nodes, args.dimensions, args.hops, normalize=False)
     torch.nn.init.normal_(model.embedding.weight, std=0.1)  # as LightGCN's authors do
-    optimizer = torch.optim.Adam(model.parameters(), args.lr, weight_decay=args.weight_decay, fused=True)
+    optimizer = torch.optim.Adam(
+        model.parameters(), args.lr, weight_decay=args.weight_decay, fused=True
+    )
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, args.steps)
 
     def rows():

@@ -18,8 +18,14 @@ def link_space(graph: Graph) -> Space:
         "hops": Range(1, 4),
         "lr": Range(0.01, 0.1, log=True),
     }
-    plain: dict[str, Dimension] = {"temperature": choices(0.0), "weight_decay": Range(1e-8, 1e-4, log=True)}
-    families = [Family(n, rows | scoring | own, _evaluated) for n, own in (("rows", {}), ("plain rows", plain))]
+    plain: dict[str, Dimension] = {
+        "temperature": choices(0.0),
+        "weight_decay": Range(1e-8, 1e-4, log=True),
+    }
+    families = [
+        Family(n, rows | scoring | own, _evaluated)
+        for n, own in (("rows", {}), ("plain rows", plain))
+    ]
     known = {"model": "lightgcn", "hops": 3, "lr": 0.05, "dimensions": 64, "temperature": 0.1}
     starts: list[tuple[str, Values]] = [("rows", known)]
     features: dict[str, Dimension] = {

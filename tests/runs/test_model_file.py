@@ -47,7 +47,11 @@ def model_of(seed):
 
 def models_of_edges():
     graph = gd.from_arrays(**random_arrays(0, nodes=20, relations=2, edge_features=2))
-    for model in (gd.RGCN([4], bases=2), gd.GINE([4]), gd.SimpleHGN([4], heads=2, unit_logits=True)):
+    for model in (
+        gd.RGCN([4], bases=2),
+        gd.GINE([4]),
+        gd.SimpleHGN([4], heads=2, unit_logits=True),
+    ):
         yield gd.train(model, graph, epochs=0)._model
 
 

@@ -44,9 +44,16 @@ class AllPairs:
         to_targets = backend.edges(lists_of(entries[:, ::-1], nodes)[0], count)
         positions = np.full(nodes, -1)
         positions[sources] = np.arange(count)
-        index, ones = on_device(space, sources), on_device(space, np.ones((width, 1)), backend.dtype)
+        index, ones = (
+            on_device(space, sources),
+            on_device(space, np.ones((width, 1)), backend.dtype),
+        )
         z, y, p, of_y = (space.zeros((count, width)) for _ in range(4))
-        own_slabs, all_slabs, of_slots = new_slabs(space, count, width), self._slabs, gradient[nodes:]
+        own_slabs, all_slabs, of_slots = (
+            new_slabs(space, count, width),
+            self._slabs,
+            gradient[nodes:],
+        )
 
         def chain(*ops: EpilogueOp) -> object:
             return backend.epilogue(ops)
@@ -54,7 +61,12 @@ class AllPairs:
         def times(factor: float) -> EpilogueOp:
             return EpilogueOp(Code.SCALE, constant=factor)
 
-        copy, weigh, negate, double = chain(), chain(*self._weigh), chain(times(-1)), chain(times(2 * scale))
+        copy, weigh, negate, double = (
+            chain(),
+            chain(*self._weigh),
+            chain(times(-1)),
+            chain(times(2 * scale)),
+        )
         less_linked = chain(EpilogueOp(Code.ADD, p))
         terms = chain(EpilogueOp(Code.ADD, of_y), EpilogueOp(Code.MULTIPLY, y))
         add_links = chain(EpilogueOp(Code.ADD, on_device(space, degrees[:, None], backend.dtype)))
