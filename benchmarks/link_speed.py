@@ -1,7 +1,7 @@
 """On Gowalla: the time to a recall@20 beside PyG's LightGCN, and that of `recommend`.
 
-The programs take turns. Each is timed from the pairs in memory until its rows reach the recall, which
-is checked every few steps. The time of those checks is left out.
+The programs take turns. Each is timed from the pairs in memory until its rows reach the recall,
+which is checked every few steps. The time of those checks is left out.
 """
 
 import argparse
