@@ -36,3 +36,5 @@ def recommend(
         found = trained.recommend(graph.read(trained.feature_recipe), sources=sources, **options)
         found.write(out)
     print(f"Wrote {len(found['rank']):,} recommendations to {printable(str(out))}")
+    if options.get("known") != "all" and graph.data is None and not graph.tables:
+        print("They may be links that were held out; --known all leaves those out too.")

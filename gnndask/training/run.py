@@ -1,5 +1,6 @@
 """A run, as of its end or its last checkpoint."""
 
+import logging
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import closing
@@ -35,6 +36,8 @@ from gnndask.training.scoring.evaluate import (
 from gnndask.training.scoring.threshold_rule import ThresholdRule
 from gnndask.training.scoring.thresholds import check_task
 from gnndask.training.settings import Placement
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,8 +126,13 @@ class Run:
             ids: score only these nodes, as `all`.
             graph, threshold, client, options: as for `predict`.
         """
-        if ids is not None or self._model.task == "links":
-            self._refuse_pairs("evaluate" if ids is None else "--ids")
+        if self._model.task == "links":
+            raise InputError(
+                "evaluate needs labels on nodes or edges, and this run's task is links. Its "
+                "summary.json has its scores, and predict --pairs scores other pairs."
+            )
+        if ids is not None:
+            self._refuse_pairs("--ids")
         chosen = _id_list(ids)
         predictor = self._predictor(graph, threshold, client, options, labelled=True)
         return evaluate(predictor, self.summary, split, metric, chosen)
@@ -227,6 +235,11 @@ class Run:
         if rule := None if threshold is None else ThresholdRule.read(threshold):
             check_task(TASKS[model.task], len(model.class_names))
         graph = self._graph_for(given, labelled)
+        if model.scores_pairs and 2 * graph.edges < self.summary["graph"]["edges"]:
+            log.warning(
+                "This graph has under half the edges of the one that was trained on, which changes "
+                "every node's row. Give the earlier edges with the new ones."
+            )
         kind = LinkPredictor if model.scores_pairs else Predictor
         predictor = kind(model, graph, trained.settings_on(graph), placement, client)
         if not rule:

@@ -90,8 +90,9 @@ class LinkPredictor(Predictor):
     def recommend(self, sources: Any, options: Recommending) -> Recommendations:
         if self.model.network.decoder:
             raise InputError(
-                "recommend ranks all candidates, and needs a run on links with --decoder dot. "
-                "With this one, score the pairs that you choose with predict --pairs."
+                "recommend ranks all candidates, and needs a run on links with --decoder dot, on "
+                "a graph prepared with --task links and no --edge-label. With this one, score "
+                "the pairs that you choose with predict --pairs."
             )
         links = self._links
         if sources is None:

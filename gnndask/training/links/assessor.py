@@ -30,10 +30,12 @@ class LinkAssessor(Assessor):
         name = max(rivals, key=lambda name: rivals[name][split][metric])
         own, bar = summary.get(split, {}).get(metric), rivals[name][split][metric]
         if summary["ending"] in ("epochs", "patience") and own is not None and own <= bar:
+            featureless = model.feature_recipe["kind"] == "degrees" and not model.network.tables
+            lightgcn = "--model lightgcn, as the nodes have no features; or " * featureless
             warning = (
                 f"The model is no better than ranking by {name.replace('_', ' ')}: its {split} "
                 f"{metric} is {units.score(own, metric)}, against {units.score(bar, metric)}. "
-                "Try more --epochs, another --lr, or --node-embedding."
+                f"Try {lightgcn}another --lr, more --epochs or gnndask tune."
             )
         return model, summary | {"rivals": rivals, "trivial": rivals[name], "warning": warning}
 

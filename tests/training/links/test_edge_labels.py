@@ -52,6 +52,13 @@ def test_new_tables_are_answered_and_scored_whole(run, tmp_path):
     assert found["all"]["pr_auc"] == pytest.approx(expected) and "train" not in found
 
 
+def test_new_edges_without_the_earlier_ones_get_a_warning(run, caplog):
+    edges, nodes = payment_tables()
+    for rows, warned in ((edges, False), (edges[-50:], True)):
+        run.predict(gd.from_tables(rows, nodes, recipe=run.feature_recipe), pairs=rows)
+        assert ("Give the earlier edges" in caplog.text) == warned
+
+
 @pytest.mark.parametrize("offset", [0, 1.7e9])
 def test_values_between_two_types_with_no_node_table(offset, tmp_path):
     edges = payment_tables(rows=1500)[0].rename(columns={"source": "user", "target": "shop"})
