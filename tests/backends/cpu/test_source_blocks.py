@@ -25,6 +25,7 @@ def adjacency_of(present, rng, shuffled=False):
 @pytest.fixture(autouse=True)
 def _small_cache(monkeypatch):
     monkeypatch.setattr(source_blocks, "BLOCK_BYTES", BLOCK * source_blocks.ROW_BYTES)
+    monkeypatch.setattr(source_blocks, "FEWEST_FAR_EDGES", 8)  # whatever this processor's is
 
 
 @pytest.mark.parametrize("shuffled", [False, True])

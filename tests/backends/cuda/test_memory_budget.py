@@ -170,7 +170,7 @@ def test_the_footprint_covers_any_model(seed, watch):
     runner.train()
     for executor in (worker_state.executor for worker_state in runner.worker_states):
         needed = footprint(job, executor.plan, executor.space.local_graph, executor.backend)
-        assert watch.peaks[id(executor.backend)] <= needed.total
+        assert watch.peaks[executor.backend.watched] <= needed.total
 
 
 @pytest.mark.parametrize(
@@ -186,4 +186,4 @@ def test_the_footprint_covers_rows_in_the_most_pieces(model, watch):
     runner.train()
     executor = runner.worker_states[0].executor
     needed = footprint(job, executor.plan, executor.space.local_graph, executor.backend)
-    assert 0.8 * needed.total < watch.peaks[id(executor.backend)] <= needed.total
+    assert 0.8 * needed.total < watch.peaks[executor.backend.watched] <= needed.total
