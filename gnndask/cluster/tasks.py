@@ -53,7 +53,7 @@ def run_task(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return function(*arguments)
     except Exception as error:
-        traceback.clear_frames(error.__traceback__)  # they hold memory that the next try needs
+        _keep_frames_as_text(error)
         where = f"Worker {worker.name} at {worker.address}"
         failure: FatalError | RetryableError
         if isinstance(error, InputError):
@@ -64,6 +64,19 @@ def run_task(function: Callable[..., Any], *arguments: Any) -> Any:
             failure = RetryableError(f"{where} failed with {type(error).__name__}: {error}")
         failure.address = worker.address
         raise failure from error
+
+
+def _keep_frames_as_text(error: BaseException) -> None:
+    """Move the tracebacks of an error and its causes into notes.
+
+    Their frames hold memory that the next try needs, and a library may keep an error for good:
+    Optuna does, if CuPy first imports it while Dask pickles one.
+    """
+    traceback.clear_frames(error.__traceback__)
+    each: BaseException | None = error
+    while each and each.__traceback__:
+        each.add_note("".join(traceback.format_tb(each.__traceback__)).rstrip())
+        each.__traceback__, each = None, each.__cause__ or each.__context__
 
 
 def sees_stores(stores: Sequence[tuple[str, str]]) -> bool:
