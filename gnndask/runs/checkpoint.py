@@ -44,16 +44,17 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path, guard: Guard = unguarde
                 f"{part}.{name}": np.asarray(fields.pop(name), order="C") for name in arrays
             }
             description[part] = fields
-    folder, shards, names = path.with_name(SHARDS), {}, set[str]()
+    folder = path.with_name(SHARDS)
+    shards: dict[str, dict[str, Any]] = {}
     for name in [name for name, array in tensors.items() if is_large(array)]:
-        files = write_shards(array := tensors.pop(name), folder, guard)
-        shards[name], names = {"files": files, "shape": array.shape}, names | {*files}
+        array = tensors.pop(name)
+        shards[name] = {"files": write_shards(array, folder, guard), "shape": array.shape}
     description |= {"version": WITH_SHARDS, "shards": shards} if shards else {}
     text = json.dumps(description, default=np.generic.item)
     metadata = {"gnndask-checkpoint": text, "checksum": _checksum(text, sorted(tensors.items()))}
     with whole_file(path, guard) as scratch:
         write_tensors(scratch, tensors, metadata)
-    remove_other_shards(names, folder, guard)
+    remove_other_shards({file for each in shards.values() for file in each["files"]}, folder, guard)
 
 
 def read_checkpoint(path: Path, weights: bool = True) -> Checkpoint:

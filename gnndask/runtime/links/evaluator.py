@@ -1,5 +1,6 @@
 """Scores the held-out links. Each belongs to its source's partition."""
 
+from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
@@ -13,6 +14,7 @@ from gnndask.runtime.evaluator import Evaluator
 from gnndask.runtime.exchange import Exchange, all_reduce
 from gnndask.runtime.executor import Executor
 from gnndask.runtime.job import Evaluation, Job
+from gnndask.runtime.links.all_rows import AllRows
 from gnndask.runtime.links.loss import LinkLoss
 from gnndask.runtime.links.scores import SUMS, link_terms, source_terms
 from gnndask.runtime.links.top_targets import TopTargets
@@ -55,7 +57,23 @@ def _compared(held_out: HeldOut, start: int, stop: int) -> tuple[np.ndarray, np.
     return pairs[rows], np.stack(ends, axis=2)
 
 
-class LinkEvaluator(Evaluator):
+class PairEvaluator(Evaluator):
+    """An `Evaluator` that gathers all nodes' rows, and has a decoder score pairs of them."""
+
+    _rows: AllRows
+    _score_pairs: Callable[[], object]
+
+    def start_evaluation(self, exchange: Exchange) -> None:
+        self._executor.run(Phase.SHARED, exchange)
+        self._executor.run(Phase.EVALUATE, exchange)
+        self._rows.gather(Result("output", "logits"), exchange)
+        self._score_pairs()
+
+    def try_scores(self) -> None:
+        """All that it needs of the device has been allocated."""
+
+
+class LinkEvaluator(PairEvaluator):
     """The `Evaluator` of a run on links. It scores no training link."""
 
     def __init__(self, job: Job, executor: Executor, loss: LinkLoss) -> None:
@@ -68,15 +86,6 @@ class LinkEvaluator(Evaluator):
         if metric.ranks_candidates:
             known = links.directed(links.train)
             self._top = TopTargets(rows, links.candidates, held_out.sources, known, metric.top)
-
-    def start_evaluation(self, exchange: Exchange) -> None:
-        self._executor.run(Phase.SHARED, exchange)
-        self._executor.run(Phase.EVALUATE, exchange)
-        self._rows.gather(Result("output", "logits"), exchange)
-        self._score_pairs()
-
-    def try_scores(self) -> None:
-        """All that it needs of the device has been allocated."""
 
     def finish_evaluation(self, sums: EpochSums, exchange: Exchange) -> Evaluation:
         meter, scores = self._executor.meter, self._backend.read(self._pair_scores)

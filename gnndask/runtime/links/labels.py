@@ -11,13 +11,12 @@ from gnndask.graph.graph import TRAIN
 from gnndask.graph.labelled_edges import LabelledEdges
 from gnndask.graph.links import hashed, starting_in
 from gnndask.nn.tasks import TASKS
-from gnndask.plan.plan import Phase
 from gnndask.plan.program import Result
-from gnndask.runtime.evaluator import Evaluator
 from gnndask.runtime.exchange import Exchange
 from gnndask.runtime.executor import Executor
 from gnndask.runtime.job import Job
 from gnndask.runtime.links.all_rows import AllRows, on_device
+from gnndask.runtime.links.evaluator import PairEvaluator
 from gnndask.runtime.links.mlp_decoder import BatchLoss, Group, MlpDecoder
 from gnndask.runtime.ranking import ranked_scores
 from gnndask.runtime.readings import EpochSums
@@ -84,7 +83,7 @@ class LabelLoss:
         return loss
 
 
-class LabelEvaluator(Evaluator):
+class LabelEvaluator(PairEvaluator):
     """The `Evaluator` of a run on labelled edges."""
 
     def __init__(self, job: Job, executor: Executor, loss: LabelLoss) -> None:
@@ -93,16 +92,7 @@ class LabelEvaluator(Evaluator):
         self._outputs = executor.space.zeros((len(loss.own.pairs), job.network.outputs))
         groups = loss.groups(loss.own, 0.0, executor.readings.on_device.evaluation)
         work = loss.decoder.scoring(loss.own.pairs, self._outputs, loss.own.features, groups)
-        self._score_edges = executor.backend.record(work)
-
-    def start_evaluation(self, exchange: Exchange) -> None:
-        self._executor.run(Phase.SHARED, exchange)
-        self._executor.run(Phase.EVALUATE, exchange)
-        self._rows.gather(Result("output", "logits"), exchange)
-        self._score_edges()
-
-    def try_scores(self) -> None:
-        """All that it needs of the device has been allocated."""
+        self._score_pairs = executor.backend.record(work)
 
     def _ranking(self, sums: EpochSums, exchange: Exchange) -> np.ndarray:
         known = self._own.labels, self._own.splits[:, 0], self._ranked

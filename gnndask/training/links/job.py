@@ -61,10 +61,8 @@ def make_link_job(
         type_batches=type_row_batches(graph, settings),
     )
     schedule = Schedule(**settings.fields_of(Schedule))
-    positive, loss = (
-        objective.positive_class(graph, settings),
-        settings.loss or TASKS[graph.task].loss,
-    )
+    positive = objective.positive_class(graph, settings)
+    loss = settings.loss or TASKS[graph.task].loss
     job = Job(
         network,
         request,
