@@ -18,7 +18,7 @@ from gnndask.cli.table_flags import (
     Target,
     TypeColumn,
     Weight,
-    joined,
+    by_table,
     named_tables,
     table_option,
 )
@@ -115,7 +115,7 @@ class OtherGraph:
         """The ids in the file of `--ids`."""
         from gnndask.readers.tables.id_list import read_id_list
 
-        column = joined(self.id) or recipe.get("roles", {}).get("id")
+        column = by_table(self.id, self._named_tables) or recipe.get("roles", {}).get("id")
         return read_id_list(file, column, "node_roles" in recipe)
 
     def _read(
@@ -146,7 +146,7 @@ class OtherGraph:
     @property
     def _columns(self) -> dict[str, Any]:
         repeated = ("id", "source", "target", "weight", "edge_type_column")
-        given = {name: joined(vars(self)[name]) for name in repeated}
+        given = {name: by_table(vars(self)[name], self._named_tables) for name in repeated}
         given |= {name: vars(self)[name] for name in ("type_column", "drop_unknown_edges")}
         return {name: value for name, value in given.items() if value not in (None, False)}
 

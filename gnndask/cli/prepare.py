@@ -21,6 +21,7 @@ from gnndask.cli.table_flags import (
     Target,
     TypeColumn,
     Weight,
+    by_table,
     joined,
     named_tables,
     table_option,
@@ -121,8 +122,9 @@ def prepare(
     from gnndask.readers.tables.read import read_tables
     from gnndask.readers.tables.roles import TableOptions, split_listing
 
+    tables = named_tables(edges, "--edges"), named_tables(nodes, "--nodes")
     options = TableOptions(
-        id=joined(id),
+        id=by_table(id, tables),
         label=label,
         unlabelled=None if unlabelled is None else split_listing(unlabelled),
         type_column=type_column,
@@ -130,15 +132,15 @@ def prepare(
         time=joined(time),
         val_from=val_from,
         test_from=test_from,
-        features=None if features is None else split_listing(",".join(features)),
-        categorical=split_listing(joined(categorical) or ""),
+        features=None if features is None else split_listing(by_table(features, tables) or ""),
+        categorical=split_listing(by_table(categorical, tables) or ""),
         max_categories=max_categories,
         quantile=split_listing(joined(quantile) or ""),
         missing=missing,
         standardize=standardize,
-        source=joined(source),
-        target=joined(target),
-        weight=joined(weight),
+        source=by_table(source, tables),
+        target=by_table(target, tables),
+        weight=by_table(weight, tables),
         edge_type_column=joined(edge_type_column),
         edge_features=split_listing(joined(edge_features) or ""),
         edge_label=edge_label,
@@ -146,7 +148,6 @@ def prepare(
         bipartite=bipartite,
         drop_unknown_edges=drop_unknown_edges,
     )
-    tables = named_tables(edges, "--edges"), named_tables(nodes, "--nodes")
     read = partial(read_tables, *tables) if data is None else partial(read_raw, data)
     with _showing_steps():
         graph = prepare_graph(

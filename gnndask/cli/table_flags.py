@@ -65,6 +65,12 @@ def joined(given: Sequence[str] | None) -> str | None:
     return ",".join(given) if given else None
 
 
+def by_table(given: Sequence[str] | None, tables: Sequence[object]) -> str | None:
+    """As `joined` where tables have names. Otherwise the last one holds, as with any flag."""
+    named = any(isinstance(each, dict) for each in tables)
+    return joined(given if named else (given or ())[-1:])
+
+
 Edges = Annotated[
     list[str] | None,
     table_option("The edge table or a quoted glob; or user:buys:item=FILE each.", metavar="FILE"),

@@ -88,6 +88,14 @@ def test_a_models_feature_recipe_is_applied_to_new_tables_and_replaces_its_own_o
     assert_keeps(rows(), expected)
 
 
+def test_a_repeated_flag_keeps_its_last_value():
+    Path("e.csv").write_text("a,b\n1,2\n2,3\n")
+    Path("n.csv").write_text("id,x,z\n1,1,4\n2,2,6\n3,5,5\n")
+    flags = "--source b --source a --target b --features x --features z"
+    command(f"prepare --edges e.csv --nodes n.csv {flags} --out repeated")
+    assert gd.load("repeated").feature_names == ("z",)
+
+
 def test_an_explanation_is_the_same():
     found = json.loads(command("explain tables.run --node n3 --json"))
     assert_keeps(found, json.loads(Path("explanation.json").read_text()))
